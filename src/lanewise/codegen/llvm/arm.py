@@ -1,0 +1,45 @@
+"""Where AArch64 does better than the generic LLVM. None means that it does not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.codegen.llvm.builder import VOID, Builder, Type, Value, uniform
+from lanewise.ir.expressions import Expr
+
+_BYTES = Type("i8", 16)
+
+
+def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value | None:
+    match node.op:
+        case "minimum" | "maximum" if node.dtype.is_float:
+            return builder.intrinsic(node.op, *operands)
+        case "lookup" if operands[0].type == Type("i8", 256) and operands[1].type == _BYTES:
+            return _lookup(builder, *operands)
+        case "byte_sums" if operands[0].type == _BYTES:
+            return _byte_sums(builder, *operands)
+    return None
+
+
+def pause(builder: Builder) -> Value:
+    # An instruction barrier: `yield` takes no time on most cores.
+    return builder.call(VOID, "llvm.aarch64.isb", uniform(Type("i32"), 15))
+
+
+def _lookup(builder: Builder, table: Value, indices: Value) -> Value:
+    """Each instruction covers 64 entries, and leaves alone the lanes that point elsewhere."""
+    parts = builder.split(table, 16)
+    result = builder.call(_BYTES, "llvm.aarch64.neon.tbl4.v16i8", *parts[:4], indices)
+    for at in (4, 8, 12):
+        indices = builder.binary("sub", indices, uniform(_BYTES, 64))
+        name = "llvm.aarch64.neon.tbx4.v16i8"
+        result = builder.call(_BYTES, name, result, *parts[at : at + 4], indices)
+    return result
+
+
+def _byte_sums(builder: Builder, value: Value) -> Value:
+    for bits in (16, 32, 64):
+        kind = Type(f"i{bits}", 128 // bits)
+        name = f"llvm.aarch64.neon.uaddlp.{kind.suffix}.{value.type.suffix}"
+        value = builder.call(kind, name, value)
+    return value

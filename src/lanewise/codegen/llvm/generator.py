@@ -1,0 +1,178 @@
+"""Turns a lowered program into the text of an LLVM module."""
+
+from __future__ import annotations
+
+from lanewise.codegen.llvm import arm, x86
+from lanewise.codegen.llvm.builder import (
+    POINTER,
+    VOID,
+    WORD,
+    Builder,
+    Type,
+    Value,
+    element_of,
+    literal,
+    type_of,
+    uniform,
+)
+from lanewise.codegen.llvm.instructions import generic
+from lanewise.codegen.targets import Target
+from lanewise.ir import statements as s
+from lanewise.ir.dtypes import DType
+from lanewise.ir.expressions import Expr, Var
+from lanewise.ir.memory import Buffer, access_of
+
+# Without these, LLVM splits 512-bit vectors in two.
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_INT = Type("i32")
+
+
+def module_text(program: s.Program, target: Target) -> str:
+    """Function names must be plain identifiers. No other name reaches the text."""
+    declarations: dict[str, str] = {}
+    definitions = [_Writer(target, declarations).function(each) for each in program.functions]
+    for function in program.functions:
+        declarations.pop(function.name, None)
+    return "\n".join([*definitions, *declarations.values(), f"attributes #0 = {{ {_ATTRIBUTES} }}\n"])
+
+
+def _stored_type(dtype: DType, lanes: int = 1) -> Type:
+    return Type("i8" if dtype is DType.bool else element_of(dtype), lanes)
+
+
+class _Writer(Builder):
+    def function(self, function: s.Function) -> str:
+        self.architecture = x86 if self.target.architecture == "x86_64" else arm
+        self.names: dict[Var | Buffer, Value] = {
+            name: Value(type_of(name) if isinstance(name, Var) else POINTER, self.fresh("%argument"))
+            for name in function.parameters
+        }
+        head = f"define i64 @{function.name}({', '.join(map(str, self.names.values()))}) #0 {{"
+        self.block(function.body)
+        return "\n".join([head, "entry:", *self.slots, *self.lines, "  ret i64 0", "}\n"])
+
+    def block(self, block: s.Block) -> None:
+        for statement in block:
+            self.statement(statement)
+
+    def statement(self, statement: s.Statement) -> None:
+        match statement:
+            case s.Let(var, value) if var.pure:
+                self.names[var] = self.expression(value)
+            case s.Let(var, value) | s.Assign(var, value):
+                if isinstance(statement, s.Let):
+                    self.names[var] = self.slot(type_of(var))
+                self.line(f"store {self.expression(value)}, {self.names[var]}")
+            case s.Store():
+                self.store(statement)
+            case s.Prefetch(buffer, index, write):
+                hints = (uniform(_INT, hint) for hint in (int(write), 3, 1))
+                self.call(VOID, "llvm.prefetch.p0", self.pointer(buffer, index), *hints)
+            case s.Allocate(buffer, size):
+                self.names[buffer] = self.slot(f"[{size.detail} x {_stored_type(buffer.dtype)}]")
+            case s.Attach(buffer, address):
+                self.names[buffer] = self.convert("inttoptr", self.expression(address), POINTER)
+            case s.For():
+                self.counted_loop(statement)
+            case s.While(condition, body):
+                inside, after = self.fresh("while"), self.fresh("done")
+                self.branch(self.expression(condition), inside, after, inside)
+                self.block(body)
+                self.branch(self.expression(condition), inside, after, after)
+            case s.If(condition, then, otherwise):
+                yes, no, after = self.fresh("then"), self.fresh("else"), self.fresh("done")
+                self.branch(self.expression(condition), yes, no, yes)
+                for block, following in ((then, no), (otherwise, after)):
+                    self.block(block)
+                    self.line(f"br label %{after}")
+                    self.label(following)
+            case s.Call(result, callee, arguments):
+                values = [self.expression(argument) for argument in arguments]
+                self.names[result] = self.invoke(type_of(result), callee, values)
+            case s.Return(value):
+                self.line(f"ret {self.expression(value)}")
+                self.label(self.fresh("unreachable"))
+            case _:
+                raise NotImplementedError(f"{type(statement).__name__} should have been lowered")
+
+    def branch(self, condition: Value, if_true: str, if_false: str, following: str) -> None:
+        self.line(f"br {condition}, label %{if_true}, label %{if_false}")
+        self.label(following)
+
+    def counted_loop(self, loop: s.For) -> None:
+        begin, end, step = map(self.expression, (loop.begin, loop.end, loop.step))
+        counter, inside, after = self.slot(WORD), self.fresh("for"), self.fresh("done")
+        self.line(f"store {begin}, {counter}")
+        self.branch(self.binary("icmp slt", begin, end), inside, after, inside)
+        self.names[loop.var] = self.value(WORD, f"load i64, {counter}")
+        self.block(loop.body)
+        following = self.binary("add nsw", self.names[loop.var], step)
+        self.line(f"store {following}, {counter}")
+        self.branch(self.binary("icmp slt", following, end), inside, after, after)
+
+    def invoke(self, kind: Type, callee: str | None, values: list[Value]) -> Value:
+        if callee == "pause":
+            pause: Value = self.architecture.pause(self)
+            return pause
+        if callee is not None and callee not in s.INTRINSICS:
+            return self.call(kind, callee, *values)
+        pointer = self.convert("inttoptr", values[0], POINTER)
+        rest = ", ".join(map(str, values[1:]))
+        match callee:
+            case "atomic_load":
+                return self.value(WORD, f"load atomic i64, {pointer} seq_cst, align 8")
+            case "atomic_add" | "atomic_exchange":
+                action = "add" if callee == "atomic_add" else "xchg"
+                return self.value(WORD, f"atomicrmw {action} {pointer}, {rest} seq_cst")
+            case "atomic_compare_exchange":
+                pair = self.value(Type("{ i64, i1 }"), f"cmpxchg {pointer}, {rest} seq_cst seq_cst")
+                return self.value(WORD, f"extractvalue {pair}, 0")
+        return self.value(kind, f"call {kind} {pointer.name}({rest})")
+
+    def expression(self, node: Expr) -> Value:
+        if isinstance(node, Var):
+            named = self.names[node]
+            return named if node.pure else self.value(type_of(node), f"load {type_of(node)}, {named}")
+        match node.op:
+            case "constant" | "vector":
+                return literal(node)
+            case "load":
+                return self.load(node)
+            case "address":
+                return self.convert("ptrtoint", self.names[node.detail], WORD)
+            case "symbol":
+                self.declarations.setdefault(node.detail, f"@{node.detail} = external global i8")
+                return self.convert("ptrtoint", Value(POINTER, f"@{node.detail}"), WORD)
+        operands = [self.expression(operand) for operand in node.operands]
+        return self.architecture.override(self, node, operands) or generic(self, node, operands)
+
+    def pointer(self, buffer: Buffer, index: Expr) -> Value:
+        element, offset = _stored_type(buffer.dtype), self.expression(index)
+        text = f"getelementptr {element}, {self.names[buffer]}, {offset}"
+        return self.value(Type("ptr", index.lanes), text)
+
+    def masked(self, names: tuple[str, str], kind: Type, pointer: Value, active: Expr | None) -> tuple[str, Value, Value, Value]:
+        """The intrinsic's name, then its pointer, alignment and mask arguments."""
+        name = f"llvm.masked.{names[pointer.type.lanes > 1]}.{kind.suffix}.{pointer.type.suffix}"
+        mask = uniform(kind.of("i1"), 1) if active is None else self.expression(active)
+        return name, pointer, uniform(_INT, 1), mask
+
+    def load(self, node: Expr) -> Value:
+        index, active = access_of(node)
+        kind, pointer = _stored_type(node.dtype, node.lanes), self.pointer(node.detail, index)
+        if active is None and index.lanes == 1:
+            value = self.value(kind, f"load {kind}, {pointer}, align 1")
+        else:
+            name, *arguments = self.masked(("load", "gather"), kind, pointer, active)
+            value = self.call(kind, name, *arguments, Value(kind, "zeroinitializer"))
+        return self.binary("icmp ne", value, uniform(kind, 0)) if node.dtype is DType.bool else value
+
+    def store(self, store: s.Store) -> None:
+        kind = _stored_type(store.value.dtype, store.value.lanes)
+        value = self.convert("zext", self.expression(store.value), kind)
+        pointer = self.pointer(store.buffer, store.index)
+        if store.active is None and store.index.lanes == 1:
+            self.line(f"store {value}, {pointer}, align 1")
+        else:
+            name, *arguments = self.masked(("store", "scatter"), kind, pointer, store.active)
+            self.call(VOID, name, value, *arguments)

@@ -1,0 +1,42 @@
+"""Where x86 does better than the generic LLVM. None means that it does not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.codegen.llvm.builder import VOID, Builder, Type, Value, uniform
+from lanewise.ir.expressions import Expr
+
+
+def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value | None:
+    match node.op:
+        case "lookup":
+            return _lookup(builder, *operands)
+        case "byte_sums":
+            return _byte_sums(builder, *operands)
+    return None
+
+
+def pause(builder: Builder) -> Value:
+    return builder.call(VOID, "llvm.x86.sse2.pause")
+
+
+def _lookup(builder: Builder, table: Value, indices: Value) -> Value | None:
+    bytewise = table.type == Type("i8", 256) and indices.type == Type("i8", 64)
+    if not (bytewise and builder.target.has("avx512vbmi")):
+        return None
+    quarters = builder.split(table, 64)
+    low, high = (
+        builder.call(indices.type, "llvm.x86.avx512.vpermi2var.qi.512", first, indices, second)
+        for first, second in (quarters[:2], quarters[2:])
+    )
+    return builder.select(builder.binary("icmp slt", indices, uniform(indices.type, 0)), high, low)
+
+
+def _byte_sums(builder: Builder, value: Value) -> Value | None:
+    lanes = value.type.lanes
+    names = {16: "sse2.psad.bw", 32: "avx2.psad.bw", 64: "avx512.psad.bw.512"}
+    if lanes not in names or lanes > builder.target.vector_bytes:
+        return None
+    zero = uniform(value.type, 0)
+    return builder.call(Type("i64", lanes // 8), f"llvm.x86.{names[lanes]}", value, zero)

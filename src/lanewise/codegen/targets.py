@@ -1,0 +1,85 @@
+"""The CPUs that lanewise generates code for.
+
+A target is a level of an architecture, not a model of chip: it is chosen by feature flags, since
+hypervisors misname their CPUs, and machines of one level share cached code.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lanewise.passes.capabilities import Capabilities
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    architecture: str
+    llvm_cpu: str
+    features: tuple[str, ...]
+    vector_bytes: int
+    registers: int
+
+    def has(self, feature: str) -> bool:
+        return feature in self.features
+
+    @property
+    def capabilities(self) -> Capabilities:
+        masked = (8, 16, 32, 64) if self.has("avx512bw") else ()
+        return Capabilities(
+            rounding=self.has("sse4.1") or self.has("neon"),
+            float16_conversion=self.has("f16c") or self.has("neon"),
+            masked_load_bits=masked or ((32, 64) if self.has("avx2") else ()),
+            masked_store_bits=masked,  # AVX2 has some, but they are microcoded on AMD.
+        )
+
+    @property
+    def shuffle_bytes(self) -> int:
+        """The widest span within which any shuffle of two vectors is one cheap instruction."""
+        return 64 if self.has("avx512f") else 16
+
+    @property
+    def permutes_bytes(self) -> bool:
+        """Whether looking bytes up in a table of 256 takes only a few instructions."""
+        return self.has("avx512vbmi") or self.has("neon")
+
+
+_V1 = ("sse2",)
+_V2 = (*_V1, "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf")
+_V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_ICELAKE = (*_V4, "avx512vbmi", "avx512vbmi2", "avx512vpopcntdq")
+
+# Within an architecture, each level has every feature of those before it.
+TARGETS = (
+    Target("x86-64", "x86_64", "x86-64", _V1, 16, 16),
+    Target("x86-64-v2", "x86_64", "x86-64-v2", _V2, 16, 16),
+    Target("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 16),
+    Target("x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, 32),
+    Target("x86-64-v4-vbmi", "x86_64", "x86-64-v4", _ICELAKE, 64, 32),
+    Target("aarch64", "aarch64", "generic", ("neon",), 16, 32),
+)
+
+# LLVM's names for the CPUs of each level. A final * stands for any ending.
+_MODELS = {
+    "x86-64": "core2 penryn nocona k8* opteron* athlon64* amdfam10 barcelona atom bonnell btver1",
+    "x86-64-v2": "nehalem corei7* westmere sandybridge ivybridge core-avx-i silvermont slm "
+    "goldmont* tremont btver2 bdver1 bdver2 bdver3",
+    "x86-64-v3": "haswell core-avx2 broadwell skylake alderlake raptorlake meteorlake arrowlake* "
+    "lunarlake pantherlake gracemont sierraforest grandridge clearwaterforest knl knm bdver4 "
+    "znver1 znver2 znver3",
+    "x86-64-v4": "skylake-avx512 skx cascadelake cooperlake cannonlake",
+    "x86-64-v4-vbmi": "icelake-* tigerlake rocketlake sapphirerapids emeraldrapids "
+    "graniterapids* diamondrapids znver4 znver5",
+    "aarch64": "arm64 cortex-a* cortex-x* neoverse-* apple-* ampere1* a64fx thunderx* grace oryon-1",
+}
+
+
+def target_named(name: str) -> Target:
+    """The level with this name, or the level of the CPU that LLVM calls so."""
+    for target in TARGETS:
+        for model in (target.name, *_MODELS[target.name].split()):
+            if name == model or (model.endswith("*") and name.startswith(model[:-1])):
+                return target
+    levels = ", ".join(target.name for target in TARGETS)
+    raise ValueError(f"unknown CPU {name!r}: give an LLVM CPU name such as haswell, or {levels}")

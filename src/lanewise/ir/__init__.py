@@ -1,0 +1,1 @@
+"""The intermediate representation: what every front end makes and every back end reads."""

@@ -1,0 +1,160 @@
+"""Runs the IR slowly, checking every access. It defines what compiled code must do."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.ir import statements as s
+from lanewise.ir.expressions import Expr, Var, constant_lanes
+from lanewise.ir.memory import Buffer, access_of
+from lanewise.ir.operations import OPERATIONS, Lanes
+from lanewise.ir.traversal import postorder
+
+
+class Memory(NamedTuple):
+    """A flat array. Index 0 is at `origin`, so that negative strides can reach before it."""
+
+    data: Lanes
+    origin: int = 0
+    written: Lanes | None = None  # Tracked for temporaries.
+
+
+def interpret(function: s.Function, arguments: Mapping[Var | Buffer, Any]) -> None:
+    """Run with a number for each scalar, and a `Memory` or a contiguous array for each buffer."""
+    machine = _Machine()
+    for parameter in function.parameters:
+        value = arguments[parameter]
+        if isinstance(parameter, Var):
+            machine.values[parameter] = np.array([value], parameter.dtype.numpy)
+        else:
+            memory = value if isinstance(value, Memory) else Memory(value.reshape(-1))
+            machine.buffers[parameter] = memory
+    with np.errstate(all="ignore"):
+        machine.run(function.body)
+
+
+def evaluate(node: Expr, variables: Mapping[Var, Any]) -> Lanes:
+    """The lanes of an expression that reads no memory."""
+    machine = _Machine()
+    for var, value in variables.items():
+        machine.values[var] = np.array(value, var.dtype.numpy).reshape(var.lanes)
+    with np.errstate(all="ignore"):
+        return machine.evaluate(node)
+
+
+class _Machine:
+    def __init__(self) -> None:
+        self.values: dict[Expr, Lanes] = {}
+        self.buffers: dict[Buffer, Memory] = {}
+        self.orders: dict[Expr, list[Expr]] = {}
+
+    def run(self, block: s.Block) -> None:
+        for statement in block:
+            self.execute(statement)
+
+    def execute(self, statement: s.Statement) -> None:
+        match statement:
+            case s.Let(var, value) | s.Assign(var, value):
+                self.values[var] = self.evaluate(value)
+            case s.Store(buffer, index, value, active):
+                lanes, memory = self.evaluate(value), self.buffers[buffer]
+                limit = None if active is None else self.evaluate(active)
+                mask, positions = self.locate(buffer, self.evaluate(index), value.lanes, limit)
+                memory.data[positions] = lanes[mask]
+                if memory.written is not None:
+                    memory.written[positions] = True
+            case s.Allocate(buffer, size):
+                count = self.scalar(size)
+                data = np.zeros(count, buffer.dtype.numpy)
+                self.buffers[buffer] = Memory(data, 0, np.zeros(count, bool))
+            case s.For(var, begin, end, step, body):
+                for position in range(self.scalar(begin), self.scalar(end), self.scalar(step)):
+                    self.values[var] = np.array([position], np.int64)
+                    self.run(body)
+            case s.While(condition, body):
+                while self.scalar(condition):
+                    self.run(body)
+            case s.If(condition, then, otherwise):
+                self.run(then if self.scalar(condition) else otherwise)
+            case s.Parallel(begin, end, extent, _, body):
+                # Uneven ranges, last first, expose a body that depends on how it is split.
+                count = max(self.scalar(extent), 0)
+                for low, high in reversed(list(pairwise(sorted({0, count // 3, count})))):
+                    self.values[begin], self.values[end] = np.array([[low], [high]], np.int64)
+                    self.run(body)
+            case s.Check(condition, failure):
+                if not self.scalar(condition):
+                    raise getattr(builtins, failure.exception)(failure.message)
+            case s.Prefetch():
+                pass
+            case _:
+                raise NotImplementedError(f"{type(statement).__name__} runs only in native code")
+
+    def scalar(self, node: Expr) -> int:
+        return int(self.evaluate(node)[0])
+
+    def evaluate(self, root: Expr) -> Lanes:
+        values = self.values
+        if root not in self.orders:
+            self.orders[root] = []
+            for node in postorder([root]):
+                if node.op in ("constant", "vector"):
+                    values[node] = constant_lanes(node)
+                elif node.op != "variable":
+                    self.orders[root].append(node)
+        for node in self.orders[root]:
+            values[node] = self.compute(node, [values[operand] for operand in node.operands])
+        return values[root]
+
+    def compute(self, node: Expr, operands: list[Lanes]) -> Lanes:
+        if node.op in OPERATIONS:
+            return OPERATIONS[node.op].reference(*operands)
+        match node.op:
+            case "cast":
+                return operands[0].astype(node.dtype.numpy)
+            case "view":
+                return operands[0].view(node.dtype.numpy)
+            case "where":
+                return np.where(operands[0], operands[1], operands[2])
+            case "splat":
+                return np.repeat(operands[0], node.lanes)
+            case "shuffle":
+                return np.concatenate(operands)[list(node.detail)]
+            case "lookup":
+                return operands[0].take(operands[1].astype(np.int64) % len(operands[0]))
+            case "byte_sums":
+                return np.asarray(operands[0].reshape(-1, 8).sum(axis=1, dtype=np.uint64))
+            case "load":
+                return self.load(node)
+        raise NotImplementedError(f"{node.op} runs only in native code")
+
+    def load(self, node: Expr) -> Lanes:
+        (index, active), memory = access_of(node), self.buffers[node.detail]
+        limit = None if active is None else self.values[active]
+        mask, positions = self.locate(node.detail, self.values[index], node.lanes, limit)
+        if memory.written is not None and not memory.written[positions].all():
+            raise RuntimeError(f"{node.detail.name!r} is read before it is written")
+        result = np.zeros(node.lanes, node.dtype.numpy)
+        result[mask] = memory.data[positions]
+        return result
+
+    def locate(
+        self, buffer: Buffer, index: Lanes, lanes: int, active: Lanes | None
+    ) -> tuple[Lanes | slice, Lanes]:
+        """Which lanes take part in an access, and their places in memory."""
+        memory = self.buffers[buffer]
+        mask: Lanes | slice = slice(None)
+        if active is not None:
+            mask = active if active.dtype == bool else np.arange(lanes) < active
+        positions = (index if len(index) == lanes else index + np.arange(lanes))[mask]
+        for position in positions.tolist():
+            if not 0 <= position + memory.origin < len(memory.data):
+                raise IndexError(
+                    f"index {position} is outside {buffer.name!r}, of {len(memory.data)} elements"
+                )
+        return mask, positions + memory.origin

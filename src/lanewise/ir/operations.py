@@ -1,0 +1,83 @@
+"""The elementwise operations, each with its reference semantics.
+
+Every operation is total: none traps, so a pass may compute one early or needlessly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Lanes = NDArray[Any]
+
+FLOATS = ("float",)
+INTEGERS = ("int", "uint")
+NUMBERS = FLOATS + INTEGERS
+BITS = ("bool", *INTEGERS)
+ANY = ("bool", *NUMBERS)
+
+
+class Operation(NamedTuple):
+    """Operands all have one type, which is the result's too unless the operation compares."""
+
+    arity: int
+    kinds: tuple[str, ...]
+    reference: Callable[..., Lanes]
+    symbol: str = ""
+    compares: bool = False
+
+
+def _multiply_add(first: Lanes, second: Lanes, addend: Lanes) -> Lanes:
+    wide = np.longdouble if first.dtype == np.float64 else np.float64
+    exact: Lanes = first.astype(wide) * second.astype(wide) + addend.astype(wide)
+    return exact.astype(first.dtype)
+
+
+def _population(value: Lanes) -> Lanes:
+    counts: Lanes = np.bitwise_count(value.view(f"u{value.itemsize}"))
+    return counts.astype(value.dtype)
+
+
+OPERATIONS = {
+    # Integers wrap.
+    "add": Operation(2, NUMBERS, np.add, "+"),
+    "subtract": Operation(2, NUMBERS, np.subtract, "-"),
+    "multiply": Operation(2, NUMBERS, np.multiply, "*"),
+    "divide": Operation(2, FLOATS, np.divide, "/"),
+    "negate": Operation(1, NUMBERS, np.negative, "-"),
+    "abs": Operation(1, NUMBERS, np.abs),
+    # As in Python, except that dividing by zero gives zero.
+    "floor_divide": Operation(2, INTEGERS, np.floor_divide, "//"),
+    "modulo": Operation(2, INTEGERS, np.mod, "%"),
+    # The machine's division, toward zero. Only passes make it, and never with a divisor of 0 or -1.
+    "quotient": Operation(2, INTEGERS, lambda a, b: (a - np.fmod(a, b)) // b),
+    # A NaN in the second operand is the result. With a NaN in the first alone, or two zeros,
+    # a target may give either operand: that leaves one instruction on both x86 and Arm.
+    "minimum": Operation(2, NUMBERS, lambda a, b: np.where(a < b, a, b)),
+    "maximum": Operation(2, NUMBERS, lambda a, b: np.where(a > b, a, b)),
+    # Rounded once where the target can, else twice.
+    "multiply_add": Operation(3, FLOATS, _multiply_add),
+    "sqrt": Operation(1, FLOATS, np.sqrt),
+    "floor": Operation(1, FLOATS, np.floor),
+    "ceil": Operation(1, FLOATS, np.ceil),
+    "trunc": Operation(1, FLOATS, np.trunc),
+    "rint": Operation(1, FLOATS, np.rint),
+    # Within two units in the last place.
+    "exp": Operation(1, FLOATS, np.exp),
+    "log": Operation(1, FLOATS, np.log),
+    "and": Operation(2, BITS, np.bitwise_and, "&"),
+    "or": Operation(2, BITS, np.bitwise_or, "|"),
+    "xor": Operation(2, BITS, np.bitwise_xor, "^"),
+    "not": Operation(1, BITS, np.invert, "~"),
+    # The distance is taken modulo the width.
+    "shift_left": Operation(2, INTEGERS, lambda a, b: a << (b & (8 * a.itemsize - 1)), "<<"),
+    "shift_right": Operation(2, INTEGERS, lambda a, b: a >> (b & (8 * a.itemsize - 1)), ">>"),
+    "popcount": Operation(1, INTEGERS, _population),
+    "equal": Operation(2, ANY, np.equal, "==", compares=True),
+    "not_equal": Operation(2, ANY, np.not_equal, "!=", compares=True),
+    "less": Operation(2, ANY, np.less, "<", compares=True),
+    "less_equal": Operation(2, ANY, np.less_equal, "<=", compares=True),
+}

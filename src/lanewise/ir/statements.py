@@ -1,0 +1,188 @@
+"""Statements: a tree. A name is in scope from its statement to the end of the block."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from lanewise.ir.expressions import Expr, Var
+from lanewise.ir.memory import Buffer
+
+
+class Statement:
+    """Each kind lists its fields by role, so that most passes need not know the kinds."""
+
+    reads: ClassVar[tuple[str, ...]] = ()  # An expression, a tuple of them, or None.
+    blocks: ClassVar[tuple[str, ...]] = ()
+    defines: ClassVar[tuple[str, ...]] = ()  # In scope in its blocks if it has any, else after it.
+
+
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(eq=False)
+class Let(Statement):
+    var: Var
+    value: Expr
+    reads, defines = ("value",), ("var",)
+
+
+@dataclass(eq=False)
+class Assign(Statement):
+    var: Var
+    value: Expr
+    reads = ("value",)
+
+
+@dataclass(eq=False)
+class Store(Statement):
+    """Where a vector index repeats, the last lane wins."""
+
+    buffer: Buffer
+    index: Expr
+    value: Expr
+    active: Expr | None = None
+    reads = ("index", "value", "active")
+
+
+@dataclass(eq=False)
+class Prefetch(Statement):
+    """A hint, which may point anywhere."""
+
+    buffer: Buffer
+    index: Expr
+    write: bool
+    reads = ("index",)
+
+
+@dataclass(eq=False)
+class Allocate(Statement):
+    """Uninitialised memory for `buffer`, until the block ends."""
+
+    buffer: Buffer
+    size: Expr
+    reads, defines = ("size",), ("buffer",)
+
+
+@dataclass(eq=False)
+class For(Statement):
+    """As Python's `range`, with a positive step."""
+
+    var: Var
+    begin: Expr
+    end: Expr
+    step: Expr
+    body: Block
+    reads, blocks, defines = ("begin", "end", "step"), ("body",), ("var",)
+
+
+@dataclass(eq=False)
+class While(Statement):
+    """Repeats as long as the mutable `condition`, which the body assigns, is true."""
+
+    condition: Expr
+    body: Block
+    reads, blocks = ("condition",), ("body",)
+
+
+@dataclass(eq=False)
+class If(Statement):
+    condition: Expr
+    then: Block
+    otherwise: Block = ()
+    reads, blocks = ("condition",), ("then", "otherwise")
+
+
+@dataclass(eq=False)
+class Parallel(Statement):
+    """Runs the body on ranges that cover [0, extent), in any order and on any threads.
+
+    `grain` is how many iterations are worth a thread.
+    """
+
+    begin: Var
+    end: Var
+    extent: Expr
+    grain: Expr
+    body: Block
+    reads, blocks, defines = ("extent", "grain"), ("body",), ("begin", "end")
+
+
+class Failure(NamedTuple):
+    """What a failed check raises: the name of a built-in exception, and its message."""
+
+    exception: str
+    message: str
+
+
+@dataclass(eq=False)
+class Check(Statement):
+    """Stops the program unless the condition holds."""
+
+    condition: Expr
+    failure: Failure
+    reads = ("condition",)
+
+
+@dataclass(eq=False)
+class Attach(Statement):
+    """Names the memory at an address. Native code only."""
+
+    buffer: Buffer
+    address: Expr
+    reads, defines = ("address",), ("buffer",)
+
+
+@dataclass(eq=False)
+class Call(Statement):
+    """Calls a C function, by name or address, or one of `INTRINSICS`. Native code only.
+
+    If it `can_fail`, a result other than 0 stops the program with that status.
+    """
+
+    result: Var
+    callee: str | None  # With None, the first argument is the address.
+    arguments: tuple[Expr, ...]
+    can_fail: bool = False
+    reads, defines = ("arguments",), ("result",)
+
+
+# The atomics are sequentially consistent, take the address of an int64, and give its old value.
+INTRINSICS = (
+    "atomic_load",
+    "atomic_add",
+    "atomic_exchange",
+    "atomic_compare_exchange",
+    "pause",
+)
+
+
+@dataclass(eq=False)
+class Return(Statement):
+    """Native code only. A function that reaches its end returns 0."""
+
+    value: Expr
+    reads = ("value",)
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    parameters: tuple[Var | Buffer, ...]
+    body: Block
+
+    def __str__(self) -> str:
+        from lanewise.ir.printer import function_text
+
+        return function_text(self)
+
+
+@dataclass(eq=False)
+class Program:
+    """Functions that are compiled together. A status of n stands for `failures[n - 1]`."""
+
+    functions: tuple[Function, ...]
+    failures: tuple[Failure, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.functions))

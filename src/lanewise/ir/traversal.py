@@ -1,0 +1,137 @@
+"""Walking and rewriting the IR. Expressions may be deep, so nothing recurses on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lanewise.ir.expressions import Expr, Var, apply, intern, splat, where
+from lanewise.ir.memory import Buffer, load
+from lanewise.ir.operations import OPERATIONS
+from lanewise.ir.statements import Assign, Block, Prefetch, Statement, Store
+from lanewise.ir.vectors import shuffle
+
+
+def postorder(roots: Iterable[Expr], known: Container[Expr] = ()) -> Iterator[Expr]:
+    """Each node once, operands first, stopping at the `known` ones."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen and node not in known:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend([(operand, False) for operand in reversed(node.operands)])
+
+
+def rebuild(node: Expr, operands: Sequence[Expr]) -> Expr:
+    """`node` over other operands, folded again."""
+    if all(new is old for new, old in zip(operands, node.operands, strict=True)):
+        return node
+    if node.op in OPERATIONS:
+        return apply(node.op, *operands)
+    match node.op:
+        case "cast":
+            return operands[0].astype(node.dtype)
+        case "view":
+            return operands[0].view(node.dtype)
+        case "where":
+            return where(*operands)
+        case "splat":
+            return splat(operands[0], node.lanes)
+        case "shuffle":
+            return shuffle(operands, node.detail)
+        case "load":
+            return load(node.detail, operands[0], node.lanes, *operands[1:])
+    return intern(node.op, node.dtype, node.lanes, tuple(operands), node.detail)
+
+
+def rewriter(
+    rule: Callable[[Expr], Expr] = lambda node: node, done: Mapping[Any, Expr] | None = None
+) -> Callable[[Expr], Expr]:
+    """A function that applies `rule` bottom-up, once a node. `done` gives results in advance."""
+    results = dict(done or {})
+
+    def rewrite(root: Expr) -> Expr:
+        for node in postorder([root], results):
+            results[node] = rule(rebuild(node, [results[operand] for operand in node.operands]))
+        return results[root]
+
+    return rewrite
+
+
+def expressions_of(statement: Statement) -> list[Expr]:
+    """The expressions of a statement itself, without those of its blocks."""
+    found: list[Expr] = []
+    for field in statement.reads:
+        value = getattr(statement, field)
+        if value is not None:
+            found.extend(value if isinstance(value, tuple) else [value])
+    return found
+
+
+def blocks_of(statement: Statement) -> list[Block]:
+    return [getattr(statement, field) for field in statement.blocks]
+
+
+def definitions_of(statement: Statement) -> list[Var | Buffer]:
+    return [getattr(statement, field) for field in statement.defines]
+
+
+def with_expressions(statement: Any, change: Callable[[Expr], Expr]) -> Any:
+    fields = {}
+    for field in statement.reads:
+        value = getattr(statement, field)
+        if value is not None:
+            fields[field] = tuple(map(change, value)) if isinstance(value, tuple) else change(value)
+    return replace(statement, **fields)
+
+
+def with_blocks(statement: Any, change: Callable[[Block], Block]) -> Any:
+    fields = {field: change(getattr(statement, field)) for field in statement.blocks}
+    return replace(statement, **fields) if fields else statement
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement, outer before inner."""
+    for statement in block:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from walk(inner)
+
+
+def rewrite_statements(block: Block, rule: Callable[[Statement], Iterable[Statement]]) -> Block:
+    """Replace each statement, inner before outer, by those that `rule` gives."""
+    return tuple(
+        result
+        for statement in block
+        for result in rule(with_blocks(statement, lambda inner: rewrite_statements(inner, rule)))
+    )
+
+
+def rewrite_expressions(block: Block, change: Callable[[Expr], Expr]) -> Block:
+    return rewrite_statements(block, lambda statement: [with_expressions(statement, change)])
+
+
+def uses_of(statement: Statement, known: Container[Expr] = ()) -> Iterator[Var | Buffer]:
+    """The variables and buffers that a statement itself mentions."""
+    if isinstance(statement, Store | Prefetch):
+        yield statement.buffer
+    if isinstance(statement, Assign):
+        yield statement.var
+    for node in postorder(expressions_of(statement), known):
+        if isinstance(node, Var):
+            yield node
+        elif isinstance(node.detail, Buffer):
+            yield node.detail
+
+
+def free_names(block: Block) -> list[Var | Buffer]:
+    """What a block uses and does not define, in order of first use."""
+    statements = list(walk(block))
+    defined = {name for statement in statements for name in definitions_of(statement)}
+    used = dict.fromkeys(name for statement in statements for name in uses_of(statement))
+    return [name for name in used if name not in defined]

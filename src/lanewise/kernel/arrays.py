@@ -1,0 +1,71 @@
+"""Arrays as a kernel sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from lanewise.ir.dtypes import as_dtype
+from lanewise.ir.expressions import Expr, Operand, as_index, conform, constant
+from lanewise.ir.memory import Buffer, load, normal_active
+from lanewise.ir.statements import Allocate, Prefetch, Store
+from lanewise.kernel.control import Chunk
+from lanewise.kernel.trace import emit, let
+
+Key: TypeAlias = "Operand | Chunk | tuple[Operand | Chunk, ...]"
+
+
+class Array:
+    """A row-major array.
+
+    The last index may be a `Chunk`, which reaches a vector. Vector indices gather and scatter.
+    """
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer, self.dtype = buffer, buffer.dtype
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return (constant(0),) if self.buffer.shape is None else self.buffer.shape
+
+    def __getitem__(self, key: Key) -> Expr:
+        return let(load(self.buffer, *self._locate(key)), self.buffer.name)
+
+    def __setitem__(self, key: Key, value: Operand) -> None:
+        index, lanes, active = self._locate(key)
+        if isinstance(value, Expr) and value.dtype is not self.dtype:
+            raise TypeError(
+                f"{self.buffer.name!r} holds {self.dtype}, not {value.dtype}: use astype()"
+            )
+        stored = conform(value, self.dtype, lanes)
+        emit(Store(self.buffer, index, stored, normal_active(active, lanes)))
+
+    def __iter__(self) -> Any:
+        # Python would otherwise count through __getitem__ for ever.
+        raise TypeError("Python cannot iterate over a kernel's array: use loop()")
+
+    def prefetch(self, key: Key, *, write: bool = False) -> None:
+        """Ask for the cache line of an element, which need not exist."""
+        emit(Prefetch(self.buffer, self._locate(key)[0], write))
+
+    def _locate(self, key: Key) -> Chunk:
+        keys = key if isinstance(key, tuple) and not isinstance(key, Chunk) else (key,)
+        if len(keys) != len(self.shape):
+            raise IndexError(f"{self.buffer.name!r} needs {len(self.shape)} indices, not {len(keys)}")
+        index = constant(0)
+        for axis, (each, size) in enumerate(zip(keys, self.shape, strict=True)):
+            if not isinstance(each, Chunk):
+                index = index * size + as_index(each)
+            elif axis == len(keys) - 1:
+                start = index * size + each.start
+                return each._replace(start=start if start.lanes == 1 else index * size + each.positions)
+            else:
+                raise IndexError("only the last index may be a chunk; elsewhere use its .positions")
+        return Chunk(index, index.lanes)
+
+
+def allocate(dtype: Any, shape: Operand | Sequence[Operand], name: str = "scratch") -> Array:
+    """Uninitialised memory, until the enclosing block ends."""
+    buffer = Buffer(name, as_dtype(dtype), shape if isinstance(shape, Sequence) else [shape])
+    emit(Allocate(buffer, buffer.size))
+    return Array(buffer)

@@ -1,0 +1,110 @@
+"""Control flow that happens when the kernel runs. Python's own happens while it is traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from lanewise.ir.expressions import Expr, Operand, Var, as_expr, as_index, where
+from lanewise.ir.memory import active_mask
+from lanewise.ir.statements import Check, Failure, For, If, Parallel, While
+from lanewise.ir.vectors import iota
+from lanewise.kernel.trace import Variable, current, emit, nested
+
+
+class Chunk(NamedTuple):
+    """`lanes` consecutive positions from `start`, of which only the first `active` may exist."""
+
+    start: Expr
+    lanes: int
+    active: Expr | None = None
+
+    @property
+    def positions(self) -> Expr:
+        return self.start + iota(self.lanes)
+
+    def fill(self, value: Expr, filler: Operand) -> Expr:
+        """`value`, with `filler` in the lanes that do not exist."""
+        return where(active_mask(self.active, self.lanes, value.dtype.bits), value, filler)
+
+
+def chunk(start: Operand, lanes: int, active: Operand | None = None) -> Chunk:
+    return Chunk(as_index(start), lanes, None if active is None else as_index(active))
+
+
+def loop(
+    begin: Operand, end: Operand | None = None, step: Operand = 1, *, name: str = "i"
+) -> Iterator[Expr]:
+    """`for i in loop(n)`, as with `range`. The step must be positive."""
+    if end is None:
+        begin, end = 0, begin
+    var = Var(name)
+    with nested() as body:
+        yield var
+    emit(For(var, as_index(begin), as_index(end), as_index(step), tuple(body)))
+
+
+def vector_loop(
+    begin: Operand, end: Operand | None = None, *, lanes: int, unroll: int = 1
+) -> Iterator[Chunk]:
+    """Cover a range with whole chunks of `lanes * unroll`, then partial ones of `lanes`.
+
+    The body is traced twice, once for each kind.
+    """
+    if lanes < 1 or unroll < 1:
+        raise ValueError(f"lanes and unroll are {lanes} and {unroll}, but must be at least 1")
+    first, last = (as_index(0), as_index(begin)) if end is None else map(as_index, (begin, end))
+    rest = where(last > first, last - (last - first) % (lanes * unroll), last)
+    for start in loop(first, rest, lanes * unroll, name="start"):
+        yield Chunk(start, lanes * unroll)
+    if rest is not last:
+        for start in loop(rest, last, lanes, name="start"):
+            yield Chunk(start, lanes, last - start)
+
+
+def parallel_ranges(extent: Operand, *, grain: Operand = 1) -> Iterator[tuple[Expr, Expr]]:
+    """Share [0, extent) among threads as (begin, end). `grain` iterations are worth a thread."""
+    begin, end = Var("begin"), Var("end")
+    with nested() as body:
+        yield begin, end
+    emit(Parallel(begin, end, as_index(extent), as_index(grain), tuple(body)))
+
+
+def parallel_loop(extent: Operand, *, grain: Operand = 1, name: str = "i") -> Iterator[Expr]:
+    """A loop whose iterations are independent, so that threads can share them."""
+    for begin, end in parallel_ranges(extent, grain=grain):
+        yield from loop(begin, end, name=name)
+
+
+def while_loop(condition: Callable[[], Expr]) -> Iterator[None]:
+    """`for _ in while_loop(lambda: count.get() > 0)`."""
+    going = Variable(condition(), "going")
+    with nested() as body:
+        yield None
+        going.set(condition())
+    emit(While(going.var, tuple(body)))
+
+
+@contextmanager
+def when(condition: Operand) -> Iterator[None]:
+    with nested() as body:
+        yield
+    emit(If(as_expr(condition), tuple(body)))
+
+
+@contextmanager
+def otherwise() -> Iterator[None]:
+    """The other branch of the `when` just before."""
+    block = current().blocks[-1]
+    last = block.pop() if block else None
+    if not isinstance(last, If) or last.otherwise:
+        raise RuntimeError("otherwise() must directly follow when()")
+    with nested() as body:
+        yield
+    emit(If(last.condition, last.then, tuple(body)))
+
+
+def check(condition: Operand, message: str) -> None:
+    """Stop the kernel and raise ValueError, unless the condition holds."""
+    emit(Check(as_expr(condition), Failure("ValueError", message)))

@@ -1,0 +1,109 @@
+"""Elementary functions in plain vector arithmetic, so that no kernel calls libm."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from lanewise.ir.dtypes import DType
+from lanewise.ir.expressions import Expr, Operand, constant, maximum, minimum, multiply_add, where
+
+LOG2_E = math.log2(math.e)
+
+# ln 2 in two parts. The first is short enough that its product with an exponent is exact.
+_LN2 = {
+    DType.float32: (0.693359375, -2.1219444005469057e-4),
+    DType.float64: (0.6931471803691238, 1.9082149292705877e-10),
+}
+
+# Minimax fits of 2**x on [-1/2, 1/2], by degree, after the constant term of exactly 1.
+# Their relative errors are 9e-8, 2e-9, 2e-16 and 3e-18.
+# fmt: off
+_EXP2 = {
+    5: (0.6931469775819996, 0.24022242074212857, 0.055507337678716406, 0.009671513151641437,
+        0.001326471979680821),
+    6: (0.6931472028571217, 0.24022647913338432, 0.05550332467873831, 0.009618437377048284,
+        0.001339887544119712, 0.0001535335913053265),
+    10: (0.6931471805599492, 0.24022650695909104, 0.05550410866448172, 0.009618129107982924,
+         0.001333355822581488, 0.00015403529994484325, 1.5252659420058335e-05,
+         1.3215653488976055e-06, 1.0208324305561623e-07, 7.038195989895796e-09),
+    11: (0.6931471805599453, 0.2402265069591013, 0.055504108664820084, 0.009618129107594122,
+         0.0013333558146774607, 0.00015403530457106345, 1.5252733493190626e-05,
+         1.321543528568003e-06, 1.0178199524235818e-07, 7.0737826142859365e-09,
+         4.4347812964571683e-10),
+}
+# fmt: on
+
+# decay() gives 0 from 2**-cutoff down: a little under 1e-30 and 1e-300.
+DECAY_CUTOFF = {DType.float32: 101, DType.float64: 998}
+
+
+def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Horner's rule, with the constant term first."""
+    result = constant(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        result = multiply_add(result, x, coefficient)
+    return result
+
+
+def rounder(dtype: DType) -> float:
+    """Adding this rounds a small number to an integer, and leaves that in the low bits."""
+    return float(3 << dtype.fraction_bits - 1)
+
+
+def decay(gap: Expr, rate: Operand = LOG2_E, rate_error: Expr | None = None) -> Expr:
+    """`2 ** (rate * gap)` for gap <= 0 < rate, cheaply. `rate_error` is what rounding took from it.
+
+    Tiny results are exactly 0, so neither they nor their later products are slow subnormals.
+    """
+    dtype, cutoff = gap.dtype, DECAY_CUTOFF[gap.dtype]
+    gap = maximum(-cutoff / rate, gap)
+    # With this bias the exponent field, and so the power, reaches 0 at the cutoff.
+    magic = rounder(dtype) + cutoff
+    whole = multiply_add(gap, rate, magic)
+    fraction = multiply_add(gap, rate, magic - whole)
+    if rate_error is not None:
+        fraction = multiply_add(gap, rate_error, fraction)
+    power = (whole.view(dtype.unsigned) << dtype.fraction_bits).view(dtype)
+    unbias = 2.0 ** (dtype.exponent_bias - cutoff)
+    fit = _EXP2[5 if dtype is DType.float32 else 10]
+    return polynomial(fraction, [unbias * term for term in (1, *fit)]) * power
+
+
+def exp(x: Expr) -> Expr:
+    dtype, (high, low) = x.dtype, _LN2[x.dtype]
+    limit = (dtype.exponent_bias + dtype.fraction_bits + 4) / LOG2_E
+    x = minimum(limit, maximum(-limit, x))
+    shifted = multiply_add(x, LOG2_E, rounder(dtype))
+    whole = shifted - rounder(dtype)
+    rest = multiply_add(whole, -low, multiply_add(whole, -high, x))
+    fit = _EXP2[6 if dtype is DType.float32 else 11]
+    result = polynomial(rest, [term * LOG2_E**power for power, term in enumerate((1, *fit))])
+    # The power comes in two halves, since alone it may overflow where the result does not.
+    exponent = shifted.view(dtype.signed) - constant(rounder(dtype), dtype).view(dtype.signed)
+    for half in (exponent >> 1, exponent - (exponent >> 1)):
+        result = result * (half + dtype.exponent_bias << dtype.fraction_bits).view(dtype)
+    return result
+
+
+def log(x: Expr) -> Expr:
+    dtype, bits = x.dtype, x.dtype.fraction_bits
+    subnormal = x < 2.0 ** (1 - dtype.exponent_bias)
+    result = log_of_normal(where(subnormal, x * 2.0**bits, x), where(subnormal, -bits, x * 0))
+    return where(x > 0, where(x == math.inf, x, result), where(x == 0, x - math.inf, math.nan))
+
+
+def log_of_normal(x: Expr, extra_exponent: Operand = 0) -> Expr:
+    """The logarithm of a positive, normal number; of `x * 2**extra_exponent` if that is given."""
+    dtype, bits, (high, low) = x.dtype, x.dtype.fraction_bits, _LN2[x.dtype]
+    # Split x into 2**exponent * (1 + f), with 1 + f between the square roots of 1/2 and 2.
+    one, root, magic = (constant(v, dtype).view(dtype.unsigned) for v in (1, 0.5**0.5, 2**bits))
+    moved = x.view(dtype.unsigned) + (one - root)
+    exponent = (moved >> bits | magic).view(dtype) - (2**bits + dtype.exponent_bias - extra_exponent)
+    f = ((moved & (1 << bits) - 1) + root).view(dtype) - 1
+    # log(1 + f) = 2 atanh(s), arranged so that the leading term is the exact f.
+    s = f / (f + 2)
+    terms = 4 if dtype is DType.float32 else 10
+    series = polynomial(s * s, [2 / (2 * term + 3) for term in range(terms)])
+    small = multiply_add(s, multiply_add(s * s, series, -f), exponent * low)
+    return multiply_add(exponent, high, small + f)

@@ -1,0 +1,96 @@
+"""Load and store functions: how a kernel reaches its data without knowing the layout.
+
+`load(at, chunk)` gives a vector along the last axis, at the indices `at` of the other axes.
+`store(at, chunk, value)` is its mirror. A cast, a stride or fused arithmetic is a wrapper.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from lanewise.ir.expressions import Expr, Operand, as_index, constant, is_constant, minimum
+from lanewise.kernel.arrays import Array, allocate
+from lanewise.kernel.control import Chunk, chunk, loop, otherwise, when, while_loop
+from lanewise.kernel.trace import Variable
+
+Indices: TypeAlias = tuple[Operand, ...]
+Load: TypeAlias = Callable[[Indices, Chunk], Expr]
+Store: TypeAlias = Callable[[Indices, Chunk, Expr], None]
+
+
+class Dimension(NamedTuple):
+    size: Expr
+    stride: Expr  # In elements, of either sign.
+
+
+Axis: TypeAlias = Sequence[Dimension]  # Counted through as one, the last fastest.
+
+
+def offset(axis: Axis, position: Operand) -> Expr:
+    total, rest = constant(0), as_index(position)
+    for size, stride in reversed(axis[1:]):
+        total, rest = total + rest % size * stride, rest // size
+    return total + rest * axis[0].stride
+
+
+class Strided:
+    """Any strided layout of a flat array. Its `load` and `store` work in place."""
+
+    def __init__(self, memory: Array, *axes: Axis) -> None:
+        self.memory, self.outer, self.last = memory, axes[:-1], axes[-1]
+        self.contiguous = len(self.last) == 1 and is_constant(self.last[0].stride, 1)
+
+    def load(self, at: Indices, piece: Chunk) -> Expr:
+        if self.contiguous:
+            return self.memory[self._consecutive(at, piece)]
+        result = Variable(constant(0, self.memory.dtype, piece.lanes), "gathered")
+        with when(self._is_consecutive(piece)):
+            result.set(self.memory[self._consecutive(at, piece)])
+        with otherwise():
+            staged = allocate(self.memory.dtype, piece.lanes, "staged")
+            staged[chunk(0, piece.lanes)] = 0
+            for lane, element in self._elements(at, piece):
+                staged[lane] = self.memory[element]
+            result.set(staged[chunk(0, piece.lanes)])
+        return result.get()
+
+    def store(self, at: Indices, piece: Chunk, value: Expr) -> None:
+        if self.contiguous:
+            self.memory[self._consecutive(at, piece)] = value
+            return
+        with when(self._is_consecutive(piece)):
+            self.memory[self._consecutive(at, piece)] = value
+        with otherwise():
+            staged = allocate(self.memory.dtype, piece.lanes, "staged")
+            staged[chunk(0, piece.lanes)] = value
+            for lane, element in self._elements(at, piece):
+                self.memory[element] = staged[lane]
+
+    def _offset(self, at: Indices, position: Expr) -> Expr:
+        outer = (offset(axis, index) for axis, index in zip(self.outer, at, strict=True))
+        return sum(outer, constant(0)) + offset(self.last, position)
+
+    def _consecutive(self, at: Indices, piece: Chunk) -> Chunk:
+        return piece._replace(start=self._offset(at, piece.start))
+
+    def _is_consecutive(self, piece: Chunk) -> Expr:
+        size, stride = self.last[-1]
+        if len(self.last) == 1:
+            return stride == 1
+        return (stride == 1) & (piece.start % size + piece.lanes <= size)
+
+    def _elements(self, at: Indices, piece: Chunk) -> Iterator[tuple[Expr, Expr]]:
+        """Each lane and its offset, dividing once for each run along the last dimension."""
+        size, stride = self.last[-1]
+        count = minimum(piece.lanes, piece.lanes if piece.active is None else piece.active)
+        done = Variable(0, "done")
+        for _ in while_loop(lambda: done.get() < count):
+            first = done.get()
+            run = count - first
+            if len(self.last) > 1:
+                run = minimum(run, size - (piece.start + first) % size)
+            start = self._offset(at, piece.start + first)
+            for step in loop(run):
+                yield first + step, start + step * stride
+            done.set(first + run)

@@ -1,0 +1,1 @@
+"""IR-to-IR passes, one a file. `pipeline` puts them in order."""

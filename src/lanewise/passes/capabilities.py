@@ -1,0 +1,12 @@
+"""What the passes need to know about a target."""
+
+from typing import NamedTuple
+
+
+class Capabilities(NamedTuple):
+    """What a target has instructions for. The passes expand the rest."""
+
+    rounding: bool
+    float16_conversion: bool
+    masked_load_bits: tuple[int, ...]  # Element widths.
+    masked_store_bits: tuple[int, ...]

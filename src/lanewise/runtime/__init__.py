@@ -1,0 +1,1 @@
+"""What compiled kernels run on: the linker, the cache, the thread pool and the entry."""

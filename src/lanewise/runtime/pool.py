@@ -1,0 +1,165 @@
+"""The thread pool, written in the kernel language.
+
+A job is cut into pieces, and each thread has its own share, so that it meets the same data from
+call to call. A thread that finishes takes others' pieces. The caller is one of the threads and
+waits only for pieces that have begun, so a job finishes even if no worker ever turns up. A
+caller that finds the pool busy, from another thread or inside a task, does the job alone.
+
+Workers are native threads that Python does not know about. They use CPython's portable thread
+and lock functions, none of which needs the GIL.
+"""
+
+from __future__ import annotations
+
+from lanewise import kernel as k
+from lanewise.ir.expressions import Expr, Operand
+from lanewise.ir.memory import symbol
+from lanewise.ir.statements import Function
+from lanewise.kernel.native import attach, call, leave
+from lanewise.kernel.trace import scalar_parameter, tracing
+from lanewise.passes.outline_parallel import PARALLEL_FOR
+from lanewise.runtime.cores import MOST_THREADS
+
+STATE_SYMBOL = "lanewise_pool"
+
+# The state is records of 64-bit words, each on cache lines of its own: the pool's, the job's,
+# and then one for each thread, of which the first is the caller's.
+RECORD_WORDS = 16
+STATE_WORDS = (2 + MOST_THREADS) * RECORD_WORDS
+THREADS, WORKERS, BUSY, DECLINED = range(4)
+TASK, CLOSURE, EXTENT, MEMBERS, SHARE, STATUS = range(RECORD_WORDS, RECORD_WORDS + 6)
+PHASE, TAKEN, LOCK = range(3)
+IDLE, ASLEEP, INVITED, WORKING = range(4)
+
+SPINS = 4096  # About 0.1 ms, which covers the gap between calls in a Python loop.
+LARGEST_SHARE = 8
+# Waking a thread costs more than it gains on fewer grains than this. Every so often such a job
+# wakes the workers anyway, in case more are coming.
+GRAINS_TO_WAKE, JOBS_TO_WAKE = 32, 16
+
+
+def functions() -> list[Function]:
+    return [_parallel_for(), _take_pieces(), _worker()]
+
+
+def _word(field: Operand) -> Expr:
+    return symbol(STATE_SYMBOL) + 8 * field
+
+
+def _field(thread: Operand, field: int) -> Operand:
+    return (thread + 2) * RECORD_WORDS + field
+
+
+def _phase(thread: Operand) -> Expr:
+    return call("atomic_load", _word(_field(thread, PHASE)))
+
+
+def _move(thread: Operand, old: int, new: int) -> Expr:
+    """Change a thread's phase if it is `old`, and say whether it was."""
+    return call("atomic_compare_exchange", _word(_field(thread, PHASE)), old, new) == old
+
+
+def _wait_on(lock: Expr, microseconds: int) -> None:
+    call("PyThread_acquire_lock_timed", lock, microseconds, k.constant(0, "int32"))
+
+
+def start_workers() -> None:
+    """Emit code that starts the missing workers. It runs under the GIL, so never twice at once."""
+    state = attach(symbol(STATE_SYMBOL))
+    for thread in k.loop(state[WORKERS] + 1, state[THREADS]):
+        for owner in (0, thread):
+            with k.when(state[_field(owner, LOCK)] == 0):
+                lock = call("PyThread_allocate_lock")
+                with k.when(lock != 0):
+                    _wait_on(lock, 0)
+                    state[_field(owner, LOCK)] = lock
+        ready = (state[_field(0, LOCK)] != 0) & (state[_field(thread, LOCK)] != 0)
+        with k.when(ready & (state[WORKERS] + 1 == thread)):
+            started = call("PyThread_start_new_thread", symbol("lanewise_worker"), thread)
+            with k.when(started != -1):
+                call("atomic_add", _word(WORKERS), 1)
+
+
+def _parallel_for() -> Function:
+    with tracing() as trace:
+        task, closure, extent, grain = map(scalar_parameter, ("task", "closure", "extent", "grain"))
+        state = attach(symbol(STATE_SYMBOL))
+        with k.when(extent <= 0):
+            leave(0)
+        grains = extent // k.maximum(grain, 1)
+        members = k.minimum(grains, k.minimum(state[THREADS], call("atomic_load", _word(WORKERS)) + 1))
+        with k.when((members < 2) | (state[BUSY] != 0)):
+            leave(call(task, closure, 0, extent))
+        with k.when((grains < GRAINS_TO_WAKE) & (_phase(1) == ASLEEP)):
+            with k.when((call("atomic_add", _word(DECLINED), 1) + 1) % JOBS_TO_WAKE != 0):
+                leave(call(task, closure, 0, extent))
+        with k.when(call("atomic_exchange", _word(BUSY), 1) != 0):
+            leave(call(task, closure, 0, extent))
+
+        share = k.minimum(k.maximum(grains // (8 * members), 1), LARGEST_SHARE)
+        job = {TASK: task, CLOSURE: closure, EXTENT: extent, MEMBERS: members, SHARE: share}
+        for field, value in job.items():
+            state[field] = value
+        state[STATUS] = 0
+        for thread in k.loop(members):
+            state[_field(thread, TAKEN)] = 0
+        for thread in k.loop(1, members):
+            with k.when(call("atomic_exchange", _word(_field(thread, PHASE)), INVITED) == ASLEEP):
+                call("PyThread_release_lock", state[_field(thread, LOCK)])
+        call("lanewise_take_pieces", 0)
+        for thread in k.loop(1, members):
+            with k.when(~_move(thread, INVITED, IDLE)):
+                _await(thread, state[_field(0, LOCK)])
+        status = state[STATUS]
+        call("atomic_exchange", _word(BUSY), 0)
+        leave(status)
+    return trace.function(PARALLEL_FOR)
+
+
+def _await(thread: Expr, never_released: Expr) -> None:
+    """Wait for a worker's last piece. If that takes long, the worker may need our core."""
+    spins = k.Variable(0, "spins")
+    for _ in k.while_loop(lambda: _phase(thread) == WORKING):
+        spins.set(spins.get() + 1)
+        with k.when(spins.get() < SPINS):
+            call("pause")
+        with k.otherwise():
+            _wait_on(never_released, 20)
+
+
+def _take_pieces() -> Function:
+    with tracing() as trace:
+        thread, state = scalar_parameter("thread"), attach(symbol(STATE_SYMBOL))
+        extent, members, share = state[EXTENT], state[MEMBERS], state[SHARE]
+        size, longer = extent // (members * share), extent % (members * share)
+        for step in k.loop(members):
+            owner, taken = (thread + step) % members, k.Variable(0, "taken")
+
+            def take(owner: Expr = owner, taken: k.Variable = taken) -> Expr:
+                taken.set(call("atomic_add", _word(_field(owner, TAKEN)), 1))
+                return taken.get() < share
+
+            for _ in k.while_loop(take):
+                piece = owner * share + taken.get()
+                begin, end = (at * size + k.minimum(at, longer) for at in (piece, piece + 1))
+                status = call(state[TASK], state[CLOSURE], begin, end)
+                with k.when(status != 0):
+                    call("atomic_exchange", _word(STATUS), status)
+    return trace.function("lanewise_take_pieces")
+
+
+def _worker() -> Function:
+    with tracing() as trace:
+        thread, state = scalar_parameter("thread"), attach(symbol(STATE_SYMBOL))
+        for _ in k.while_loop(lambda: k.constant(True)):
+            spins = k.Variable(0, "spins")
+            for _ in k.while_loop(lambda spins=spins: (_phase(thread) == IDLE) & (spins.get() < SPINS)):
+                call("pause")
+                spins.set(spins.get() + 1)
+            with k.when(_move(thread, INVITED, WORKING)):
+                call("lanewise_take_pieces", thread)
+                call("atomic_exchange", _word(_field(thread, PHASE)), IDLE)
+            with k.otherwise(), k.when(spins.get() >= SPINS):
+                with k.when(_move(thread, IDLE, ASLEEP)):
+                    _wait_on(state[_field(thread, LOCK)], -1)
+    return trace.function("lanewise_worker")
