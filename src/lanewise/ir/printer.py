@@ -129,7 +129,9 @@ class _Printer:
         for node in nodes:
             text, precedence = self.format(node)
             shared = self.uses[node] > 1
-            if len(text) > (_LONGEST_SHARED if shared else _LONGEST) and (shared or node is not root):
+            if len(text) > (_LONGEST_SHARED if shared else _LONGEST) and (
+                shared or node is not root
+            ):
                 name = self.name(Var("t"))
                 self.line(f"{name} = {text}")
                 text, precedence = name, _ATOM

@@ -51,14 +51,18 @@ class Array:
     def _locate(self, key: Key) -> Chunk:
         keys = key if isinstance(key, tuple) and not isinstance(key, Chunk) else (key,)
         if len(keys) != len(self.shape):
-            raise IndexError(f"{self.buffer.name!r} needs {len(self.shape)} indices, not {len(keys)}")
+            raise IndexError(
+                f"{self.buffer.name!r} needs {len(self.shape)} indices, not {len(keys)}"
+            )
         index = constant(0)
         for axis, (each, size) in enumerate(zip(keys, self.shape, strict=True)):
             if not isinstance(each, Chunk):
                 index = index * size + as_index(each)
             elif axis == len(keys) - 1:
                 start = index * size + each.start
-                return each._replace(start=start if start.lanes == 1 else index * size + each.positions)
+                return each._replace(
+                    start=start if start.lanes == 1 else index * size + each.positions
+                )
             else:
                 raise IndexError("only the last index may be a chunk; elsewhere use its .positions")
         return Chunk(index, index.lanes)

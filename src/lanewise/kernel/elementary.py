@@ -99,7 +99,9 @@ def log_of_normal(x: Expr, extra_exponent: Operand = 0) -> Expr:
     # Split x into 2**exponent * (1 + f), with 1 + f between the square roots of 1/2 and 2.
     one, root, magic = (constant(v, dtype).view(dtype.unsigned) for v in (1, 0.5**0.5, 2**bits))
     moved = x.view(dtype.unsigned) + (one - root)
-    exponent = (moved >> bits | magic).view(dtype) - (2**bits + dtype.exponent_bias - extra_exponent)
+    exponent = (moved >> bits | magic).view(dtype) - (
+        2**bits + dtype.exponent_bias - extra_exponent
+    )
     f = ((moved & (1 << bits) - 1) + root).view(dtype) - 1
     # log(1 + f) = 2 atanh(s), arranged so that the leading term is the exact f.
     s = f / (f + 2)

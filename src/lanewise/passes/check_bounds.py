@@ -21,7 +21,9 @@ def check_bounds(block: Block) -> Block:
             accesses.append((statement.buffer, lanes, statement.index, statement.active))
         checks = [_check(*access) for access in accesses if access[0].shape is not None]
         if isinstance(statement, For):
-            checks.append(Check(statement.step > 0, Failure("ValueError", "a step must be positive")))
+            checks.append(
+                Check(statement.step > 0, Failure("ValueError", "a step must be positive"))
+            )
         return [*(check for check in checks if not is_constant(check.condition, 1)), statement]
 
     return rewrite_statements(block, rule)

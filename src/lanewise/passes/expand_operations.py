@@ -43,7 +43,10 @@ def _round(mode: str, x: Expr) -> Expr:
     dtype, size = x.dtype, abs(x)
     whole = 2.0**dtype.fraction_bits  # From here up, every float is a whole number.
     nearest = where(size < whole, size + whole - whole, size)
-    down, up = where(nearest > size, nearest - 1, nearest), where(nearest < size, nearest + 1, nearest)
+    down, up = (
+        where(nearest > size, nearest - 1, nearest),
+        where(nearest < size, nearest + 1, nearest),
+    )
     magnitude = {
         "rint": nearest,
         "trunc": down,

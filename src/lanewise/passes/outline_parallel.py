@@ -1,7 +1,7 @@
 """Moves each parallel body into a task function, which the runtime's parallel-for calls.
 
-    status = lanewise_parallel_for(task, closure, extent, grain)
-    status = task(closure, begin, end)
+status = lanewise_parallel_for(task, closure, extent, grain)
+status = task(closure, begin, end)
 """
 
 from lanewise.ir.dtypes import INDEX

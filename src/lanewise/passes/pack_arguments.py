@@ -26,6 +26,8 @@ def unpack(names: Sequence[Var | Buffer], words: Buffer) -> Block:
     def define(name: Var | Buffer, word: Expr) -> Attach | Let:
         if isinstance(name, Buffer):
             return Attach(name, word)
-        return Let(name, (word.view(DType.float64) if name.dtype.is_float else word).astype(name.dtype))
+        return Let(
+            name, (word.view(DType.float64) if name.dtype.is_float else word).astype(name.dtype)
+        )
 
     return tuple(define(name, load(words, position)) for position, name in enumerate(names))

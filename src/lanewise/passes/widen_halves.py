@@ -59,7 +59,9 @@ def _from_float16(half: Expr) -> Expr:
     magnitude = bits & 0x7FFF
     rebiased = (magnitude << 13) + (112 << 23)
     result = where(magnitude >= 0x7C00, rebiased + (112 << 23), rebiased)
-    result = where(magnitude < 0x400, (magnitude.astype(FLOAT) * 2.0**-24).view(DType.int32), result)
+    result = where(
+        magnitude < 0x400, (magnitude.astype(FLOAT) * 2.0**-24).view(DType.int32), result
+    )
     return (result | (bits & 0x8000) << 16).view(FLOAT)
 
 

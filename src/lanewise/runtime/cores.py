@@ -37,7 +37,9 @@ def cpu_quota(root: Path = Path("/")) -> float:
         path = PurePosixPath(group.lstrip("/"))
         for folder in (path, *path.parents):
             if controllers:
-                files = [mount / "cpu" / folder / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+                files = [
+                    mount / "cpu" / folder / f"cpu.cfs_{name}_us" for name in ("quota", "period")
+                ]
             else:
                 files = [mount / folder / "cpu.max"]
             match " ".join(map(_read, files)).split():

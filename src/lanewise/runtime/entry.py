@@ -41,17 +41,29 @@ class Span(NamedTuple):
 
 
 def record(
-    kernel: int, spans: Sequence[Span], scalars: Sequence[int | float], releases_gil: bool, threaded: bool
+    kernel: int,
+    spans: Sequence[Span],
+    scalars: Sequence[int | float],
+    releases_gil: bool,
+    threaded: bool,
 ) -> bytes:
     """The kernel's arguments are the arrays, then the scalars."""
     if len(spans) + len(scalars) > MOST_ARGUMENTS:
         raise ValueError(f"a kernel takes at most {MOST_ARGUMENTS} arguments and sizes")
-    words = [kernel, len(scalars), releases_gil, threaded, *(word for span in spans for word in span)]
+    words = [
+        kernel,
+        len(scalars),
+        releases_gil,
+        threaded,
+        *(word for span in spans for word in span),
+    ]
     return struct.pack(f"{len(words)}q", *words) + scalar_words(scalars)
 
 
 def scalar_words(scalars: Sequence[int | float]) -> bytes:
-    codes = "".join("d" if isinstance(each, float) else "q" if each < 0 else "Q" for each in scalars)
+    codes = "".join(
+        "d" if isinstance(each, float) else "q" if each < 0 else "Q" for each in scalars
+    )
     return struct.pack(codes, *scalars)
 
 
@@ -74,8 +86,13 @@ def function() -> Function:
             with k.when((written != 0) & (array[_FLAGS] & _WRITEABLE == 0)):
                 finish(READ_ONLY)
             for earlier in k.loop(position):
-                other, (other_low, other_high, other_written, other_group) = words[earlier], span(earlier)
-                meets = k.maximum(start + low, other + other_low) < k.minimum(start + high, other + other_high)
+                other, (other_low, other_high, other_written, other_group) = (
+                    words[earlier],
+                    span(earlier),
+                )
+                meets = k.maximum(start + low, other + other_low) < k.minimum(
+                    start + high, other + other_high
+                )
                 in_place = (start == other) & (group == other_group) & (group != 0)
                 with k.when(meets & ~in_place & (written | other_written != 0)):
                     finish(OVERLAP)

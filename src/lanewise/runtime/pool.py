@@ -87,7 +87,9 @@ def _parallel_for() -> Function:
         with k.when(extent <= 0):
             leave(0)
         grains = extent // k.maximum(grain, 1)
-        members = k.minimum(grains, k.minimum(state[THREADS], call("atomic_load", _word(WORKERS)) + 1))
+        members = k.minimum(
+            grains, k.minimum(state[THREADS], call("atomic_load", _word(WORKERS)) + 1)
+        )
         with k.when((members < 2) | (state[BUSY] != 0)):
             leave(call(task, closure, 0, extent))
         with k.when((grains < GRAINS_TO_WAKE) & (_phase(1) == ASLEEP)):
@@ -153,7 +155,9 @@ def _worker() -> Function:
         thread, state = scalar_parameter("thread"), attach(symbol(STATE_SYMBOL))
         for _ in k.while_loop(lambda: k.constant(True)):
             spins = k.Variable(0, "spins")
-            for _ in k.while_loop(lambda spins=spins: (_phase(thread) == IDLE) & (spins.get() < SPINS)):
+            for _ in k.while_loop(
+                lambda spins=spins: (_phase(thread) == IDLE) & (spins.get() < SPINS)
+            ):
                 call("pause")
                 spins.set(spins.get() + 1)
             with k.when(_move(thread, INVITED, WORKING)):

@@ -135,7 +135,9 @@ class Builder:
             sources = [self.concatenate(sources[:middle]), self.concatenate(sources[middle:])]
         first = sources[0].type.lanes
         if len(picks) == 1:
-            source, lane = (sources[0], picks[0]) if picks[0] < first else (sources[1], picks[0] - first)
+            source, lane = (
+                (sources[0], picks[0]) if picks[0] < first else (sources[1], picks[0] - first)
+            )
             return self.value(Type(element), f"extractelement {source}, i32 {lane}")
         width = max(2, *(source.type.lanes for source in sources))
         padded = [self._pad(source, width) for source in sources]
@@ -149,7 +151,9 @@ class Builder:
         return self.shuffle(parts, range(sum(part.type.lanes for part in parts)))
 
     def split(self, value: Value, lanes: int) -> list[Value]:
-        return [self.shuffle([value], range(at, at + lanes)) for at in range(0, value.type.lanes, lanes)]
+        return [
+            self.shuffle([value], range(at, at + lanes)) for at in range(0, value.type.lanes, lanes)
+        ]
 
     def _pad(self, value: Value, width: int) -> Value:
         element, lanes = value.type

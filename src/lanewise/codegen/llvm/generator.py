@@ -33,7 +33,9 @@ def module_text(program: s.Program, target: Target) -> str:
     definitions = [_Writer(target, declarations).function(each) for each in program.functions]
     for function in program.functions:
         declarations.pop(function.name, None)
-    return "\n".join([*definitions, *declarations.values(), f"attributes #0 = {{ {_ATTRIBUTES} }}\n"])
+    return "\n".join(
+        [*definitions, *declarations.values(), f"attributes #0 = {{ {_ATTRIBUTES} }}\n"]
+    )
 
 
 def _stored_type(dtype: DType, lanes: int = 1) -> Type:
@@ -44,7 +46,9 @@ class _Writer(Builder):
     def function(self, function: s.Function) -> str:
         self.architecture = x86 if self.target.architecture == "x86_64" else arm
         self.names: dict[Var | Buffer, Value] = {
-            name: Value(type_of(name) if isinstance(name, Var) else POINTER, self.fresh("%argument"))
+            name: Value(
+                type_of(name) if isinstance(name, Var) else POINTER, self.fresh("%argument")
+            )
             for name in function.parameters
         }
         head = f"define i64 @{function.name}({', '.join(map(str, self.names.values()))}) #0 {{"
@@ -132,7 +136,9 @@ class _Writer(Builder):
     def expression(self, node: Expr) -> Value:
         if isinstance(node, Var):
             named = self.names[node]
-            return named if node.pure else self.value(type_of(node), f"load {type_of(node)}, {named}")
+            return (
+                named if node.pure else self.value(type_of(node), f"load {type_of(node)}, {named}")
+            )
         match node.op:
             case "constant" | "vector":
                 return literal(node)
@@ -151,7 +157,9 @@ class _Writer(Builder):
         text = f"getelementptr {element}, {self.names[buffer]}, {offset}"
         return self.value(Type("ptr", index.lanes), text)
 
-    def masked(self, names: tuple[str, str], kind: Type, pointer: Value, active: Expr | None) -> tuple[str, Value, Value, Value]:
+    def masked(
+        self, names: tuple[str, str], kind: Type, pointer: Value, active: Expr | None
+    ) -> tuple[str, Value, Value, Value]:
         """The intrinsic's name, then its pointer, alignment and mask arguments."""
         name = f"llvm.masked.{names[pointer.type.lanes > 1]}.{kind.suffix}.{pointer.type.suffix}"
         mask = uniform(kind.of("i1"), 1) if active is None else self.expression(active)
@@ -165,7 +173,9 @@ class _Writer(Builder):
         else:
             name, *arguments = self.masked(("load", "gather"), kind, pointer, active)
             value = self.call(kind, name, *arguments, Value(kind, "zeroinitializer"))
-        return self.binary("icmp ne", value, uniform(kind, 0)) if node.dtype is DType.bool else value
+        return (
+            self.binary("icmp ne", value, uniform(kind, 0)) if node.dtype is DType.bool else value
+        )
 
     def store(self, store: s.Store) -> None:
         kind = _stored_type(store.value.dtype, store.value.lanes)

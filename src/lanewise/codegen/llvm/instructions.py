@@ -102,14 +102,18 @@ def _lookup(builder: Builder, table: Value, indices: Value) -> Value:
     wrapped = builder.binary("and", indices, uniform(indices.type, table.type.lanes - 1))
     each = builder.split(wrapped, 1) if indices.type.lanes > 1 else [wrapped]
     scalar = Type(table.type.element)
-    return builder.concatenate([builder.value(scalar, f"extractelement {table}, {at}") for at in each])
+    return builder.concatenate(
+        [builder.value(scalar, f"extractelement {table}, {at}") for at in each]
+    )
 
 
 def _byte_sums(builder: Builder, value: Value) -> Value:
     for bits in (16, 32, 64):
         lanes = value.type.lanes
         even, odd = (
-            builder.convert("zext", builder.shuffle([value], range(at, lanes, 2)), Type(f"i{bits}", lanes // 2))
+            builder.convert(
+                "zext", builder.shuffle([value], range(at, lanes, 2)), Type(f"i{bits}", lanes // 2)
+            )
             for at in (0, 1)
         )
         value = builder.binary("add", even, odd)

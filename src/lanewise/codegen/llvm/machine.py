@@ -14,7 +14,9 @@ from lanewise.codegen.targets import Target
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM in the middle of another thread's work.
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @contextmanager
@@ -55,8 +57,12 @@ def assembly(text: str, target: Target) -> str:
 @functools.cache
 def _machine(target: Target) -> Any:
     features = ",".join(f"+{feature}" for feature in target.features)
-    return _binding().Target.from_triple(triple_of(target)).create_target_machine(
-        cpu=target.llvm_cpu, features=features, opt=2, reloc="pic", codemodel="small"
+    return (
+        _binding()
+        .Target.from_triple(triple_of(target))
+        .create_target_machine(
+            cpu=target.llvm_cpu, features=features, opt=2, reloc="pic", codemodel="small"
+        )
     )
 
 
