@@ -24,6 +24,14 @@ class Chunk(NamedTuple):
     def positions(self) -> Expr:
         return self.start + iota(self.lanes)
 
+    @property
+    def whole(self) -> Chunk:
+        """The same chunk with every lane, for memory that has room to spare."""
+        return Chunk(self.start, self.lanes)
+
+    def moved(self, distance: Operand) -> Chunk:
+        return self._replace(start=self.start + distance)
+
     def fill(self, value: Expr, filler: Operand) -> Expr:
         """`value`, with `filler` in the lanes that do not exist."""
         return where(active_mask(self.active, self.lanes, value.dtype.bits), value, filler)
@@ -59,8 +67,13 @@ def vector_loop(
     for start in loop(first, rest, lanes * unroll, name="start"):
         yield Chunk(start, lanes * unroll)
     if rest is not last:
-        for start in loop(rest, last, lanes, name="start"):
-            yield Chunk(start, lanes, last - start)
+        yield from partial_loop(rest, last, lanes=lanes)
+
+
+def partial_loop(begin: Operand, end: Operand | None = None, *, lanes: int) -> Iterator[Chunk]:
+    """Cover a range with partial chunks alone: slower than `vector_loop`, and half the code."""
+    for start in loop(begin, end, lanes, name="start"):
+        yield chunk(start, lanes, (begin if end is None else end) - start)
 
 
 def parallel_ranges(extent: Operand, *, grain: Operand = 1) -> Iterator[tuple[Expr, Expr]]:

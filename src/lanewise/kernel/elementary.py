@@ -17,9 +17,11 @@ _LN2 = {
 }
 
 # Minimax fits of 2**x on [-1/2, 1/2], by degree, after the constant term of exactly 1.
-# Their relative errors are 9e-8, 2e-9, 2e-16 and 3e-18.
+# Their relative errors are 1e-4, 3e-6, 9e-8, 2e-9, 2e-16 and 3e-18.
 # fmt: off
 _EXP2 = {
+    3: (0.693282927, 0.2422109595, 0.0550089318),
+    4: (0.6931241934, 0.2402409861, 0.0559064247, 0.0095828531),
     5: (0.6931469775819996, 0.24022242074212857, 0.055507337678716406, 0.009671513151641437,
         0.001326471979680821),
     6: (0.6931472028571217, 0.24022647913338432, 0.05550332467873831, 0.009618437377048284,
@@ -51,9 +53,10 @@ def rounder(dtype: DType) -> float:
     return float(3 << dtype.fraction_bits - 1)
 
 
-def decay(gap: Expr, rate: Operand = LOG2_E, rate_error: Expr | None = None) -> Expr:
-    """`2 ** (rate * gap)` for gap <= 0 < rate, cheaply. `rate_error` is what rounding took from it.
+def decay(gap: Expr, rate: Operand = LOG2_E, rate_error: Expr | None = None, *, bits: int) -> Expr:
+    """`2 ** (rate * gap)` for gap <= 0 < rate, cheaply, for a result that is kept in `bits`.
 
+    `rate_error` is what rounding took from the rate.
     Tiny results are exactly 0, so neither they nor their later products are slow subnormals.
     """
     dtype, cutoff = gap.dtype, DECAY_CUTOFF[gap.dtype]
@@ -66,7 +69,7 @@ def decay(gap: Expr, rate: Operand = LOG2_E, rate_error: Expr | None = None) -> 
         fraction = multiply_add(gap, rate_error, fraction)
     power = (whole.view(dtype.unsigned) << dtype.fraction_bits).view(dtype)
     unbias = 2.0 ** (dtype.exponent_bias - cutoff)
-    fit = _EXP2[5 if dtype is DType.float32 else 10]
+    fit = _EXP2[{8: 3, 16: 4, 32: 5, 64: 10}[bits]]
     return polynomial(fraction, [unbias * term for term in (1, *fit)]) * power
 
 

@@ -1,0 +1,1 @@
+"""The public functions: check the arguments, then dispatch on the kind of array."""

@@ -1,0 +1,55 @@
+"""Checks the options that several operators share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lanewise.ops.quantization import Quantization
+
+Axes: TypeAlias = "int | Sequence[int] | None"
+
+
+def plain_axes(axis: Any) -> int | tuple[int, ...] | None:
+    """An `axis` argument as Python integers, which can key a cache."""
+    if axis is None:
+        return None
+    try:
+        if isinstance(axis, tuple | list | range) or getattr(axis, "ndim", 0) == 1:
+            return tuple(map(_integer, axis))
+        return _integer(axis)
+    except TypeError:
+        raise TypeError(f"axis is {axis!r}, but must be an integer, a tuple of them, or None") from None
+
+
+def _integer(value: Any) -> int:
+    if isinstance(value, bool):
+        raise TypeError
+    return operator.index(value)
+
+
+def resolve_axes(axis: int | tuple[int, ...] | None, rank: int) -> tuple[int, ...]:
+    """Axes counted from 0. As in NumPy's reductions, a scalar passes for one element along 0."""
+    if axis is None:
+        return tuple(range(rank))
+    if rank == 0 and axis in (0, -1):
+        return ()
+    given = (axis,) if isinstance(axis, int) else axis
+    for each in given:
+        if not -rank <= each < rank:
+            raise np.exceptions.AxisError(each, rank)
+    axes = sorted({each % rank for each in given})
+    if len(axes) < len(given):
+        raise ValueError(f"axis is {axis}, but must not name an axis twice")
+    return tuple(axes)
+
+
+def checked_quantization(quantization: Any) -> Quantization:
+    if not isinstance(quantization, Quantization):
+        raise TypeError(
+            f"quantization is {quantization!r}, but must be a Quantization(scale, zero_point)"
+        )
+    return quantization

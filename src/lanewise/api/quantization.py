@@ -1,0 +1,26 @@
+"""Conversions between reals and the integers that stand for them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lanewise.api.arguments import checked_quantization
+from lanewise.api.dispatch import run
+from lanewise.ir.dtypes import DType, as_dtype
+from lanewise.ops.quantization import Convert, Quantization, check_quantized
+
+
+def quantize(x: Any, quantization: Quantization, dtype: Any) -> Any:
+    """`x / scale`, rounded half to even, plus the zero point, saturated. NaN counts as 0."""
+    integer = as_dtype(dtype)
+    check_quantized(integer, "dtype")
+    return run(_make, (checked_quantization(quantization), integer), x)
+
+
+def dequantize(q: Any, quantization: Quantization) -> Any:
+    """`scale * (q - zero_point)`, as float32."""
+    return run(_make, (checked_quantization(quantization), DType.float32), q, name="q")
+
+
+def _make(rank: int, quantization: Quantization, dtype: DType) -> Convert:
+    return Convert(quantization, dtype)

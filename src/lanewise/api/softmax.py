@@ -1,0 +1,77 @@
+"""Softmax and its relatives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.api.arguments import Axes, checked_quantization, plain_axes, resolve_axes
+from lanewise.api.dispatch import run
+from lanewise.ir.dtypes import DType, as_dtype
+from lanewise.ops.quantization import Quantization, real_number
+from lanewise.ops.softmax.formula import Kind
+from lanewise.ops.softmax.operator import Softmax
+
+_SOFTMAX, _LOG_SOFTMAX = Kind.softmax, Kind.log_softmax
+
+
+def softmax(
+    x: Any,
+    axis: Axes = -1,
+    *,
+    beta: float = 1.0,
+    quantization: Quantization | None = None,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """`exp(beta * x)`, scaled so that it sums to 1 along `axis`.
+
+    Args:
+        x: A NumPy array, a torch tensor or a list. `-inf` masks an element, at every beta.
+        axis: One axis, several that are normalised together, or None for all.
+        beta: Any finite number; the inverse of a temperature.
+        quantization: What an integer `x` stands for. The result is then quantized too.
+        dtype: The result's. By default that of `x`, and float64 for plain integers.
+        out: Where to write. It may be strided, and may be or overlap `x`.
+    """
+    return run(_make, _options(_SOFTMAX, axis, beta, quantization, dtype), x, out)
+
+
+def log_softmax(
+    x: Any,
+    axis: Axes = -1,
+    *,
+    beta: float = 1.0,
+    quantization: Quantization | None = None,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """The logarithm of `softmax`, with the same arguments. Tiny probabilities stay exact."""
+    return run(_make, _options(_LOG_SOFTMAX, axis, beta, quantization, dtype), x, out)
+
+
+def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False) -> Any:
+    """`log(sum(exp(x)))` along `axis`, with no overflow. An empty sum gives `-inf`."""
+    axis = plain_axes(axis)
+    result = run(_make, (Kind.logsumexp, axis, 1.0, None, None), x)
+    if not keepdims:
+        axes = resolve_axes(axis, result.ndim)
+        result = result.reshape([size for at, size in enumerate(result.shape) if at not in axes])
+    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
+
+
+def _options(kind: Kind, axis: Any, beta: Any, quantization: Any, dtype: Any) -> tuple[Any, ...]:
+    return (
+        kind,
+        axis if type(axis) is int else plain_axes(axis),
+        beta if type(beta) is float else real_number(beta, "beta"),
+        None if quantization is None else checked_quantization(quantization),
+        None if dtype is None else as_dtype(dtype),
+    )
+
+
+def _make(
+    rank: int, kind: Kind, axis: Any, beta: float, quantization: Quantization | None, dtype: DType | None
+) -> Softmax:
+    return Softmax(kind, resolve_axes(axis, rank), real_number(beta, "beta"), quantization, dtype)

@@ -1,0 +1,1 @@
+"""From a kernel's definition to something that can be read or called."""

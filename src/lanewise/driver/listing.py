@@ -1,0 +1,47 @@
+"""A kernel at each stage, for people to read."""
+
+from __future__ import annotations
+
+from lanewise.codegen.llvm import machine
+from lanewise.codegen.llvm.generator import module_text
+from lanewise.codegen.targets import Target
+from lanewise.ir.statements import Function
+from lanewise.passes.pipeline import lower_for_cpu
+from lanewise.runtime.kernels import as_program
+
+STAGES = ("ir", "lowered", "llvm", "assembly")
+
+
+class Listing(str):
+    """Text with a plan, the IR and the assembly, each of which is also an attribute."""
+
+    plan: str
+    ir: str
+    assembly: str
+
+    def __new__(cls, plan: str, ir: str, assembly: str, target: Target) -> Listing:
+        parts = {"Plan": plan, "IR": ir, f"Assembly for {target.name}": assembly}
+        text = "\n\n".join(f"== {title} ==\n{part}" for title, part in parts.items() if part)
+        self = super().__new__(cls, text)
+        self.plan, self.ir, self.assembly = plan, ir, assembly
+        return self
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def listing(plan: str, function: Function, target: Target) -> Listing:
+    return Listing(plan, str(function), source(function, target, "assembly"), target)
+
+
+def source(function: Function, target: Target, stage: str) -> str:
+    """A function as it stands at one of `STAGES`."""
+    if stage not in STAGES:
+        raise ValueError(f"stage is {stage!r}, but must be one of {', '.join(STAGES)}")
+    if stage == "ir":
+        return str(function)
+    lowered = lower_for_cpu(as_program(function), target.capabilities)
+    if stage == "lowered":
+        return str(lowered)
+    text = module_text(lowered, target)
+    return text if stage == "llvm" else machine.assembly(text, target)

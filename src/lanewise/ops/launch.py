@@ -1,0 +1,63 @@
+"""What every operator is, and what it answers with."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+from lanewise.codegen.targets import Target
+from lanewise.ir.statements import Function
+from lanewise.ops.geometry import Geometry
+from lanewise.runtime.entry import Span
+from lanewise.runtime.kernels import Kernel, load_kernel
+
+# About 3 µs of work, which is the least that is worth a second thread.
+GRAIN_BYTES = 48 << 10
+# Below this, taking the GIL back could cost far more than the call.
+RELEASES_GIL_BYTES = 128 << 10
+
+
+class Recipe(Protocol):
+    """A value that says all there is to know about a kernel. Its `repr` keys the cache."""
+
+    @property
+    def plan(self) -> object:
+        """The algorithm, as `explain` prints it."""
+
+    def trace(self, target: Target) -> Function: ...
+
+    def __hash__(self) -> int: ...
+
+
+class Launch(NamedTuple):
+    recipe: Recipe
+    scalars: Mapping[str, int | float]  # By parameter name. Spare ones are ignored.
+    spans: tuple[Span, ...]
+    work: int  # In bytes, at the width that the kernel computes in.
+
+    def bind(self, target: Target) -> tuple[Kernel, Callable[..., int]]:
+        """The kernel, and a native function of the arrays that runs it."""
+        kernel = _kernel(self.recipe, target)
+        names = kernel.artifact.parameters[len(self.spans) :]
+        return kernel, kernel.bind(
+            self.spans,
+            [self.scalars[name] for name in names],
+            releases_gil=self.work >= RELEASES_GIL_BYTES,
+            threaded=self.work >= 2 * GRAIN_BYTES,
+        )
+
+
+class Operator(Protocol):
+    """An operator with its options chosen, from one array to another."""
+
+    def result(self, source: Geometry) -> Geometry:
+        """What to allocate. Raises if the operator cannot take this source."""
+
+    def launch(self, source: Geometry, result: Geometry, target: Target) -> Launch:
+        """`result` may have any strides, but is not empty."""
+
+
+@functools.lru_cache(1024)
+def _kernel(recipe: Recipe, target: Target) -> Kernel:
+    return load_kernel(repr(recipe), target, lambda: recipe.trace(target))

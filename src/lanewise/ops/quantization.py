@@ -1,0 +1,110 @@
+"""Integers that stand for reals, and the conversions to and from them."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanewise import kernel as k
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ir.statements import Function
+from lanewise.kernel.elementary import rounder
+from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.ops.geometry import Geometry, spans_in_place
+from lanewise.ops.launch import GRAIN_BYTES, Launch
+from lanewise.ops.layout import Structure, elementwise
+
+QUANTIZED = (DType.uint8, DType.int8, DType.uint16, DType.int16, DType.int32)
+_BLOCK = 2048
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """An integer q stands for `scale * (q - zero_point)`."""
+
+    scale: float
+    zero_point: int = 0
+
+    def __post_init__(self) -> None:
+        scale, zero_point = real_number(self.scale, "scale"), real_number(self.zero_point, "zero_point")
+        if scale <= 0:
+            raise ValueError(f"scale is {self.scale}, but must be above 0")
+        if not (zero_point.is_integer() and abs(zero_point) <= 2**40):
+            raise ValueError(f"zero_point is {self.zero_point}, but must be a whole number within ±2**40")
+        object.__setattr__(self, "scale", scale)
+        object.__setattr__(self, "zero_point", int(zero_point))
+
+
+def real_number(value: object, argument: str) -> float:
+    """A finite float, from a Python or NumPy number or an array of one element."""
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
+        value = value.item()
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{argument} is {value!r}, but must be one real number")
+    if not abs(value) <= DType.float64.highest:
+        raise ValueError(f"{argument} is {value}, but must be finite")
+    return float(value)
+
+
+def check_quantized(dtype: DType, argument: str) -> None:
+    if dtype not in QUANTIZED:
+        choices = ", ".join(QUANTIZED)
+        raise TypeError(f"{argument} is {dtype}, but quantized data must be one of {choices}")
+
+
+def saturate(steps: k.Expr, zero_point: k.Expr | int, dtype: DType) -> k.Expr:
+    """Round half to even, add the zero point, and clamp to `dtype`. `steps` is never NaN."""
+    magic = k.constant(rounder(steps.dtype), steps.dtype)
+    clamped = k.minimum(k.maximum(steps, dtype.lowest - zero_point), dtype.highest - zero_point)
+    return ((clamped + magic) + zero_point).view(steps.dtype.signed).astype(dtype)
+
+
+class Convert(NamedTuple):
+    """Quantize to an integer `dtype`, or dequantize to a floating one."""
+
+    quantization: Quantization
+    dtype: DType
+
+    def result(self, source: Geometry) -> Geometry:
+        if self.dtype.is_float:
+            check_quantized(source.dtype, "the dtype of q")
+        return Geometry.dense(source.shape, self.dtype, source.order)
+
+    def launch(self, source: Geometry, result: Geometry, target: Target) -> Launch:
+        layout = elementwise(source, result)
+        scale, zero_point = self.quantization.scale, float(self.quantization.zero_point)
+        scalars = {"scale": scale, "zero_point": zero_point, **layout.arguments}
+        recipe = ConvertRecipe(source.dtype, self.dtype, layout.structure)
+        return Launch(recipe, scalars, spans_in_place(source, result), 4 * source.size)
+
+
+class ConvertRecipe(NamedTuple):
+    source: DType
+    result: DType
+    structure: Structure
+
+    @property
+    def plan(self) -> str:
+        return "elementwise: one pass, in float64, so that each result is rounded once"
+
+    def trace(self, target: Target) -> Function:
+        with tracing(target.vector_bytes) as trace:
+            arrays = [k.Array(buffer_parameter(*each)) for each in (("x", self.source), ("out", self.result))]
+            scale, zero_point = (scalar_parameter(name, DType.float64) for name in ("scale", "zero_point"))
+            (rows, length), (source, result) = self.structure.declare(arrays)
+            blocks = (length + _BLOCK - 1) // _BLOCK
+            grain = GRAIN_BYTES // 4 // k.minimum(length, _BLOCK)
+            for task in k.parallel_loop(rows * blocks, grain=grain, name="task"):
+                row, begin = (task // blocks,), task % blocks * _BLOCK
+                end = k.minimum(begin + _BLOCK, length)
+                for piece in k.vector_loop(begin, end, lanes=k.lanes(DType.float32), unroll=2):
+                    value = source.load(row, piece).astype(DType.float64)
+                    if self.result.is_float:
+                        value = ((value - zero_point) * scale).astype(self.result)
+                    else:
+                        value = saturate(k.where(value == value, value / scale, 0), zero_point, self.result)
+                    result.store(row, piece, value)
+        return trace.function("dequantize" if self.result.is_float else "quantize")

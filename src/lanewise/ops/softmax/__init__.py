@@ -1,0 +1,1 @@
+"""Softmax, log-softmax and log-sum-exp: one formula, and a kernel for each regime of shapes."""

@@ -1,0 +1,64 @@
+"""The softmax family as an operator: its dtypes, its result and its launch."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ops.geometry import Geometry, spans_in_place
+from lanewise.ops.launch import Launch
+from lanewise.ops.layout import along
+from lanewise.ops.quantization import Quantization, check_quantized
+from lanewise.ops.softmax.formula import Kind, Scaling, scaling_arguments
+from lanewise.ops.softmax.plan import Needs, choose
+from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION, SoftmaxRecipe
+
+
+class Softmax(NamedTuple):
+    kind: Kind
+    axes: tuple[int, ...]  # Counted from 0.
+    beta: float = 1.0
+    quantization: Quantization | None = None
+    dtype: DType | None = None
+
+    def result(self, source: Geometry) -> Geometry:
+        dtype, shape, order = self._result_dtype(source.dtype), source.shape, source.order
+        if self.kind is Kind.logsumexp:  # Its kernels count on this order.
+            shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
+        return Geometry.dense(shape, dtype, order)
+
+    def launch(self, source: Geometry, result: Geometry, target: Target) -> Launch:
+        beta = self.beta * (self.quantization.scale if self.quantization else 1)
+        beta = math.copysign(min(abs(beta), DType.float64.highest), beta)
+        exact_in_single = source.dtype.bits <= 16 or source.dtype is DType.float32
+        single = exact_in_single and result.dtype is not DType.float64 and abs(beta) <= 2.0**127
+        compute, scaling = DType.float32 if single else DType.float64, Scaling.of(beta, self.kind)
+        bytewise = source.dtype.bits == result.dtype.bits == 8 and single and 2.0**-100 <= beta <= 2.0**100
+        if bytewise and scaling is Scaling.general:
+            scaling = Scaling.positive  # Such small gaps cannot overflow.
+
+        layout = along(self.axes, source) if self.kind is Kind.logsumexp else along(self.axes, source, result)
+        needs = Needs(compute, self.kind is Kind.softmax, result.dtype is compute, bytewise)
+        plan = choose(layout, needs, target)
+        return Launch(
+            SoftmaxRecipe(self.kind, scaling, source.dtype, compute, result.dtype, layout.structure, plan),
+            {**layout.arguments, **scaling_arguments(beta, scaling, source.dtype, compute)},
+            spans_in_place(source, result),
+            source.size * compute.bytes,
+        )
+
+    def _result_dtype(self, source: DType) -> DType:
+        if self.quantization is None:
+            if self.dtype is not None and not self.dtype.is_float:
+                raise TypeError(f"dtype is {self.dtype}, but must be floating without quantization")
+            return self.dtype or (source if source.is_float else DType.float64)
+        check_quantized(source, "with quantization, the dtype of x")
+        dtype = self.dtype or source
+        if not dtype.is_float and (self.kind, dtype) not in OUTPUT_QUANTIZATION:
+            choices = ", ".join(each for kind, each in OUTPUT_QUANTIZATION if kind is self.kind)
+            raise TypeError(
+                f"{self.kind} cannot give {dtype}: set dtype to a floating type, or to {choices}"
+            )
+        return dtype

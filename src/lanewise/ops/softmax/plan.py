@@ -1,0 +1,75 @@
+"""Chooses the algorithm. The thread count has no say, so it cannot change a result."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ops.layout import Layout
+from lanewise.ops.softmax import table
+
+LONGEST_TRANSPOSED = 32
+MOST_VECTORS = 16
+LONGEST_PIPELINED_BYTES = 64 << 10
+LONGEST_SCRATCH_BYTES = 1 << 20
+LONGEST_STRIP = 64
+SHORTEST_TABLE = 256
+
+
+class Algorithm(StrEnum):
+    transposed = "rows are transposed in registers, one to a lane"
+    registers = "several rows at a time stay in registers"
+    pipelined = "one loop stores a row, weighs the next and loads the one after"
+    blocks = "each block of a row has its own maximum and sum, which are merged"
+    strips = "lanes lie across the columns, and consecutive strips overlap"
+    panels = "lanes lie across the columns, in three passes down each panel"
+    table = "weights and results are looked up by byte permutes"
+
+
+class Plan(NamedTuple):
+    algorithm: Algorithm
+    length: int = 0  # Where the kernel is made for one length.
+    vectors: int = 0  # How many the kernel handles at a time, of one problem or abreast.
+    rows: int = 0
+    keeps_weights: bool = False  # Else they are computed twice.
+
+    def __str__(self) -> str:
+        chosen = [f"{name}={value}" for name, value in list(self._asdict().items())[1:] if value]
+        return f"{self.algorithm.name}({', '.join(chosen)}): {self.algorithm}"
+
+
+class Needs(NamedTuple):
+    """What the choice depends on, beside the layout and the target."""
+
+    compute: DType
+    weights: bool  # The result is made from the weights.
+    exact_output: bool  # It can hold them meanwhile.
+    bytewise: bool  # It has 8 bits, as the source does, and beta is positive.
+
+
+def choose(layout: Layout, needs: Needs, target: Target) -> Plan:
+    element = needs.compute.bytes
+    lanes, length = target.vector_bytes // element, layout.sizes[1]
+    if len(layout.sizes) == 3:
+        vectors = _power_of_two(min(-(-layout.sizes[2] // lanes), target.registers // 8))
+        if length <= LONGEST_STRIP:
+            return Plan(Algorithm.strips, vectors=vectors)
+        return Plan(Algorithm.panels, vectors=vectors, keeps_weights=needs.weights and needs.exact_output)
+    if needs.bytewise and target.permutes_bytes and SHORTEST_TABLE <= length <= table.LONGEST:
+        return Plan(Algorithm.table)
+    if layout.is_dense and 0 < length <= min(LONGEST_TRANSPOSED, 4 * lanes):
+        return Plan(Algorithm.transposed, length, vectors=_power_of_two(4 // length))
+    if length <= MOST_VECTORS * lanes:
+        vectors = max(-(-length // lanes), 1)
+        return Plan(Algorithm.registers, vectors=vectors, rows=_power_of_two(min(24 // vectors, lanes, 4)))
+    if length * element <= LONGEST_PIPELINED_BYTES:
+        return Plan(Algorithm.pipelined, vectors=4)
+    has_room = needs.exact_output or length * element <= LONGEST_SCRATCH_BYTES
+    return Plan(Algorithm.blocks, vectors=4, keeps_weights=needs.weights and has_room)
+
+
+def _power_of_two(limit: int) -> int:
+    """The largest that is at most `limit`, or else 1."""
+    return 1 << max(limit, 1).bit_length() - 1

@@ -1,0 +1,83 @@
+"""Puts a softmax kernel together from a plan, a formula, and load and store functions."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from lanewise import kernel as k
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ir.statements import Function
+from lanewise.kernel.trace import buffer_parameter, tracing
+from lanewise.kernel.views import Indices
+from lanewise.ops.layout import Structure
+from lanewise.ops.quantization import Quantization, saturate
+from lanewise.ops.softmax import columns, long_rows, short_rows, table
+from lanewise.ops.softmax.formula import Formula, Job, Kind, Scaling
+from lanewise.ops.softmax.plan import Algorithm, Plan
+
+# As in LiteRT.
+OUTPUT_QUANTIZATION = {
+    (Kind.softmax, DType.uint8): Quantization(1 / 256, 0),
+    (Kind.softmax, DType.int8): Quantization(1 / 256, -128),
+    (Kind.softmax, DType.int16): Quantization(1 / 32768, 0),
+    (Kind.log_softmax, DType.uint8): Quantization(16 / 256, 255),
+    (Kind.log_softmax, DType.int8): Quantization(16 / 256, 127),
+}
+
+
+class SoftmaxRecipe(NamedTuple):
+    kind: Kind
+    scaling: Scaling
+    source: DType
+    compute: DType
+    result: DType
+    structure: Structure
+    plan: Plan
+
+    def trace(self, target: Target) -> Function:
+        with tracing(target.vector_bytes) as trace:
+            x, out = k.Array(buffer_parameter("x", self.source)), k.Array(buffer_parameter("out", self.result))
+            formula = Formula(self.kind, self.scaling, self.source, self.compute, self.result.bits)
+            sizes, views = self.structure.declare([x, out] if formula.keeps_elements else [x])
+            outer, length, across, *_ = *sizes, k.constant(1)
+
+            def load(at: Indices, piece: k.Chunk) -> k.Expr:
+                return formula.key(views[0].load(at, piece))
+
+            def store(at: Indices, piece: k.Chunk, value: k.Expr) -> None:
+                if formula.keeps_elements:
+                    views[1].store(at, piece, self.narrow(value))
+                else:
+                    out[piece] = self.narrow(value)
+
+            if self.plan.algorithm is Algorithm.table:
+                table.by_table(Job(formula, views[0].load, views[1].store, outer, length, across), self.narrow)
+            else:
+                reload = views[-1].load if self.result is self.compute else None
+                run(self.plan, Job(formula, load, store, outer, length, across, reload), target)
+        return trace.function(self.kind)
+
+    def narrow(self, value: k.Expr) -> k.Expr:
+        if self.result.is_float:
+            return value.astype(self.result)
+        quantization = OUTPUT_QUANTIZATION[self.kind, self.result]
+        return saturate(value * (1 / quantization.scale), quantization.zero_point, self.result)
+
+
+def run(plan: Plan, job: Job, target: Target) -> None:
+    """Trace a plan that computes in floating point, whatever the job loads and stores."""
+    match plan.algorithm:
+        case Algorithm.transposed:
+            block = target.shuffle_bytes // job.formula.dtype.bytes
+            short_rows.transposed(job, plan.length, block, plan.vectors)
+        case Algorithm.registers:
+            short_rows.in_registers(job, plan.vectors, plan.rows)
+        case Algorithm.pipelined:
+            long_rows.pipelined(job, plan.vectors)
+        case Algorithm.blocks:
+            long_rows.in_blocks(job, plan.vectors, plan.keeps_weights)
+        case Algorithm.strips:
+            columns.in_strips(job, plan.vectors)
+        case Algorithm.panels:
+            columns.in_panels(job, plan.vectors, plan.keeps_weights)

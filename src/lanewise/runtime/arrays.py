@@ -1,0 +1,98 @@
+"""Users' arrays as NumPy arrays on the same memory, and back again."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.ir.dtypes import DType
+
+Host: TypeAlias = NDArray[Any]
+
+
+def is_tensor(value: object) -> bool:
+    """A program that has a torch tensor has imported torch, so this never does."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def readable(value: Any, argument: str) -> Host:
+    """An input. It is copied only if it is not yet an array."""
+    if is_tensor(value):
+        return _tensor_memory(value.resolve_conj().resolve_neg(), argument)
+    _refuse_masks(value, argument)
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{argument} cannot be read as an array: {error}") from None
+
+
+def writable(value: Any, argument: str) -> Host:
+    """An output, which is never a copy."""
+    if is_tensor(value):
+        array = _tensor_memory(value, argument)
+    elif isinstance(value, np.ndarray):
+        _refuse_masks(value, argument)
+        array = np.asarray(value)
+    else:
+        kind = type(value).__name__
+        raise TypeError(f"{argument} is a {kind}, but must be a NumPy array or a torch tensor")
+    if not array.flags.writeable:
+        raise ValueError(f"{argument} is read-only, but must be writable")
+    return array
+
+
+def mark_written(value: Any) -> None:
+    """Tell autograd, which may have saved the old values of a tensor."""
+    if is_tensor(value) and not value.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(value)
+
+
+def like(original: Any, result: Host) -> Any:
+    """A result as the kind of array that the user gave."""
+    if not is_tensor(original):
+        return result
+    torch = sys.modules["torch"]
+    if result.dtype.kind == "V":
+        return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(result)
+
+
+def _refuse_masks(value: Any, argument: str) -> None:
+    masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
+    if masked is not None and _holds(value, masked):
+        raise TypeError(
+            f"{argument} is a masked array, whose mask would be lost: "
+            f"pass {argument}.filled(value), with -inf to mask a softmax"
+        )
+
+
+def _holds(value: Any, kind: type, depth: int = 64) -> bool:
+    if not isinstance(value, list | tuple) or not depth:
+        return isinstance(value, kind)
+    if set(map(type, value)) <= {float, int}:
+        return False
+    return any(_holds(each, kind, depth - 1) for each in value)
+
+
+def _tensor_memory(tensor: Any, argument: str) -> Host:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad:
+        if torch.is_grad_enabled():
+            raise ValueError(
+                f"{argument} requires grad, and lanewise records no gradient: "
+                f"pass {argument}.detach(), or call under torch.no_grad()"
+            )
+        tensor = tensor.detach()
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise ValueError(f"{argument} has a tangent, and lanewise records no gradient")
+    if not tensor.is_cpu:
+        raise ValueError(f"{argument} is on {tensor.device}, but must be on the CPU")
+    try:
+        if tensor.dtype is torch.bfloat16:
+            return np.asarray(tensor.view(torch.int16).numpy().view(DType.bfloat16.numpy))
+        return np.asarray(tensor.numpy())
+    except (TypeError, RuntimeError) as error:
+        raise TypeError(f"{argument} must be a dense tensor of plain numbers: {error}") from None
