@@ -61,8 +61,12 @@ def choose(layout: Layout, needs: Needs, target: Target) -> Plan:
         return Plan(Algorithm.table)
     if layout.is_dense and 0 < length <= min(LONGEST_TRANSPOSED, 4 * lanes):
         return Plan(Algorithm.transposed, length, vectors=_power_of_two(4 // length))
-    if length <= MOST_VECTORS * lanes:
-        vectors = max(-(-length // lanes), 1)
+    vectors = max(-(-length // lanes), 1)
+    # Each access to a row with gaps is a loop, so a kernel for such rows has few.
+    gapless = all(layout.structure.contiguous) and layout.structure.runs[1] == 1
+    if not gapless and vectors <= 2:
+        return Plan(Algorithm.registers, vectors=vectors, rows=1)
+    if gapless and vectors <= MOST_VECTORS:
         return Plan(Algorithm.registers, vectors=vectors, rows=_power_of_two(min(24 // vectors, lanes, 4)))
     if length * element <= LONGEST_PIPELINED_BYTES:
         return Plan(Algorithm.pipelined, vectors=4)

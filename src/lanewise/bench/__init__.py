@@ -1,0 +1,1 @@
+"""`lanewise bench`: each case beside whichever peers are installed."""

@@ -1,0 +1,61 @@
+"""Runs one case: checks every contender, then times them."""
+
+from __future__ import annotations
+
+import warnings
+from functools import partial
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.bench.cases import Case
+from lanewise.bench.timing import concurrent_timer, medians, timer
+from lanewise.runtime.support import get_num_threads, set_num_threads
+
+_NEEDS = {"onnxruntime": ("onnxruntime", "onnx")}
+
+
+class Result(NamedTuple):
+    """Times are in seconds."""
+
+    group: str
+    case: str
+    lanewise: float
+    peers: dict[str, float]
+    copy: float
+    ratio: float | None  # The fastest peer's time over ours.
+    all_cores: float
+    gain: float  # What all cores gain over one.
+    independent_gain: float  # What as many separate calls gain, each on one core.
+
+
+def measure(case: Case, threads: int, rounds: int) -> Result:
+    """The comparison gives each contender `threads`."""
+    contest, cores = case.prepare(), get_num_threads()
+    ours = contest.ours()
+    with warnings.catch_warnings(action="ignore"):
+        peers = {
+            name: prepare(threads)
+            for name, prepare in contest.peers.items()
+            if all(map(find_spec, _NEEDS.get(name, [name])))
+        }
+    for call in (ours, *peers.values()):
+        contest.check(call())
+
+    def on(count: int) -> partial[None]:
+        return partial(set_num_threads, count)
+
+    try:
+        timers = {name: timer(call) for name, call in peers.items()}
+        timers["lanewise"] = timer(ours, on(threads))
+        timers["copy"] = timer(partial(np.copyto, np.empty_like(contest.data), contest.data))
+        times = medians(timers, rounds)
+        separate = concurrent_timer([contest.ours() for _ in range(cores)], on(1))
+        scaling = medians({"one": timer(ours, on(1)), "all": timer(ours, on(cores)), "separate": separate}, rounds)
+    finally:
+        set_num_threads(cores)
+    own, copy = times.pop("lanewise"), times.pop("copy")
+    ratio = min(times.values()) / own if times else None
+    gains = (scaling["one"] / scaling[name] for name in ("all", "separate"))
+    return Result(case.group, case.name, own, times, copy, ratio, scaling["all"], *gains)

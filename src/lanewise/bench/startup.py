@@ -1,0 +1,32 @@
+"""Times a new process that makes one call."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+from lanewise.bench.timing import medians
+
+FIRST_CALLS = {"softmax": "lw.softmax(np.ones((64, 1000), np.float32))"}
+
+
+def startup(group: str, rounds: int) -> dict[str, float]:
+    """Seconds to import NumPy alone, and to make the call with a warm and a cold kernel cache."""
+    program = f"import numpy as np, lanewise as lw; {FIRST_CALLS[group]}"
+    with tempfile.TemporaryDirectory() as root:
+        _run(program, root)
+        timers = {
+            "numpy": lambda: _run("import numpy", root),
+            "warm": lambda: _run(program, root),
+            "cold": lambda: _run(program, tempfile.mkdtemp(dir=root)),
+        }
+        return medians(timers, rounds)
+
+
+def _run(program: str, cache: str) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", program], check=True, env={**os.environ, "LANEWISE_CACHE_DIR": cache})
+    return time.perf_counter() - start

@@ -1,0 +1,59 @@
+"""Times calls side by side."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeAlias
+
+from lanewise.bench.cases import Call
+
+Timer: TypeAlias = Callable[[], float]  # Seconds for one call.
+
+_BATCH_SECONDS = 0.015
+
+
+def timer(call: Call, before: Call = lambda: None) -> Timer:
+    """Times batches of calls, each after `before` and a warm-up."""
+    before()
+    repeats = _repeats(call)
+
+    def run() -> float:
+        before()
+        _batch(call, repeats // 4 + 1)
+        return _batch(call, repeats)
+
+    return run
+
+
+def concurrent_timer(calls: Sequence[Call], before: Call) -> Timer:
+    """Times calls that run at once, each on a Python thread, and gives the time for each call."""
+    before()
+    repeats = 2 * _repeats(calls[0])
+
+    def run() -> float:
+        before()
+        with ThreadPoolExecutor(len(calls)) as threads:
+            return max(threads.map(lambda call: _batch(call, repeats), calls)) / len(calls)
+
+    return run
+
+
+def medians(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
+    """The contenders take turns, so that a noisy moment costs each of them one round."""
+    samples = [{name: run() for name, run in timers.items()} for _ in range(rounds)]
+    return {name: statistics.median(sample[name] for sample in samples) for name in timers}
+
+
+def _repeats(call: Call) -> int:
+    call()
+    return max(int(_BATCH_SECONDS / _batch(call, 3)), 1)
+
+
+def _batch(call: Call, repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
