@@ -38,11 +38,6 @@ class Target:
         """The widest span within which any shuffle of two vectors is one cheap instruction."""
         return 64 if self.has("avx512f") else 16
 
-    @property
-    def permutes_bytes(self) -> bool:
-        """Whether looking bytes up in a table of 256 takes only a few instructions."""
-        return self.has("avx512vbmi") or self.has("neon")
-
 
 _V1 = ("sse2",)
 _V2 = (*_V1, "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf")

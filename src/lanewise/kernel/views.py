@@ -18,6 +18,8 @@ Indices: TypeAlias = tuple[Operand, ...]
 Load: TypeAlias = Callable[[Indices, Chunk], Expr]
 Store: TypeAlias = Callable[[Indices, Chunk, Expr], None]
 
+_LINE_BYTES, _AHEAD_BYTES = 64, 1024
+
 
 class Dimension(NamedTuple):
     size: Expr
@@ -66,6 +68,14 @@ class Strided:
             staged[chunk(0, piece.lanes)] = value
             for lane, element in self._elements(at, piece):
                 self.memory[element] = staged[lane]
+
+    def prefetch(self, at: Indices, piece: Chunk, *, write: bool = False) -> None:
+        """Ask for the memory that a stream through this chunk will soon reach."""
+        element = self.memory.dtype.bytes
+        if self.contiguous and piece.lanes * element >= _LINE_BYTES:
+            for byte in range(0, piece.lanes * element, _LINE_BYTES):
+                ahead = self._offset(at, piece.start) + (_AHEAD_BYTES + byte) // element
+                self.memory.prefetch(ahead, write=write)
 
     def _offset(self, at: Indices, position: Expr) -> Expr:
         outer = (offset(axis, index) for axis, index in zip(self.outer, at, strict=True))

@@ -55,7 +55,7 @@ def check_quantized(dtype: DType, argument: str) -> None:
         raise TypeError(f"{argument} is {dtype}, but quantized data must be one of {choices}")
 
 
-def saturate(steps: k.Expr, zero_point: k.Expr | int, dtype: DType) -> k.Expr:
+def _saturate(steps: k.Expr, zero_point: k.Expr | int, dtype: DType) -> k.Expr:
     """Round half to even, add the zero point, and clamp to `dtype`. `steps` is never NaN."""
     magic = k.constant(rounder(steps.dtype), steps.dtype)
     clamped = k.minimum(k.maximum(steps, dtype.lowest - zero_point), dtype.highest - zero_point)
@@ -105,6 +105,6 @@ class ConvertRecipe(NamedTuple):
                     if self.result.is_float:
                         value = ((value - zero_point) * scale).astype(self.result)
                     else:
-                        value = saturate(k.where(value == value, value / scale, 0), zero_point, self.result)
+                        value = _saturate(k.where(value == value, value / scale, 0), zero_point, self.result)
                     result.store(row, piece, value)
         return trace.function("dequantize" if self.result.is_float else "quantize")

@@ -9,12 +9,12 @@ from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ops.layout import Layout
 from lanewise.ops.softmax import table
+from lanewise.ops.softmax.long_rows import FEW_ROWS
 
-LONGEST_TRANSPOSED = 32
 MOST_VECTORS = 16
-LONGEST_PIPELINED_BYTES = 64 << 10
-LONGEST_SCRATCH_BYTES = 1 << 20
-LONGEST_STRIP = 64
+# The longest rows that are pipelined, that threads do not share, and whose weights get scratch.
+PIPELINED_BYTES, UNSHARED_BYTES, SCRATCH_BYTES = 256 << 10, 32 << 10, 1 << 20
+LONGEST_STRIP = 256
 SHORTEST_TABLE = 256
 
 
@@ -35,6 +35,11 @@ class Plan(NamedTuple):
     rows: int = 0
     keeps_weights: bool = False  # Else they are computed twice.
 
+    @property
+    def streams(self) -> bool:
+        """Whether it goes through memory in order, and so gains by prefetching."""
+        return self.algorithm in (Algorithm.pipelined, Algorithm.blocks, Algorithm.strips)
+
     def __str__(self) -> str:
         chosen = [f"{name}={value}" for name, value in list(self._asdict().items())[1:] if value]
         return f"{self.algorithm.name}({', '.join(chosen)}): {self.algorithm}"
@@ -50,28 +55,31 @@ class Needs(NamedTuple):
 
 
 def choose(layout: Layout, needs: Needs, target: Target) -> Plan:
-    element = needs.compute.bytes
-    lanes, length = target.vector_bytes // element, layout.sizes[1]
     if len(layout.sizes) == 3:
-        vectors = _power_of_two(min(-(-layout.sizes[2] // lanes), target.registers // 8))
-        if length <= LONGEST_STRIP:
-            return Plan(Algorithm.strips, vectors=vectors)
-        return Plan(Algorithm.panels, vectors=vectors, keeps_weights=needs.weights and needs.exact_output)
-    if needs.bytewise and target.permutes_bytes and SHORTEST_TABLE <= length <= table.LONGEST:
+        return _for_columns(layout, needs, target)
+    (rows, length), lanes = layout.sizes, target.vector_bytes // needs.compute.bytes
+    vectors, size = max(-(-length // lanes), 1), length * needs.compute.bytes
+    if needs.bytewise and target.has("avx512vbmi") and SHORTEST_TABLE <= length <= table.LONGEST:
         return Plan(Algorithm.table)
-    if layout.is_dense and 0 < length <= min(LONGEST_TRANSPOSED, 4 * lanes):
-        return Plan(Algorithm.transposed, length, vectors=_power_of_two(4 // length))
-    vectors = max(-(-length // lanes), 1)
+    if layout.is_dense and 0 < length < max(2 * lanes, 16):
+        return Plan(Algorithm.transposed, length, vectors=2 if length * lanes <= 96 else 1)
     # Each access to a row with gaps is a loop, so a kernel for such rows has few.
     gapless = all(layout.structure.contiguous) and layout.structure.runs[1] == 1
-    if not gapless and vectors <= 2:
-        return Plan(Algorithm.registers, vectors=vectors, rows=1)
-    if gapless and vectors <= MOST_VECTORS:
-        return Plan(Algorithm.registers, vectors=vectors, rows=_power_of_two(min(24 // vectors, lanes, 4)))
-    if length * element <= LONGEST_PIPELINED_BYTES:
+    if vectors <= (MOST_VECTORS if gapless else 2):
+        together = _power_of_two(min(2 * MOST_VECTORS // vectors, lanes, 8)) if gapless else 1
+        return Plan(Algorithm.registers, vectors=vectors, rows=together)
+    if size <= (PIPELINED_BYTES if rows >= FEW_ROWS else UNSHARED_BYTES):
         return Plan(Algorithm.pipelined, vectors=4)
-    has_room = needs.exact_output or length * element <= LONGEST_SCRATCH_BYTES
+    has_room = needs.exact_output or size <= SCRATCH_BYTES
     return Plan(Algorithm.blocks, vectors=4, keeps_weights=needs.weights and has_room)
+
+
+def _for_columns(layout: Layout, needs: Needs, target: Target) -> Plan:
+    _, length, columns = layout.sizes
+    vectors = _power_of_two(min(-(-columns * needs.compute.bytes // target.vector_bytes), 4))
+    if length <= LONGEST_STRIP:
+        return Plan(Algorithm.strips, vectors=vectors)
+    return Plan(Algorithm.panels, vectors=vectors, keeps_weights=needs.weights and needs.exact_output)
 
 
 def _power_of_two(limit: int) -> int:

@@ -8,10 +8,11 @@ from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
+from lanewise.kernel.elementary import rounder
 from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.kernel.views import Indices
 from lanewise.ops.layout import Structure
-from lanewise.ops.quantization import Quantization, saturate
+from lanewise.ops.quantization import Quantization
 from lanewise.ops.softmax import columns, long_rows, short_rows, table
 from lanewise.ops.softmax.formula import Formula, Job, Kind, Scaling
 from lanewise.ops.softmax.plan import Algorithm, Plan
@@ -43,10 +44,14 @@ class SoftmaxRecipe(NamedTuple):
             outer, length, across, *_ = *sizes, k.constant(1)
 
             def load(at: Indices, piece: k.Chunk) -> k.Expr:
+                if self.plan.streams:
+                    views[0].prefetch(at, piece)
                 return formula.key(views[0].load(at, piece))
 
             def store(at: Indices, piece: k.Chunk, value: k.Expr) -> None:
                 if formula.keeps_elements:
+                    if self.plan.streams:
+                        views[1].prefetch(at, piece, write=True)
                     views[1].store(at, piece, self.narrow(value))
                 else:
                     out[piece] = self.narrow(value)
@@ -62,7 +67,13 @@ class SoftmaxRecipe(NamedTuple):
         if self.result.is_float:
             return value.astype(self.result)
         quantization = OUTPUT_QUANTIZATION[self.kind, self.result]
-        return saturate(value * (1 / quantization.scale), quantization.zero_point, self.result)
+        if self.kind is Kind.log_softmax:
+            value = k.maximum(value, -256 * quantization.scale)
+        magic, integer = k.constant(rounder(value.dtype), value.dtype), value.dtype.signed
+        rounded = k.multiply_add(value, 1 / quantization.scale, magic).view(integer)
+        steps = rounded - (magic.view(integer) - quantization.zero_point)
+        # Clamped as integers, it narrows with the saturating instructions.
+        return k.minimum(k.maximum(steps, self.result.lowest), self.result.highest).astype(self.result)
 
 
 def run(plan: Plan, job: Job, target: Target) -> None:
