@@ -41,7 +41,9 @@ def _parser() -> argparse.ArgumentParser:
     info = commands.add_parser("info", help="show the target, threads and versions in use")
     info.set_defaults(command=_info)
 
-    show = commands.add_parser("show", help="show the plan, IR and assembly for an operator and shape")
+    show = commands.add_parser(
+        "show", help="show the plan, IR and assembly for an operator and shape"
+    )
     show.add_argument("operator", choices=_OPERATORS)
     show.add_argument("shape", type=_integers, help="such as 64,1000")
     show.add_argument("--dtype", default="float32", choices=list(map(str, DType)), metavar="DTYPE")
@@ -54,6 +56,9 @@ def _parser() -> argparse.ArgumentParser:
     cache = commands.add_parser("cache", help="show or clear the kernel cache")
     cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
     cache.set_defaults(command=_cache)
+
+    demo = commands.add_parser("demo", help="run and check each operator beside NumPy")
+    demo.set_defaults(command=_demo)
 
     bench = commands.add_parser("bench", help="time the operators beside the installed peers")
     bench.add_argument("cases", nargs="*", help="a group, or part of a case's name")
@@ -98,10 +103,18 @@ def _cache(options: argparse.Namespace) -> str:
     if options.action == "clear":
         cache.shrink(0)
     sizes = [status.st_size for status in cache.entries().values()]
-    summary = f"{cache.folder}: {len(sizes)} kernels, {sum(sizes) / 2**20:.1f} of {cache.limit >> 20} MiB"
+    summary = (
+        f"{cache.folder}: {len(sizes)} kernels, {sum(sizes) / 2**20:.1f} of {cache.limit >> 20} MiB"
+    )
     if cache.folder.exists() and not cache.is_private():
         return f"{summary}\nIt is not used, since other users can write to it."
     return summary
+
+
+def _demo(options: argparse.Namespace) -> str:
+    from lanewise.bench.demo import demo
+
+    return demo()
 
 
 def _bench(options: argparse.Namespace) -> str:
@@ -109,5 +122,7 @@ def _bench(options: argparse.Namespace) -> str:
 
     if options.rounds < 1:
         raise ValueError(f"--rounds is {options.rounds}, but must be at least 1")
-    results = report.run(report.select(options.cases), checked_threads(options.threads, "--threads"), options.rounds)
+    results = report.run(
+        report.select(options.cases), checked_threads(options.threads, "--threads"), options.rounds
+    )
     return json.dumps(results, indent=2) if options.json else report.text(results)

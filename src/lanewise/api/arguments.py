@@ -22,7 +22,9 @@ def plain_axes(axis: Any) -> int | tuple[int, ...] | None:
             return tuple(map(_integer, axis))
         return _integer(axis)
     except TypeError:
-        raise TypeError(f"axis is {axis!r}, but must be an integer, a tuple of them, or None") from None
+        raise TypeError(
+            f"axis is {axis!r}, but must be an integer, a tuple of them, or None"
+        ) from None
 
 
 def _integer(value: Any) -> int:

@@ -43,7 +43,9 @@ class _NeedsCopyError(Exception):
     """The source has an odd byte order, or strides that split its elements."""
 
 
-def run(make: Maker, options: tuple[Hashable, ...], x: Any, out: Any = None, name: str = "x") -> Any:
+def run(
+    make: Maker, options: tuple[Hashable, ...], x: Any, out: Any = None, name: str = "x"
+) -> Any:
     if type(x) is not _ndarray or (out is not None and type(out) is not _ndarray):
         return _run_foreign(make, options, x, out, name)
     try:
@@ -69,7 +71,9 @@ def _run_foreign(make: Maker, options: tuple[Hashable, ...], x: Any, out: Any, n
         if _geometry(source.shape, source.strides, source.dtype, name) is None:
             source = _native_copy(source)
         given = None if target is None else (target.shape, target.strides, target.dtype)
-        x.launch = _prepare(make, options, source.shape, source.strides, source.dtype, given, name).launch
+        x.launch = _prepare(
+            make, options, source.shape, source.strides, source.dtype, given, name
+        ).launch
         raise x
     result = run(make, options, arrays.readable(x, name), target, name)
     if out is None:
@@ -82,10 +86,15 @@ def _native_copy(array: Host) -> Host:
     return array.astype(array.dtype.newbyteorder("="))
 
 
-def _geometry(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any], name: str) -> Geometry | None:
+def _geometry(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any], name: str
+) -> Geometry | None:
     """None where a kernel cannot reach the elements in place."""
     element = as_dtype(dtype, f"the dtype of {name}")
-    steps = [stride if size > 1 and all(shape) else 0 for size, stride in zip(shape, strides, strict=True)]
+    steps = [
+        stride if size > 1 and all(shape) else 0
+        for size, stride in zip(shape, strides, strict=True)
+    ]
     if not dtype.isnative or any(step % element.bytes for step in steps):
         return None
     return Geometry(shape, tuple(step // element.bytes for step in steps), element)
@@ -107,7 +116,12 @@ def _prepare(
     fresh = operator.result(source)
     result = fresh if out is None else _checked_out(out, fresh)
     if result is None:  # Like one that overlaps the source, it is filled from a fresh result.
-        return _Call(lambda *_: OVERLAP, _allocator(fresh), None, _prepare(make, options, shape, strides, dtype, None, name).launch)
+        return _Call(
+            lambda *_: OVERLAP,
+            _allocator(fresh),
+            None,
+            _prepare(make, options, shape, strides, dtype, None, name).launch,
+        )
     if not result.size:
         return _Call(lambda *_: 0, _allocator(fresh), None, None)
     launch = operator.launch(source, result, host_target())

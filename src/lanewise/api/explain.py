@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from lanewise.api.dispatch import Question
@@ -16,12 +17,12 @@ def explain(function: Callable[..., Any], x: Any, *arguments: Any, **keywords: A
     The result is text, and also has the parts as `.plan`, `.ir` and `.assembly`.
     """
     if not getattr(function, "__module__", "").startswith("lanewise.api."):
-        raise TypeError(f"function is {function!r}, but must be an operator such as lanewise.softmax")
+        raise TypeError(
+            f"function is {function!r}, but must be an operator such as lanewise.softmax"
+        )
     question, target = Question(x), host_target()
-    try:
+    with suppress(Question):
         function(question, *arguments, **keywords)
-    except Question:
-        pass
     if question.launch is None:
         return Listing("the result is empty, so no kernel runs", "", "", target)
     recipe = question.launch.recipe

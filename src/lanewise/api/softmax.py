@@ -72,6 +72,11 @@ def _options(kind: Kind, axis: Any, beta: Any, quantization: Any, dtype: Any) ->
 
 
 def _make(
-    rank: int, kind: Kind, axis: Any, beta: float, quantization: Quantization | None, dtype: DType | None
+    rank: int,
+    kind: Kind,
+    axis: Any,
+    beta: float,
+    quantization: Quantization | None,
+    dtype: DType | None,
 ) -> Softmax:
     return Softmax(kind, resolve_axes(axis, rank), real_number(beta, "beta"), quantization, dtype)

@@ -52,7 +52,9 @@ def measure(case: Case, threads: int, rounds: int) -> Result:
         timers["copy"] = timer(partial(np.copyto, np.empty_like(contest.data), contest.data))
         times = medians(timers, rounds)
         separate = concurrent_timer([contest.ours() for _ in range(cores)], on(1))
-        scaling = medians({"one": timer(ours, on(1)), "all": timer(ours, on(cores)), "separate": separate}, rounds)
+        scaling = medians(
+            {"one": timer(ours, on(1)), "all": timer(ours, on(cores)), "separate": separate}, rounds
+        )
     finally:
         set_num_threads(cores)
     own, copy = times.pop("lanewise"), times.pop("copy")

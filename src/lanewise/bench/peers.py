@@ -52,7 +52,9 @@ def onnx_peer(
         model = helper.make_model(graph, opset_imports=sets, ir_version=8)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"]
+        )
         binding = session.io_binding()
         binding.bind_cpu_input("x", x)
         for name, each in results.items():

@@ -20,7 +20,11 @@ CASES = [*softmax.CASES]
 
 def select(words: Sequence[str]) -> list[Case]:
     """The cases whose group and name hold any of the words, or all of them."""
-    chosen = [case for case in CASES if not words or any(word in f"{case.group} {case.name}" for word in words)]
+    chosen = [
+        case
+        for case in CASES
+        if not words or any(word in f"{case.group} {case.name}" for word in words)
+    ]
     if not chosen:
         groups = ", ".join(dict.fromkeys(case.group for case in CASES))
         raise ValueError(f"no case matches {' or '.join(words)}; the groups are {groups}")
@@ -55,21 +59,43 @@ def text(report: dict[str, Any]) -> str:
     lines = [f"{report['target']}, {report['threads']} thread(s) each, times in µs; {versions}"]
     for name, group in report["groups"].items():
         peers = list(dict.fromkeys(peer for case in group["cases"] for peer in case["peers"]))
-        rows = [[name, "lanewise", *peers, "copy", "ratio", f"{report['cores']} cores", "gain", "separate"]]
+        rows = [
+            [
+                name,
+                "lanewise",
+                *peers,
+                "copy",
+                "ratio",
+                f"{report['cores']} cores",
+                "gain",
+                "separate",
+            ]
+        ]
         for case in group["cases"]:
             times = [case["lanewise"], *map(case["peers"].get, peers), case["copy"]]
             gains = [_ratio(case["gain"]), _ratio(case["independent_gain"])]
-            rows.append([case["case"], *map(microseconds, times), _ratio(case["ratio"]), microseconds(case["all_cores"]), *gains])
+            rows.append(
+                [
+                    case["case"],
+                    *map(microseconds, times),
+                    _ratio(case["ratio"]),
+                    microseconds(case["all_cores"]),
+                    *gains,
+                ]
+            )
         lines += ["", table(rows), ""]
         if "mean" in group:
-            lines.append(f"Against the fastest peer: mean {group['mean']:.2f}, floor {group['floor']:.2f}.")
+            lines.append(
+                f"Against the fastest peer: mean {group['mean']:.2f}, floor {group['floor']:.2f}."
+            )
         else:
             lines.append("No peer is installed: the `bench` extra has them.")
         if "startup" in group:
             numpy, warm, cold = (group["startup"][key] for key in ("numpy", "warm", "cold"))
             lines.append(
-                f"A new process takes {warm / numpy:.1f} times `import numpy` ({1e3 * numpy:.0f} ms) "
-                f"with a warm kernel cache, and {cold / numpy:.1f} times with a cold one."
+                f"A new process takes {warm / numpy:.1f} times `import numpy` "
+                f"({1e3 * numpy:.0f} ms) with a warm kernel cache, "
+                f"and {cold / numpy:.1f} times with a cold one."
             )
     return "\n".join(lines)
 

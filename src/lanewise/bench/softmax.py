@@ -23,7 +23,9 @@ def numpy_softmax(x: Host, axis: int = -1, log: bool = False) -> Host:
     return np.asarray(gaps - np.log(total) if log else weights / total)
 
 
-def floating(shape: tuple[int, ...], axis: int = -1, dtype: str = "float32", log: bool = False) -> Contest:
+def floating(
+    shape: tuple[int, ...], axis: int = -1, dtype: str = "float32", log: bool = False
+) -> Contest:
     x = np.random.default_rng(0).standard_normal(shape).astype(dtype)
     expected = numpy_softmax(x.astype(np.float64), axis, log)
     tolerance = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}[dtype]
@@ -41,7 +43,10 @@ def floating(shape: tuple[int, ...], axis: int = -1, dtype: str = "float32", log
         np.testing.assert_allclose(np.asarray(result), expected, tolerance, tolerance / 1e4)
 
     node = "LogSoftmax" if log else "Softmax"
-    peers = {"torch": torch_peer(with_torch), "onnxruntime": onnx_peer(node, x, [np.empty_like(x)], axis=axis)}
+    peers = {
+        "torch": torch_peer(with_torch),
+        "onnxruntime": onnx_peer(node, x, [np.empty_like(x)], axis=axis),
+    }
     return Contest(x, ours, peers, check)
 
 
@@ -63,8 +68,15 @@ def quantized(shape: tuple[int, ...]) -> Contest:
         np.testing.assert_allclose(np.asarray(integers), expected, 0, 1)
 
     zero = np.array(0, np.uint8)
-    scales = {"a": np.array(_SCALE, np.float32), "b": zero, "c": np.array(1 / 256, np.float32), "d": zero}
-    session = onnx_peer("QLinearSoftmax", x, [np.empty_like(x)], scales, domain="com.microsoft", axis=-1, opset=13)
+    scales: dict[str, Host] = {
+        "a": np.array(_SCALE, np.float32),
+        "b": zero,
+        "c": np.array(1 / 256, np.float32),
+        "d": zero,
+    }
+    session = onnx_peer(
+        "QLinearSoftmax", x, [np.empty_like(x)], scales, domain="com.microsoft", axis=-1, opset=13
+    )
     return Contest(x, ours, {"torch": torch_peer(with_torch), "onnxruntime": session}, check)
 
 

@@ -28,5 +28,7 @@ def startup(group: str, rounds: int) -> dict[str, float]:
 
 def _run(program: str, cache: str) -> float:
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", program], check=True, env={**os.environ, "LANEWISE_CACHE_DIR": cache})
+    subprocess.run(
+        [sys.executable, "-c", program], check=True, env={**os.environ, "LANEWISE_CACHE_DIR": cache}
+    )
     return time.perf_counter() - start

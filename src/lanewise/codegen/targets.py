@@ -66,7 +66,8 @@ _MODELS = {
     "x86-64-v4": "skylake-avx512 skx cascadelake cooperlake cannonlake",
     "x86-64-v4-vbmi": "icelake-* tigerlake rocketlake sapphirerapids emeraldrapids "
     "graniterapids* diamondrapids znver4 znver5",
-    "aarch64": "arm64 cortex-a* cortex-x* neoverse-* apple-* ampere1* a64fx thunderx* grace oryon-1",
+    "aarch64": "arm64 cortex-a* cortex-x* neoverse-* apple-* ampere1* a64fx thunderx* "
+    "grace oryon-1",
 }
 
 

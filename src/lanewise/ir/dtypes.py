@@ -43,7 +43,8 @@ class DType(StrEnum):
         if self is DType.bfloat16:
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
+            brain: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return brain
         return np.dtype(self.value)
 
     @property

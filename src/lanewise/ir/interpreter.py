@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.ir import statements as s
+from lanewise.ir.errors import FAILURES, BoundsError
 from lanewise.ir.expressions import Expr, Var, constant_lanes
 from lanewise.ir.memory import Buffer, access_of
 from lanewise.ir.operations import OPERATIONS, Lanes
@@ -89,7 +89,7 @@ class _Machine:
                     self.run(body)
             case s.Check(condition, failure):
                 if not self.scalar(condition):
-                    raise getattr(builtins, failure.exception)(failure.message)
+                    raise FAILURES[failure.exception](failure.message)
             case s.Prefetch():
                 pass
             case _:
@@ -154,7 +154,7 @@ class _Machine:
         positions = (index if len(index) == lanes else index + np.arange(lanes))[mask]
         for position in positions.tolist():
             if not 0 <= position + memory.origin < len(memory.data):
-                raise IndexError(
+                raise BoundsError(
                     f"index {position} is outside {buffer.name!r}, of {len(memory.data)} elements"
                 )
         return mask, positions + memory.origin

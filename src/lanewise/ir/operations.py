@@ -36,6 +36,10 @@ def _multiply_add(first: Lanes, second: Lanes, addend: Lanes) -> Lanes:
     return exact.astype(first.dtype)
 
 
+def _choose(mask: Lanes, first: Lanes, second: Lanes) -> Lanes:
+    return np.where(mask, first, second)
+
+
 def _population(value: Lanes) -> Lanes:
     counts: Lanes = np.bitwise_count(value.view(f"u{value.itemsize}"))
     return counts.astype(value.dtype)
@@ -56,8 +60,8 @@ OPERATIONS = {
     "quotient": Operation(2, INTEGERS, lambda a, b: (a - np.fmod(a, b)) // b),
     # A NaN in the second operand is the result. With a NaN in the first alone, or two zeros,
     # a target may give either operand: that leaves one instruction on both x86 and Arm.
-    "minimum": Operation(2, NUMBERS, lambda a, b: np.where(a < b, a, b)),
-    "maximum": Operation(2, NUMBERS, lambda a, b: np.where(a > b, a, b)),
+    "minimum": Operation(2, NUMBERS, lambda a, b: _choose(a < b, a, b)),
+    "maximum": Operation(2, NUMBERS, lambda a, b: _choose(a > b, a, b)),
     # Rounded once where the target can, else twice.
     "multiply_add": Operation(3, FLOATS, _multiply_add),
     "sqrt": Operation(1, FLOATS, np.sqrt),

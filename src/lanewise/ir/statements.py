@@ -109,7 +109,7 @@ class Parallel(Statement):
 
 
 class Failure(NamedTuple):
-    """What a failed check raises: the name of a built-in exception, and its message."""
+    """What a failed check raises: the name of one of `FAILURES`, and its message."""
 
     exception: str
     message: str

@@ -53,7 +53,7 @@ def rewriter(
     rule: Callable[[Expr], Expr] = lambda node: node, done: Mapping[Any, Expr] | None = None
 ) -> Callable[[Expr], Expr]:
     """A function that applies `rule` bottom-up, once a node. `done` gives results in advance."""
-    results = dict(done or {})
+    results: dict[Expr, Expr] = dict(done or {})
 
     def rewrite(root: Expr) -> Expr:
         for node in postorder([root], results):
@@ -135,3 +135,7 @@ def free_names(block: Block) -> list[Var | Buffer]:
     defined = {name for statement in statements for name in definitions_of(statement)}
     used = dict.fromkeys(name for statement in statements for name in uses_of(statement))
     return [name for name in used if name not in defined]
+
+
+def written_buffers(block: Block) -> set[Buffer]:
+    return {statement.buffer for statement in walk(block) if isinstance(statement, Store)}

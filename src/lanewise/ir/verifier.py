@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from lanewise.ir import statements as s
 from lanewise.ir.dtypes import INDEX, DType
+from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer
 from lanewise.ir.traversal import blocks_of, definitions_of, free_names, uses_of
-
-
-class VerificationError(ValueError):
-    """The IR is malformed."""
 
 
 def verify(function: s.Function) -> None:
@@ -22,12 +19,12 @@ def _verify_block(block: s.Block, outer: set[Var | Buffer]) -> None:
     for statement in block:
         for name in uses_of(statement):
             if name not in scope:
-                raise VerificationError(f"{name.name!r} is used outside the block that defines it")
+                raise ProgramError(f"{name.name!r} is used outside the block that defines it")
         _verify_statement(statement)
         defined = definitions_of(statement)
         for name in defined:
             if name in scope:
-                raise VerificationError(f"{name.name!r} is defined twice")
+                raise ProgramError(f"{name.name!r} is defined twice")
         for inner in blocks_of(statement):
             _verify_block(inner, scope.union(defined))
         if not statement.blocks:
@@ -40,7 +37,7 @@ def _verify_statement(statement: s.Statement) -> None:
             _expect(f"the value of {var.name!r}", var.dtype, var.lanes, value)
         case s.Assign(var, value):
             if var.pure:
-                raise VerificationError(f"{var.name!r} is assigned, but is not mutable")
+                raise ProgramError(f"{var.name!r} is assigned, but is not mutable")
             _expect(f"the value of {var.name!r}", var.dtype, var.lanes, value)
         case s.Store(buffer, index, value, active):
             _expect(f"a value stored in {buffer.name!r}", buffer.dtype, value.lanes, value)
@@ -52,16 +49,16 @@ def _verify_statement(statement: s.Statement) -> None:
         case s.For(var, begin, end, step):
             _expect("a loop's bound", INDEX, 1, var, begin, end, step)
             if step.op == "constant" and step.detail <= 0:
-                raise VerificationError(f"a loop's step is {step.detail}, but must be positive")
+                raise ProgramError(f"a loop's step is {step.detail}, but must be positive")
         case s.While(condition) if not isinstance(condition, Var):
-            raise VerificationError("a while loop's condition must be a variable")
+            raise ProgramError("a while loop's condition must be a variable")
         case s.While(condition) | s.If(condition) | s.Check(condition):
             _expect("a condition", DType.bool, 1, condition)
         case s.Parallel(_, _, extent, grain, body):
             _expect("a parallel loop's size", INDEX, 1, extent, grain)
             for name in free_names(body):
                 if isinstance(name, Var) and not name.pure:
-                    raise VerificationError(
+                    raise ProgramError(
                         f"threads would share the variable {name.name!r}: read it before the "
                         "parallel loop, or give each iteration its own element of an array"
                     )
@@ -73,4 +70,4 @@ def _expect(role: str, dtype: DType, lanes: int, *values: Expr) -> None:
     for value in values:
         if value.dtype is not dtype or value.lanes != lanes:
             wanted = Var(role, dtype, lanes).type
-            raise VerificationError(f"{role} is {value.type}, but must be {wanted}")
+            raise ProgramError(f"{role} is {value.type}, but must be {wanted}")

@@ -36,6 +36,6 @@ __all__ = [
     "across_lanes", "allocate", "array", "byte_sums", "ceil", "check", "chunk", "concatenate",
     "constant", "define", "exp", "floor", "fold", "iota", "lane", "lanes", "let", "log", "lookup",
     "loop", "maximum", "minimum", "multiply_add", "otherwise", "parallel_loop", "parallel_ranges",
-    "partial_loop", "popcount", "rint", "shuffle", "splat", "split", "spread", "sqrt", "to_columns", "to_rows",
-    "tree", "trunc", "vector_loop", "when", "where", "while_loop",
+    "partial_loop", "popcount", "rint", "shuffle", "splat", "split", "spread", "sqrt", "to_columns",
+    "to_rows", "tree", "trunc", "vector_loop", "when", "where", "while_loop",
 ]  # fmt: skip

@@ -30,7 +30,9 @@ class Geometry(NamedTuple):
     @property
     def repeats(self) -> bool:
         """Whether it is broadcast along some axis."""
-        return any(size > 1 and not step for size, step in zip(self.shape, self.strides, strict=True))
+        return any(
+            size > 1 and not step for size, step in zip(self.shape, self.strides, strict=True)
+        )
 
     @property
     def order(self) -> list[int]:

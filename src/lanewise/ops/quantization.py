@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise import kernel as k
 from lanewise.codegen.targets import Target
@@ -29,11 +29,16 @@ class Quantization:
     zero_point: int = 0
 
     def __post_init__(self) -> None:
-        scale, zero_point = real_number(self.scale, "scale"), real_number(self.zero_point, "zero_point")
+        scale, zero_point = (
+            real_number(self.scale, "scale"),
+            real_number(self.zero_point, "zero_point"),
+        )
         if scale <= 0:
             raise ValueError(f"scale is {self.scale}, but must be above 0")
         if not (zero_point.is_integer() and abs(zero_point) <= 2**40):
-            raise ValueError(f"zero_point is {self.zero_point}, but must be a whole number within ±2**40")
+            raise ValueError(
+                f"zero_point is {self.zero_point}, but must be a whole number within ±2**40"
+            )
         object.__setattr__(self, "scale", scale)
         object.__setattr__(self, "zero_point", int(zero_point))
 
@@ -44,9 +49,10 @@ def real_number(value: object, argument: str) -> float:
         value = value.item()
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{argument} is {value!r}, but must be one real number")
-    if not abs(value) <= DType.float64.highest:
+    number: Any = value
+    if not abs(number) <= DType.float64.highest:
         raise ValueError(f"{argument} is {value}, but must be finite")
-    return float(value)
+    return float(number)
 
 
 def check_quantized(dtype: DType, argument: str) -> None:
@@ -92,8 +98,13 @@ class ConvertRecipe(NamedTuple):
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
-            arrays = [k.Array(buffer_parameter(*each)) for each in (("x", self.source), ("out", self.result))]
-            scale, zero_point = (scalar_parameter(name, DType.float64) for name in ("scale", "zero_point"))
+            arrays = [
+                k.Array(buffer_parameter(*each))
+                for each in (("x", self.source), ("out", self.result))
+            ]
+            scale, zero_point = (
+                scalar_parameter(name, DType.float64) for name in ("scale", "zero_point")
+            )
             (rows, length), (source, result) = self.structure.declare(arrays)
             blocks = (length + _BLOCK - 1) // _BLOCK
             grain = GRAIN_BYTES // 4 // k.minimum(length, _BLOCK)
@@ -105,6 +116,8 @@ class ConvertRecipe(NamedTuple):
                     if self.result.is_float:
                         value = ((value - zero_point) * scale).astype(self.result)
                     else:
-                        value = _saturate(k.where(value == value, value / scale, 0), zero_point, self.result)
+                        value = _saturate(
+                            k.where(value == value, value / scale, 0), zero_point, self.result
+                        )
                     result.store(row, piece, value)
         return trace.function("dequantize" if self.result.is_float else "quantize")

@@ -10,10 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lanewise.codegen.llvm import machine
-from lanewise.codegen.llvm.generator import module_text
 from lanewise.codegen.targets import Target
 from lanewise.ir.statements import Failure, Program
-from lanewise.passes.pipeline import lower_for_cpu
 from lanewise.runtime.disk_cache import DiskCache
 
 
@@ -33,6 +31,10 @@ class Artifact(NamedTuple):
 
 
 def compile_program(program: Program, target: Target) -> Artifact:
+    # A process whose kernels are all cached never loads the compiler.
+    from lanewise.codegen.llvm.generator import module_text
+    from lanewise.passes.pipeline import lower_for_cpu
+
     lowered = lower_for_cpu(program, target.capabilities)
     return Artifact(machine.object_code(module_text(lowered, target), target), lowered.failures)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from lanewise.codegen.llvm.machine import llvm
 from lanewise.codegen.targets import Target
+from lanewise.ir.errors import FAILURES
 from lanewise.ir.statements import Function, Program
 from lanewise.passes.pack_arguments import pack_arguments
 from lanewise.runtime import entry, support
@@ -47,8 +47,7 @@ class Kernel:
     def error(self, status: int) -> Exception:
         """What a positive status stands for."""
         exception, message = self.artifact.failures[status - 1]
-        error: Exception = getattr(builtins, exception)(message)
-        return error
+        return FAILURES[exception](message)
 
 
 _in_use: weakref.WeakValueDictionary[tuple[str, Target], Kernel] = weakref.WeakValueDictionary()

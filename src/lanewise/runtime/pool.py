@@ -155,9 +155,11 @@ def _worker() -> Function:
         thread, state = scalar_parameter("thread"), attach(symbol(STATE_SYMBOL))
         for _ in k.while_loop(lambda: k.constant(True)):
             spins = k.Variable(0, "spins")
-            for _ in k.while_loop(
-                lambda spins=spins: (_phase(thread) == IDLE) & (spins.get() < SPINS)
-            ):
+
+            def waiting(spins: k.Variable = spins) -> Expr:
+                return (_phase(thread) == IDLE) & (spins.get() < SPINS)
+
+            for _ in k.while_loop(waiting):
                 call("pause")
                 spins.set(spins.get() + 1)
             with k.when(_move(thread, INVITED, WORKING)):

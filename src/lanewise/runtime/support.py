@@ -28,7 +28,7 @@ _PYTHON_FUNCTIONS = (
     "PyThread_start_new_thread",
 )
 _METH_FASTCALL = 0x80
-_NAME = b"kernel"
+_NAME = ctypes.c_char_p(b"kernel")
 
 # Prototypes of our own, since those on ctypes.pythonapi are shared with every other library.
 _new_method = ctypes.PYFUNCTYPE(

@@ -69,15 +69,21 @@ def in_panels(job: Job, vectors: int, keeps_weights: bool) -> None:
     panel_grain = k.where((panels < FEW_PANELS) & (bands > panels), FEW_PANELS, grain // bands)
     for first, last in k.parallel_ranges(panels, grain=panel_grain):
         peaks = k.allocate(formula.key_dtype, (bands, width), "peaks")
-        totals, excesses = (k.allocate(formula.dtype, (bands, width), name) for name in ("totals", "excesses"))
+        totals, excesses = (
+            k.allocate(formula.dtype, (bands, width), name) for name in ("totals", "excesses")
+        )
         for index in k.loop(first, last, name="panel"):
             left = index % across * width
-            panel = _Panel(job, index // across, left, k.minimum(width, job.columns - left), lanes, band)
+            panel = _Panel(
+                job, index // across, left, k.minimum(width, job.columns - left), lanes, band
+            )
             for each in k.parallel_loop(bands, grain=grain, name="band"):
                 panel.find_peaks(each, peaks)
             for strip in panel.strips():
                 for each in k.loop(1, bands, name="band"):
-                    peaks[0, strip.whole] = k.maximum(peaks[0, strip.whole], peaks[each, strip.whole])
+                    peaks[0, strip.whole] = k.maximum(
+                        peaks[0, strip.whole], peaks[each, strip.whole]
+                    )
             for each in k.parallel_loop(bands, grain=grain, name="band"):
                 panel.find_totals(each, peaks, totals, excesses, keeps_weights)
             for strip in panel.strips():
@@ -93,7 +99,9 @@ def in_panels(job: Job, vectors: int, keeps_weights: bool) -> None:
 
 
 class _Panel:
-    def __init__(self, job: Job, outer: k.Expr, left: k.Expr, width: k.Expr, lanes: int, band: k.Expr) -> None:
+    def __init__(
+        self, job: Job, outer: k.Expr, left: k.Expr, width: k.Expr, lanes: int, band: k.Expr
+    ) -> None:
         self.job, self.formula = job, job.formula
         self.outer, self.left, self.width, self.lanes, self.band = outer, left, width, lanes, band
 
@@ -122,7 +130,9 @@ class _Panel:
                 peak.set(k.maximum(peak.get(), self.load(position, strip)))
             peaks[band, strip.whole] = peak.get()
 
-    def find_totals(self, band: k.Expr, peaks: k.Array, totals: k.Array, excesses: k.Array, keep: bool) -> None:
+    def find_totals(
+        self, band: k.Expr, peaks: k.Array, totals: k.Array, excesses: k.Array, keep: bool
+    ) -> None:
         for strip in self.strips():
             totals[band, strip.whole] = excesses[band, strip.whole] = 0
         for strip, positions in self.tiles(band):

@@ -40,7 +40,9 @@ class Scaling(StrEnum):
         return cls.positive if least <= beta <= 2.0**100 else cls.general
 
 
-def scaling_arguments(beta: float, scaling: Scaling, source: DType, compute: DType) -> dict[str, float]:
+def scaling_arguments(
+    beta: float, scaling: Scaling, source: DType, compute: DType
+) -> dict[str, float]:
     """Values for a `Formula`'s parameters, with `before * after * rate == beta`."""
     before, after, rate = math.copysign(1, beta), 1.0, abs(beta)
     if scaling is Scaling.general:
@@ -55,7 +57,13 @@ def scaling_arguments(beta: float, scaling: Scaling, source: DType, compute: DTy
             after = power
     binary_rate = float(compute.numpy.type(rate * LOG2_E))
     error = rate * LOG2_E - binary_rate
-    return {"before": before, "after": after, "rate": rate, "binary_rate": binary_rate, "error": error}
+    return {
+        "before": before,
+        "after": after,
+        "rate": rate,
+        "binary_rate": binary_rate,
+        "error": error,
+    }
 
 
 def _has_integer_keys(source: DType) -> bool:
@@ -66,7 +74,9 @@ def _has_integer_keys(source: DType) -> bool:
 class Formula:
     """Made while a kernel is traced, since it adds the parameters that beta needs."""
 
-    def __init__(self, kind: Kind, scaling: Scaling, source: DType, compute: DType, bits: int) -> None:
+    def __init__(
+        self, kind: Kind, scaling: Scaling, source: DType, compute: DType, bits: int
+    ) -> None:
         """`bits` is the width of the result, which says how precise a weight must be."""
         self.kind, self.scaling, self.dtype, self.bits = kind, scaling, compute, bits
         self.key_dtype = source if _has_integer_keys(source) else compute
@@ -77,7 +87,9 @@ class Formula:
                 scalar_parameter(name, compute) for name in ("rate", "binary_rate", "error")
             )
         if scaling is Scaling.general:
-            self.before, self.after = (scalar_parameter(name, compute) for name in ("before", "after"))
+            self.before, self.after = (
+                scalar_parameter(name, compute) for name in ("before", "after")
+            )
 
     def lowest(self, lanes: int) -> k.Expr:
         """Where a peak starts. It is finite, so that a gap from it is never -inf + inf."""

@@ -8,10 +8,10 @@ from lanewise import kernel as k
 from lanewise.ops.launch import GRAIN_BYTES
 from lanewise.ops.softmax.conveyor import Conveyor
 from lanewise.ops.softmax.formula import Job
+from lanewise.ops.softmax.plan import FEW_ROWS
 
 BLOCK_BYTES = 8 << 10
 MOST_BLOCKS = 4096
-FEW_ROWS = 8  # With fewer, threads share each row.
 
 
 def pipelined(job: Job, unroll: int) -> None:
@@ -20,7 +20,9 @@ def pipelined(job: Job, unroll: int) -> None:
     grain = GRAIN_BYTES // formula.dtype.bytes // job.length
     for begin, end in k.parallel_ranges(job.outer, grain=grain):
         conveyor = Conveyor(formula, job.length, lanes)
-        kept = k.allocate(formula.dtype, job.length + lanes if formula.keeps_elements else 0, "kept")
+        kept = k.allocate(
+            formula.dtype, job.length + lanes if formula.keeps_elements else 0, "kept"
+        )
         factor = k.Variable(k.constant(0, formula.dtype, lanes), "factor")
         for row in conveyor.steps(begin, end, finishing=formula.keeps_elements):
             for piece in k.vector_loop(job.length, lanes=lanes, unroll=unroll):
@@ -49,7 +51,9 @@ def in_blocks(job: Job, unroll: int, keeps_weights: bool) -> None:
     least = BLOCK_BYTES // formula.dtype.bytes
     block = least * ((job.length - 1) // (least * MOST_BLOCKS) + 1)
     count, grain = (job.length + block - 1) // block, GRAIN_BYTES // BLOCK_BYTES
-    for begin, end in k.parallel_ranges(job.outer, grain=k.where(job.outer < FEW_ROWS, FEW_ROWS, 1)):
+    for begin, end in k.parallel_ranges(
+        job.outer, grain=k.where(job.outer < FEW_ROWS, FEW_ROWS, 1)
+    ):
         peaks = k.allocate(formula.key_dtype, count, "peaks")
         totals = k.allocate(formula.dtype, count, "totals")
         keep, reload = (job.store, job.reload) if keeps_weights else (None, None)
@@ -75,7 +79,9 @@ def in_blocks(job: Job, unroll: int, keeps_weights: bool) -> None:
 
 def _scratch_row(job: Job) -> tuple[k.Store, k.Load]:
     weights = k.allocate(job.formula.dtype, job.length, "weights")
-    return lambda _, piece, value: weights.__setitem__(piece, value), lambda _, piece: weights[piece]
+    return lambda _, piece, value: weights.__setitem__(piece, value), lambda _, piece: weights[
+        piece
+    ]
 
 
 def _weigh_blocks(

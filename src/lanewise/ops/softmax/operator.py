@@ -35,15 +35,23 @@ class Softmax(NamedTuple):
         exact_in_single = source.dtype.bits <= 16 or source.dtype is DType.float32
         single = exact_in_single and result.dtype is not DType.float64 and abs(beta) <= 2.0**127
         compute, scaling = DType.float32 if single else DType.float64, Scaling.of(beta, self.kind)
-        bytewise = source.dtype.bits == result.dtype.bits == 8 and single and 2.0**-100 <= beta <= 2.0**100
+        bytewise = (
+            source.dtype.bits == result.dtype.bits == 8 and single and 2.0**-100 <= beta <= 2.0**100
+        )
         if bytewise and scaling is Scaling.general:
             scaling = Scaling.positive  # Such small gaps cannot overflow.
 
-        layout = along(self.axes, source) if self.kind is Kind.logsumexp else along(self.axes, source, result)
+        layout = (
+            along(self.axes, source)
+            if self.kind is Kind.logsumexp
+            else along(self.axes, source, result)
+        )
         needs = Needs(compute, self.kind is Kind.softmax, result.dtype is compute, bytewise)
         plan = choose(layout, needs, target)
         return Launch(
-            SoftmaxRecipe(self.kind, scaling, source.dtype, compute, result.dtype, layout.structure, plan),
+            SoftmaxRecipe(
+                self.kind, scaling, source.dtype, compute, result.dtype, layout.structure, plan
+            ),
             {**layout.arguments, **scaling_arguments(beta, scaling, source.dtype, compute)},
             spans_in_place(source, result),
             source.size * compute.bytes,

@@ -8,14 +8,13 @@ from typing import NamedTuple
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ops.layout import Layout
-from lanewise.ops.softmax import table
-from lanewise.ops.softmax.long_rows import FEW_ROWS
 
 MOST_VECTORS = 16
 # The longest rows that are pipelined, that threads do not share, and whose weights get scratch.
 PIPELINED_BYTES, UNSHARED_BYTES, SCRATCH_BYTES = 256 << 10, 32 << 10, 1 << 20
 LONGEST_STRIP = 256
-SHORTEST_TABLE = 256
+FEW_ROWS = 8  # With fewer, threads share each row.
+SHORTEST_TABLE, LONGEST_TABLE = 256, 2**15
 
 
 class Algorithm(StrEnum):
@@ -59,7 +58,7 @@ def choose(layout: Layout, needs: Needs, target: Target) -> Plan:
         return _for_columns(layout, needs, target)
     (rows, length), lanes = layout.sizes, target.vector_bytes // needs.compute.bytes
     vectors, size = max(-(-length // lanes), 1), length * needs.compute.bytes
-    if needs.bytewise and target.has("avx512vbmi") and SHORTEST_TABLE <= length <= table.LONGEST:
+    if needs.bytewise and target.has("avx512vbmi") and SHORTEST_TABLE <= length <= LONGEST_TABLE:
         return Plan(Algorithm.table)
     if layout.is_dense and 0 < length < max(2 * lanes, 16):
         return Plan(Algorithm.transposed, length, vectors=2 if length * lanes <= 96 else 1)
@@ -79,7 +78,9 @@ def _for_columns(layout: Layout, needs: Needs, target: Target) -> Plan:
     vectors = _power_of_two(min(-(-columns * needs.compute.bytes // target.vector_bytes), 4))
     if length <= LONGEST_STRIP:
         return Plan(Algorithm.strips, vectors=vectors)
-    return Plan(Algorithm.panels, vectors=vectors, keeps_weights=needs.weights and needs.exact_output)
+    return Plan(
+        Algorithm.panels, vectors=vectors, keeps_weights=needs.weights and needs.exact_output
+    )
 
 
 def _power_of_two(limit: int) -> int:

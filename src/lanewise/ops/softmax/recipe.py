@@ -13,7 +13,6 @@ from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.kernel.views import Indices
 from lanewise.ops.layout import Structure
 from lanewise.ops.quantization import Quantization
-from lanewise.ops.softmax import columns, long_rows, short_rows, table
 from lanewise.ops.softmax.formula import Formula, Job, Kind, Scaling
 from lanewise.ops.softmax.plan import Algorithm, Plan
 
@@ -38,7 +37,10 @@ class SoftmaxRecipe(NamedTuple):
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
-            x, out = k.Array(buffer_parameter("x", self.source)), k.Array(buffer_parameter("out", self.result))
+            x, out = (
+                k.Array(buffer_parameter("x", self.source)),
+                k.Array(buffer_parameter("out", self.result)),
+            )
             formula = Formula(self.kind, self.scaling, self.source, self.compute, self.result.bits)
             sizes, views = self.structure.declare([x, out] if formula.keeps_elements else [x])
             outer, length, across, *_ = *sizes, k.constant(1)
@@ -57,7 +59,11 @@ class SoftmaxRecipe(NamedTuple):
                     out[piece] = self.narrow(value)
 
             if self.plan.algorithm is Algorithm.table:
-                table.by_table(Job(formula, views[0].load, views[1].store, outer, length, across), self.narrow)
+                from lanewise.ops.softmax.table import by_table
+
+                by_table(
+                    Job(formula, views[0].load, views[1].store, outer, length, across), self.narrow
+                )
             else:
                 reload = views[-1].load if self.result is self.compute else None
                 run(self.plan, Job(formula, load, store, outer, length, across, reload), target)
@@ -73,11 +79,15 @@ class SoftmaxRecipe(NamedTuple):
         rounded = k.multiply_add(value, 1 / quantization.scale, magic).view(integer)
         steps = rounded - (magic.view(integer) - quantization.zero_point)
         # Clamped as integers, it narrows with the saturating instructions.
-        return k.minimum(k.maximum(steps, self.result.lowest), self.result.highest).astype(self.result)
+        return k.minimum(k.maximum(steps, self.result.lowest), self.result.highest).astype(
+            self.result
+        )
 
 
 def run(plan: Plan, job: Job, target: Target) -> None:
     """Trace a plan that computes in floating point, whatever the job loads and stores."""
+    from lanewise.ops.softmax import columns, long_rows, short_rows
+
     match plan.algorithm:
         case Algorithm.transposed:
             block = target.shuffle_bytes // job.formula.dtype.bytes

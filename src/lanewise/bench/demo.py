@@ -1,0 +1,71 @@
+"""Runs each operator once, checks it, and times it beside NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.api.quantization import dequantize, quantize
+from lanewise.api.softmax import log_softmax, logsumexp, softmax
+from lanewise.bench.cases import Call
+from lanewise.bench.report import microseconds, table
+from lanewise.bench.softmax import numpy_softmax
+from lanewise.bench.timing import medians, timer
+from lanewise.ops.quantization import Quantization
+from lanewise.runtime.host import host_target
+from lanewise.runtime.support import get_num_threads
+
+
+class _Example(NamedTuple):
+    name: str
+    ours: Call
+    numpy: Call
+    tolerance: float = 1e-5
+
+
+def _examples() -> Iterator[_Example]:
+    random = np.random.default_rng(0)
+    logits, bins = (
+        random.standard_normal(shape, np.float32) for shape in [(8, 50257), (4, 16, 8400)]
+    )
+    steps = Quantization(1 / 32, 0)
+    q = quantize(logits, steps, "int8")
+    yield _Example("softmax (8, 50257)", lambda: softmax(logits), lambda: numpy_softmax(logits))
+    yield _Example(
+        "softmax (4, 16, 8400) axis 1", lambda: softmax(bins, 1), lambda: numpy_softmax(bins, 1)
+    )
+    yield _Example(
+        "log_softmax", lambda: log_softmax(logits), lambda: numpy_softmax(logits, log=True)
+    )
+    yield _Example("logsumexp", lambda: logsumexp(logits), lambda: np.log(np.exp(logits).sum(-1)))
+    yield _Example(
+        "quantize to int8",
+        lambda: quantize(logits, steps, "int8"),
+        lambda: np.rint(logits * 32).clip(-128, 127).astype(np.int8),
+        0,
+    )
+    yield _Example("dequantize", lambda: dequantize(q, steps), lambda: q / np.float32(32), 0)
+
+
+def demo() -> str:
+    rows = [["operator", "largest difference", "lanewise µs", "NumPy µs", "speed-up"]]
+    for name, ours, numpy, tolerance in _examples():
+        np.testing.assert_allclose(ours(), numpy(), tolerance)
+        difference = np.abs(ours().astype(float) - numpy()).max()
+        own, theirs = medians({"ours": timer(ours), "numpy": timer(numpy)}, 5).values()
+        rows.append(
+            [
+                name,
+                f"{difference:.1e}",
+                microseconds(own),
+                microseconds(theirs),
+                f"{theirs / own:.1f}",
+            ]
+        )
+    return (
+        f"softmax([1, 2, 3, -inf]) = {softmax([1, 2, 3, -np.inf])}\n\n{table(rows)}\n\n"
+        f"Every result agrees with NumPy's. "
+        f"Target {host_target().name}, {get_num_threads()} thread(s)."
+    )

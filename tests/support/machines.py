@@ -1,0 +1,100 @@
+"""The ways to run a traced function. Its buffers come before its scalars.
+
+A call is a list of arguments: a flat array or a `Memory` for a buffer, which is updated, and a
+number for a scalar. Every array lies against a guard page.
+"""
+
+import functools
+import io
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from lanewise.codegen.targets import target_named
+from lanewise.ir.interpreter import Memory, interpret
+from lanewise.runtime.entry import Span, scalar_words
+from lanewise.runtime.host import runnable_targets
+from lanewise.runtime.kernels import Kernel, compile_kernel
+from tests.support.guard import guarded
+from tests.support.tools import need_program
+
+
+def _split(call):
+    memories = [Memory(each) if isinstance(each, np.ndarray) else each for each in call]
+    arrays = [each for each in memories if isinstance(each, Memory)]
+    return arrays, memories[len(arrays) :]
+
+
+class Interpreter:
+    def __init__(self, target):
+        self.target, self.name = target, f"interpreted-{target.name}"
+
+    def run(self, function, calls):
+        for call in calls:
+            interpret(function, dict(zip(function.parameters, call, strict=True)))
+
+
+class Native:
+    """Kernels are shaped for `target`, and compiled for `host`, which splits wider vectors."""
+
+    def __init__(self, target, host=None):
+        self.target, self.host = target, host or target
+        self.name = target.name if self.host is target else f"{target.name}-on-{host.name}"
+
+    def run(self, function, calls):
+        kernel = Kernel(compile_kernel(function, self.host))
+        for number, call in enumerate(calls):
+            arrays, scalars = _split(call)
+            copies = [guarded(each.data, at_end=number % 5 != 4) for each in arrays]
+            spans = [Span(0, 0, False)] * len(arrays)
+            native = kernel.bind(spans, scalars, releases_gil=True, threaded=True)
+            assert native(*(copy[each.origin :] for copy, each in zip(copies, arrays, strict=True))) == 0
+            for copy, each in zip(copies, arrays, strict=True):
+                each.data[...] = copy
+
+
+class Emulated:
+    """AArch64 under qemu-user."""
+
+    target, name = target_named("aarch64"), "aarch64-under-qemu"
+
+    def run(self, function, calls):
+        compiler, emulator = need_program("aarch64-linux-gnu-gcc"), need_program("qemu-aarch64")
+        request, outputs = io.BytesIO(), []
+        for arrays, scalars in map(_split, calls):
+            request.write(struct.pack("qq", len(arrays), len(scalars)))
+            for data, origin, _ in arrays:
+                request.write(struct.pack("qq", data.nbytes, origin * data.itemsize) + data.tobytes())
+                outputs.append(data)
+            request.write(scalar_words(scalars))
+        with tempfile.TemporaryDirectory() as folder:
+            kernel, harness, program = (Path(folder, name) for name in ("kernel.o", "harness.o", "run"))
+            kernel.write_bytes(compile_kernel(function, self.target).code)
+            harness.write_bytes(_harness(compiler))
+            subprocess.run([compiler, "-static", harness, kernel, "-lm", "-o", program], check=True)
+            reply = subprocess.run([emulator, program], input=request.getvalue(), capture_output=True, check=True)
+        stream = io.BytesIO(reply.stdout)
+        for data in outputs:
+            data[...] = np.frombuffer(stream.read(data.nbytes), data.dtype)
+
+
+@functools.cache
+def _harness(compiler):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "harness.o")
+        subprocess.run([compiler, "-c", Path(__file__).with_name("harness.c"), "-o", path], check=True)
+        return path.read_bytes()
+
+
+WIDEST = target_named("x86-64-v4-vbmi")
+NATIVE = [Native(target) for target in runnable_targets()]
+COMPILED = [*NATIVE, Emulated()]
+# The shapes of AVX-512 kernels are tested even where their instructions cannot run.
+EVERY_SHAPE = COMPILED + [Native(WIDEST, runnable_targets()[-1])] * (WIDEST not in runnable_targets())
+
+
+def name_of(machine):
+    return machine.name
