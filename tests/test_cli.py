@@ -22,7 +22,9 @@ def test_show(capsys):
     assert output(capsys, "show", "log_softmax", "2x16x99", *options).startswith("strips")
 
 
-@pytest.mark.parametrize("arguments", [["show", "softmax", "3", "--axis", "2"], ["bench", "nothing"]])
+@pytest.mark.parametrize(
+    "arguments", [["show", "softmax", "3", "--axis", "2"], ["bench", "nothing"]]
+)
 def test_mistakes_get_one_line(capsys, arguments):
     assert main(arguments) == 2
     assert len(capsys.readouterr().err.splitlines()) == 1
@@ -49,7 +51,9 @@ def test_bench(capsys):
     from lanewise.bench.report import text
 
     need_module("torch"), need_module("onnxruntime")
-    report = json.loads(output(capsys, "bench", "softmax (32, 10)", "uint8", "--rounds", "1", "--json"))
+    report = json.loads(
+        output(capsys, "bench", "softmax (32, 10)", "uint8", "--rounds", "1", "--json")
+    )
     for case in report["groups"]["softmax"]["cases"]:
         assert set(case["peers"]) == {"torch", "onnxruntime"}
         assert case["ratio"] == min(case["peers"].values()) / case["lanewise"]

@@ -76,7 +76,9 @@ def test_scratch_does_not_grow_with_the_data():
     assert int(run_python(program)) < 8 << 20
 
 
-@pytest.mark.parametrize("shape", [(50, 7), (9, 45), (9, 999), (2, 70000), (3, 9, 50), (2, 600, 50)])
+@pytest.mark.parametrize(
+    "shape", [(50, 7), (9, 45), (9, 999), (2, 70000), (3, 9, 50), (2, 600, 50)]
+)
 @pytest.mark.parametrize("function", [lw.softmax, lw.log_softmax])
 def test_out_may_be_the_input(function, shape):
     x = sample(shape, np.float32)
@@ -131,7 +133,11 @@ def test_offsets_past_32_bits(tmp_path):
         (np.zeros((2, 3)), TypeError, "dtype of out is float64"),
         (np.zeros((3, 2), np.float32), ValueError, r"shape of out is \(3, 2\)"),
         (np.frombuffer(bytes(24), np.float32).reshape(2, 3), ValueError, "read-only"),
-        (np.lib.stride_tricks.as_strided(np.zeros(3, np.float32), (2, 3), (0, 4)), ValueError, "broadcast"),
+        (
+            np.lib.stride_tricks.as_strided(np.zeros(3, np.float32), (2, 3), (0, 4)),
+            ValueError,
+            "broadcast",
+        ),
         (np.ma.zeros((2, 3), np.float32), TypeError, "masked"),
         ([[0] * 3] * 2, TypeError, "out is a list"),
     ],

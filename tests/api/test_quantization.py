@@ -16,7 +16,9 @@ def test_quantize(x, quantization, dtype):
     with np.errstate(all="ignore"):
         steps = np.rint(np.where(np.isnan(x), 0, x).astype(float) / quantization.scale)
     expected = np.clip(steps + quantization.zero_point, np.iinfo(dtype).min, np.iinfo(dtype).max)
-    np.testing.assert_array_equal(lw.quantize(x, quantization, dtype), expected.astype(dtype), strict=True)
+    np.testing.assert_array_equal(
+        lw.quantize(x, quantization, dtype), expected.astype(dtype), strict=True
+    )
 
 
 @given(arrays.arrays(integers, shapes), quantizations)
@@ -34,10 +36,14 @@ def test_halves_go_to_even_before_the_zero_point_is_added():
 def test_large_and_strided():
     q = np.random.default_rng(0).integers(-128, 128, (70, 9001), np.int8)[::-2, ::3].T
     quantization = lw.Quantization(0.25, 5)
-    np.testing.assert_array_equal(lw.quantize(lw.dequantize(q, quantization), quantization, "int8"), q)
+    np.testing.assert_array_equal(
+        lw.quantize(lw.dequantize(q, quantization), quantization, "int8"), q
+    )
 
 
-@pytest.mark.parametrize(("scale", "zero_point"), [(0, 0), (-1, 0), (np.inf, 0), (np.nan, 0), (1, 0.5)])
+@pytest.mark.parametrize(
+    ("scale", "zero_point"), [(0, 0), (-1, 0), (np.inf, 0), (np.nan, 0), (1, 0.5)]
+)
 def test_bad_quantizations(scale, zero_point):
     with pytest.raises(ValueError, match=r"scale|zero_point"):
         lw.Quantization(scale, zero_point)

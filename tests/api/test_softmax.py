@@ -11,7 +11,7 @@ from tests.support.softmax import assert_close, reference, sample
 f4, f2, inf, nan = np.float32, np.float16, np.inf, np.nan
 KINDS = ["softmax", "log_softmax"]
 FLOATS = [f2, ml_dtypes.bfloat16, f4, np.float64]
-ONE_OF_EACH_PLAN = [(20, 5), (6, 100), (6, 1000), (6, 70000), (6, 9, 40), (6, 700, 9)]
+ONE_OF_EACH_PLAN = [(20, 5), (6, 100), (6, 1000), (6, 70000), (6, 9, 40), (6, 700, 9), (6, 700, 40)]
 
 
 def check(kind, x, axis=-1, **options):
@@ -35,7 +35,9 @@ def test_halves_are_summed_in_single_precision():
 
 
 def test_the_maximum_does_not_start_at_zero():
-    np.testing.assert_allclose(lw.softmax(f4([-1000, -1001, -2000])), [0.7310586, 0.2689414, 0], 1e-6)
+    np.testing.assert_allclose(
+        lw.softmax(f4([-1000, -1001, -2000])), [0.7310586, 0.2689414, 0], 1e-6
+    )
 
 
 def test_a_probability_near_one_saturates():
@@ -69,7 +71,16 @@ def test_arm_nn_log_softmax(dtype, scale, beta, axis):
     x = (scale * np.reshape([0, -6, 2, 4, 3, -2, 10, 1], (1, 1, 2, 4))).astype(dtype)
     expected = [-4.14297, -10.14297, -2.14297, -0.14297, -7.00104, -12.00104, -0.00105, -9.00104]
     if axis == -2:
-        expected = [-3.048587, -4.018149, -8.000336, -0.048587, -0.048587, -0.018149, -0.000335, -3.048587]
+        expected = [
+            -3.048587,
+            -4.018149,
+            -8.000336,
+            -0.048587,
+            -0.048587,
+            -0.018149,
+            -0.000335,
+            -3.048587,
+        ]
     result = lw.log_softmax(x, axis, beta=beta)
     assert result.dtype == dtype
     np.testing.assert_allclose(expected, result.ravel().astype(float), rtol=0.01)
@@ -88,7 +99,9 @@ def test_special_values_stay_in_their_row(kind, shape):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("dtype", [f4, np.float64])
-@pytest.mark.parametrize("beta", [0, -0.0, -1, 0.3, 7, 1e-30, -1e-38, 1e-42, 1e30, 3e38, -1e60, 1e-308, 1.7e308])
+@pytest.mark.parametrize(
+    "beta", [0, -0.0, -1, 0.3, 7, 1e-30, -1e-38, 1e-42, 1e30, 3e38, -1e60, 1e-308, 1.7e308]
+)
 def test_any_beta(kind, dtype, beta):
     largest = float(np.finfo(dtype).max)
     spread = min(30 / abs(beta), largest) if beta else largest
@@ -119,22 +132,33 @@ def test_a_long_sum_of_equal_terms_does_not_drift(shape):
 @given(st.data(), st.sampled_from(KINDS), st.lists(st.integers(1, 6), min_size=1, max_size=4))
 def test_any_axes(data, kind, shape):
     axes = st.lists(st.integers(0, len(shape) - 1), unique=True).map(tuple)
-    check(kind, sample(shape, f4), data.draw(st.none() | st.integers(-len(shape), len(shape) - 1) | axes))
+    check(
+        kind,
+        sample(shape, f4),
+        data.draw(st.none() | st.integers(-len(shape), len(shape) - 1) | axes),
+    )
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int32, np.int64])
 def test_plain_integers_give_doubles(dtype):
-    assert check("softmax", np.array([[1, 0, 1, 1], [0, 0, 3, 7]]).astype(dtype)).dtype == np.float64
+    assert (
+        check("softmax", np.array([[1, 0, 1, 1], [0, 0, 3, 7]]).astype(dtype)).dtype == np.float64
+    )
 
 
 @pytest.mark.parametrize("beta", [1, -1, 0, 0.5])
 def test_huge_integers_keep_their_differences(beta):
-    for x in (np.int64([2**62, 2**62 + 1, 2**62 - 3, -(2**63)]), np.uint64([2**64 - 1, 2**64 - 2, 0, 1])):
+    for x in (
+        np.int64([2**62, 2**62 + 1, 2**62 - 3, -(2**63)]),
+        np.uint64([2**64 - 1, 2**64 - 2, 0, 1]),
+    ):
         check("softmax", x, beta=beta)
         check("log_softmax", x, beta=beta)
 
 
-@pytest.mark.parametrize(("source", "result"), [(f2, f4), (f4, f2), (f4, np.float64), (np.float64, f4)])
+@pytest.mark.parametrize(
+    ("source", "result"), [(f2, f4), (f4, f2), (f4, np.float64), (np.float64, f4)]
+)
 def test_dtype_chooses_the_output(source, result):
     assert check("softmax", sample((3, 50), source), dtype=result).dtype == result
 
@@ -153,7 +177,10 @@ def test_quantized(kind, dtype, scale, beta):
 @pytest.mark.parametrize("keepdims", [False, True])
 def test_logsumexp_follows_scipy(axis, keepdims):
     x = sample((4, 5, 6), np.float64).transpose(2, 0, 1)
-    result, expected = lw.logsumexp(x, axis, keepdims=keepdims), scipy.special.logsumexp(x, axis, keepdims=keepdims)
+    result, expected = (
+        lw.logsumexp(x, axis, keepdims=keepdims),
+        scipy.special.logsumexp(x, axis, keepdims=keepdims),
+    )
     assert type(result) is type(expected)
     np.testing.assert_allclose(result, expected, 1e-13, strict=True)
 
@@ -163,14 +190,19 @@ def test_logsumexp_follows_scipy(axis, keepdims):
 def test_empty_arrays(shape, axis):
     x = np.empty(shape, f4)
     assert lw.softmax(x, axis).shape == lw.log_softmax(x, axis).shape == shape
-    np.testing.assert_array_equal(lw.logsumexp(x, axis), np.full(x.sum(axis).shape, -inf, f4), strict=True)
+    np.testing.assert_array_equal(
+        lw.logsumexp(x, axis), np.full(x.sum(axis).shape, -inf, f4), strict=True
+    )
 
 
 def test_scalars():
     assert (lw.softmax(3.0), lw.log_softmax(f4(3), None), lw.logsumexp(2.5)) == (1, 0, 2.5)
 
 
-@pytest.mark.parametrize("shape", [(3000, 10), (3000, 50), (300, 999), (1, 500_001), (9, 99999), (3, 16, 9999), (1, 9999, 40)])
+@pytest.mark.parametrize(
+    "shape",
+    [(3000, 10), (3000, 50), (300, 999), (1, 500_001), (9, 99999), (3, 16, 9999), (1, 9999, 40)],
+)
 def test_threads_do_not_change_a_result(threads, shape):
     x, results = sample(shape, f4), set()
     for count in (1, 2, 5):

@@ -4,9 +4,11 @@ import re
 
 import pytest
 
+from lanewise import kernel as k
 from lanewise.codegen.targets import TARGETS, target_named
 from lanewise.driver.listing import source
 from lanewise.ir.dtypes import DType
+from lanewise.kernel.elementary import decay
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.quantization import Quantization
 from lanewise.ops.softmax.formula import Kind
@@ -23,6 +25,7 @@ CASES = [
     ("log_softmax", "float64", (64, 1000)),
     ("log_softmax", "bfloat16", (1, 1000, 4096)),
 ]
+MOST_SCALAR = 24  # For the figures of a whole row or block.
 RUNTIME = {"malloc", "free", "lanewise_parallel_for"}
 SCALAR = {
     "x86_64": r"\tv?(add|sub|mul|div|max|min|f?n?madd\d+|cvt\w+2)s[sd]\t",
@@ -34,7 +37,9 @@ PACKED = {"x86_64": r"\tv?(mul|fmadd\d+)p[sd]\t.*%{}mm", "aarch64": r"\tf(mul|ml
 def assembly(kind, dtype, shape, target):
     operator = Softmax(Kind(kind), (1,), 1.0, Quantization(0.1, 0) if "int" in dtype else None)
     x = Geometry.dense(shape, DType(dtype), range(len(shape)))
-    return source(operator.launch(x, operator.result(x), target).recipe.trace(target), target, "assembly")
+    return source(
+        operator.launch(x, operator.result(x), target).recipe.trace(target), target, "assembly"
+    )
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=name_of)
@@ -46,8 +51,21 @@ def test_no_library_call_and_no_scalar_loop(target, kind, dtype, shape):
     assert called <= RUNTIME
     packed = PACKED[target.architecture].format({16: "x", 32: "y", 64: "z"}[target.vector_bytes])
     assert len(re.findall(packed, text)) >= 8
-    # A row's own figures may be scalar. A scalarised loop would take dozens of instructions.
-    assert len(re.findall(SCALAR[target.architecture], text)) <= 16
+    assert len(re.findall(SCALAR[target.architecture], text)) <= MOST_SCALAR
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=name_of)
+def test_a_scalarised_loop_would_be_noticed(target):
+    @k.define(x=k.array("float32", "n"))
+    def one_lane_at_a_time(x):
+        for start in k.loop(0, x.shape[0], 4):
+            for lane in range(4):
+                x[start + lane] = decay(x[start + lane], bits=32)
+
+    function = one_lane_at_a_time.trace(target.vector_bytes)
+    function.parameters += function.parameters[0].shape
+    text = source(function, target, "assembly")
+    assert len(re.findall(SCALAR[target.architecture], text)) > MOST_SCALAR
 
 
 @pytest.mark.parametrize(

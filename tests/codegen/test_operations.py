@@ -77,7 +77,7 @@ def assert_same(name, result, expected, dtype):
 @every_dtype
 def test_elementwise_operations(machine, dtype):
     def expressions(a, b, c):
-        operands = {name: (a, b, c) for name in OPERATIONS}
+        operands = dict.fromkeys(OPERATIONS, (a, b, c))
         if dtype.is_float:  # Where targets may differ: a NaN on the left, and a second rounding.
             operands["minimum"] = operands["maximum"] = (k.where(a == a, a, c * 0 == 0), b)
             operands["multiply_add"] = tuple(k.minimum(100, abs(each)) for each in (a, b, c))
@@ -127,17 +127,25 @@ def test_moves_between_lanes(machine, dtype):
     compare(machine, dtype, expressions)
 
 
-@pytest.mark.parametrize("dtype", [DType.bool, DType.uint8, DType.float16, DType.float32, DType.int64])
+@pytest.mark.parametrize(
+    "dtype", [DType.bool, DType.uint8, DType.float16, DType.float32, DType.int64]
+)
 def test_gathers_scatters_and_masks(machine, dtype):
     lanes = machine.target.vector_bytes // 4
     with tracing() as trace:
-        source, gathered, scattered, masked = (k.Array(buffer_parameter(name, dtype)) for name in "abcd")
+        source, gathered, scattered, masked = (
+            k.Array(buffer_parameter(name, dtype)) for name in "abcd"
+        )
         length = scalar_parameter("length")
         for piece in k.vector_loop(length, lanes=lanes):
-            mirrored = k.Chunk(length - 1 - piece.positions, lanes, piece.active)
+            mirrored = piece.at(length - 1 - piece.positions)
             gathered[piece], scattered[mirrored] = source[mirrored], source[piece]
             mask = (piece.positions < length) & (piece.positions % 3 == 0)
-            emit(Store(masked.buffer, piece.start, load(source.buffer, piece.start, lanes, mask), mask))
+            emit(
+                Store(
+                    masked.buffer, piece.start, load(source.buffer, piece.start, lanes, mask), mask
+                )
+            )
     calls = [
         [values(dtype, length, length), *np.zeros((3, length), dtype.numpy), length]
         for length in range(2 * lanes + 1)
@@ -145,4 +153,7 @@ def test_gathers_scatters_and_masks(machine, dtype):
     machine.run(trace.function("test"), calls)
     for source, gathered, scattered, masked, length in calls:
         assert gathered.tobytes() == scattered.tobytes() == source[::-1].tobytes()
-        assert masked.tobytes() == np.where(np.arange(length) % 3, source.dtype.type(0), source).tobytes()
+        assert (
+            masked.tobytes()
+            == np.where(np.arange(length) % 3, source.dtype.type(0), source).tobytes()
+        )

@@ -26,15 +26,23 @@ def test_floats_are_not_reassociated():
 
 
 @given(
-    st.sampled_from([name for name, each in OPERATIONS.items() if each.arity == 2 and "int" in each.kinds]),
+    st.sampled_from(
+        [name for name, each in OPERATIONS.items() if each.arity == 2 and "int" in each.kinds]
+    ),
     st.integers(-3, 3),
     st.integers(-128, 127),
 )
 def test_folding_keeps_the_value(name, known, value):
     a, b = Var("a", DType.int8), Var("b", DType.int8)
-    for pair, values in [((a, known), (value, known)), ((known, a), (known, value)), ((a, a), (value, value))]:
+    for pair, values in [
+        ((a, known), (value, known)),
+        ((known, a), (known, value)),
+        ((a, a), (value, value)),
+    ]:
         unfolded = evaluate(apply(name, a, b), dict(zip((a, b), values, strict=True)))
-        assert evaluate(apply(name, *pair), {a: value}) == unfolded or (name == "quotient" and not values[1])
+        assert evaluate(apply(name, *pair), {a: value}) == unfolded or (
+            name == "quotient" and not values[1]
+        )
 
 
 def test_deep_and_shared_expressions_are_cheap():

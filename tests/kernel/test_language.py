@@ -20,7 +20,9 @@ def run(body, x, target="cpu"):
 
 @both
 def test_a_threaded_reduction(target):
-    @k.define(x=k.array("float32", "rows", "length"), out=k.array("float32", "rows"), scale="float32")
+    @k.define(
+        x=k.array("float32", "rows", "length"), out=k.array("float32", "rows"), scale="float32"
+    )
     def norms(x, out, scale):
         for row in k.parallel_loop(x.shape[0]):
             total = k.Sum("float32", k.lanes("float32"))
@@ -122,4 +124,8 @@ def test_mistakes_are_named(body, error, words):
 
 def test_the_interpreter_finds_an_unwritten_read():
     with pytest.raises(RuntimeError, match="before it is written"):
-        run(lambda x: x.__setitem__(0, k.allocate("int64", 2)[1]), np.zeros(1, np.int64), "interpreter")
+        run(
+            lambda x: x.__setitem__(0, k.allocate("int64", 2)[1]),
+            np.zeros(1, np.int64),
+            "interpreter",
+        )

@@ -26,7 +26,9 @@ def test_transposes(lanes, length):
     known = variables(matrix.reshape(length, lanes))
     columns = k.to_columns(list(known))
     assert np.array_equal([evaluate(each, known) for each in columns], matrix.T)
-    assert np.array_equal([evaluate(each, known) for each in k.to_rows(columns)], list(known.values()))
+    assert np.array_equal(
+        [evaluate(each, known) for each in k.to_rows(columns)], list(known.values())
+    )
 
 
 @given(lane_counts, st.integers(0, 4))
@@ -43,7 +45,9 @@ def test_reductions_agree_to_the_bit(lanes, power):
 @pytest.mark.parametrize("name", ["exp", "log"])
 def test_within_two_units_in_the_last_place(dtype, name):
     limits = np.finfo(dtype)
-    x = np.linspace(np.log(limits.smallest_subnormal), np.log(limits.max) - 1e-3, 20001).astype(dtype)
+    x = np.linspace(np.log(limits.smallest_subnormal), np.log(limits.max) - 1e-3, 20001).astype(
+        dtype
+    )
     x = np.concatenate([x, x / 1000])
     known = variables([np.exp(x) if name == "log" else x])
     ((var, x),) = known.items()

@@ -39,9 +39,13 @@ def check(machine, kind, dtype, shapes, beta=1.0, plan=None, out_dtype=None):
     for recipe, group in calls.items():
         function = recipe.trace(machine.target)
         names = [each.name for each in function.parameters[2:]]
-        machine.run(function, [[x.ravel(), y.ravel(), *map(scalars.get, names)] for x, y, scalars in group])
+        machine.run(
+            function, [[x.ravel(), y.ravel(), *map(scalars.get, names)] for x, y, scalars in group]
+        )
         for x, y, _ in group:
-            assert_close(kind, y, reference(kind, x, 1, beta * (quantization.scale if quantization else 1)))
+            assert_close(
+                kind, y, reference(kind, x, 1, beta * (quantization.scale if quantization else 1))
+            )
     return {recipe.plan.algorithm for recipe in calls}
 
 
@@ -64,19 +68,30 @@ def test_every_float_plan(machine, kind):
     ],
 )
 def test_other_dtypes(machine, kind, dtype, beta):
-    check(machine, kind, dtype, [(37, 3), (9, 50), (5, 1000), (2, 20001), (2, 16, 37), (1, 300, 9)], beta)
+    check(
+        machine,
+        kind,
+        dtype,
+        [(37, 3), (9, 50), (5, 1000), (2, 20001), (2, 16, 37), (1, 300, 9)],
+        beta,
+    )
 
 
 @pytest.mark.parametrize("machine", EVERY_SHAPE, ids=name_of)
 def test_every_tail(machine):
     lengths = [*range(49, 65), *range(300, 365), *range(10240, 10305)]
     shapes = [(3, length) for length in lengths] + [(2, 5, columns) for columns in range(2, 130)]
+    shapes += [(2, 300 + columns, columns) for columns in range(2, 90)]
     check(machine, "softmax", DType.float32, shapes)
 
 
-@pytest.mark.parametrize("machine", [*EVERY_SHAPE[-2:], NATIVE[-1], Interpreter(WIDEST)], ids=name_of)
+@pytest.mark.parametrize(
+    "machine", [*EVERY_SHAPE[-2:], NATIVE[-1], Interpreter(WIDEST)], ids=name_of
+)
 @pytest.mark.parametrize("kind", ["softmax", "log_softmax"])
-@pytest.mark.parametrize(("dtype", "out_dtype"), [(DType.uint8, DType.uint8), (DType.int8, DType.uint8)])
+@pytest.mark.parametrize(
+    ("dtype", "out_dtype"), [(DType.uint8, DType.uint8), (DType.int8, DType.uint8)]
+)
 def test_table(machine, kind, dtype, out_dtype):
     operator = Softmax(Kind(kind), (1,), 1.0, Quantization(0.05, 0))
     plan = launch_for(operator, (3, 256), dtype, WIDEST)[0].recipe.plan

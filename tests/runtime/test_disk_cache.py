@@ -25,7 +25,11 @@ def test_a_second_process_compiles_nothing(tmp_path):
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data[:-99] + bytes([data[-99] ^ 1]) + data[-98:]],
+    [
+        lambda data: data[: len(data) // 2],
+        lambda data: b"",
+        lambda data: data[:-99] + bytes([data[-99] ^ 1]) + data[-98:],
+    ],
 )
 def test_damaged_files_are_recompiled(tmp_path, damage):
     run_python(ONE, LANEWISE_CACHE_DIR=tmp_path)
@@ -46,7 +50,10 @@ def test_processes_race_on_an_empty_cache(tmp_path):
 @pytest.mark.skipif(host_target() is runnable_targets()[0], reason="this CPU has one level")
 def test_another_cpu_misses(tmp_path):
     run_python(ONE, LANEWISE_CACHE_DIR=tmp_path)
-    assert run_python(ONE, LANEWISE_CACHE_DIR=tmp_path, LANEWISE_CPU=runnable_targets()[0].name) == "1 0"
+    assert (
+        run_python(ONE, LANEWISE_CACHE_DIR=tmp_path, LANEWISE_CPU=runnable_targets()[0].name)
+        == "1 0"
+    )
 
 
 def test_another_compiler_misses(tmp_path):

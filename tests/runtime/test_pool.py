@@ -75,7 +75,9 @@ def test_workers_work_and_then_sleep():
         time.sleep(0.3)
         print(others() - start)
     """
-    assert float(run_python(THREADED + program, LANEWISE_NUM_THREADS=2, OPENBLAS_NUM_THREADS=1)) < 0.01
+    assert (
+        float(run_python(THREADED + program, LANEWISE_NUM_THREADS=2, OPENBLAS_NUM_THREADS=1)) < 0.01
+    )
 
 
 def test_fork_while_other_threads_call():
@@ -107,7 +109,9 @@ def test_affinity_limits_the_threads():
     assert run_python(program, LANEWISE_NUM_THREADS="") == "1"
 
 
-@pytest.mark.parametrize(("count", "error"), [(0, ValueError), (10**6, ValueError), (1.5, TypeError)])
+@pytest.mark.parametrize(
+    ("count", "error"), [(0, ValueError), (10**6, ValueError), (1.5, TypeError)]
+)
 def test_bad_thread_counts(count, error):
     with pytest.raises(error, match="n is"):
         lw.set_num_threads(count)

@@ -51,7 +51,10 @@ class Native:
             copies = [guarded(each.data, at_end=number % 5 != 4) for each in arrays]
             spans = [Span(0, 0, False)] * len(arrays)
             native = kernel.bind(spans, scalars, releases_gil=True, threaded=True)
-            assert native(*(copy[each.origin :] for copy, each in zip(copies, arrays, strict=True))) == 0
+            assert (
+                native(*(copy[each.origin :] for copy, each in zip(copies, arrays, strict=True)))
+                == 0
+            )
             for copy, each in zip(copies, arrays, strict=True):
                 each.data[...] = copy
 
@@ -67,15 +70,21 @@ class Emulated:
         for arrays, scalars in map(_split, calls):
             request.write(struct.pack("qq", len(arrays), len(scalars)))
             for data, origin, _ in arrays:
-                request.write(struct.pack("qq", data.nbytes, origin * data.itemsize) + data.tobytes())
+                request.write(
+                    struct.pack("qq", data.nbytes, origin * data.itemsize) + data.tobytes()
+                )
                 outputs.append(data)
             request.write(scalar_words(scalars))
         with tempfile.TemporaryDirectory() as folder:
-            kernel, harness, program = (Path(folder, name) for name in ("kernel.o", "harness.o", "run"))
+            kernel, harness, program = (
+                Path(folder, name) for name in ("kernel.o", "harness.o", "run")
+            )
             kernel.write_bytes(compile_kernel(function, self.target).code)
             harness.write_bytes(_harness(compiler))
             subprocess.run([compiler, "-static", harness, kernel, "-lm", "-o", program], check=True)
-            reply = subprocess.run([emulator, program], input=request.getvalue(), capture_output=True, check=True)
+            reply = subprocess.run(
+                [emulator, program], input=request.getvalue(), capture_output=True, check=True
+            )
         stream = io.BytesIO(reply.stdout)
         for data in outputs:
             data[...] = np.frombuffer(stream.read(data.nbytes), data.dtype)
@@ -85,7 +94,9 @@ class Emulated:
 def _harness(compiler):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "harness.o")
-        subprocess.run([compiler, "-c", Path(__file__).with_name("harness.c"), "-o", path], check=True)
+        subprocess.run(
+            [compiler, "-c", Path(__file__).with_name("harness.c"), "-o", path], check=True
+        )
         return path.read_bytes()
 
 
@@ -93,7 +104,9 @@ WIDEST = target_named("x86-64-v4-vbmi")
 NATIVE = [Native(target) for target in runnable_targets()]
 COMPILED = [*NATIVE, Emulated()]
 # The shapes of AVX-512 kernels are tested even where their instructions cannot run.
-EVERY_SHAPE = COMPILED + [Native(WIDEST, runnable_targets()[-1])] * (WIDEST not in runnable_targets())
+EVERY_SHAPE = COMPILED + [Native(WIDEST, runnable_targets()[-1])] * (
+    WIDEST not in runnable_targets()
+)
 
 
 def name_of(machine):

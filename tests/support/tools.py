@@ -12,7 +12,9 @@ import pytest
 
 
 def _missing(name):
-    (pytest.fail if os.environ.get("LANEWISE_TEST_ALL") else pytest.skip)(f"{name} is not installed")
+    (pytest.fail if os.environ.get("LANEWISE_TEST_ALL") else pytest.skip)(
+        f"{name} is not installed"
+    )
 
 
 def need_program(name):

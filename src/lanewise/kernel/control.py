@@ -22,7 +22,11 @@ class Chunk(NamedTuple):
 
     @property
     def positions(self) -> Expr:
-        return self.start + iota(self.lanes)
+        return self.start if self.start.lanes > 1 else self.start + iota(self.lanes)
+
+    def at(self, positions: Expr) -> Chunk:
+        """The same lanes at a vector of other positions, to gather or scatter."""
+        return self._replace(start=as_index(positions))
 
     @property
     def whole(self) -> Chunk:

@@ -64,10 +64,10 @@ class Layout(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        """Whether each row begins where the one before it ends, in every array."""
-        if self.structure.runs != (1, 1):
+        """Whether the last two axes have no gaps, in any array."""
+        if self.structure.runs[-2:] != (1, 1):
             return False
-        (rows,), (row,) = self.axes
+        (rows,), (row,) = self.axes[-2:]
         return set(row.strides) == {1} and (rows.size == 1 or set(rows.strides) == {row.size})
 
     @property

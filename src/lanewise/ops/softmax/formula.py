@@ -51,7 +51,7 @@ def scaling_arguments(
         rate /= power
         if rate < 2.0**-reach:  # Every finite product is far below rounding.
             power, rate = 0.0, 1.0
-        if power < 1 and not _has_integer_keys(source):
+        if power < 1 and not has_integer_keys(source):
             before *= power
         else:
             after = power
@@ -66,7 +66,7 @@ def scaling_arguments(
     }
 
 
-def _has_integer_keys(source: DType) -> bool:
+def has_integer_keys(source: DType) -> bool:
     """Only the gaps between 64-bit integers fit a float, not the integers themselves."""
     return source.is_integer and source.bits == 64
 
@@ -79,7 +79,7 @@ class Formula:
     ) -> None:
         """`bits` is the width of the result, which says how precise a weight must be."""
         self.kind, self.scaling, self.dtype, self.bits = kind, scaling, compute, bits
-        self.key_dtype = source if _has_integer_keys(source) else compute
+        self.key_dtype = source if has_integer_keys(source) else compute
         self.lanes = k.lanes(compute)
         self.keeps_elements = kind is not Kind.logsumexp
         if scaling is not Scaling.none:

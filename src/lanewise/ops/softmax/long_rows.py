@@ -51,9 +51,8 @@ def in_blocks(job: Job, unroll: int, keeps_weights: bool) -> None:
     least = BLOCK_BYTES // formula.dtype.bytes
     block = least * ((job.length - 1) // (least * MOST_BLOCKS) + 1)
     count, grain = (job.length + block - 1) // block, GRAIN_BYTES // BLOCK_BYTES
-    for begin, end in k.parallel_ranges(
-        job.outer, grain=k.where(job.outer < FEW_ROWS, FEW_ROWS, 1)
-    ):
+    shares_rows = (job.outer < FEW_ROWS) & (count >= 2 * grain)
+    for begin, end in k.parallel_ranges(job.outer, grain=k.where(shares_rows, FEW_ROWS, 1)):
         peaks = k.allocate(formula.key_dtype, count, "peaks")
         totals = k.allocate(formula.dtype, count, "totals")
         keep, reload = (job.store, job.reload) if keeps_weights else (None, None)

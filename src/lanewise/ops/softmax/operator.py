@@ -11,7 +11,7 @@ from lanewise.ops.geometry import Geometry, spans_in_place
 from lanewise.ops.launch import Launch
 from lanewise.ops.layout import along
 from lanewise.ops.quantization import Quantization, check_quantized
-from lanewise.ops.softmax.formula import Kind, Scaling, scaling_arguments
+from lanewise.ops.softmax.formula import Kind, Scaling, has_integer_keys, scaling_arguments
 from lanewise.ops.softmax.plan import Needs, choose
 from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION, SoftmaxRecipe
 
@@ -46,7 +46,13 @@ class Softmax(NamedTuple):
             if self.kind is Kind.logsumexp
             else along(self.axes, source, result)
         )
-        needs = Needs(compute, self.kind is Kind.softmax, result.dtype is compute, bytewise)
+        needs = Needs(
+            compute,
+            self.kind is Kind.softmax,
+            result.dtype is compute,
+            bytewise,
+            has_integer_keys(source.dtype),
+        )
         plan = choose(layout, needs, target)
         return Launch(
             SoftmaxRecipe(

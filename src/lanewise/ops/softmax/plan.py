@@ -12,7 +12,7 @@ from lanewise.ops.layout import Layout
 MOST_VECTORS = 16
 # The longest rows that are pipelined, that threads do not share, and whose weights get scratch.
 PIPELINED_BYTES, UNSHARED_BYTES, SCRATCH_BYTES = 256 << 10, 32 << 10, 1 << 20
-LONGEST_STRIP = 256
+LONGEST_STRIP, MOST_FOLDED_COLUMNS = 256, 24
 FEW_ROWS = 8  # With fewer, threads share each row.
 SHORTEST_TABLE, LONGEST_TABLE = 256, 2**15
 
@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     vectors: int = 0  # How many the kernel handles at a time, of one problem or abreast.
     rows: int = 0
     keeps_weights: bool = False  # Else they are computed twice.
+    folds: bool = False  # Several positions of a few columns share a vector.
 
     @property
     def streams(self) -> bool:
@@ -51,6 +52,7 @@ class Needs(NamedTuple):
     weights: bool  # The result is made from the weights.
     exact_output: bool  # It can hold them meanwhile.
     bytewise: bool  # It has 8 bits, as the source does, and beta is positive.
+    integer_keys: bool  # No key then stands for a missing element.
 
 
 def choose(layout: Layout, needs: Needs, target: Target) -> Plan:
@@ -78,9 +80,10 @@ def _for_columns(layout: Layout, needs: Needs, target: Target) -> Plan:
     vectors = _power_of_two(min(-(-columns * needs.compute.bytes // target.vector_bytes), 4))
     if length <= LONGEST_STRIP:
         return Plan(Algorithm.strips, vectors=vectors)
-    return Plan(
-        Algorithm.panels, vectors=vectors, keeps_weights=needs.weights and needs.exact_output
-    )
+    keeps_weights = needs.weights and needs.exact_output
+    if layout.is_dense and columns <= MOST_FOLDED_COLUMNS and not needs.integer_keys:
+        return Plan(Algorithm.panels, vectors=2, keeps_weights=keeps_weights, folds=True)
+    return Plan(Algorithm.panels, vectors=vectors, keeps_weights=keeps_weights)
 
 
 def _power_of_two(limit: int) -> int:

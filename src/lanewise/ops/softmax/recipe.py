@@ -86,7 +86,7 @@ class SoftmaxRecipe(NamedTuple):
 
 def run(plan: Plan, job: Job, target: Target) -> None:
     """Trace a plan that computes in floating point, whatever the job loads and stores."""
-    from lanewise.ops.softmax import columns, long_rows, short_rows
+    from lanewise.ops.softmax import long_rows, panels, short_rows, strips
 
     match plan.algorithm:
         case Algorithm.transposed:
@@ -99,6 +99,6 @@ def run(plan: Plan, job: Job, target: Target) -> None:
         case Algorithm.blocks:
             long_rows.in_blocks(job, plan.vectors, plan.keeps_weights)
         case Algorithm.strips:
-            columns.in_strips(job, plan.vectors)
+            strips.in_strips(job, plan.vectors)
         case Algorithm.panels:
-            columns.in_panels(job, plan.vectors, plan.keeps_weights)
+            panels.in_panels(job, plan.vectors, plan.keeps_weights, plan.folds)

@@ -1,13 +1,18 @@
-"""Kernels for an axis that is not innermost. Lanes lie across the columns, one problem each."""
+"""The kernel for long columns: three passes down a panel that is wide enough to stream.
+
+Lanes lie across the columns. A panel is cut into bands of positions, which threads can share.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from operator import add
 
 from lanewise import kernel as k
-from lanewise.kernel.reductions import compensated
+from lanewise.kernel.reductions import Combine, compensated
+from lanewise.kernel.views import Indices
 from lanewise.ops.launch import GRAIN_BYTES
-from lanewise.ops.softmax.conveyor import Conveyor
 from lanewise.ops.softmax.formula import Job
 
 TILE = 8  # Positions that are read side by side, and summed without compensation.
@@ -17,53 +22,20 @@ LEAST_BAND, MOST_BANDS = 512, 32
 FEW_PANELS = 8  # With fewer, threads share each panel.
 
 
-def in_strips(job: Job, vectors: int) -> None:
-    """For short columns. One loop stores a strip, weighs the next, and loads the one after."""
-    formula, width = job.formula, job.formula.lanes * vectors
-    across = (job.columns + width - 1) // width
-    size = job.length * width
-    grain = GRAIN_BYTES // formula.dtype.bytes // size
-    for begin, end in k.parallel_ranges(job.outer * across, grain=grain):
-        conveyor = Conveyor(formula, size, width)
-        kept = k.allocate(formula.dtype, size, "kept")
-        factor = k.Variable(k.constant(0, formula.dtype, width), "factor")
-        # The place of each strip in hand. Counting is much cheaper than dividing.
-        outers = [k.Variable(begin // across, "outer") for _ in range(3)]
-        starts = [k.Variable(begin % across * width, "start") for _ in range(3)]
-        for _ in conveyor.steps(begin, end, finishing=formula.keeps_elements):
-            outer, start = [each.get() for each in outers], [each.get() for each in starts]
-            strip = [k.chunk(at, width, job.columns - at) for at in start]
-            for position in k.loop(job.length, name="position"):
-                slot = k.chunk(position * width, width)
-                if formula.keeps_elements:
-                    with k.when(conveyor.finishes):
-                        result = formula.finish(kept[slot], factor.get())
-                        job.store((outer[0], position), strip[0], result)
-                with k.when(conveyor.weighs):
-                    kept[slot] = conveyor.weigh(slot)
-                with k.when(conveyor.takes):
-                    conveyor.take(slot, job.load((outer[2], position), strip[2]))
-            factor.set(formula.factor(*conveyor.advance(across_lanes=False)))
-            if not formula.keeps_elements:
-                with k.when(conveyor.weighs):
-                    job.store((), strip[1].moved(outer[1] * job.columns), factor.get())
-            wraps = start[2] + width >= job.columns
-            outer.append(outer[2] + wraps.astype("int64"))
-            start.append(k.where(wraps, 0, start[2] + width))
-            for variable, value in zip(outers + starts, outer[1:] + start[1:], strict=True):
-                variable.set(value)
-
-
-def in_panels(job: Job, vectors: int, keeps_weights: bool) -> None:
-    """For long columns: three passes down a panel that is wide enough to stream.
-
-    A panel is cut into bands of positions, which threads can share.
-    """
+def in_panels(job: Job, vectors: int, keeps_weights: bool, folds: bool) -> None:
+    """With `folds`, positions must lie end to end, and several are taken as one wide position."""
     formula, lanes, element = job.formula, job.formula.lanes * vectors, job.formula.dtype.bytes
-    fitting = k.maximum(PANEL_BYTES // job.length // 256 * 256, NARROWEST_BYTES)
-    width = k.minimum(k.minimum(fitting, WIDEST_BYTES) // element, job.columns + lanes - 1 & -lanes)
+    problems, copies = job.columns, lanes if folds else 1
+    if folds:
+        job = _folded(job, copies)
+        width = job.columns
+    else:
+        fitting = k.maximum(PANEL_BYTES // job.length // 256 * 256, NARROWEST_BYTES)
+        width = k.minimum(
+            k.minimum(fitting, WIDEST_BYTES) // element, problems + lanes - 1 & -lanes
+        )
     across = (job.columns + width - 1) // width
-    band = k.maximum(LEAST_BAND, (job.length + MOST_BANDS - 1) // MOST_BANDS)
+    band = k.maximum(LEAST_BAND // copies, (job.length + MOST_BANDS - 1) // MOST_BANDS)
     bands, panels = (job.length + band - 1) // band, job.outer * across
     grain = GRAIN_BYTES // element // (k.minimum(band, job.length) * width)
     panel_grain = k.where((panels < FEW_PANELS) & (bands > panels), FEW_PANELS, grain // bands)
@@ -79,23 +51,46 @@ def in_panels(job: Job, vectors: int, keeps_weights: bool) -> None:
             )
             for each in k.parallel_loop(bands, grain=grain, name="band"):
                 panel.find_peaks(each, peaks)
-            for strip in panel.strips():
-                for each in k.loop(1, bands, name="band"):
-                    peaks[0, strip.whole] = k.maximum(
-                        peaks[0, strip.whole], peaks[each, strip.whole]
-                    )
+            panel.merge(k.maximum, peaks, problems, copies)
             for each in k.parallel_loop(bands, grain=grain, name="band"):
                 panel.find_totals(each, peaks, totals, excesses, keeps_weights)
-            for strip in panel.strips():
-                total = k.Sum(formula.dtype, lanes)
-                for each in k.loop(bands, name="band"):
-                    total.add(totals[each, strip.whole])
-                totals[0, strip.whole] = factor = formula.factor(peaks[0, strip.whole], total.get())
+            panel.merge(add, totals, problems, copies)
+            for strip in k.partial_loop(panel.width, lanes=lanes):
+                at = (0, strip.whole)
+                totals[at] = factor = formula.factor(peaks[at], totals[at])
                 if not formula.keeps_elements:
-                    job.store((), strip.moved(panel.outer * job.columns + left), factor)
+                    start = left + strip.start
+                    job.store(
+                        (), k.chunk(panel.outer * problems + start, lanes, problems - start), factor
+                    )
             if formula.keeps_elements:
                 for each in k.parallel_loop(bands, grain=grain, name="band"):
                     panel.finish(each, peaks, totals, keeps_weights)
+
+
+def _folded(job: Job, copies: int) -> Job:
+    """The same memory with `copies` times the columns, so that a few columns fill whole vectors."""
+
+    def place(at: Indices, piece: k.Chunk) -> tuple[Indices, k.Chunk]:
+        outer, position = at[0], at[1] * copies
+        left = (job.length - position) * job.columns - piece.start
+        return (outer, position), piece._replace(active=left)
+
+    def load(at: Indices, piece: k.Chunk) -> k.Expr:
+        at, piece = place(at, piece)
+        return piece.fill(job.load(at, piece), -math.inf)
+
+    def store(at: Indices, piece: k.Chunk, value: k.Expr) -> None:
+        job.store(*place(at, piece), value)
+
+    reload = job.reload
+    return job._replace(
+        load=load,
+        store=store if job.formula.keeps_elements else job.store,
+        reload=None if reload is None else lambda at, piece: reload(*place(at, piece)),
+        length=(job.length + copies - 1) // copies,
+        columns=job.columns * copies,
+    )
 
 
 class _Panel:
@@ -106,7 +101,8 @@ class _Panel:
         self.outer, self.left, self.width, self.lanes, self.band = outer, left, width, lanes, band
 
     def strips(self) -> Iterator[k.Chunk]:
-        return k.partial_loop(self.width, lanes=self.lanes)
+        """For the panel's own arrays, which are padded to whole vectors."""
+        return (k.chunk(start, self.lanes) for start in k.loop(0, self.width, self.lanes))
 
     def tiles(self, band: k.Expr) -> Iterator[tuple[k.Chunk, Iterator[k.Expr]]]:
         """Each strip of each few positions in a band, with a loop over those positions."""
@@ -121,9 +117,19 @@ class _Panel:
     def store(self, position: k.Expr, strip: k.Chunk, value: k.Expr) -> None:
         self.job.store((self.outer, position), strip.moved(self.left), value)
 
+    def merge(self, combine: Combine, figures: k.Array, problems: k.Expr, copies: int) -> None:
+        """Gather the figures of every band, and of a folded column's copies, in the first band."""
+        for strip in self.strips():
+            for band in k.loop(1, figures.shape[0], name="band"):
+                figures[0, strip] = combine(figures[0, strip], figures[band, strip])
+        if copies > 1:
+            for problem in k.loop(problems, name="problem"):
+                places = problem + problems * k.iota(copies)
+                figures[0, places] = k.across_lanes(combine, figures[0, places])
+
     def find_peaks(self, band: k.Expr, peaks: k.Array) -> None:
         for strip in self.strips():
-            peaks[band, strip.whole] = self.formula.lowest(self.lanes)
+            peaks[band, strip] = self.formula.lowest(self.lanes)
         for strip, positions in self.tiles(band):
             peak = k.Variable(peaks[band, strip.whole], "peak")
             for position in positions:
@@ -134,7 +140,7 @@ class _Panel:
         self, band: k.Expr, peaks: k.Array, totals: k.Array, excesses: k.Array, keep: bool
     ) -> None:
         for strip in self.strips():
-            totals[band, strip.whole] = excesses[band, strip.whole] = 0
+            totals[band, strip] = excesses[band, strip] = 0
         for strip, positions in self.tiles(band):
             at, peak = (band, strip.whole), peaks[0, strip.whole]
             subtotal = k.Variable(k.constant(0, self.formula.dtype, self.lanes), "subtotal")
