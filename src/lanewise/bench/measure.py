@@ -50,7 +50,7 @@ def measure(case: Case, threads: int, rounds: int) -> Result:
         timers = {name: timer(call) for name, call in peers.items()}
         timers["lanewise"] = timer(ours, on(threads))
         timers["copy"] = timer(partial(np.copyto, np.empty_like(contest.data), contest.data))
-        times = medians(timers, rounds)
+        times = medians(timers, rounds, rest=0.15 * (threads > 1))
         separate = concurrent_timer([contest.ours() for _ in range(cores)], on(1))
         scaling = medians(
             {"one": timer(ours, on(1)), "all": timer(ours, on(cores)), "separate": separate}, rounds

@@ -41,9 +41,17 @@ def concurrent_timer(calls: Sequence[Call], before: Call) -> Timer:
     return run
 
 
-def medians(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
-    """The contenders take turns, so that a noisy moment costs each of them one round."""
-    samples = [{name: run() for name, run in timers.items()} for _ in range(rounds)]
+def medians(timers: Mapping[str, Timer], rounds: int, rest: float = 0) -> dict[str, float]:
+    """The contenders take turns, so that a noisy moment costs each of them one round.
+
+    They `rest` for some seconds in between, where one's idle threads would spin into the next turn.
+    """
+
+    def turn(run: Timer) -> float:
+        time.sleep(rest)
+        return run()
+
+    samples = [{name: turn(run) for name, run in timers.items()} for _ in range(rounds)]
     return {name: statistics.median(sample[name] for sample in samples) for name in timers}
 
 
