@@ -6,40 +6,44 @@ from typing import TYPE_CHECKING
 from lanewise import kernel
 from lanewise.api.quantization import dequantize, quantize
 from lanewise.api.softmax import log_softmax, logsumexp, softmax
+from lanewise.ir.errors import Error
 from lanewise.ops.quantization import Quantization
+from lanewise.runtime.arrays import to_device
+from lanewise.runtime.devices import Array, devices
 from lanewise.runtime.kernels import cache_info
 from lanewise.runtime.support import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "Quantization",
-    "build",
-    "cache_info",
-    "dequantize",
-    "explain",
-    "get_num_threads",
-    "kernel",
-    "log_softmax",
-    "logsumexp",
-    "lower",
-    "quantize",
-    "set_num_threads",
-    "softmax",
-]
+    "Array", "Error", "Quantization", "build", "cache_info", "dequantize", "devices", "explain",
+    "get_num_threads", "kernel", "load", "log_softmax", "logsumexp", "lower", "quantize",
+    "register_func", "set_num_threads", "softmax", "te", "to_device",
+]  # fmt: skip
 
 # Loaded on first use, so that a program starts at the cost of what it calls.
-_LATE = {"build": "driver.build", "lower": "driver.build", "explain": "api.explain"}
+_LATE = {
+    "build": "driver.build",
+    "explain": "api.explain",
+    "load": "driver.capsule",
+    "lower": "driver.build",
+    "register_func": "runtime.callbacks",
+    "te": "te",
+}
 
 if TYPE_CHECKING:
+    from lanewise import te
     from lanewise.api.explain import explain
     from lanewise.driver.build import build, lower
+    from lanewise.driver.capsule import load
+    from lanewise.runtime.callbacks import register_func
 else:
 
     def __getattr__(name):
         if name not in _LATE:
             raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
-        globals()[name] = getattr(importlib.import_module(f"lanewise.{_LATE[name]}"), name)
+        module = importlib.import_module(f"lanewise.{_LATE[name]}")
+        globals()[name] = module if name == _LATE[name] else getattr(module, name)
         return globals()[name]
 
     def __dir__():

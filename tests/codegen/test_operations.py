@@ -7,7 +7,7 @@ from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import apply
 from lanewise.ir.memory import load
-from lanewise.ir.operations import OPERATIONS
+from lanewise.ir.operations import LIBRARY, OPERATIONS
 from lanewise.ir.statements import Store
 from lanewise.kernel.trace import buffer_parameter, emit, scalar_parameter, tracing
 from tests.support.machines import COMPILED, Interpreter, name_of
@@ -64,7 +64,7 @@ def assert_same(name, result, expected, dtype):
         return
     with np.errstate(all="ignore"):
         result, expected = result.astype(np.float64), expected.astype(np.float64)
-    if name in ("exp", "log", "multiply_add"):
+    if name in ("exp", "log", "multiply_add", *LIBRARY):
         unit = 2.0**-dtype.fraction_bits
         floor = unit * 2.0 ** (2 - dtype.exponent_bias)
         np.testing.assert_allclose(result, expected, 4 * unit, floor, err_msg=name)

@@ -65,6 +65,8 @@ def run(
 
 
 def _run_foreign(make: Maker, options: tuple[Hashable, ...], x: Any, out: Any, name: str) -> Any:
+    if type(x).__module__ == "lanewise.te.tensors":
+        return _as_stage(make(x.ndim, *options), x, out)
     target = None if out is None else arrays.writable(out, "out")
     if isinstance(x, Question):
         source = arrays.readable(x.array, name)
@@ -80,6 +82,16 @@ def _run_foreign(make: Maker, options: tuple[Hashable, ...], x: Any, out: Any, n
         return arrays.like(x, result)
     arrays.mark_written(out)
     return out
+
+
+def _as_stage(operator: Operator, tensor: Any, out: Any) -> Any:
+    from lanewise.ops.softmax.formula import Kind
+    from lanewise.ops.softmax.operator import Softmax
+    from lanewise.ops.softmax.stages import tuned
+
+    if not isinstance(operator, Softmax) or operator.kind is Kind.logsumexp or out is not None:
+        raise TypeError("a te tensor can be given only to softmax and log_softmax, without out")
+    return tuned(operator, tensor)
 
 
 def _native_copy(array: Host) -> Host:

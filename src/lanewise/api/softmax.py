@@ -12,6 +12,7 @@ from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.quantization import Quantization, real_number
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
+from lanewise.runtime.devices import Array
 
 _SOFTMAX, _LOG_SOFTMAX = Kind.softmax, Kind.log_softmax
 
@@ -56,8 +57,13 @@ def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False) -> Any:
     axis = plain_axes(axis)
     result = run(_make, (Kind.logsumexp, axis, 1.0, None, None), x)
     if not keepdims:
-        axes = resolve_axes(axis, result.ndim)
-        result = result.reshape([size for at, size in enumerate(result.shape) if at not in axes])
+        axes = resolve_axes(axis, len(result.shape))
+        shape = [size for at, size in enumerate(result.shape) if at not in axes]
+        result = (
+            Array(result.host.reshape(shape))
+            if isinstance(result, Array)
+            else result.reshape(shape)
+        )
     return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
 

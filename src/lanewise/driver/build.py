@@ -2,29 +2,110 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from lanewise.codegen.targets import Target, target_named
-from lanewise.driver.interpreted import Interpreted
-from lanewise.driver.module import Callee
+from lanewise.codegen.targets import Target
+from lanewise.driver.module import Module
+from lanewise.driver.runners import Foreign, Interpreted, Native, Runner
 from lanewise.driver.signature import Signature
+from lanewise.driver.targets import cpu_target, missing_features, split_target
+from lanewise.ir.errors import ArgumentTypeError, ProgramError
+from lanewise.ir.expressions import Var
 from lanewise.ir.statements import Function
+from lanewise.ir.traversal import free_names
+from lanewise.ir.verifier import verify
 from lanewise.kernel.definition import Definition
 from lanewise.passes import check_bounds as bounds
+from lanewise.passes.pipeline import lower_loops
 from lanewise.runtime.host import host_target
-from lanewise.runtime.kernels import Kernel, compile_kernel
+from lanewise.te.lowering import LoweredSchedule, lower_schedule
+from lanewise.te.schedules import Schedule
 
 
-def lower(program: Definition) -> Function:
-    return program.trace(host_target().vector_bytes)
+class Lowered:
+    """A loop nest. It prints as one, and `build` takes it."""
+
+    def __init__(self, program: LoweredSchedule | Definition, name: str) -> None:
+        self.program, self.name = program, name
+
+    def function(self, target: Target) -> Function:
+        if isinstance(self.program, Definition):
+            return replace(self.program.trace(target.vector_bytes), name=self.name)
+        return replace(self.program.for_target(target), name=self.name)
+
+    def __repr__(self) -> str:
+        return str(self.function(host_target()))
+
+    script = __repr__
+
+    def show(self) -> None:
+        print(self)
 
 
-def build(program: Definition, *, target: str = "cpu", check_bounds: bool = True) -> Callee:
-    machine: Target = host_target() if target in ("cpu", "interpreter") else target_named(target)
-    function = program.trace(machine.vector_bytes)
-    signature = Signature.of(function)
-    body = bounds.check_bounds(function.body) if check_bounds else function.body
+def lower(
+    program: Schedule | Definition | Lowered,
+    args: Sequence[Any] | None = None,
+    name: str | None = None,
+    *,
+    check_bounds: bool = True,
+) -> Lowered:
+    """The loop nest of a kernel, or of a schedule as a function of `args`."""
+    if isinstance(program, Lowered):
+        return Lowered(program.program, name or program.name)
+    if isinstance(program, Definition) and args is None:
+        return Lowered(program, name or program.body.__name__)
+    if not isinstance(program, Schedule) or args is None:
+        raise ArgumentTypeError(
+            f"expected a schedule and its arguments, or a kernel alone, not {program!r} and {args!r}"
+        )
+    return Lowered(lower_schedule(program, args, check_bounds), name or "default_function")
+
+
+def build(
+    program: Schedule | Definition | Lowered,
+    args: Sequence[Any] | None = None,
+    target: str = "cpu",
+    name: str | None = None,
+    *,
+    check_bounds: bool = True,
+) -> Module:
+    """Compile a kernel, a schedule with its arguments, or what `lower` gave.
+
+    Args:
+        args: The tensors and variables that the function takes, inputs and outputs alike.
+        target: "cpu" for this one, "interpreter", a CPU such as "haswell" or "aarch64", or
+            "llvm" with -mcpu or -mtriple.
+        check_bounds: Whether the function checks the indices that cannot be proved safe.
+    """
+    machine, interprets = cpu_target(str(target)), split_target(str(target))[0] == "interpreter"
+    lowered = lower(program, args, name, check_bounds=check_bounds)
+    function = lowered.function(machine)
+    signature, body = Signature.of(function), function.body
+    if isinstance(lowered.program, Definition):
+        body = bounds.check_bounds(body) if check_bounds else body
+    elif not interprets:
+        for stage, axis in lowered.program.gpu_axes.items():
+            raise ProgramError(f"stage {stage!r}: it is bound to {axis}, but the target is a CPU")
     function = replace(function, parameters=(*signature.buffers, *signature.scalars), body=body)
-    if target == "interpreter":
-        return Callee(function.name, signature, Interpreted(function))
-    return Callee(function.name, signature, Kernel(compile_kernel(function, machine)))
+    if isinstance(lowered.program, LoweredSchedule):
+        _check_variables(function)
+    verify(function)
+    function = lower_loops(function, machine.vector_bytes)
+
+    runner: Runner
+    if interprets:
+        runner = Interpreted(function)
+    elif reason := missing_features(machine.architecture, machine.features):
+        runner = Foreign(reason)
+    else:
+        runner = Native.of(function, machine)
+    return Module(function, signature, machine, runner)
+
+
+def _check_variables(function: Function) -> None:
+    given = set(function.parameters)
+    for name in free_names(function.body):
+        if isinstance(name, Var) and name not in given:
+            raise ProgramError(f"nothing gives {name.name!r} a value: add it to the arguments")

@@ -1,116 +1,83 @@
-"""A built kernel, as users call it."""
+"""A built function: it can be called, read and shipped."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from lanewise.driver.signature import Shape, Signature, check_dtype
+from lanewise.codegen.llvm import machine
+from lanewise.codegen.targets import Target
+from lanewise.driver import capsule, export
+from lanewise.driver.callee import Callee
+from lanewise.driver.listing import source
+from lanewise.driver.runners import Runner
+from lanewise.driver.signature import Signature
 from lanewise.ir.errors import ArgumentError
-from lanewise.ir.memory import Buffer
-from lanewise.runtime import arrays
-from lanewise.runtime.arrays import Host
-from lanewise.runtime.entry import Span
+from lanewise.ir.statements import Function
+from lanewise.passes.number_callbacks import number_callbacks
+
+_STAGES = {"": "llvm", "ll": "llvm", "s": "assembly", "asm": "assembly"}
 
 
-class Runner(Protocol):
-    """Compiled code, or something that stands in for it."""
+class Module(Callee):
+    def __init__(
+        self, function: Function, signature: Signature, target: Target, runner: Runner
+    ) -> None:
+        super().__init__(function.name, signature, runner)
+        self.function, self.target = function, target
 
-    def bind(
+    def get_source(self, fmt: str = "") -> str:
+        """The code as "ir", "lowered", "llvm" (the default, also "ll") or "assembly" (also "asm")."""
+        function = replace(self.function, body=number_callbacks(self.function.body)[0])
+        return source(function, self.target, _STAGES.get(fmt, fmt))
+
+    def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
+        """Write an object file, its assembly or LLVM text, or its C header. This needs no linker.
+
+        The format is "o", "s", "ll" or "h", by default from the file's suffix.
+        """
+        path = Path(file_name)
+        kind = fmt or path.suffix[1:]
+        if kind not in ("o", "obj", "s", "asm", "ll", "h"):
+            raise ArgumentError(f"the format of {path.name} is {kind!r}, but must be o, s, ll or h")
+        text, header = export.standalone(self.function, self.signature, self.target, sealed=False)
+        if kind in ("s", "asm"):
+            text = machine.assembly(text, self.target)
+        data = (
+            machine.object_code(text, self.target)
+            if kind in ("o", "obj")
+            else (header if kind == "h" else text).encode()
+        )
+        export.write_files({path: data})
+
+    def export_library(
         self,
-        spans: Sequence[Span],
-        scalars: Sequence[int | float],
-        *,
-        releases_gil: bool,
-        threaded: bool,
-    ) -> Callable[..., int]: ...
+        file_name: str | os.PathLike[str],
+        fcompile: Callable[..., None] | None = None,
+        **options: Any,
+    ) -> None:
+        """Write a shared library, and beside it a C header with the suffix .h.
 
-    def error(self, status: int) -> Exception: ...
-
-
-class Callee:
-    """Takes arrays and scalars in the order that they were built with, and writes its results."""
-
-    def __init__(self, name: str, signature: Signature, runner: Runner) -> None:
-        self.entry_name, self.signature, self._runner = name, signature, runner
-        self._buffers = signature.buffers
-        self._dtypes = [buffer.dtype.numpy for buffer in self._buffers]
-        self._is_array = [isinstance(each, Buffer) for each in signature.parameters]
-        self._is_scalar = [not each for each in self._is_array]
-        self._written = [buffer in signature.written for buffer in self._buffers]
-        self._bound_shapes = functools.lru_cache(64)(self._bind)
-
-    def __call__(self, *arguments: Any) -> None:
-        """Every argument is checked before anything is written."""
-        self.signature.check_count(self.entry_name, len(arguments))
-        given = list(itertools.compress(arguments, self._is_array))
-        scalars = tuple(itertools.compress(arguments, self._is_scalar))
-        hosts = list(map(self._host, self._buffers, self._written, given))
-        shapes = tuple([host.shape for host in hosts])
-        native = self._bind(shapes, scalars) if scalars else self._bound_shapes(shapes)
-        for host, dtype in zip(hosts, self._dtypes, strict=True):
-            if host.dtype != dtype or not host.flags.c_contiguous:
-                self._run_on_copies(native, hosts)
-                break
-        else:
-            self._run(native, hosts)
-        for each in itertools.compress(given, self._written):
-            arrays.mark_written(each)
-
-    @staticmethod
-    def _host(buffer: Buffer, written: bool, value: Any) -> Host:
-        if type(value) is np.ndarray:
-            return value
-        return (arrays.writable if written else arrays.readable)(value, repr(buffer.name))
-
-    def _bind(self, shapes: tuple[Shape, ...], scalars: tuple[Any, ...] = ()) -> Callable[..., int]:
-        values = self.signature.bind(shapes, scalars)
-        spans = [
-            Span(0, math.prod(shape) * buffer.dtype.bytes, written)
-            for shape, buffer, written in zip(shapes, self._buffers, self._written, strict=True)
-        ]
-        return self._runner.bind(spans, list(values.values()), releases_gil=True, threaded=True)
-
-    def _run(self, native: Callable[..., int], hosts: list[Host]) -> None:
-        status = native(*hosts)
-        if status < 0:
-            self._check_memory(hosts)
-        if status:
-            raise self._runner.error(status)
-
-    def _run_on_copies(self, native: Callable[..., int], hosts: list[Host]) -> None:
-        """Kernels are compiled for contiguous arrays in the machine's byte order."""
-        for buffer, host in zip(self._buffers, hosts, strict=True):
-            check_dtype(buffer, host.dtype)
-        self._check_memory(hosts)
-        copies = [
-            np.asarray(host, dtype, "C") for host, dtype in zip(hosts, self._dtypes, strict=True)
-        ]
-        self._run(native, copies)
-        for host, copy in itertools.compress(zip(hosts, copies, strict=True), self._written):
-            if copy is not host:
-                np.copyto(host, copy)
-
-    def _check_memory(self, hosts: list[Host]) -> None:
-        named = list(zip(self._buffers, hosts, strict=True))
-        for buffer, host in itertools.compress(named, self._written):
-            if not host.flags.writeable:
-                raise ArgumentError(f"{buffer.name!r} is read-only, but the kernel writes to it")
-            if (
-                any(
-                    size > 1 and not step
-                    for size, step in zip(host.shape, host.strides, strict=True)
-                )
-                and host.size
-            ):
-                raise ArgumentError(f"{buffer.name!r} is broadcast, but the kernel writes to it")
-            for other, other_host in named:
-                if other is not buffer and np.shares_memory(host, other_host):
-                    raise ArgumentError(
-                        f"{buffer.name!r} is written, but overlaps {other.name!r}: pass a copy"
-                    )
+        `cc=` names the linker, and `options=` adds to its command. `fcompile(output, objects)`
+        replaces that step.
+        """
+        path = Path(file_name)
+        header_path = path.with_suffix(".h")
+        if path == header_path or (
+            header_path.exists() and not header_path.read_bytes().startswith(b"/* Made by lanewise")
+        ):
+            raise ArgumentError(
+                f"the header would replace {header_path}: choose another name for the library"
+            )
+        text, header = export.standalone(self.function, self.signature, self.target, sealed=True)
+        with tempfile.TemporaryDirectory() as folder:
+            code, library = Path(folder, "code", "module.o"), Path(folder, path.name)
+            code.parent.mkdir()
+            code.write_bytes(machine.object_code(text, self.target))
+            (fcompile or export.link_shared)(str(library), [str(code)], **options)
+            data = library.read_bytes()
+        export.write_files({path: data + capsule.seal(data), header_path: header.encode()})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -24,9 +24,17 @@ class Memory(NamedTuple):
     written: Lanes | None = None  # Tracked for temporaries.
 
 
-def interpret(function: s.Function, arguments: Mapping[Var | Buffer, Any]) -> None:
-    """Run with a number for each scalar, and a `Memory` or a contiguous array for each buffer."""
+def interpret(
+    function: s.Function,
+    arguments: Mapping[Var | Buffer, Any],
+    call_back: Callable[[s.Callback, list[Any]], None] | None = None,
+) -> None:
+    """Run with a number for each scalar, and a `Memory` or a contiguous array for each buffer.
+
+    `call_back` is given a callback's values, with a flat array for each address.
+    """
     machine = _Machine()
+    machine.call_back = call_back
     for parameter in function.parameters:
         value = arguments[parameter]
         if isinstance(parameter, Var):
@@ -52,6 +60,7 @@ class _Machine:
         self.values: dict[Expr, Lanes] = {}
         self.buffers: dict[Buffer, Memory] = {}
         self.orders: dict[Expr, list[Expr]] = {}
+        self.call_back: Callable[[s.Callback, list[Any]], None] | None = None
 
     def run(self, block: s.Block) -> None:
         for statement in block:
@@ -73,7 +82,7 @@ class _Machine:
                 data = np.zeros(count, buffer.dtype.numpy)
                 self.buffers[buffer] = Memory(data, 0, np.zeros(count, bool))
             case s.For(var, begin, end, step, body):
-                for position in range(self.scalar(begin), self.scalar(end), self.scalar(step)):
+                for position in range(*map(self.scalar, (begin, end, step))):
                     self.values[var] = np.array([position], np.int64)
                     self.run(body)
             case s.While(condition, body):
@@ -90,10 +99,20 @@ class _Machine:
             case s.Check(condition, failure):
                 if not self.scalar(condition):
                     raise FAILURES[failure.exception](failure.message)
+            case s.Callback(_, _, values) if self.call_back:
+                for value in values:
+                    if value.op == "address":  # What Python writes is not tracked.
+                        self.buffers[value.detail] = Memory(self.buffers[value.detail].data)
+                self.call_back(statement, list(map(self.argument, values)))
             case s.Prefetch():
                 pass
             case _:
                 raise NotImplementedError(f"{type(statement).__name__} runs only in native code")
+
+    def argument(self, node: Expr) -> Any:
+        return (
+            self.buffers[node.detail].data if node.op == "address" else self.evaluate(node).item()
+        )
 
     def scalar(self, node: Expr) -> int:
         return int(self.evaluate(node)[0])

@@ -5,6 +5,7 @@ Every operation is total: none traps, so a pass may compute one early or needles
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -45,6 +46,18 @@ def _population(value: Lanes) -> Lanes:
     return counts.astype(value.dtype)
 
 
+def _erf(value: Lanes) -> Lanes:
+    return np.array(list(map(math.erf, value.astype(float))), value.dtype)
+
+
+# Left to the C library, a lane at a time, under these names. No operator uses them.
+LIBRARY: dict[str, tuple[int, Callable[..., Lanes]]] = {
+    **{name: (1, getattr(np, name)) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
+    **{name: (1, getattr(np, name)) for name in ("asinh", "acosh", "atanh")},
+    **{name: (2, getattr(np, name)) for name in ("atan2", "pow", "fmod", "hypot")},
+    "erf": (1, _erf),
+}
+
 OPERATIONS = {
     # Integers wrap.
     "add": Operation(2, NUMBERS, np.add, "+"),
@@ -72,6 +85,7 @@ OPERATIONS = {
     # Within two units in the last place.
     "exp": Operation(1, FLOATS, np.exp),
     "log": Operation(1, FLOATS, np.log),
+    **{name: Operation(arity, FLOATS, function) for name, (arity, function) in LIBRARY.items()},
     "and": Operation(2, BITS, np.bitwise_and, "&"),
     "or": Operation(2, BITS, np.bitwise_or, "|"),
     "xor": Operation(2, BITS, np.bitwise_xor, "^"),

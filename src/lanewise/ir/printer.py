@@ -89,15 +89,18 @@ class _Printer:
                 self.line(f"{self.access(buffer, index, value.lanes, active)} = {text(value)}")
             case s.Prefetch(buffer, index, write):
                 self.line(f"prefetch({name(buffer)}[{text(index)}]{', write' * write})")
-            case s.Allocate(buffer, size):
-                self.line(f"{name(buffer)} = allocate({buffer.dtype}, {text(size)})")
+            case s.Allocate(buffer, size, scope):
+                where = f", {scope!r}" if scope else ""
+                self.line(f"{name(buffer)} = allocate({buffer.dtype}, {text(size)}{where})")
             case s.Attach(buffer, address):
                 self.line(f"{name(buffer)} = attach({buffer.dtype}, {text(address)})")
-            case s.For(var, begin, end, step, body):
+            case s.For(var, begin, end, step, body, kind):
                 bounds = [begin, end, step]
                 if is_constant(step, 1):
                     bounds = [end] if is_constant(begin, 0) else [begin, end]
-                self.nest(f"for {name(var)} in range({', '.join(map(text, bounds))})", body)
+                how = {"serial": "range"}.get(kind, kind)
+                self.nest(f"for {name(var)} in {how}({', '.join(map(text, bounds))})", body)
+                self.taken.remove(self.names.pop(var))  # A later loop may have the same name.
             case s.While(condition, body):
                 self.nest(f"while {text(condition)}", body)
             case s.If(condition, then, otherwise):
@@ -111,6 +114,8 @@ class _Printer:
                 self.line(f"check({text(condition)}, {failure.exception}({failure.message!r}))")
             case s.Call(result, callee, arguments):
                 self.line(f"{name(result)} = {callee or 'call'}({', '.join(map(text, arguments))})")
+            case s.Callback(callee, _, values):
+                self.line(f"call_packed({', '.join([repr(callee), *map(text, values)])})")
             case s.Return(value):
                 self.line(f"return {text(value)}")
 
@@ -160,6 +165,13 @@ class _Printer:
             case "load":
                 index, active = access_of(node)
                 return self.access(node.detail, index, node.lanes, active), _ATOM
+            case "read":
+                return (
+                    f"{identifier(node.detail.name)}[{', '.join(map(self.text, operands[1:]))}]",
+                    _ATOM,
+                )
+            case "checked":
+                return self.text(operands[1]), 0
             case "cast":
                 return f"{node.dtype}({self.text(operands[0])})", _ATOM
             case "view":

@@ -15,6 +15,7 @@ class Statement:
     reads: ClassVar[tuple[str, ...]] = ()  # An expression, a tuple of them, or None.
     blocks: ClassVar[tuple[str, ...]] = ()
     defines: ClassVar[tuple[str, ...]] = ()  # In scope in its blocks if it has any, else after it.
+    targets: ClassVar[tuple[str, ...]] = ()  # A name from elsewhere that it acts on.
 
 
 Block: TypeAlias = tuple[Statement, ...]
@@ -31,7 +32,7 @@ class Let(Statement):
 class Assign(Statement):
     var: Var
     value: Expr
-    reads = ("value",)
+    reads, targets = ("value",), ("var",)
 
 
 @dataclass(eq=False)
@@ -42,7 +43,7 @@ class Store(Statement):
     index: Expr
     value: Expr
     active: Expr | None = None
-    reads = ("index", "value", "active")
+    reads, targets = ("index", "value", "active"), ("buffer",)
 
 
 @dataclass(eq=False)
@@ -52,7 +53,7 @@ class Prefetch(Statement):
     buffer: Buffer
     index: Expr
     write: bool
-    reads = ("index",)
+    reads, targets = ("index",), ("buffer",)
 
 
 @dataclass(eq=False)
@@ -61,19 +62,28 @@ class Allocate(Statement):
 
     buffer: Buffer
     size: Expr
+    scope: str = ""  # Where a GPU keeps it.
     reads, defines = ("size",), ("buffer",)
 
 
 @dataclass(eq=False)
 class For(Statement):
-    """As Python's `range`, with a positive step."""
+    """As Python's `range`, with a positive step.
+
+    Its `kind` says how to run it, and never changes what it does: one of `LOOP_KINDS`, or the GPU
+    axis that it is bound to. A vectorized loop holds no other loop.
+    """
 
     var: Var
     begin: Expr
     end: Expr
     step: Expr
     body: Block
+    kind: str = "serial"
     reads, blocks, defines = ("begin", "end", "step"), ("body",), ("var",)
+
+
+LOOP_KINDS = ("serial", "unrolled", "vectorized", "parallel")
 
 
 @dataclass(eq=False)
@@ -157,6 +167,26 @@ INTRINSICS = (
 )
 
 
+class ArrayArgument(NamedTuple):
+    """Takes the address of a buffer, then `rank` sizes, from a callback's values."""
+
+    rank: int
+    written: bool
+
+
+@dataclass(eq=False)
+class Callback(Statement):
+    """Calls the Python function that is registered under a name.
+
+    Each of `arguments` is an `ArrayArgument`, `...` for the next of the values, or a Python value.
+    """
+
+    name: str
+    arguments: tuple[object, ...]
+    values: tuple[Expr, ...]
+    reads = ("values",)
+
+
 @dataclass(eq=False)
 class Return(Statement):
     """Native code only. A function that reaches its end returns 0."""
@@ -170,6 +200,7 @@ class Function:
     name: str
     parameters: tuple[Var | Buffer, ...]
     body: Block
+    exported: bool = True
 
     def __str__(self) -> str:
         from lanewise.ir.printer import function_text
@@ -183,6 +214,7 @@ class Program:
 
     functions: tuple[Function, ...]
     failures: tuple[Failure, ...] = ()
+    constants: tuple[tuple[str, bytes], ...] = ()  # Exported under their names.
 
     def __str__(self) -> str:
         return "\n\n".join(map(str, self.functions))

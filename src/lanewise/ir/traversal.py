@@ -9,7 +9,7 @@ from typing import Any
 from lanewise.ir.expressions import Expr, Var, apply, intern, splat, where
 from lanewise.ir.memory import Buffer, load
 from lanewise.ir.operations import OPERATIONS
-from lanewise.ir.statements import Assign, Block, Prefetch, Statement, Store
+from lanewise.ir.statements import ArrayArgument, Block, Callback, Statement, Store
 from lanewise.ir.vectors import shuffle
 
 
@@ -118,10 +118,7 @@ def rewrite_expressions(block: Block, change: Callable[[Expr], Expr]) -> Block:
 
 def uses_of(statement: Statement, known: Container[Expr] = ()) -> Iterator[Var | Buffer]:
     """The variables and buffers that a statement itself mentions."""
-    if isinstance(statement, Store | Prefetch):
-        yield statement.buffer
-    if isinstance(statement, Assign):
-        yield statement.var
+    yield from (getattr(statement, field) for field in statement.targets)
     for node in postorder(expressions_of(statement), known):
         if isinstance(node, Var):
             yield node
@@ -138,4 +135,22 @@ def free_names(block: Block) -> list[Var | Buffer]:
 
 
 def written_buffers(block: Block) -> set[Buffer]:
-    return {statement.buffer for statement in walk(block) if isinstance(statement, Store)}
+    written = set()
+    for statement in walk(block):
+        if isinstance(statement, Store):
+            written.add(statement.buffer)
+        elif isinstance(statement, Callback):
+            kinds = [each for each in statement.arguments if isinstance(each, ArrayArgument)]
+            buffers = [value.detail for value in statement.values if value.op == "address"]
+            written.update(
+                buffer for buffer, kind in zip(buffers, kinds, strict=True) if kind.written
+            )
+    return written
+
+
+def substitute(root: Expr, values: Mapping[Any, Expr]) -> Expr:
+    return rewriter(done=values)(root)
+
+
+def variables_of(*roots: Expr) -> list[Var]:
+    return [node for node in postorder(roots) if isinstance(node, Var)]

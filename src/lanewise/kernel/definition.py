@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lanewise.ir.dtypes import DType, as_dtype
-from lanewise.ir.expressions import Var
+from lanewise.ir.expressions import Expr, Var, conform, is_constant
 from lanewise.ir.statements import Function
 from lanewise.kernel.arrays import Array
+from lanewise.kernel.control import check
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 
 
@@ -56,7 +57,25 @@ class Definition:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         """Inside another kernel, run this one's body in place."""
-        self.body(*arguments, **keywords)
+        given = inspect.signature(self.body).bind(*arguments, **keywords).arguments
+        sizes: dict[str, Expr] = {}
+        for name, kind in self.types.items():
+            value, role = given[name], f"{name!r} of {self.body.__name__}"
+            if not isinstance(kind, ArrayType):
+                given[name] = conform(value, as_dtype(kind), 1)
+                continue
+            if not isinstance(value, Array) or (value.dtype, len(value.shape)) != (
+                kind.dtype,
+                len(kind.shape),
+            ):
+                raise TypeError(f"{role} must be an array of {kind.dtype}, with shape {kind.shape}")
+            for size, actual in zip(kind.shape, value.shape, strict=True):
+                agrees = actual == (
+                    sizes.setdefault(size, actual) if isinstance(size, str) else size
+                )
+                if not is_constant(agrees, True):
+                    check(agrees, f"{role} must have shape {kind.shape}")
+        self.body(**given)
 
 
 def define(**types: Any) -> Callable[[Callable[..., None]], Definition]:

@@ -18,7 +18,7 @@ class Trace:
         self.vector_bytes = vector_bytes
         self.parameters: list[Var | Buffer] = []
         self.blocks: list[list[Statement]] = [[]]
-        self.abandoned = False
+        self.abandoned = self.asked_width = False
 
     @property
     def body(self) -> Block:
@@ -73,6 +73,7 @@ def nested() -> Iterator[list[Statement]]:
 
 def lanes(dtype: Any) -> int:
     """How many elements of this type fill one of the target's vector registers."""
+    current().asked_width = True
     return current().vector_bytes // as_dtype(dtype).bytes
 
 

@@ -5,10 +5,10 @@ first n lanes" becomes one plain access for each bit of n, rather than a branch 
 """
 
 from lanewise.ir.dtypes import DType
-from lanewise.ir.expressions import Expr, constant
+from lanewise.ir.expressions import Expr, constant, where
 from lanewise.ir.memory import Buffer, access_of, active_mask, load
-from lanewise.ir.statements import Block, Statement, Store
-from lanewise.ir.traversal import rewrite_statements, rewriter, with_expressions
+from lanewise.ir.statements import Allocate, Block, Statement, Store
+from lanewise.ir.traversal import rewrite_statements, rewriter, walk, with_expressions
 from lanewise.ir.vectors import shuffle
 from lanewise.kernel.control import otherwise, when
 from lanewise.kernel.trace import Variable, emit, let, tracing
@@ -16,12 +16,27 @@ from lanewise.passes.capabilities import Capabilities
 
 
 def expand_partial_accesses(block: Block, capabilities: Capabilities) -> Block:
+    own = {each.buffer: each.size.detail for each in walk(block) if isinstance(each, Allocate)}
+
+    def has_room(buffer: Buffer, index: Expr, lanes: int) -> bool:
+        """Then a whole access will do, which lets a small buffer become registers."""
+        return (
+            index.op == "constant"
+            and index.lanes == 1
+            and 0 <= index.detail <= own.get(buffer, 0) - lanes
+        )
+
     def expand_load(node: Expr) -> Expr:
         if node.op != "load":
             return node
         (index, active), buffer, lanes = access_of(node), node.detail, node.lanes
         if active is None:
             return node
+        if has_room(buffer, index, lanes):
+            whole = load(buffer, index, lanes)
+            return where(
+                active_mask(active, lanes, buffer.dtype.bits), whole, constant(0, buffer.dtype)
+            )
         if lanes > 1 and _stays_masked(buffer, index, active, capabilities.masked_load_bits):
             return load(buffer, index, lanes, active_mask(active, lanes, buffer.dtype.bits))
         return _load_in_pieces(buffer, let(index), lanes, let(active))
@@ -29,6 +44,11 @@ def expand_partial_accesses(block: Block, capabilities: Capabilities) -> Block:
     def rule(statement: Statement) -> Block:
         with tracing() as trace:
             match with_expressions(statement, rewriter(expand_load)):
+                case Store(buffer, index, value, active) if active is not None and has_room(
+                    buffer, index, value.lanes
+                ):
+                    mask = active_mask(active, value.lanes, buffer.dtype.bits)
+                    emit(Store(buffer, index, where(mask, value, load(buffer, index, value.lanes))))
                 case Store(buffer, index, value, active) if active is not None:
                     widths = capabilities.masked_store_bits
                     if value.lanes > 1 and _stays_masked(buffer, index, active, widths):

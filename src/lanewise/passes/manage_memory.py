@@ -1,7 +1,8 @@
 """Chooses the stack or the heap for each allocation, and turns failures into returns.
 
-The two belong together, since a failure must free what is held. Afterwards every `Allocate`
-is small and of constant size, and there is no `Check` and no call that can fail.
+The two belong together, since a failure must free what is held: each block of the heap begins
+with the address of the one before it. Afterwards every `Allocate` is small and of constant size,
+and there is no `Check` and no call that can fail.
 """
 
 from dataclasses import replace
@@ -9,9 +10,9 @@ from dataclasses import replace
 from lanewise.ir.expressions import Expr, where
 from lanewise.ir.statements import Allocate, Attach, Block, Call, Check, Failure, Function
 from lanewise.ir.traversal import with_blocks
-from lanewise.kernel.control import when
-from lanewise.kernel.native import call, leave
-from lanewise.kernel.trace import emit, tracing
+from lanewise.kernel.control import when, while_loop
+from lanewise.kernel.native import attach, call, leave
+from lanewise.kernel.trace import Variable, emit, tracing
 
 STACK_BYTES = 32 << 10  # For one function. Some systems give a thread only 128 KiB.
 ALIGNMENT = 64
@@ -30,8 +31,12 @@ def manage_memory(function: Function, failures: list[Failure]) -> Function:
 
     def fail_when(condition: Expr, status: Expr | int, held: list[Expr]) -> None:
         with when(condition):
-            for pointer in held:
-                call("free", pointer)
+            if held:
+                pointer = Variable(held[-1], "pointer")
+                for _ in while_loop(lambda: pointer.get() != 0):
+                    earlier = attach(pointer.get())[0]
+                    call("free", pointer.get())
+                    pointer.set(earlier)
             leave(status)
 
     def fits_stack(size: Expr) -> bool:
@@ -50,9 +55,10 @@ def manage_memory(function: Function, failures: list[Failure]) -> Function:
                     case Allocate(buffer, size) if not fits_stack(size * buffer.dtype.bytes):
                         possible = (size >= 0) & (size < _LARGEST_BYTES // buffer.dtype.bytes)
                         wanted = where(possible, size * buffer.dtype.bytes, _LARGEST_BYTES)
-                        pointer = call("malloc", wanted + ALIGNMENT)
+                        pointer = call("malloc", wanted + 8 + ALIGNMENT)
                         fail_when(pointer == 0, status_of(_NO_MEMORY), held)
-                        emit(Attach(buffer, pointer + ALIGNMENT - 1 & -ALIGNMENT))
+                        attach(pointer)[0] = held[-1] if held else 0
+                        emit(Attach(buffer, pointer + 7 + ALIGNMENT & -ALIGNMENT))
                         held.append(pointer)
                     case Check(condition, failure):
                         fail_when(~condition, status_of(failure), held)

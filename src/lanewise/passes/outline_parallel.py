@@ -4,6 +4,8 @@ status = lanewise_parallel_for(task, closure, extent, grain)
 status = task(closure, begin, end)
 """
 
+from dataclasses import replace
+
 from lanewise.ir.dtypes import INDEX
 from lanewise.ir.expressions import Var
 from lanewise.ir.memory import Buffer, address, load, symbol
@@ -17,7 +19,8 @@ from lanewise.passes.pack_arguments import as_word, unpack
 PARALLEL_FOR = "lanewise_parallel_for"
 
 
-def outline_parallel(function: Function) -> list[Function]:
+def outline_parallel(function: Function, pool: Var | None = None) -> list[Function]:
+    """`pool` holds the address of a parallel-for to call in place of the runtime's."""
     tasks: list[Function] = []
 
     def rule(statement: Statement) -> Block:
@@ -38,11 +41,14 @@ def outline_parallel(function: Function) -> list[Function]:
                 closure[position] = as_word(name)
             task = f"{function.name}_task_{len(tasks)}"
             arguments = (symbol(task), address(closure.buffer), statement.extent, statement.grain)
-            emit(Call(Var("status"), PARALLEL_FOR, arguments, can_fail=True))
+            if pool is None:
+                emit(Call(Var("status"), PARALLEL_FOR, arguments, can_fail=True))
+            else:
+                emit(Call(Var("status"), None, (pool, *arguments), can_fail=True))
         words = Buffer("closure", INDEX)
         body = (*unpack(captured, words), *reloads, *statement.body)
-        tasks.append(Function(task, (words, statement.begin, statement.end), body))
+        tasks.append(Function(task, (words, statement.begin, statement.end), body, exported=False))
         return trace.body
 
     body = rewrite_statements(function.body, rule)
-    return [Function(function.name, function.parameters, body), *tasks]
+    return [replace(function, body=body), *tasks]

@@ -16,7 +16,7 @@ def pack_arguments(function: Function) -> Function:
     return Function(function.name, (words,), unpack(function.parameters, words) + function.body)
 
 
-def as_word(name: Var | Buffer) -> Expr:
+def as_word(name: Expr | Buffer) -> Expr:
     if isinstance(name, Buffer):
         return address(name)
     return name.astype(DType.float64).view(INDEX) if name.dtype.is_float else name.astype(INDEX)

@@ -2,27 +2,40 @@
 
 from dataclasses import replace
 
+from lanewise.ir.expressions import Var
 from lanewise.ir.statements import Failure, Function, Program
 from lanewise.ir.verifier import verify
 from lanewise.passes.capabilities import Capabilities
 from lanewise.passes.expand_operations import expand_operations
 from lanewise.passes.expand_partial_accesses import expand_partial_accesses
+from lanewise.passes.lift_allocations import lift_allocations
 from lanewise.passes.manage_memory import manage_memory
 from lanewise.passes.outline_parallel import outline_parallel
 from lanewise.passes.place_values import place_values
+from lanewise.passes.share_loops import share_loops
+from lanewise.passes.unroll_loops import unroll_loops
+from lanewise.passes.vectorize_loops import vectorize_loops
 from lanewise.passes.widen_halves import widen_halves
 
 
-def lower_for_cpu(program: Program, capabilities: Capabilities) -> Program:
-    """Bring a program down to what the LLVM generator reads."""
+def lower_loops(function: Function, vector_bytes: int) -> Function:
+    """Carry out what a schedule asked of each loop. The interpreter can still run the result."""
+    body = lift_allocations(function.body)
+    body = share_loops(body, vector_bytes)
+    body = vectorize_loops(body, vector_bytes)
+    return replace(function, body=unroll_loops(body))
+
+
+def lower_for_cpu(program: Program, capabilities: Capabilities, pool: Var | None = None) -> Program:
+    """Bring a program down to what the LLVM generator reads. See `outline_parallel` for `pool`."""
     failures: list[Failure] = []
     lowered: list[Function] = []
     for whole in program.functions:
         verify(whole)
-        for function in outline_parallel(whole):
+        for function in outline_parallel(whole, pool):
             function = manage_memory(function, failures)
             body = widen_halves(function.body, capabilities)
             body = expand_operations(body, capabilities)
             body = expand_partial_accesses(body, capabilities)
             lowered.append(replace(function, body=place_values(body)))
-    return Program(tuple(lowered), tuple(failures))
+    return Program(tuple(lowered), tuple(failures), program.constants)

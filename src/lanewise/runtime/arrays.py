@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.ir.dtypes import DType
+from lanewise.ir.errors import ArgumentError, ArgumentTypeError
+from lanewise.runtime.devices import Array, Device, existing
 
 Host: TypeAlias = NDArray[Any]
 
@@ -20,27 +22,31 @@ def is_tensor(value: object) -> bool:
 
 def readable(value: Any, argument: str) -> Host:
     """An input. It is copied only if it is not yet an array."""
+    if isinstance(value, Array):
+        return value.host
     if is_tensor(value):
         return _tensor_memory(value.resolve_conj().resolve_neg(), argument)
     _refuse_masks(value, argument)
     try:
         return np.asarray(value)
     except ValueError as error:
-        raise ValueError(f"{argument} cannot be read as an array: {error}") from None
+        raise ArgumentError(f"{argument} cannot be read as an array: {error}") from None
 
 
 def writable(value: Any, argument: str) -> Host:
     """An output, which is never a copy."""
-    if is_tensor(value):
+    if isinstance(value, Array):
+        array = value.host
+    elif is_tensor(value):
         array = _tensor_memory(value, argument)
     elif isinstance(value, np.ndarray):
         _refuse_masks(value, argument)
         array = np.asarray(value)
     else:
         kind = type(value).__name__
-        raise TypeError(f"{argument} is a {kind}, but must be a NumPy array or a torch tensor")
+        raise ArgumentTypeError(f"{argument} is a {kind}, but must be an array or a torch tensor")
     if not array.flags.writeable:
-        raise ValueError(f"{argument} is read-only, but must be writable")
+        raise ArgumentError(f"{argument} is read-only, but must be writable")
     return array
 
 
@@ -53,17 +59,23 @@ def mark_written(value: Any) -> None:
 def like(original: Any, result: Host) -> Any:
     """A result as the kind of array that the user gave."""
     if not is_tensor(original):
-        return result
+        return Array(result) if isinstance(original, Array) else result
     torch = sys.modules["torch"]
     if result.dtype.kind == "V":
         return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(result)
 
 
+def to_device(x: Any, device: Device | str = "cpu") -> Array:
+    """A copy of an array, on a device."""
+    host = readable(x, "x")
+    return Array.empty(host.shape, host.dtype, existing(device)).copyfrom(host)
+
+
 def _refuse_masks(value: Any, argument: str) -> None:
     masked = getattr(sys.modules.get("numpy.ma"), "MaskedArray", None)
     if masked is not None and _holds(value, masked):
-        raise TypeError(
+        raise ArgumentTypeError(
             f"{argument} is a masked array, whose mask would be lost: "
             f"pass {argument}.filled(value), with -inf to mask a softmax"
         )
@@ -81,18 +93,20 @@ def _tensor_memory(tensor: Any, argument: str) -> Host:
     torch = sys.modules["torch"]
     if tensor.requires_grad:
         if torch.is_grad_enabled():
-            raise ValueError(
+            raise ArgumentError(
                 f"{argument} requires grad, and lanewise records no gradient: "
                 f"pass {argument}.detach(), or call under torch.no_grad()"
             )
         tensor = tensor.detach()
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-        raise ValueError(f"{argument} has a tangent, and lanewise records no gradient")
+        raise ArgumentError(f"{argument} has a tangent, and lanewise records no gradient")
     if not tensor.is_cpu:
-        raise ValueError(f"{argument} is on {tensor.device}, but must be on the CPU")
+        raise ArgumentError(f"{argument} is on {tensor.device}, but must be on the CPU")
     try:
         if tensor.dtype is torch.bfloat16:
             return np.asarray(tensor.view(torch.int16).numpy().view(DType.bfloat16.numpy))
         return np.asarray(tensor.numpy())
     except (TypeError, RuntimeError) as error:
-        raise TypeError(f"{argument} must be a dense tensor of plain numbers: {error}") from None
+        raise ArgumentTypeError(
+            f"{argument} must be a dense tensor of plain numbers: {error}"
+        ) from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,9 +28,10 @@ class CacheInfo(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, artifact: Artifact) -> None:
+    def __init__(self, artifact: Artifact, imports: Mapping[str, int] | None = None) -> None:
         self.artifact = artifact
-        self._library = Library(artifact.code, [KERNEL_SYMBOL], support.kernel_imports())
+        everything = {**support.kernel_imports(), **(imports or {})}
+        self._library = Library(artifact.code, [KERNEL_SYMBOL], everything)
 
     def bind(
         self,
@@ -69,10 +70,16 @@ def load_kernel(identity: str, target: Target, trace: Callable[[], Function]) ->
     with llvm():  # Threads that want one kernel compile it once.
         kernel = _in_use.get((identity, target))
         if kernel is None:
-            artifact, compiled = cached(identity, target, lambda: compile_kernel(trace(), target))
+            artifact = counted(identity, target, lambda: compile_kernel(trace(), target))
             kernel = _in_use[identity, target] = Kernel(artifact)
-            _counts[compiled] += 1
         return kernel
+
+
+def counted(identity: str, target: Target, make: Callable[[], Artifact]) -> Artifact:
+    """An artifact through the disk cache, which `cache_info` counts."""
+    artifact, compiled = cached(identity, target, make)
+    _counts[compiled] += 1
+    return artifact
 
 
 def cache_info() -> CacheInfo:

@@ -33,6 +33,9 @@ def module_text(program: s.Program, target: Target) -> str:
     definitions = [_Writer(target, declarations).function(each) for each in program.functions]
     for function in program.functions:
         declarations.pop(function.name, None)
+    for name, data in program.constants:
+        escaped = "".join(f"\\{byte:02X}" for byte in data)
+        declarations[name] = f'@{name} = constant [{len(data)} x i8] c"{escaped}"'
     return "\n".join(
         [*definitions, *declarations.values(), f"attributes #0 = {{ {_ATTRIBUTES} }}\n"]
     )
@@ -51,7 +54,8 @@ class _Writer(Builder):
             )
             for name in function.parameters
         }
-        head = f"define i64 @{function.name}({', '.join(map(str, self.names.values()))}) #0 {{"
+        linkage, parameters = "internal " * (not function.exported), map(str, self.names.values())
+        head = f"define {linkage}i64 @{function.name}({', '.join(parameters)}) #0 {{"
         self.block(function.body)
         return "\n".join([head, "entry:", *self.slots, *self.lines, "  ret i64 0", "}\n"])
 

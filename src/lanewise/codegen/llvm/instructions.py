@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from lanewise.codegen.llvm.builder import Builder, Type, Value, type_of, uniform
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr
+from lanewise.ir.operations import LIBRARY
 
 # For float, signed and unsigned operands. An @ marks an intrinsic.
 _SPELLINGS = {
@@ -46,6 +47,8 @@ def generic(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
         if spelling.startswith("@"):
             return builder.intrinsic(spelling[1:], *operands)
         return builder.binary(spelling, *operands)
+    if node.op in LIBRARY:
+        return _library_call(builder, node.op, operands)
     match node.op:
         case "minimum" | "maximum":
             test = "fcmp olt" if node.op == "minimum" else "fcmp ogt"
@@ -96,6 +99,15 @@ def _cast(builder: Builder, value: Value, source: DType, result: DType, kind: Ty
     if result.bits < source.bits:
         return convert("trunc", value, kind)
     return convert("sext" if source.kind == "int" else "zext", value, kind)
+
+
+def _library_call(builder: Builder, name: str, operands: Sequence[Value]) -> Value:
+    element, lanes = operands[0].type
+    each = zip(
+        *(builder.split(value, 1) if lanes > 1 else [value] for value in operands), strict=True
+    )
+    name += "f" * (element == "float")
+    return builder.concatenate([builder.call(Type(element), name, *lane) for lane in each])
 
 
 def _lookup(builder: Builder, table: Value, indices: Value) -> Value:

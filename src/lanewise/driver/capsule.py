@@ -1,0 +1,145 @@
+"""The record inside every exported file, from which `load` runs it. docs/deployment.md has the format.
+
+It carries its own object code, so loading never hands a damaged file to the system's loader.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import struct
+from pathlib import Path
+from typing import Any
+
+from lanewise.codegen.llvm.machine import triple_of
+from lanewise.codegen.targets import Target
+from lanewise.driver.callee import Callee
+from lanewise.driver.runners import Native
+from lanewise.driver.signature import Signature
+from lanewise.driver.targets import missing_features
+from lanewise.ir.dtypes import DType
+from lanewise.ir.errors import ArgumentError
+from lanewise.ir.expressions import Expr, Var, intern
+from lanewise.ir.memory import Buffer
+from lanewise.ir.statements import Failure
+from lanewise.ir.traversal import postorder
+from lanewise.runtime.artifacts import Artifact
+from lanewise.runtime.host import host_target
+
+VERSION = 1
+_MAGIC = b"\x89lanewise module\n"
+_HEAD = struct.Struct("<IQ32s")  # The version, and the length and SHA-256 of the rest.
+
+
+def pack(
+    name: str, signature: Signature, target: Target, artifact: Artifact, sealed: bool
+) -> bytes:
+    """If it is `sealed`, the file that holds it must end in `seal` of all that comes before."""
+    dimensions = [size for buffer in signature.buffers for size in buffer.shape or ()]
+    nodes = {node: at for at, node in enumerate(postorder([*signature.scalars, *dimensions]))}
+
+    def describe(node: Expr) -> list[Any]:
+        detail = node.name if isinstance(node, Var) else node.detail
+        return [node.op, node.dtype, detail, [nodes[each] for each in node.operands]]
+
+    def parameter(each: Var | Buffer) -> Any:
+        if isinstance(each, Var):
+            return nodes[each]
+        shape = [nodes[size] for size in each.shape or ()]
+        return {
+            "name": each.name,
+            "dtype": each.dtype,
+            "shape": shape,
+            "written": each in signature.written,
+        }
+
+    manifest = {
+        "name": name,
+        "architecture": target.architecture,
+        "system": _system(target),
+        "features": target.features,
+        "sealed": sealed,
+        "expressions": list(map(describe, nodes)),
+        "parameters": list(map(parameter, signature.parameters)),
+        "sizes": [nodes[size] for size in signature.sizes],
+        "failures": artifact.failures,
+    }
+    payload = json.dumps(manifest).encode() + b"\n" + artifact.code
+    return _MAGIC + _HEAD.pack(VERSION, len(payload), seal(payload)) + payload
+
+
+def seal(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+def _system(target: Target) -> str:
+    return triple_of(target).split("-")[2].rstrip("0123456789.")
+
+
+def load(path: str | os.PathLike[str], name: str | None = None) -> Callee:
+    """Open an exported library, a saved object file, or a library linked from such files.
+
+    `name` chooses among several functions. The file holds machine code: load only one you trust.
+    """
+    data, where = Path(path).read_bytes(), os.fspath(path)
+    capsules = [_unpack(data, match.end(), where) for match in re.finditer(re.escape(_MAGIC), data)]
+    if not capsules:
+        raise ArgumentError(f"{where} is not a lanewise module, or is damaged")
+    chosen = [each for each in capsules if name in (None, each[0]["name"])]
+    if len(chosen) != 1:
+        names = ", ".join(repr(manifest["name"]) for manifest, _ in capsules)
+        raise ArgumentError(f"name is {name!r}, but {where} holds {names}")
+    ((manifest, code),) = chosen
+    reason = missing_features(manifest["architecture"], manifest["features"])
+    if not reason and manifest["system"] != _system(host_target()):
+        reason = f"it is for {manifest['system']}"
+    if reason:
+        raise ArgumentError(f"{where} cannot run here: {reason}")
+    artifact = Artifact(code, tuple(Failure(*each) for each in manifest["failures"]))
+    return Callee(manifest["name"], _signature(manifest), Native(artifact))
+
+
+def _unpack(data: bytes, start: int, where: str) -> tuple[dict[str, Any], bytes]:
+    damaged = ArgumentError(f"{where} is damaged, or has been changed since it was exported")
+    if start + _HEAD.size > len(data):
+        raise damaged
+    version, length, digest = _HEAD.unpack_from(data, start)
+    if version != VERSION:
+        raise ArgumentError(
+            f"{where} has format version {version}, and this lanewise reads version {VERSION}: "
+            "it is from a later release, or is damaged"
+        )
+    payload = data[start + _HEAD.size :][:length]
+    if seal(payload) != digest:
+        raise damaged
+    text, _, code = payload.partition(b"\n")
+    manifest = json.loads(text)
+    if manifest["sealed"] and seal(data[:-32]) != data[-32:]:
+        raise damaged
+    return manifest, code
+
+
+def _signature(manifest: dict[str, Any]) -> Signature:
+    nodes: list[Any] = []
+    for op, dtype, detail, operands in manifest["expressions"]:
+        inner = tuple(nodes[at] for at in operands)
+        nodes.append(
+            Var(detail, DType(dtype))
+            if op == "variable"
+            else intern(op, DType(dtype), 1, inner, detail)
+        )
+    parameters, written = [], set()
+    for each in manifest["parameters"]:
+        if isinstance(each, int):
+            parameters.append(nodes[each])
+            continue
+        parameters.append(
+            Buffer(each["name"], DType(each["dtype"]), [nodes[at] for at in each["shape"]])
+        )
+        if each["written"]:
+            written.add(parameters[-1])
+    return Signature(
+        tuple(parameters), tuple(nodes[at] for at in manifest["sizes"]), frozenset(written)
+    )

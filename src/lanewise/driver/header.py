@@ -1,0 +1,89 @@
+"""The C header of an exported library. Users' names reach it only as identifiers or escaped text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.codegen.targets import Target
+from lanewise.driver.signature import Signature
+from lanewise.ir.dtypes import DType
+from lanewise.ir.expressions import Var
+from lanewise.ir.memory import Buffer
+from lanewise.ir.printer import identifier
+from lanewise.ir.statements import Failure
+
+_TEMPLATE = """\
+/* Made by lanewise for {target}. The CPU must have {features}. */
+#ifndef {symbol}_H
+#define {symbol}_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+#ifndef LANEWISE_TYPES
+#define LANEWISE_TYPES
+typedef int64_t (*lanewise_task)(void *closure, int64_t begin, int64_t end);
+/* Must call task on ranges that cover [0, extent) once, on any threads, and then return 0, or any
+ * other result that a task gave. A thread is worth `grain` iterations. Tasks may call it in turn. */
+typedef int64_t (*lanewise_parallel_for)(lanewise_task task, void *closure, int64_t extent,
+                                         int64_t grain);
+#endif
+
+/* Arrays are row-major, with no gaps. One that is written must not overlap another.
+ * The result is 0, or a status for {symbol}_error. */
+int64_t {symbol}({parameters});
+
+/* The same, sharing the work through the caller's threads. */
+int64_t {symbol}_parallel({with_pool});
+
+static inline const char *{symbol}_error(int64_t status) {{
+    switch (status) {{
+    case 0: return "success";
+{cases}    default: return "unknown status";
+    }}
+}}
+
+#ifdef __cplusplus
+}}
+#endif
+#endif
+"""
+
+
+def header(symbol: str, signature: Signature, target: Target, failures: Sequence[Failure]) -> str:
+    parameters = [_parameter(each, signature) for each in (*signature.parameters, *signature.sizes)]
+    cases = (
+        f"    case {at}: return {_string(each.message)};\n" for at, each in enumerate(failures, 1)
+    )
+    return _TEMPLATE.format(
+        symbol=symbol,
+        target=target.name,
+        features=", ".join(target.features),
+        parameters=",".join(parameters) or "void",
+        with_pool=",".join([*parameters, "\n    lanewise_parallel_for"]),
+        cases="".join(cases),
+    )
+
+
+def _parameter(each: Var | Buffer, signature: Signature) -> str:
+    """The name is in a comment, where it cannot meet a keyword or a macro."""
+    name, kind = identifier(each.name), _type(each.dtype)
+    if isinstance(each, Var):
+        return f"\n    {kind} /* {name} */"
+    shape = ", ".join(map(repr, each.shape or ()))
+    return f"\n    {'const ' * (each not in signature.written)}{kind} * /* {name}: {each.dtype}[{shape}] */"
+
+
+def _type(dtype: DType) -> str:
+    names = {DType.bool: "bool", DType.float32: "float", DType.float64: "double"}
+    return names.get(dtype, "uint16_t" if dtype.is_half else f"{dtype}_t")
+
+
+def _string(text: str) -> str:
+    plain = set(range(32, 127)) - set(b'"\\?')
+    data = text.encode(errors="replace")[:1000]
+    return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:03o}" for byte in data) + '"'

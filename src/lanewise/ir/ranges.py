@@ -1,0 +1,147 @@
+"""Bounds on index expressions, and proofs from them. Whatever is not proved may still be true."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+from lanewise.ir.dtypes import INDEX
+from lanewise.ir.expressions import Expr, Var, apply, constant, maximum, minimum
+from lanewise.ir.linear import Linear, conjuncts, margins
+from lanewise.ir.traversal import postorder
+
+Interval: TypeAlias = tuple[float, float]  # Whole numbers or infinities, both ends included.
+
+_UNBOUNDED = (-math.inf, math.inf)
+_DEEPEST = 40  # Beyond this nesting nothing is known, so that recursion stays shallow.
+_MOST_CASES = 4  # How many minima and maxima a proof takes apart.
+
+
+class Ranges:
+    """`sizes` are not negative. Each of `loops` lies between two expressions, ends included."""
+
+    def __init__(
+        self, sizes: Iterable[Expr] = (), loops: Mapping[Var, tuple[Expr, Expr]] | None = None
+    ) -> None:
+        self.sizes, self.loops = frozenset(sizes), dict(loops or {})
+        self._intervals: dict[Expr, Interval] = {}
+        self._extremes: dict[tuple[Expr, bool], Expr | None] = {}
+
+    def inside(self, loops: Mapping[Var, tuple[Expr, Expr]]) -> Ranges:
+        return Ranges(self.sizes, {**self.loops, **loops})
+
+    def is_fixed(self, node: Expr) -> bool:
+        """Whether it depends on no loop and no memory."""
+        return all(
+            each not in self.loops and each.op not in ("load", "read") for each in postorder([node])
+        )
+
+    def interval(self, node: Expr) -> Interval:
+        for each in postorder([node], self._intervals):
+            low, high = self._interval(each) if each.dtype is INDEX else _UNBOUNDED
+            wraps = any(math.isfinite(end) and not -(2**63) <= end < 2**63 for end in (low, high))
+            self._intervals[each] = (INDEX.lowest, INDEX.highest) if wraps else (low, high)
+        return self._intervals[node]
+
+    def _interval(self, node: Expr) -> Interval:
+        if node.op == "constant":
+            return node.detail, node.detail
+        if isinstance(node, Var):
+            if node in self.loops:
+                return self.interval(self.loops[node][0])[0], self.interval(self.loops[node][1])[1]
+            return (0, math.inf) if node in self.sizes else _UNBOUNDED
+        match node.op, *(self._intervals[operand] for operand in node.operands):
+            case "add", (a, b), (c, d):
+                return a + c, b + d
+            case "subtract", (a, b), (c, d):
+                return a - d, b - c
+            case "negate", (a, b):
+                return -b, -a
+            case "multiply", first, second:
+                products = [x * y if x and y else 0 for x in first for y in second]
+                return min(products), max(products)
+            case "floor_divide", (a, b), (c, d) if c == d > 0:
+                return a // c if math.isfinite(a) else a, b // c if math.isfinite(b) else b
+            case "floor_divide", (a, b), (c, _) if c >= 0:
+                return min(a, 0), max(b, 0)
+            case "modulo", _, (c, d) if c >= 0:
+                return 0, max(d - 1, 0)
+            case "minimum", (a, b), (c, d):
+                return min(a, c), min(b, d)
+            case "maximum", (a, b), (c, d):
+                return max(a, c), max(b, d)
+            case "where", _, (a, b), (c, d):
+                return min(a, c), max(b, d)
+            case "cast", _ if (
+                not node.operands[0].dtype.is_float and node.operands[0].dtype.bits < 64
+            ):
+                return node.operands[0].dtype.lowest, node.operands[0].dtype.highest
+        return INDEX.lowest, INDEX.highest
+
+    def extreme(self, node: Expr, upper: bool, depth: int = 0) -> Expr | None:
+        """A bound that `is_fixed`, or None."""
+        if (node, upper) not in self._extremes:
+            wraps = self.interval(node) == (INDEX.lowest, INDEX.highest)
+            bound = None if wraps or depth > _DEEPEST else self._sum_extreme(node, upper, depth + 1)
+            if bound is None and abs(end := self.interval(node)[upper]) < 2**62:
+                bound = constant(int(end))
+            self._extremes[node, upper] = bound
+        return self._extremes[node, upper]
+
+    def _sum_extreme(self, node: Expr, upper: bool, depth: int) -> Expr | None:
+        linear = Linear.of(node)
+        total = Linear({}, linear.constant)
+        for atom, factor in linear.terms.items():
+            if atom is node:
+                return atom if self.is_fixed(atom) else self._atom_extreme(atom, upper, depth)
+            if (bound := self.extreme(atom, upper == (factor > 0), depth)) is None:
+                return None
+            total = total.plus(Linear.of(bound), factor)
+        return total.expr
+
+    def _atom_extreme(self, atom: Expr, upper: bool, depth: int) -> Expr | None:
+        if isinstance(atom, Var):
+            return self.extreme(self.loops[atom][upper], upper, depth)
+        if atom.op not in ("multiply", "floor_divide", "minimum", "maximum", "where"):
+            return None
+        first, second = atom.operands[-2:]
+        bounds = [self.extreme(each, upper, depth) for each in (first, second)]
+        known = [bound for bound in bounds if bound is not None]
+        if len(known) < 2:
+            return known[0] if known and atom.op == ("minimum" if upper else "maximum") else None
+        if atom.op == "where":
+            return (maximum if upper else minimum)(*known)
+        rising = {
+            "multiply": min(self.interval(first)[0], self.interval(second)[0]) >= 0,
+            "floor_divide": self.interval(second)[0] >= 0 and self.is_fixed(second),
+        }
+        return apply(atom.op, *known) if rising.get(atom.op, True) else None
+
+    def at_least_zero(self, margin: Linear, cases: int = _MOST_CASES) -> bool:
+        node = margin.expr
+        if self.interval(node)[0] >= 0:
+            return True
+        for atom, factor in margin.terms.items():
+            if atom.op in ("minimum", "maximum") and cases:
+                sides = (
+                    margin.without(atom).plus(Linear.of(each), factor) for each in atom.operands
+                )
+                needs = all if (atom.op == "minimum") == (factor > 0) else any
+                return needs(self.at_least_zero(side, cases - 1) for side in sides)
+        least = self.extreme(node, upper=False)
+        return (
+            least is not None and least is not node and self.at_least_zero(Linear.of(least), cases)
+        )
+
+    def proves(self, condition: Expr, given: Expr | None = None) -> bool:
+        facts = (
+            [] if given is None else [fact for each in conjuncts(given) for fact in margins(each)]
+        )
+
+        def holds(margin: Linear) -> bool:
+            return any(self.at_least_zero(margin.plus(fact, -1)) for fact in (Linear({}), *facts))
+
+        return all(
+            (needed := margins(each)) and all(map(holds, needed)) for each in conjuncts(condition)
+        )

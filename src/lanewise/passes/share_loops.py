@@ -1,0 +1,49 @@
+"""Gives each parallel loop to the pool, with a grain from an estimate of its work."""
+
+from dataclasses import replace
+
+from lanewise.ir.expressions import Expr, Var, constant, maximum, minimum
+from lanewise.ir.statements import Block, For, If, Parallel, Statement
+from lanewise.ir.traversal import expressions_of, postorder, rewrite_statements, variables_of, walk
+from lanewise.passes.lift_allocations import lift_allocations
+
+GRAIN_OPERATIONS = 20_000  # About 3 µs.
+_GUESSED_TRIPS = 16
+
+
+def share_loops(block: Block, vector_bytes: int) -> Block:
+    def rule(loop: Statement) -> list[Statement]:
+        if not isinstance(loop, For) or loop.kind != "parallel":
+            return [loop]
+        counters = {each.var for each in walk((loop,)) if isinstance(each, For)}
+        begin, end = Var("begin"), Var("end")
+        share = replace(loop, begin=loop.begin + begin, end=loop.begin + end, kind="serial")
+        grain = GRAIN_OPERATIONS // maximum(_work(loop.body, counters, vector_bytes // 4), 1)
+        return [Parallel(begin, end, loop.end - loop.begin, grain, lift_allocations((share,)))]
+
+    return rewrite_statements(block, rule)
+
+
+def _work(block: Block, counters: set[Var], lanes: int) -> Expr:
+    total = constant(0)
+    for statement in block:
+        match statement:
+            case For(_, begin, end, _, body, kind):
+                trips = _trips(end, counters) - (begin if begin.op == "constant" else 0)
+                trips = (trips + lanes - 1) // lanes if kind == "vectorized" else trips
+                total += trips * _work(body, counters, lanes)
+            case If(_, then):
+                total += _work(then, counters, lanes)
+            case Parallel():
+                total += GRAIN_OPERATIONS
+            case _:
+                total += sum(not node.pure for node in postorder(expressions_of(statement))) + 1
+    return minimum(total, GRAIN_OPERATIONS)
+
+
+def _trips(end: Expr, counters: set[Var]) -> Expr:
+    """A loop's end, as far as it can be known before the parallel loop starts."""
+    for candidate in (end, *end.operands[: end.op == "minimum"]):
+        if candidate.pure and counters.isdisjoint(variables_of(candidate)):
+            return candidate
+    return constant(_GUESSED_TRIPS)

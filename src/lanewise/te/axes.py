@@ -1,0 +1,114 @@
+"""The axes that a computation ranges over, and that a schedule turns into loops."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from lanewise.ir.dtypes import DType
+from lanewise.ir.errors import ProgramError
+from lanewise.ir.expressions import Expr, Var, constant
+from lanewise.ir.linear import Linear
+from lanewise.te.values import Size, Symbol, Value, as_position, from_position
+
+
+class Counter(Var):
+    """An axis's variable, as against a size or a scalar argument."""
+
+    __slots__ = ()
+
+
+class Domain(NamedTuple):
+    begin: Expr
+    size: Expr
+
+    @property
+    def last(self) -> Expr:
+        return Linear.of(self.begin + self.size - 1).expr
+
+    @property
+    def min(self) -> Value | Size:
+        return from_position(self.begin)
+
+    @property
+    def extent(self) -> Value | Size:
+        return from_position(self.size)
+
+
+class Axis(Symbol):
+    """`role` is spatial, reduction, scan or thread. An axis that a schedule made has no `dom`."""
+
+    def __init__(
+        self, name: str, role: str, dom: Domain | None = None, thread_tag: str = ""
+    ) -> None:
+        super().__init__(Counter(str(name)), DType.int32)
+        self.role, self.dom, self.thread_tag = role, dom, thread_tag
+
+    @property
+    def var(self) -> Symbol:
+        return self
+
+    @property
+    def domain(self) -> Domain:
+        if self.dom is None:
+            raise ProgramError(f"the axis {self.name!r} has no range of its own")
+        return self.dom
+
+    def __eq__(self, other: object) -> Any:
+        """Against another axis it is also a plain truth, so that lists of axes can be searched."""
+        result = super().__eq__(other)
+        return _Comparison(result, self is other) if isinstance(other, Axis) else result
+
+    __hash__ = Value.__hash__
+
+
+class _Comparison(Value):
+    def __init__(self, value: Value, same: bool) -> None:
+        super().__init__(value.node)
+        self.same = same
+
+    def __bool__(self) -> bool:
+        return super().__bool__() if _in_body.get() else self.same
+
+
+_in_body = ContextVar("in_body", default=False)
+
+
+@contextmanager
+def tracing_bodies() -> Iterator[None]:
+    """Inside a compute's function, `if i == j` is a mistake, not a search."""
+    token = _in_body.set(True)
+    try:
+        yield
+    finally:
+        _in_body.reset(token)
+
+
+def spatial_axis(name: str, size: Expr) -> Axis:
+    return Axis(name, "spatial", Domain(constant(0), size))
+
+
+def _domain(dom: Any) -> Domain:
+    if isinstance(dom, Domain):
+        return dom
+    if not isinstance(dom, tuple | list) or len(dom) != 2:
+        raise ProgramError(f"an axis's range is {dom!r}, but must be (begin, end)")
+    begin, end = (as_position(each, "the end of a range") for each in dom)
+    return Domain(begin, Linear.of(end - begin).expr)
+
+
+def reduce_axis(dom: Any, name: str = "rv") -> Axis:
+    """An axis to reduce over, from `dom[0]` up to `dom[1]`. Those may depend on the output's axes."""
+    return Axis(name, "reduction", _domain(dom))
+
+
+def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> Axis:
+    """A GPU axis to bind a loop to: blockIdx.x, threadIdx.y and so on, or vthread."""
+    if isinstance(dom, str):
+        dom, tag = None, dom
+    if not re.fullmatch(r"(blockIdx|threadIdx)\.[xyz]|[vc]thread(\.[xyz])?", tag):
+        raise ProgramError(f"tag is {tag!r}, but must be like blockIdx.x, threadIdx.x or vthread")
+    return Axis(name or tag, "thread", None if dom is None else _domain(dom), tag)

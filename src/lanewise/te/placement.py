@@ -1,0 +1,212 @@
+"""Decides where each stage is computed, over what region, and in what memory."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from lanewise.ir.expressions import Expr, constant
+from lanewise.ir.memory import Buffer
+from lanewise.ir.ranges import Ranges
+from lanewise.te.axes import Axis
+from lanewise.te.externs import ExternOp
+from lanewise.te.inlining import inlined_computes
+from lanewise.te.nests import Loop, Nest
+from lanewise.te.reads import reads_in
+from lanewise.te.regions import Window, fitted, union, window_of
+from lanewise.te.scans import ScanOp
+from lanewise.te.schedules import Schedule
+from lanewise.te.stages import Stage
+from lanewise.te.tensors import PlaceholderOp, Tensor
+
+
+class Storage(NamedTuple):
+    """A row-major buffer that holds a tensor from `bases` on."""
+
+    buffer: Buffer
+    bases: tuple[Expr, ...]
+
+    @classmethod
+    def of(cls, tensor: Tensor, region: Sequence[Window] | None = None) -> Storage:
+        windows = list(map(Window.whole, tensor.sizes)) if region is None else region
+        buffer = Buffer(tensor.name, tensor.dtype, [window.extent for window in windows])
+        return cls(buffer, tuple(window.base for window in windows))
+
+    def offset(self, indices: Sequence[Expr]) -> Expr:
+        flat = constant(0)
+        for index, base, size in zip(indices, self.bases, self.buffer.shape or (), strict=True):
+            flat = flat * size + (index - base)
+        return flat
+
+
+class Placement:
+    """Consumers are placed before their producers, whose regions come from what they read."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        stages: list[Stage],
+        arguments: Mapping[Tensor, Storage],
+        sizes: Ranges,
+    ) -> None:
+        self.schedule, self.arguments, self.sizes = schedule, arguments, sizes
+        self.storage = dict(arguments)
+        self.nests: dict[Stage, Nest] = {}
+        self.roots: list[Nest] = []
+        self.ops = inlined_computes(schedule, stages)
+        self.readers: dict[Stage, list[tuple[Nest, Sequence[Expr] | None]]] = defaultdict(list)
+        self.cells: dict[Stage, Stage] = {}  # The scan that computes a stage at each step.
+        self.attached: dict[Stage, list[Axis]] = defaultdict(list)
+        for stage in stages:
+            if stage.attachment is not None:
+                self.attached[stage.attachment[0]].append(stage.attachment[1])
+        for stage in reversed(stages):
+            if stage.is_inlined:
+                self._check_not_needed_whole(stage, "inlined")
+            elif not isinstance(stage.op, PlaceholderOp):
+                self._place(stage)
+            else:
+                self._check_input(stage)
+
+    def _place(self, stage: Stage) -> None:
+        parent, position = self._home(stage)
+        outer = [] if parent is None else [*parent.outer, *parent.loops[: position + 1]]
+        region = self._region(stage, parent, outer)
+        nest = self.nests[stage] = Nest(
+            stage, self.ops.get(stage), region, outer, self.sizes, self.attached[stage]
+        )
+        (self.roots if parent is None else parent.children[position]).insert(0, nest)
+        for tensor in stage.origin_op.outputs:
+            if tensor not in self.storage:
+                self.storage[tensor] = Storage.of(tensor, region if nest.op else None)
+        if isinstance(stage.op, ScanOp):
+            self._enter_scan(stage, stage.op)
+        elif isinstance(stage.op, ExternOp):
+            for tensor in stage.op.input_tensors:
+                self.readers[self.schedule[tensor]].append((nest, None))
+        elif nest.op is not None:
+            for node in reads_in(nest.op.expressions):
+                indices = list(map(nest.simplify, node.operands[1:]))
+                self.readers[self.schedule[node.detail]].append((nest, indices))
+
+    def _enter_scan(self, scan: Stage, op: ScanOp) -> None:
+        """Its init, update and state are all its result's memory."""
+        for result, *parts in zip(
+            op.outputs, op.init, op.update, op.state_placeholder, strict=True
+        ):
+            for tensor in parts:
+                if tensor in self.storage:
+                    scan.refuse(
+                        f"{tensor.name!r} is part of its result, so cannot also be an argument, or part of another scan"
+                    )
+                self.storage[tensor] = self.storage[result]
+        for tensor in op.init:
+            self.readers[self.schedule[tensor]].append((self.nests[scan], None))
+        updates = [self.schedule[tensor] for tensor in op.update]
+        cell = {
+            *updates,
+            *(self.schedule.stage_map.get(state.op) for state in op.state_placeholder),
+        }
+        for stage in self.schedule.behind(updates):
+            if stage in cell or any(
+                self.schedule[tensor] in cell for tensor in stage.op.input_tensors
+            ):
+                cell.add(stage)
+                self.cells[stage] = scan
+        for stage in updates:
+            if stage.is_inlined or stage.attachment is not None:
+                stage.refuse(f"it is the update of {scan.name!r}, so cannot be inlined or attached")
+
+    def _home(self, stage: Stage) -> tuple[Nest | None, int]:
+        """The nest that a stage is inside, and the position of that loop."""
+        if stage.attachment is not None:
+            owner, axis = stage.attachment
+            if owner not in self.nests:
+                stage.refuse(
+                    f"it is attached to {owner.name!r}, which is inlined or does not need it"
+                )
+            if axis not in owner.leaf_iter_vars:
+                stage.refuse(
+                    f"it is attached at {axis.name!r}, which is no longer a loop of {owner.name!r}"
+                )
+            parent, position = self.nests[owner], owner.position(axis)
+        elif stage in self.cells:
+            parent = self.nests[self.cells[stage]]
+            position = len(parent.loops) - 1
+        else:
+            return None, -1
+        self._check_not_needed_whole(stage, f"computed inside {parent.stage.name!r}")
+        self._check_readers(stage, parent, position)
+        if stage in self.cells and not _is_inside(
+            self.nests[self.cells[stage]].loops[-1], [*parent.outer, *parent.loops[: position + 1]]
+        ):
+            stage.refuse(
+                f"it depends on the state of {self.cells[stage].name!r}, so must stay inside each step"
+            )
+        return parent, position
+
+    def _check_readers(self, stage: Stage, parent: Nest, position: int) -> None:
+        loop = parent.loops[position]
+        for reader, _ in self.readers[stage]:
+            if not _is_inside(loop, [*reader.outer, *reader.loops]):
+                stage.refuse(
+                    f"it is computed inside {loop.var.name!r} of {parent.stage.name!r}, "
+                    f"but {reader.stage.name!r} reads it outside that loop"
+                )
+        reduction = parent.op and parent.op.reduction
+        if reduction and any(each.reduces for each in parent.loops[: position + 1]):
+            early = [*reduction.initial, *(end for domain in reduction.domains for end in domain)]
+            if any(self.schedule[node.detail] is stage for node in reads_in(early)):
+                stage.refuse(
+                    f"it is computed inside the reduction of {parent.stage.name!r}, which needs it to begin"
+                )
+
+    def _check_not_needed_whole(self, stage: Stage, action: str) -> None:
+        if any(tensor in self.arguments for tensor in stage.origin_op.outputs):
+            stage.refuse(f"it is an argument, which must be written whole, so cannot be {action}")
+        for reader, indices in self.readers[stage]:
+            if indices is None:
+                stage.refuse(
+                    f"{reader.stage.name!r} needs all of it in memory, so it cannot be {action}"
+                )
+
+    def _check_input(self, stage: Stage) -> None:
+        if stage in self.cells:
+            scan = self.nests[self.cells[stage]]
+            self._check_readers(stage, scan, len(scan.loops) - 1)
+        elif stage.op.output(0) not in self.storage:
+            stage.refuse("it is a placeholder, so must be among the arguments")
+
+    def _region(self, stage: Stage, parent: Nest | None, outer: list[Loop]) -> list[Window]:
+        outputs, readers = stage.origin_op.outputs, self.readers[stage]
+        whole = list(map(Window.whole, outputs[0].sizes))
+        if stage in self.cells and any(tensor in self.storage for tensor in outputs):
+            return [Window(self.nests[self.cells[stage]].indices[0], constant(1)), *whole[1:]]
+        needed = not readers or any(indices is None for _, indices in readers)
+        if needed or stage not in self.ops or any(tensor in self.storage for tensor in outputs):
+            return whole
+        # A block's threads share one buffer, which must hold what any of them needs.
+        shared = stage.scope.startswith(("shared", "warp"))
+        fixed = {loop.var for loop in outer if not (shared and "thread" in loop.kind)}
+        ranges = self.sizes if parent is None else parent.ranges
+        region = []
+        for dimension, size in enumerate(outputs[0].sizes):
+            windows = (
+                window_of(
+                    (indices or ())[dimension],
+                    {
+                        loop.var: loop.extent
+                        for loop in (*nest.outer, *nest.loops)
+                        if loop.var not in fixed
+                    },
+                    nest.ranges,
+                )
+                for nest, indices in readers
+            )
+            region.append(fitted(union(windows, ranges), size, ranges))
+        return region
+
+
+def _is_inside(loop: Loop, loops: Sequence[Loop]) -> bool:
+    return any(each.var is loop.var for each in loops)

@@ -1,0 +1,121 @@
+"""Bounds inference: the part of a tensor that some loops read.
+
+A window's base may move with the loops outside, but its extent is fixed for the whole call, so
+that it can size a buffer. It may reach past the tensor, since the computation is guarded.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from lanewise.ir.expressions import Expr, Var, apply, constant, maximum, minimum
+from lanewise.ir.linear import Linear
+from lanewise.ir.ranges import Ranges
+from lanewise.ir.simplify import simplifier
+from lanewise.ir.traversal import postorder
+
+_DEEPEST = 40
+
+
+class Window(NamedTuple):
+    base: Expr
+    extent: Expr
+
+    @classmethod
+    def whole(cls, size: Expr) -> Window:
+        return cls(constant(0), size)
+
+
+def window_of(
+    index: Expr, sweeping: Mapping[Var, Expr], ranges: Ranges, depth: int = 0
+) -> Window | None:
+    """What an index covers as each of the `sweeping` variables runs from 0 up to its extent."""
+    linear = Linear.of(index)
+    base, extent = constant(linear.constant), constant(1)
+    for atom, factor in linear.terms.items():
+        part = _atom_window(atom, sweeping, ranges, depth + 1) if depth < _DEEPEST else None
+        if part is None:
+            least, most = (ranges.extreme(atom, upper) for upper in (False, True))
+            if least is None or most is None:
+                return None
+            part = Window(least, most - least + 1)
+        base += factor * (part.base if factor > 0 else part.base + part.extent - 1)
+        extent += abs(factor) * (part.extent - 1)
+    return Window(Linear.of(base).expr, Linear.of(extent).expr)
+
+
+def _moves(node: Expr, sweeping: Mapping[Var, Expr]) -> bool:
+    return any(each in sweeping or each.op in ("read", "checked") for each in postorder([node]))
+
+
+def _atom_window(
+    atom: Expr, sweeping: Mapping[Var, Expr], ranges: Ranges, depth: int
+) -> Window | None:
+    if not _moves(atom, sweeping):
+        return Window(atom, constant(1))
+    if isinstance(atom, Var):
+        extent = ranges.extreme(sweeping[atom], upper=True)
+        return None if extent is None else Window.whole(extent)
+    if atom.op == "checked":
+        return window_of(atom.operands[1], sweeping, ranges, depth)
+    if atom.op == "where":
+        return union(
+            [window_of(each, sweeping, ranges, depth) for each in atom.operands[1:]], ranges
+        )
+    if atom.op not in ("multiply", "floor_divide", "modulo", "minimum", "maximum"):
+        return None
+    moving, still = atom.operands
+    if atom.op not in ("floor_divide", "modulo") and _moves(still, sweeping):
+        moving, still = still, moving
+    inner = None if _moves(still, sweeping) else window_of(moving, sweeping, ranges, depth)
+    if inner is None:
+        return None
+    base, extent = inner
+    if atom.op in ("minimum", "maximum"):
+        return Window(apply(atom.op, base, still), extent)
+    if not ranges.is_fixed(still) or ranges.interval(still)[0] < 0:
+        return None
+    if atom.op == "multiply":
+        return Window(base * still, (extent - 1) * still + 1)
+    reach = _furthest_offset(base, still) + (extent - 1)
+    if atom.op == "floor_divide":
+        return Window(base // still, reach // still + 1)
+    return Window(base % still, extent) if ranges.proves(reach < still) else None
+
+
+def _furthest_offset(base: Expr, period: Expr) -> Expr:
+    """The largest that `base % period` can be."""
+    linear = Linear.of(base)
+    if period.op != "constant" or not period.detail:
+        return constant(0) if linear == Linear({}) else period - 1
+    step = math.gcd(period.detail, *linear.terms.values())
+    return period - step + linear.constant % step
+
+
+def union(windows: Iterable[Window | None], ranges: Ranges) -> Window | None:
+    """None unless they keep a fixed distance from each other."""
+    simplify, result = simplifier(ranges), None
+    for window in windows:
+        if window is None:
+            return None
+        if result is None:
+            result = window
+            continue
+        offset = simplify(window.base - result.base)
+        if not ranges.is_fixed(offset):
+            return None
+        start, end = minimum(offset, 0), maximum(result.extent, offset + window.extent)
+        result = Window(simplify(result.base + start), simplify(end - start))
+    return result
+
+
+def fitted(window: Window | None, size: Expr, ranges: Ranges) -> Window:
+    """The whole dimension, unless the window may be smaller."""
+    if window is None or ranges.proves(window.extent >= size):
+        return Window.whole(size)
+    # The extent is also used outside the loops, so what they imply must not simplify it.
+    return Window(
+        simplifier(ranges)(window.base), simplifier(Ranges(ranges.sizes))(maximum(window.extent, 0))
+    )

@@ -1,0 +1,190 @@
+"""Tensors, and the operations that make them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lanewise.ir.dtypes import DType, as_dtype
+from lanewise.ir.errors import ArgumentTypeError, ProgramError
+from lanewise.ir.expressions import Expr
+from lanewise.ir.traversal import postorder
+from lanewise.te.axes import Axis, Counter
+from lanewise.te.reads import read
+from lanewise.te.values import Size, Value, as_position, from_position
+
+Node = TypeVar("Node")
+_MOST_BYTES = 2**62
+
+
+class Operation:
+    """What makes one or more tensors."""
+
+    axis: Sequence[Axis] = ()
+    reduce_axis: Sequence[Axis] = ()
+
+    def __init__(
+        self,
+        name: str,
+        results: Iterable[tuple[Sequence[Expr], DType]],
+        inputs: Iterable[Tensor] = (),
+        tag: str = "",
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name, self.tag, self.attrs = str(name), tag, dict(attrs or {})
+        self.input_tensors = list(dict.fromkeys(inputs))
+        kinds = list(results)
+        names = [self.name] if len(kinds) == 1 else (f"{name}.v{at}" for at in itertools.count())
+        self.outputs = [
+            Tensor(self, at, each, *kind)
+            for at, (kind, each) in enumerate(zip(kinds, names, strict=False))
+        ]
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.outputs)
+
+    def output(self, index: int) -> Tensor:
+        return self.outputs[index]
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+class PlaceholderOp(Operation):
+    """An input."""
+
+
+def _broadcasting(
+    function: Callable[..., Any], *, swap: bool = False
+) -> Callable[[Tensor, Any], Any]:
+    def method(self: Tensor, other: Any) -> Any:
+        from lanewise.te.broadcasting import elementwise
+
+        operands = (other, self) if swap else (self, other)
+        if not self.ndim and not isinstance(other, Tensor):  # As an element of a body.
+            return function(*(each.as_scalar() if each is self else each for each in operands))
+        return elementwise(function, *operands, name=f"T_{function.__name__}")
+
+    return method
+
+
+class Tensor:
+    """Index or call it to read an element. Its operators broadcast, and make new tensors."""
+
+    __array_ufunc__ = None
+
+    def __init__(
+        self, op: Operation, value_index: int, name: str, sizes: Sequence[Expr], dtype: DType
+    ) -> None:
+        self.op, self.value_index, self.name = op, value_index, name
+        self.sizes, self.dtype, self.ndim = tuple(sizes), dtype, len(sizes)
+        known = math.prod(size.detail for size in sizes if size.op == "constant")
+        if known * dtype.bytes > _MOST_BYTES:
+            raise ProgramError(f"{name!r} has shape {self.shape}, which no memory could hold")
+
+    __add__, __radd__ = _broadcasting(operator.add), _broadcasting(operator.add, swap=True)
+    __sub__, __rsub__ = _broadcasting(operator.sub), _broadcasting(operator.sub, swap=True)
+    __mul__, __rmul__ = _broadcasting(operator.mul), _broadcasting(operator.mul, swap=True)
+    __truediv__ = _broadcasting(operator.truediv)
+    __rtruediv__ = _broadcasting(operator.truediv, swap=True)
+    __floordiv__ = _broadcasting(operator.floordiv)
+    __rfloordiv__ = _broadcasting(operator.floordiv, swap=True)
+    __mod__, __rmod__ = _broadcasting(operator.mod), _broadcasting(operator.mod, swap=True)
+    __lt__, __gt__ = _broadcasting(operator.lt), _broadcasting(operator.gt)
+    __le__, __ge__ = _broadcasting(operator.le), _broadcasting(operator.ge)
+
+    def __neg__(self) -> Any:
+        from lanewise.te.broadcasting import elementwise
+
+        return elementwise(operator.neg, self, name="T_negative")
+
+    @property
+    def shape(self) -> tuple[Value | Size, ...]:
+        return tuple(map(from_position, self.sizes))
+
+    def __call__(self, *indices: Any) -> Value:
+        if len(indices) != self.ndim:
+            raise ProgramError(f"{self.name!r} needs {self.ndim} indices, but got {len(indices)}")
+        return Value(
+            read(self, [as_position(each, f"an index of {self.name!r}") for each in indices])
+        )
+
+    def __getitem__(self, key: Any) -> Any:
+        return _Slice(self, ())[key]
+
+    def __iter__(self) -> Any:
+        raise ArgumentTypeError(f"{self.name!r} is one tensor, and cannot be iterated over")
+
+    def as_scalar(self) -> Value:
+        return self()
+
+    def astype(self, dtype: Any) -> Tensor:
+        from lanewise.te.broadcasting import elementwise
+
+        return elementwise(lambda value: value.astype(dtype), self, name="T_cast")
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, {self.shape}, {self.dtype})"
+
+
+class _Slice:
+    """The first indices of `A[i][j]`."""
+
+    def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
+        self.tensor, self.indices = tensor, indices
+
+    def __getitem__(self, key: Any) -> Any:
+        indices = (*self.indices, *(key if isinstance(key, tuple | list) else [key]))
+        return (
+            _Slice(self.tensor, indices)
+            if len(indices) < self.tensor.ndim
+            else self.tensor(*indices)
+        )
+
+    def as_scalar(self) -> Value:
+        return self.tensor(*self.indices)
+
+
+def sizes_of(shape: Any, name: str) -> tuple[Expr, ...]:
+    """A shape as users give it: one size or several, each a whole number or an expression."""
+    given = shape if isinstance(shape, tuple | list | np.ndarray) else [shape]
+    sizes = tuple(as_position(each, f"a size of {name!r}") for each in given)
+    if any(size.op == "constant" and size.detail < 0 for size in sizes):
+        raise ProgramError(f"{name!r} has shape {sizes}, but no size may be negative")
+    if any(isinstance(node, Counter) or node.op == "read" for node in postorder(sizes)):
+        raise ProgramError(f"{name!r} has shape {sizes}, but a size may depend only on te.var")
+    return sizes
+
+
+def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+    """An input, of float32 by default."""
+    return PlaceholderOp(name, [(sizes_of(shape, name), as_dtype(dtype or "float32"))]).output(0)
+
+
+def producers_first(roots: Iterable[Node], inputs: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """Everything that the roots depend on. Chains may be long, so it does not recurse."""
+    done: dict[Node, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            done[node] = None
+        elif node not in done:
+            stack += [(node, True), *((each, False) for each in reversed(list(inputs(node))))]
+    return list(done)
+
+
+def operations_behind(ops: Iterable[Operation]) -> list[Operation]:
+    return producers_first(ops, lambda op: [tensor.op for tensor in op.input_tensors])
