@@ -58,7 +58,8 @@ def lower(
         return Lowered(program, name or program.body.__name__)
     if not isinstance(program, Schedule) or args is None:
         raise ArgumentTypeError(
-            f"expected a schedule and its arguments, or a kernel alone, not {program!r} and {args!r}"
+            "expected a schedule and its arguments, or a kernel alone, "
+            f"not {program!r} and {args!r}"
         )
     return Lowered(lower_schedule(program, args, check_bounds), name or "default_function")
 

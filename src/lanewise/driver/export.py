@@ -18,8 +18,8 @@ from lanewise.driver.runners import compiled
 from lanewise.driver.signature import Signature
 from lanewise.ir.dtypes import INDEX
 from lanewise.ir.errors import Error, ProgramError
-from lanewise.ir.expressions import Var, constant, where
-from lanewise.ir.memory import address, symbol
+from lanewise.ir.expressions import Expr, Var, constant, where
+from lanewise.ir.memory import Buffer, address, symbol
 from lanewise.ir.printer import identifier
 from lanewise.ir.statements import Callback, Check, Failure, Function, Program
 from lanewise.ir.traversal import walk
@@ -40,7 +40,8 @@ def standalone(
     for statement in walk(function.body):
         if isinstance(statement, Callback):
             raise ProgramError(
-                f"{function.name!r} calls the Python function {statement.name!r}, so cannot be exported"
+                f"{function.name!r} calls the Python function {statement.name!r}, "
+                "so cannot be exported"
             )
     # With the prefix, a function called `free` or `sin` does not replace the C library's.
     name, pool = f"lw_{identifier(function.name)}", Var("pool")
@@ -76,7 +77,7 @@ def _entry(name: str, signature: Signature, takes_pool: bool) -> Function:
     with tracing() as trace:
         trace.parameters += [*signature.parameters, *signature.sizes]
         pool = scalar_parameter("pool") if takes_pool else constant(0)
-        values = [
+        values: list[Expr | Buffer] = [
             *signature.buffers,
             *signature.scalars,
             where(pool == 0, symbol(_SERIAL_FOR), pool),
@@ -107,7 +108,8 @@ def link_shared(
         )
     except FileNotFoundError:
         raise Error(
-            f"a shared library needs a linker, and {compiler[0]!r} is not installed: set CC, or save an object file"
+            f"a shared library needs a linker, and {compiler[0]!r} is not installed: "
+            "set CC, or save an object file"
         ) from None
     except subprocess.CalledProcessError as error:
         raise Error(f"{compiler[0]} could not link {os.fspath(output)}:\n{error.stderr}") from None

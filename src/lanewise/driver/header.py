@@ -1,4 +1,4 @@
-"""The C header of an exported library. Users' names reach it only as identifiers or escaped text."""
+"""The C header of an exported library. Users' names reach it only as plain or escaped text."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ extern "C" {{
 #define LANEWISE_TYPES
 typedef int64_t (*lanewise_task)(void *closure, int64_t begin, int64_t end);
 /* Must call task on ranges that cover [0, extent) once, on any threads, and then return 0, or any
- * other result that a task gave. A thread is worth `grain` iterations. Tasks may call it in turn. */
+ * other result that a task gave. A thread is worth `grain` iterations. A task may call it too. */
 typedef int64_t (*lanewise_parallel_for)(lanewise_task task, void *closure, int64_t extent,
                                          int64_t grain);
 #endif
@@ -75,7 +75,8 @@ def _parameter(each: Var | Buffer, signature: Signature) -> str:
     if isinstance(each, Var):
         return f"\n    {kind} /* {name} */"
     shape = ", ".join(map(repr, each.shape or ()))
-    return f"\n    {'const ' * (each not in signature.written)}{kind} * /* {name}: {each.dtype}[{shape}] */"
+    qualifier = "" if each in signature.written else "const "
+    return f"\n    {qualifier}{kind} * /* {name}: {each.dtype}[{shape}] */"
 
 
 def _type(dtype: DType) -> str:

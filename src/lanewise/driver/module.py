@@ -31,7 +31,7 @@ class Module(Callee):
         self.function, self.target = function, target
 
     def get_source(self, fmt: str = "") -> str:
-        """The code as "ir", "lowered", "llvm" (the default, also "ll") or "assembly" (also "asm")."""
+        """The code as "ir", "lowered", "llvm" or "ll" (the default), or "assembly" or "asm"."""
         function = replace(self.function, body=number_callbacks(self.function.body)[0])
         return source(function, self.target, _STAGES.get(fmt, fmt))
 

@@ -14,6 +14,7 @@ from lanewise.ir.traversal import postorder
 Interval: TypeAlias = tuple[float, float]  # Whole numbers or infinities, both ends included.
 
 _UNBOUNDED = (-math.inf, math.inf)
+_ANY_VALUE = (INDEX.lowest, INDEX.highest)  # Data, or arithmetic that may have wrapped.
 _DEEPEST = 40  # Beyond this nesting nothing is known, so that recursion stays shallow.
 _MOST_CASES = 4  # How many minima and maxima a proof takes apart.
 
@@ -41,8 +42,11 @@ class Ranges:
         for each in postorder([node], self._intervals):
             low, high = self._interval(each) if each.dtype is INDEX else _UNBOUNDED
             wraps = any(math.isfinite(end) and not -(2**63) <= end < 2**63 for end in (low, high))
-            self._intervals[each] = (INDEX.lowest, INDEX.highest) if wraps else (low, high)
+            self._intervals[each] = _ANY_VALUE if wraps else (low, high)
         return self._intervals[node]
+
+    def may_wrap(self, node: Expr) -> bool:
+        return self.interval(node) == _ANY_VALUE
 
     def _interval(self, node: Expr) -> Interval:
         if node.op == "constant":
@@ -51,39 +55,38 @@ class Ranges:
             if node in self.loops:
                 return self.interval(self.loops[node][0])[0], self.interval(self.loops[node][1])[1]
             return (0, math.inf) if node in self.sizes else _UNBOUNDED
-        match node.op, *(self._intervals[operand] for operand in node.operands):
-            case "add", (a, b), (c, d):
+        source = node.operands[0].dtype if node.op == "cast" else INDEX
+        if len(node.operands) < 2 - (node.op == "negate"):
+            narrow = not source.is_float and source.bits < 64
+            return (source.lowest, source.highest) if narrow else _ANY_VALUE
+        (a, b), (c, d) = [(0, 0), *map(self._intervals.__getitem__, node.operands)][-2:]
+        match node.op:
+            case "add":
                 return a + c, b + d
-            case "subtract", (a, b), (c, d):
+            case "subtract" | "negate":
                 return a - d, b - c
-            case "negate", (a, b):
-                return -b, -a
-            case "multiply", first, second:
-                products = [x * y if x and y else 0 for x in first for y in second]
+            case "multiply":
+                products = [x * y if x and y else 0 for x in (a, b) for y in (c, d)]
                 return min(products), max(products)
-            case "floor_divide", (a, b), (c, d) if c == d > 0:
+            case "floor_divide" if c == d > 0:
                 return a // c if math.isfinite(a) else a, b // c if math.isfinite(b) else b
-            case "floor_divide", (a, b), (c, _) if c >= 0:
+            case "floor_divide" if c >= 0:
                 return min(a, 0), max(b, 0)
-            case "modulo", _, (c, d) if c >= 0:
+            case "modulo" if c >= 0:
                 return 0, max(d - 1, 0)
-            case "minimum", (a, b), (c, d):
+            case "minimum":
                 return min(a, c), min(b, d)
-            case "maximum", (a, b), (c, d):
+            case "maximum":
                 return max(a, c), max(b, d)
-            case "where", _, (a, b), (c, d):
+            case "where":
                 return min(a, c), max(b, d)
-            case "cast", _ if (
-                not node.operands[0].dtype.is_float and node.operands[0].dtype.bits < 64
-            ):
-                return node.operands[0].dtype.lowest, node.operands[0].dtype.highest
-        return INDEX.lowest, INDEX.highest
+        return _ANY_VALUE
 
     def extreme(self, node: Expr, upper: bool, depth: int = 0) -> Expr | None:
         """A bound that `is_fixed`, or None."""
         if (node, upper) not in self._extremes:
-            wraps = self.interval(node) == (INDEX.lowest, INDEX.highest)
-            bound = None if wraps or depth > _DEEPEST else self._sum_extreme(node, upper, depth + 1)
+            hopeless = self.may_wrap(node) or depth > _DEEPEST
+            bound = None if hopeless else self._sum_extreme(node, upper, depth + 1)
             if bound is None and abs(end := self.interval(node)[upper]) < 2**62:
                 bound = constant(int(end))
             self._extremes[node, upper] = bound

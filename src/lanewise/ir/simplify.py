@@ -42,7 +42,7 @@ def _simplified(node: Expr, ranges: Ranges) -> Expr:
         case "add" | "subtract" | "negate" | "multiply":
             return _recombined(Linear.of(node), ranges).expr
         case "floor_divide" | "modulo":
-            return _divide(*node.operands, ranges)[node.op == "modulo"]
+            return _divide(node.operands[0], node.operands[1], ranges)[node.op == "modulo"]
         case "minimum" | "maximum":
             for low, high in (node.operands, node.operands[::-1]):
                 if ranges.proves(low <= high):
@@ -52,7 +52,7 @@ def _simplified(node: Expr, ranges: Ranges) -> Expr:
 
 def _divide(dividend: Expr, divisor: Expr, ranges: Ranges) -> tuple[Expr, Expr]:
     """The quotient and the remainder."""
-    if ranges.interval(dividend) == (INDEX.lowest, INDEX.highest):  # It wraps.
+    if ranges.may_wrap(dividend):
         return dividend // divisor, dividend % divisor
     if divisor.op != "constant" or divisor.detail <= 0:
         if ranges.proves((dividend >= 0) & (dividend < divisor)):

@@ -21,7 +21,7 @@ def lift_allocations(block: Block) -> Block:
 
 
 def _separate(owner: Statement, block: Block) -> tuple[Block, Block]:
-    """Only a schedule's own buffers move. A kernel's may be sized for the branch that they are in."""
+    """Only a schedule's own buffers move. A kernel's may be sized for their branch."""
     defined = {name for statement in (owner, *block) for name in definitions_of(statement)}
     lifted = tuple(
         statement

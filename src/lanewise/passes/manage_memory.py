@@ -20,6 +20,13 @@ _LARGEST_BYTES = 1 << 56
 _NO_MEMORY = Failure("MemoryError", "a kernel could not allocate its temporary memory")
 
 
+def _unwrapped(size: Expr) -> Expr:
+    """A product of sizes as a float, which cannot overflow and look small."""
+    if size.op == "multiply":
+        return _unwrapped(size.operands[0]) * _unwrapped(size.operands[1])
+    return size.astype("float64")
+
+
 def manage_memory(function: Function, failures: list[Failure]) -> Function:
     """Appends to `failures` those that the function's statuses stand for."""
     stack_left = STACK_BYTES
@@ -53,7 +60,9 @@ def manage_memory(function: Function, failures: list[Failure]) -> Function:
             for statement in block:
                 match statement:
                     case Allocate(buffer, size) if not fits_stack(size * buffer.dtype.bytes):
-                        possible = (size >= 0) & (size < _LARGEST_BYTES // buffer.dtype.bytes)
+                        possible = (size >= 0) & (
+                            _unwrapped(size * buffer.dtype.bytes) < _LARGEST_BYTES
+                        )
                         wanted = where(possible, size * buffer.dtype.bytes, _LARGEST_BYTES)
                         pointer = call("malloc", wanted + 8 + ALIGNMENT)
                         fail_when(pointer == 0, status_of(_NO_MEMORY), held)

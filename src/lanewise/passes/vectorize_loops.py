@@ -42,9 +42,9 @@ def vectorize_loops(block: s.Block, vector_bytes: int) -> s.Block:
 
 
 class _Active(NamedTuple):
-    """The lanes that run: the first `count`, where `mask` holds."""
+    """The lanes that run: the first so many, where `mask` holds."""
 
-    count: Expr
+    first: Expr
     mask: Expr = constant(True)
 
 
@@ -106,7 +106,9 @@ class _Vectorizer:
 
     def body(self, start: Expr, active: _Active, known: dict[Expr, Expr]) -> None:
         self.start, self.known = start, known
-        self.names = {self.loop.var: start + iota(self.lanes) if self.lanes > 1 else start}
+        self.names: dict[Expr, Expr] = {
+            self.loop.var: start + iota(self.lanes) if self.lanes > 1 else start
+        }
         self.block(self.loop.body, active)
 
     def block(self, block: s.Block, active: _Active) -> None:
@@ -135,7 +137,7 @@ class _Vectorizer:
     def narrowed(self, active: _Active, condition: Expr, vector: Expr) -> _Active:
         """Upper limits shorten the count, which is cheaper than a mask on most targets."""
         parts = [part for part in conjuncts(condition) if part not in self.known]
-        count = active.count
+        count = active.first
         for part in parts:
             if not part.pure or self.slope_of(part) not in (0, -1):
                 return active._replace(mask=active.mask & vector)
@@ -145,17 +147,17 @@ class _Vectorizer:
                 if self.slope_of(part)
                 else count * (margin >= 0).astype(INDEX)
             )
-        return active._replace(count=count)
+        return active._replace(first=count)
 
     def mask(self, active: _Active, dtype: DType) -> Expr:
         return (
-            active_mask(normal_active(active.count, self.lanes), self.lanes, dtype.bits)
+            active_mask(normal_active(active.first, self.lanes), self.lanes, dtype.bits)
             & active.mask
         )
 
     def operand(self, active: _Active, dtype: DType) -> Expr | None:
         unmasked = active.mask.op == "constant" and active.mask.detail
-        return normal_active(active.count if unmasked else self.mask(active, dtype), self.lanes)
+        return normal_active(active.first if unmasked else self.mask(active, dtype), self.lanes)
 
     def place(self, index: Expr, vector: Expr) -> Expr:
         """A scalar where the lanes are consecutive, else a vector of indices."""

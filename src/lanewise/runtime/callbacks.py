@@ -22,7 +22,7 @@ _registry: dict[str, Callable[..., Any]] = {}
 
 
 def register_func(name: Any, f: Callable[..., Any] | None = None, override: bool = False) -> Any:
-    """Register a function for `te.call_packed`. It also works as a decorator, with or without a name."""
+    """Register a function for `te.call_packed`. It is also a decorator, with or without a name."""
     if callable(name):
         name, f = name.__name__, name
     if f is None:
@@ -42,7 +42,8 @@ def get_global_func(name: str, allow_missing: bool = False) -> Any:
 def call_back(callback: Callback, values: Sequence[Any]) -> None:
     """`values` has a flat array for each address. The function gets copies, which it may keep."""
     remaining = iter(values)
-    arguments, outputs = [], []
+    arguments: list[Any] = []
+    outputs: list[tuple[Any, Array]] = []
     for kind in callback.arguments:
         if not isinstance(kind, ArrayArgument):
             arguments.append(next(remaining) if kind is ... else kind)

@@ -101,7 +101,7 @@ def _domain(dom: Any) -> Domain:
 
 
 def reduce_axis(dom: Any, name: str = "rv") -> Axis:
-    """An axis to reduce over, from `dom[0]` up to `dom[1]`. Those may depend on the output's axes."""
+    """An axis to reduce over, from `dom[0]` up to `dom[1]`. Those may depend on the element."""
     return Axis(name, "reduction", _domain(dom))
 
 

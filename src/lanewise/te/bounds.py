@@ -26,9 +26,9 @@ _MOST_CORNER_AXES = 6
 
 
 class Demand(NamedTuple):
-    """An index that must be inside `size` wherever `guard` holds, over the `domains` of its axes."""
+    """A position that must be inside `size` wherever `guard` holds, over its axes' `domains`."""
 
-    index: Expr
+    position: Expr
     size: Expr
     guard: Expr
     domains: Mapping[Var, Domain]
@@ -53,7 +53,7 @@ class Demand(NamedTuple):
         box = {var: (simplify(low), simplify(high)) for var, (low, high) in box.items()}
         for low, high in box.values():
             runs &= low <= high
-        least, most = (ranges.inside(box).extreme(self.index, upper) for upper in (False, True))
+        least, most = (ranges.inside(box).extreme(self.position, upper) for upper in (False, True))
         assert least is not None and most is not None
         runs, fits = simplify(runs), simplify((least >= 0) & (most < self.size))
         if ranges.proves(fits, runs) or runs is constant(False):
@@ -64,15 +64,15 @@ class Demand(NamedTuple):
         return [Check(~runs | fits, Failure("IndexError", message))]
 
     def _try_corners(self, box: dict[Var, tuple[Expr, Expr]]) -> None:
-        used = [var for var in variables_of(self.index, self.guard) if var in box]
+        used = [var for var in variables_of(self.position, self.guard) if var in box]
         runs = all((low <= high) is ALWAYS for low, high in box.values())
         if runs and len(used) <= _MOST_CORNER_AXES:
-            fails = self.guard & ((self.index < 0) | (self.index >= self.size))
+            fails = self.guard & ((self.position < 0) | (self.position >= self.size))
             for corner in itertools.product(*(box[var] for var in used)):
                 values = dict(zip(used, corner, strict=True))
                 if substitute(fails, values) is ALWAYS:
                     raise BoundsError(
-                        f"{self.message}, where it reaches {substitute(self.index, values)}"
+                        f"{self.message}, where it reaches {substitute(self.position, values)}"
                     )
 
 
@@ -141,7 +141,7 @@ class Inspector:
         return one_axis or self.ranges.is_fixed(condition)
 
     def _is_monotone(self, index: Expr) -> bool:
-        """Whether it reaches the bounds that `Ranges.extreme` gives: each axis acts once, one way."""
+        """Whether it reaches its `Ranges.extreme` bounds: each axis acts once, in one direction."""
         seen: set[Expr] = set()
         stack = [index]
         while stack:

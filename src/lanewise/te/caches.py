@@ -1,4 +1,4 @@
-"""The primitives that add a stage. Each gives new operations, and leaves the schedule to its caller."""
+"""The primitives that add a stage. Each gives new operations, and changes nothing."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from lanewise.te.axes import Axis, Domain
 from lanewise.te.computes import ComputeOp
 from lanewise.te.reads import ALWAYS, reads_in
 from lanewise.te.regions import Window
-from lanewise.te.relations import Split, extents_of, toward_roots
+from lanewise.te.relations import Relation, Split, extents_of, toward_roots
 from lanewise.te.scans import ScanOp
 from lanewise.te.stages import Stage
 
@@ -30,20 +30,12 @@ class Loop(NamedTuple):
     extent: Expr
     kind: str
     reduces: bool
-
-    @property
-    def is_trivial(self) -> bool:
-        """It has one step, so needs no code."""
-        return is_constant(self.extent, 1) and "Idx" not in self.kind
+    is_trivial: bool  # It has one step, so needs no code.
 
 
 class Guard(NamedTuple):
     condition: Expr
     reduces: bool  # It guards a step of the reduction, not an element.
-
-
-def ranges_inside(outer: Ranges, loops: Sequence[Loop]) -> Ranges:
-    return outer.inside({loop.var: (constant(0), loop.extent - 1) for loop in loops})
 
 
 class Nest:
@@ -59,81 +51,42 @@ class Nest:
         attached_at: Sequence[Axis],
     ) -> None:
         self.stage, self.outer = stage, outer
-        self.children: dict[int, list[Nest]] = defaultdict(list)
-        domains = dict(zip(stage.op.axis, (Domain(*window) for window in region), strict=False))
-        if isinstance(stage.op, ScanOp):
-            domains = {stage.op.scan_axis: stage.op.scan_axis.domain}
-        elif op is not None and op.reduction is not None:
-            domains |= zip(op.reduction.axes, op.reduction.domains, strict=True)
-        leaves, relations, kinds = (
-            list(stage.leaf_iter_vars),
-            list(stage.relations),
-            dict(stage.kinds),
-        )
-        simplify = simplifier(sizes)
+        self.children: dict[int, list[Nest]] = defaultdict(list)  # By the position of their loop.
+        domains, simplify = _domains(stage, op, region), simplifier(sizes)
+        leaves, relations, kinds = _with_lanes_innermost(stage, attached_at)
         roots = {axis: simplify(maximum(domain.size, 0)) for axis, domain in domains.items()}
         extents = extents_of(relations, roots, simplify)
-
-        # Lanes go innermost. In the vectorized loop's own place stays a loop over its chunks.
-        for at, leaf in enumerate(stage.leaf_iter_vars):
-            if kinds.get(leaf) == "vectorized" and (leaf is not leaves[-1] or leaf in attached_at):
-                leaves[at], lanes = (
-                    Axis(f"{leaf.name}.chunk", "spatial"),
-                    Axis(leaf.name, "spatial"),
-                )
-                relations.append(
-                    Split(leaf, leaves[at], lanes, _LONGEST_VECTOR, counts_parts=False)
-                )
-                leaves.append(lanes)
-                kinds[lanes], extents = "vectorized", extents_of(relations, roots, simplify)
-
         counters = {leaf: Var(leaf.name) for leaf in leaves}
-        known = {
-            leaf: constant(0) if is_constant(extents[leaf], 1) else counters[leaf]
-            for leaf in leaves
-        }
-        offsets, in_range = toward_roots(relations, extents, known)
-        spatial = [axis for axis in domains if axis.role != "reduction"]
-        # A reduction's range may depend on the element, so the spatial axes are placed first.
-        element = rewriter(
-            done={axis.variable: domains[axis].begin + offsets[axis] for axis in spatial}
-        )
-        places = {
-            axis.variable: element(domain.begin + offsets[axis]) for axis, domain in domains.items()
-        }
-        self.loops = [
-            Loop(
-                counters[leaf],
-                element(extents[leaf]),
-                kinds.get(leaf, "serial"),
-                leaf.role == "reduction",
-            )
-            for leaf in leaves
-        ]
-        self.ranges = ranges_inside(sizes, [*outer, *self.loops])
+        single = {leaf: constant(0) for leaf in leaves if is_constant(extents[leaf], 1)}
+        offsets, in_range = toward_roots(relations, extents, {**counters, **single})
+        places = {axis.variable: domain.begin + offsets[axis] for axis, domain in domains.items()}
+        # A reduction's range may depend on the element, so its axes are placed in two steps.
+        place = rewriter(done=places)
+        place = rewriter(done={var: place(index) for var, index in places.items()})
+
+        self.loops = []
+        for leaf, var in counters.items():
+            kind, reduces = kinds.get(leaf, "serial"), leaf.role == "reduction"
+            is_trivial = leaf in single and "Idx" not in kind
+            self.loops.append(Loop(var, place(extents[leaf]), kind, reduces, is_trivial))
+        around = (*outer, *self.loops)
+        self.ranges = sizes.inside({each.var: (constant(0), each.extent - 1) for each in around})
         self.simplify = simplifier(self.ranges)
-        self.indices = [self.simplify(places[axis.variable]) for axis in spatial]
-        self.guards = [
-            Guard(element(condition), axis.role == "reduction")
-            for axis, condition in in_range.items()
-        ]
+        spatial = [axis for axis in domains if axis.role != "reduction"]
+        self.indices = [self.simplify(place(axis.variable)) for axis in spatial]
+
+        self.guards: list[Guard] = []
+        for axis, condition in in_range.items():
+            self._guard(place(condition), reduces=axis.role == "reduction")
         for index, window, axis in zip(self.indices, region, stage.op.axis, strict=False):
             if not is_constant(window.base, 0) or window.extent is not axis.domain.size:
-                self.guards += [Guard(index >= 0, False), Guard(index < axis.domain.size, False)]
-        self.op = op and self._guard_reduction(op.map(rewriter(done=places)))
-        simplified = (
-            guard._replace(condition=self.simplify(guard.condition)) for guard in self.guards
-        )
-        self.guards = [guard for guard in simplified if guard.condition is not ALWAYS]
+                self._guard((index >= 0) & (index < axis.domain.size), reduces=False)
+        self.op = op and self._guard_reduction(op.map(place))
         self._unroll_automatically()
-        self._check(
-            [
-                element(end)
-                for axis, domain in domains.items()
-                if axis not in spatial
-                for end in domain
-            ]
-        )
+        self._check()
+
+    def _guard(self, condition: Expr, *, reduces: bool) -> None:
+        self.guards += [Guard(part, reduces) for part in conjuncts(self.simplify(condition))]
 
     def _guard_reduction(self, op: ComputeOp) -> ComputeOp:
         """The part of a reduction's condition that limits its axes can shorten its loops."""
@@ -142,47 +95,63 @@ class Nest:
         rest = ALWAYS
         for part in conjuncts(op.reduction.condition):
             if margins(part) and not reads_in([part]):
-                self.guards.append(Guard(part, True))
+                self._guard(part, reduces=True)
             else:
                 rest &= part
         return ComputeOp(op.name, op.axis, op.values, op.reduction._replace(condition=rest))
 
     def _unroll_automatically(self) -> None:
+        leaves = self.stage.leaf_iter_vars
         for axis, limit in self.stage.unroll_limits.items():
-            leaves = self.stage.leaf_iter_vars
             for at in reversed(range(leaves.index(axis) if axis in leaves else 0, len(self.loops))):
                 loop = self.loops[at]
-                if (
-                    loop.kind == "serial"
-                    and loop.extent.op == "constant"
-                    and loop.extent.detail <= limit
-                ):
-                    self.loops[at], limit = (
-                        loop._replace(kind="unrolled"),
-                        limit // max(loop.extent.detail, 1),
-                    )
-                elif loop.kind not in ("vectorized", "unrolled"):
+                if loop.kind == "vectorized":
+                    continue
+                short = loop.extent.op == "constant" and loop.extent.detail <= limit
+                if not short or loop.kind not in ("serial", "unrolled"):
                     break
+                self.loops[at] = loop._replace(kind="unrolled")
+                limit //= max(loop.extent.detail, 1)
 
-    def _check(self, reduction_bounds: list[Expr]) -> None:
-        refuse = self.stage.refuse
+    def _check(self) -> None:
+        stage, reduction = self.stage, self.op and self.op.reduction
         if len(self.outer) + len(self.loops) > MOST_LOOPS:
-            refuse(f"its loops are nested over {MOST_LOOPS} deep, which is the limit")
-        needed = set(variables_of(*reduction_bounds))
-        reducing = False
-        for loop in self.loops:
-            reducing |= loop.reduces
-            if reducing and loop.var in needed:
-                refuse(
-                    f"its reduction's range depends on {loop.var.name!r}, which must stay outside it, and not be vectorized"
+            stage.refuse(f"its loops are nested over {MOST_LOOPS} deep, which is the limit")
+        ends = [end for domain in (reduction.domains if reduction else ()) for end in domain]
+        needed, reducing = set(variables_of(*ends)), False
+        for var, extent, kind, reduces, _ in self.loops:
+            reducing |= reduces
+            if reducing and var in needed:
+                stage.refuse(
+                    f"its reduction's range depends on {var.name!r}, "
+                    "which must stay outside it, and not be vectorized"
                 )
-            if loop.kind == "unrolled" and loop.extent.op != "constant":
-                refuse(
-                    f"{loop.var.name!r} has the extent {loop.extent}, so cannot be unrolled: split it"
-                )
-        for axis, thread in self.stage.threads.items():
-            extent = self.loops[self.stage.position(axis)].extent
+            if kind == "unrolled" and extent.op != "constant":
+                stage.refuse(f"{var.name!r} has {extent} steps, so cannot be unrolled: split it")
+        for axis, thread in stage.threads.items():
+            extent = self.loops[stage.position(axis)].extent
             if thread.dom is not None and (extent > thread.dom.size) is ALWAYS:
-                refuse(
-                    f"{axis.name!r} has {extent} steps, but {thread.name} has only {thread.dom.size}"
-                )
+                stage.refuse(f"{axis.name!r} has {extent} steps, which is more than {thread.name}")
+
+
+def _domains(stage: Stage, op: ComputeOp | None, region: Sequence[Window]) -> dict[Axis, Domain]:
+    if isinstance(stage.op, ScanOp):
+        return {stage.op.scan_axis: stage.op.scan_axis.domain}
+    domains = {axis: Domain(*window) for axis, window in zip(stage.op.axis, region, strict=False)}
+    if op is not None and op.reduction is not None:
+        domains.update(zip(op.reduction.axes, op.reduction.domains, strict=True))
+    return domains
+
+
+def _with_lanes_innermost(
+    stage: Stage, attached_at: Sequence[Axis]
+) -> tuple[list[Axis], list[Relation], dict[Axis, str]]:
+    """Where a vectorized loop has something inside it, it leaves a loop over its chunks there."""
+    leaves, relations, kinds = [*stage.leaf_iter_vars], [*stage.relations], {**stage.kinds}
+    for at, leaf in enumerate(stage.leaf_iter_vars):
+        if kinds.get(leaf) == "vectorized" and (leaf is not leaves[-1] or leaf in attached_at):
+            chunks, lanes = Axis(f"{leaf.name}.chunk", "spatial"), Axis(leaf.name, "spatial")
+            relations.append(Split(leaf, chunks, lanes, _LONGEST_VECTOR, counts_parts=False))
+            leaves[at], kinds[lanes] = chunks, "vectorized"
+            leaves.append(lanes)
+    return leaves, relations, kinds

@@ -92,27 +92,21 @@ class Placement:
 
     def _enter_scan(self, scan: Stage, op: ScanOp) -> None:
         """Its init, update and state are all its result's memory."""
-        for result, *parts in zip(
-            op.outputs, op.init, op.update, op.state_placeholder, strict=True
-        ):
-            for tensor in parts:
+        for parts in (op.init, op.update, op.state_placeholder):
+            for tensor, result in zip(parts, op.outputs, strict=True):
                 if tensor in self.storage:
                     scan.refuse(
-                        f"{tensor.name!r} is part of its result, so cannot also be an argument, or part of another scan"
+                        f"{tensor.name!r} is part of its result, so cannot also be an argument, "
+                        "or part of another scan"
                     )
                 self.storage[tensor] = self.storage[result]
         for tensor in op.init:
             self.readers[self.schedule[tensor]].append((self.nests[scan], None))
         updates = [self.schedule[tensor] for tensor in op.update]
-        cell = {
-            *updates,
-            *(self.schedule.stage_map.get(state.op) for state in op.state_placeholder),
-        }
+        seeds = {tensor.op for tensor in (*op.update, *op.state_placeholder)}
         for stage in self.schedule.behind(updates):
-            if stage in cell or any(
-                self.schedule[tensor] in cell for tensor in stage.op.input_tensors
-            ):
-                cell.add(stage)
+            sources = (self.cells.get(self.schedule[each]) for each in stage.op.input_tensors)
+            if stage.origin_op in seeds or scan in sources:
                 self.cells[stage] = scan
         for stage in updates:
             if stage.is_inlined or stage.attachment is not None:
@@ -124,11 +118,11 @@ class Placement:
             owner, axis = stage.attachment
             if owner not in self.nests:
                 stage.refuse(
-                    f"it is attached to {owner.name!r}, which is inlined or does not need it"
+                    f"it is attached to {owner.name!r}, which is inlined or has no use for it"
                 )
             if axis not in owner.leaf_iter_vars:
                 stage.refuse(
-                    f"it is attached at {axis.name!r}, which is no longer a loop of {owner.name!r}"
+                    f"it is attached at {axis.name!r}, which has since been split or fused"
                 )
             parent, position = self.nests[owner], owner.position(axis)
         elif stage in self.cells:
@@ -138,12 +132,9 @@ class Placement:
             return None, -1
         self._check_not_needed_whole(stage, f"computed inside {parent.stage.name!r}")
         self._check_readers(stage, parent, position)
-        if stage in self.cells and not _is_inside(
-            self.nests[self.cells[stage]].loops[-1], [*parent.outer, *parent.loops[: position + 1]]
-        ):
-            stage.refuse(
-                f"it depends on the state of {self.cells[stage].name!r}, so must stay inside each step"
-            )
+        scan, around = self.cells.get(stage), [*parent.outer, *parent.loops[: position + 1]]
+        if scan and not _is_inside(self.nests[scan].loops[-1], around):
+            stage.refuse(f"it depends on the state of {scan.name!r}, so must stay inside each step")
         return parent, position
 
     def _check_readers(self, stage: Stage, parent: Nest, position: int) -> None:
@@ -158,18 +149,14 @@ class Placement:
         if reduction and any(each.reduces for each in parent.loops[: position + 1]):
             early = [*reduction.initial, *(end for domain in reduction.domains for end in domain)]
             if any(self.schedule[node.detail] is stage for node in reads_in(early)):
-                stage.refuse(
-                    f"it is computed inside the reduction of {parent.stage.name!r}, which needs it to begin"
-                )
+                stage.refuse(f"{parent.stage.name!r} needs it before its reduction begins")
 
     def _check_not_needed_whole(self, stage: Stage, action: str) -> None:
         if any(tensor in self.arguments for tensor in stage.origin_op.outputs):
             stage.refuse(f"it is an argument, which must be written whole, so cannot be {action}")
         for reader, indices in self.readers[stage]:
             if indices is None:
-                stage.refuse(
-                    f"{reader.stage.name!r} needs all of it in memory, so it cannot be {action}"
-                )
+                stage.refuse(f"{reader.stage.name!r} needs it whole, so it cannot be {action}")
 
     def _check_input(self, stage: Stage) -> None:
         if stage in self.cells:
@@ -190,22 +177,13 @@ class Placement:
         shared = stage.scope.startswith(("shared", "warp"))
         fixed = {loop.var for loop in outer if not (shared and "thread" in loop.kind)}
         ranges = self.sizes if parent is None else parent.ranges
-        region = []
-        for dimension, size in enumerate(outputs[0].sizes):
-            windows = (
-                window_of(
-                    (indices or ())[dimension],
-                    {
-                        loop.var: loop.extent
-                        for loop in (*nest.outer, *nest.loops)
-                        if loop.var not in fixed
-                    },
-                    nest.ranges,
-                )
-                for nest, indices in readers
-            )
-            region.append(fitted(union(windows, ranges), size, ranges))
-        return region
+        boxes = []
+        for nest, indices in readers:
+            loops = (*nest.outer, *nest.loops)
+            sweeping = {loop.var: loop.extent for loop in loops if loop.var not in fixed}
+            boxes.append([window_of(index, sweeping, nest.ranges) for index in indices or ()])
+        dimensions = zip(outputs[0].sizes, *boxes, strict=True)
+        return [fitted(union(windows, ranges), size, ranges) for size, *windows in dimensions]
 
 
 def _is_inside(loop: Loop, loops: Sequence[Loop]) -> bool:

@@ -33,7 +33,7 @@ class Combiner(NamedTuple):
             and set(first.operands) == {*self.left, *self.right}
         )
         if sums and term.op == "multiply" and term.dtype in (DType.float32, DType.float64):
-            return [multiply_add(*term.operands, totals[0])]
+            return [multiply_add(term.operands[0], term.operands[1], totals[0])]
         values = dict(zip((*self.left, *self.right), (*totals, *terms), strict=True))
         return list(map(rewriter(done=values), self.results))
 

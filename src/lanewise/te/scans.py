@@ -69,7 +69,7 @@ def scan(
 
 def _own(tensor: Tensor, taken: set[Tensor]) -> Tensor:
     if tensor in taken or not isinstance(tensor.op, ComputeOp):
-        return tensor.astype(tensor.dtype)
+        tensor = tensor.astype(tensor.dtype)
     taken.add(tensor)
     return tensor
 

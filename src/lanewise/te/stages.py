@@ -56,13 +56,12 @@ class Stage:
 
     def position(self, axis: Any) -> int:
         """Where an axis is among the loops."""
-        for at, leaf in enumerate(self.leaf_iter_vars):
-            if leaf is axis:
-                return at
-        self.refuse(
-            f"{axis!r} is not one of its loops, which are {self.leaf_iter_vars}; an axis that has "
-            "been split or fused is gone, and cache_write and rfactor give new ones in `.op`"
-        )
+        if not isinstance(axis, Axis) or axis not in self.leaf_iter_vars:
+            self.refuse(
+                f"{axis!r} is not one of its loops, which are {self.leaf_iter_vars}; an axis that "
+                "has been split or fused is gone, and cache_write and rfactor put new ones in `.op`"
+            )
+        return self.leaf_iter_vars.index(axis)
 
     def _replace(self, old: list[Axis], new: list[Axis]) -> None:
         for axis in old:
@@ -139,13 +138,14 @@ class Stage:
         if axis.role not in roles:
             advice = ": rfactor it first" if axis.role == "reduction" else ""
             self.refuse(
-                f"{axis.name!r} is a {axis.role} axis, whose steps depend on each other, so it cannot be {kind}{advice}"
+                f"{axis.name!r} is a {axis.role} axis, whose steps depend on each other, "
+                f"so it cannot be {kind}{advice}"
             )
         if self.kinds.setdefault(axis, kind) != kind:
             self.refuse(f"{axis.name!r} is already {self.kinds[axis]}, so cannot be {kind}")
 
     def vectorize(self, var: Axis) -> None:
-        """Run a loop in vector lanes. Its extent need not be constant, or a multiple of anything."""
+        """Run a loop in vector lanes. Its extent may be anything, or symbolic."""
         for other, kind in self.kinds.items():
             if kind == "vectorized" and other is not var:
                 self.refuse(f"{other.name!r} is already vectorized: fuse the two, or unroll one")
@@ -207,7 +207,7 @@ class Stage:
         self.attachment, self.is_inlined = None, False
 
     def set_scope(self, scope: str) -> None:
-        """Where a GPU keeps the result. A shared buffer holds what all of a block's threads need."""
+        """Where a GPU keeps the result. A shared buffer serves all of a block's threads."""
         if scope not in SCOPES:
             self.refuse(f"the scope {scope!r} is not one of {', '.join(SCOPES)}")
         self.scope = scope

@@ -127,7 +127,7 @@ class Tensor:
     def as_scalar(self) -> Value:
         return self()
 
-    def astype(self, dtype: Any) -> Tensor:
+    def astype(self, dtype: Any) -> Any:
         from lanewise.te.broadcasting import elementwise
 
         return elementwise(lambda value: value.astype(dtype), self, name="T_cast")

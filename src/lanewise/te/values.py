@@ -34,7 +34,7 @@ _POSITIONAL = (
 def _binary(name: str, *, swap: bool = False) -> Callable[[Value, Any], Value]:
     def method(self: Value, other: Any) -> Value:
         if not isinstance(other, Value | int | float | np.generic):
-            return NotImplemented
+            return NotImplemented  # type: ignore[no-any-return]
         return operate(name, other, self) if swap else operate(name, self, other)
 
     return method

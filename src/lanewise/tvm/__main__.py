@@ -1,4 +1,4 @@
-"""`python -m lanewise.tvm script.py [arguments]` runs a script whose `import tvm` gives lanewise."""
+"""`python -m lanewise.tvm script.py [arguments]` runs a script whose `tvm` is lanewise."""
 
 import os
 import runpy

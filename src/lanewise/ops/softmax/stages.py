@@ -33,7 +33,7 @@ def expression(kind: Kind, x: te.Tensor, axis: int = -1) -> te.Tensor:
     def row(indices: tuple[Any, ...]) -> tuple[Any, ...]:
         return indices[:at] + indices[at + 1 :]
 
-    def gap(*indices: Any) -> te.Value:
+    def gap(*indices: Any) -> Any:
         return x(*indices).astype(wide) - peak(*row(indices))
 
     def stage(function: Callable[..., te.Value], name: str, **options: Any) -> te.Tensor:
@@ -46,7 +46,7 @@ def expression(kind: Kind, x: te.Tensor, axis: int = -1) -> te.Tensor:
         lambda value, axes: te.sum(value, axis=axes), weights, at, False, "T_softmax_expsum"
     )
 
-    def result(*indices: Any) -> te.Value:
+    def result(*indices: Any) -> Any:
         if kind is Kind.softmax:
             return (weights(*indices) / total(*row(indices))).astype(x.dtype)
         return (gap(*indices) - te.log(total(*row(indices)))).astype(x.dtype)
@@ -124,7 +124,7 @@ def _emit(
         recipe = recipe._replace(plan=Plan(Algorithm.pipelined, vectors=4))
     function = recipe.trace(target)
     scalars = {**launch.scalars, **values}
-    arguments = [
+    arguments: list[Expr | Buffer] = [
         *buffers,
         *(conform(scalars[each.name], each.dtype, 1) for each in function.parameters[2:]),
     ]

@@ -13,7 +13,7 @@ from lanewise.tvm.aliasing import later, missing
 from lanewise.tvm.topi import cuda, generic, hls, nn, testing, utils, x86  # noqa: F401
 
 
-def _each(function: Callable[..., Any]) -> Callable[..., Any]:
+def _each(function: Any) -> Callable[..., Any]:
     return partial(elementwise, function, name=f"T_{function.__name__.strip('_<>')}")
 
 
