@@ -57,7 +57,7 @@ def test_every_length_and_few_kernels():
 def test_each_threshold(kind, dtype):
     options = {"keepdims": True} if kind == "logsumexp" else {}
     rows = [(7, 8192), (8, 8192), (8, 65536), (1, 2**18)]
-    for outer, length, *columns in [*rows, (1, 256, 33), (1, 512, 33), (1, 16384, 5)]:
+    for outer, length, *columns in [*rows, (1, 64, 33), (1, 512, 33), (1, 16384, 5)]:
         for step in (-1, 0, 1):
             check(kind, sample((outer, length + step, *columns), dtype), 1, **options)
 
@@ -120,7 +120,7 @@ def test_precision(kind, dtype, spread):
         assert check(kind, sample((40, 999), dtype, spread=spread), beta=beta).dtype == dtype
 
 
-@pytest.mark.parametrize("shape", [(1, 9_000_000), (8, 65000), (1, 400_000, 3), (1, 256, 9)])
+@pytest.mark.parametrize("shape", [(1, 9_000_000), (8, 65000), (1, 400_000, 3), (1, 64, 9)])
 def test_a_long_sum_of_equal_terms_does_not_drift(shape):
     x = np.full(shape, -0.7, f4)
     x[:, 0] = 0

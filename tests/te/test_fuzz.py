@@ -92,7 +92,9 @@ def steps(block):
 
 
 def random_schedule(random, outputs, arguments):
-    schedule = te.create_schedule(outputs)
+    schedule = te.create_schedule(outputs if random.random() < 0.5 else outputs[0])
+    if outputs[-1].op not in schedule.stage_map:
+        schedule = te.create_schedule(outputs)
 
     def stages():
         return [stage for stage in schedule.stages if stage.leaf_iter_vars]

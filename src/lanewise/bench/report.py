@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from lanewise.bench import softmax
+from lanewise.bench import matmul, softmax
 from lanewise.bench.cases import Case
 from lanewise.bench.measure import measure
 from lanewise.bench.startup import FIRST_CALLS, startup
 from lanewise.runtime.host import host_target
 from lanewise.runtime.support import get_num_threads
 
-CASES = [*softmax.CASES]
+CASES = [*softmax.CASES, *matmul.CASES]
 
 
 def select(words: Sequence[str]) -> list[Case]:

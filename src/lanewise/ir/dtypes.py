@@ -47,34 +47,34 @@ class DType(StrEnum):
             return brain
         return np.dtype(self.value)
 
-    @property
+    @cached_property
     def fraction_bits(self) -> int:
         return {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}[self]
 
-    @property
+    @cached_property
     def exponent_bias(self) -> int:
         return (1 << (self.bits - self.fraction_bits - 2)) - 1
 
-    @property
+    @cached_property
     def highest(self) -> int | float:
         """The largest finite value."""
         if self.is_float:
             return (2 - 2.0**-self.fraction_bits) * 2.0**self.exponent_bias
         return 1 if self.kind == "bool" else (1 << (self.bits - (self.kind == "int"))) - 1
 
-    @property
+    @cached_property
     def lowest(self) -> int | float:
         """The most negative finite value."""
         if self.is_float:
             return -self.highest
         return -self.highest - 1 if self.kind == "int" else 0
 
-    @property
+    @cached_property
     def signed(self) -> DType:
         """The signed integer of the same width."""
         return DType(f"int{self.bits}")
 
-    @property
+    @cached_property
     def unsigned(self) -> DType:
         return DType(f"uint{self.bits}")
 

@@ -20,6 +20,7 @@ from lanewise.ir.operations import OPERATIONS, Lanes
 
 Operand: TypeAlias = "Expr | int | float"
 
+_KNOWN = ("constant", "vector")
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictionary()
 
@@ -97,6 +98,8 @@ class Expr:
         if target is self.dtype:
             return self
         if self.op == "constant":
+            if self.dtype.is_integer and target is INDEX and self.detail < 2**63:
+                return intern("constant", INDEX, self.lanes, (), self.detail)
             with np.errstate(all="ignore"):
                 return from_lanes(constant_lanes(self).astype(target.numpy))
         return intern("cast", target, self.lanes, (self,))
@@ -209,6 +212,9 @@ def conform(value: Operand, dtype: DType, lanes: int) -> Expr:
 def unify(operands: Sequence[Operand], lanes: int = 1) -> tuple[Expr, ...]:
     """Bring operands to one type. A Python number adopts the expressions' type if it can."""
     nodes = [operand for operand in operands if isinstance(operand, Expr)]
+    alike = len(nodes) == len(operands) == 2 and nodes[0].dtype is nodes[1].dtype
+    if alike and nodes[0].lanes == nodes[1].lanes >= lanes:  # Most operations: nothing to do.
+        return nodes[0], nodes[1]
     dtype = DType.bool
     for node in nodes:
         dtype, lanes = promote(dtype, node.dtype), max(lanes, node.lanes)
@@ -237,7 +243,7 @@ def apply(name: str, *arguments: Operand) -> Expr:
     if first.dtype.kind not in operation.kinds:
         hint = "; use // or astype()" if name == "divide" else ""
         raise TypeError(f"{name} is not defined on {first.dtype}{hint}")
-    if all(operand.op in ("constant", "vector") for operand in operands):
+    if first.op in _KNOWN and all(operand.op in _KNOWN for operand in operands):
         with np.errstate(all="ignore"):
             return from_lanes(operation.reference(*map(constant_lanes, operands)))
     if len(operands) == 2 and (folded := _fold(name, first, operands[1])) is not None:

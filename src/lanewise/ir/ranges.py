@@ -41,6 +41,7 @@ class Ranges:
     def interval(self, node: Expr) -> Interval:
         for each in postorder([node], self._intervals):
             low, high = self._interval(each) if each.dtype is INDEX else _UNBOUNDED
+            low = max(low, 0) if each in self.sizes else low
             wraps = any(math.isfinite(end) and not -(2**63) <= end < 2**63 for end in (low, high))
             self._intervals[each] = _ANY_VALUE if wraps else (low, high)
         return self._intervals[node]
@@ -54,7 +55,7 @@ class Ranges:
         if isinstance(node, Var):
             if node in self.loops:
                 return self.interval(self.loops[node][0])[0], self.interval(self.loops[node][1])[1]
-            return (0, math.inf) if node in self.sizes else _UNBOUNDED
+            return _UNBOUNDED
         source = node.operands[0].dtype if node.op == "cast" else INDEX
         if len(node.operands) < 2 - (node.op == "negate"):
             narrow = not source.is_float and source.bits < 64
@@ -106,6 +107,9 @@ class Ranges:
     def _atom_extreme(self, atom: Expr, upper: bool, depth: int) -> Expr | None:
         if isinstance(atom, Var):
             return self.extreme(self.loops[atom][upper], upper, depth)
+        if atom.op == "modulo" and self.interval(divisor := atom.operands[1])[0] >= 0:
+            most = self.extreme(divisor, True, depth)
+            return (None if most is None else maximum(most - 1, 0)) if upper else constant(0)
         if atom.op not in ("multiply", "floor_divide", "minimum", "maximum", "where"):
             return None
         first, second = atom.operands[-2:]
@@ -121,30 +125,28 @@ class Ranges:
         }
         return apply(atom.op, *known) if rising.get(atom.op, True) else None
 
-    def at_least_zero(self, margin: Linear, cases: int = _MOST_CASES) -> bool:
-        node = margin.expr
-        if self.interval(node)[0] >= 0:
-            return True
-        for atom, factor in margin.terms.items():
-            if atom.op in ("minimum", "maximum") and cases:
-                sides = (
-                    margin.without(atom).plus(Linear.of(each), factor) for each in atom.operands
-                )
-                needs = all if (atom.op == "minimum") == (factor > 0) else any
-                return needs(self.at_least_zero(side, cases - 1) for side in sides)
-        least = self.extreme(node, upper=False)
-        return (
-            least is not None and least is not node and self.at_least_zero(Linear.of(least), cases)
-        )
-
     def proves(self, condition: Expr, given: Expr | None = None) -> bool:
-        facts = (
+        facts = [Linear({})]
+        facts += (
             [] if given is None else [fact for each in conjuncts(given) for fact in margins(each)]
         )
 
         def holds(margin: Linear) -> bool:
-            return any(self.at_least_zero(margin.plus(fact, -1)) for fact in (Linear({}), *facts))
+            return any(self._at_least_zero(margin.plus(fact, -1), facts) for fact in facts)
 
-        return all(
-            (needed := margins(each)) and all(map(holds, needed)) for each in conjuncts(condition)
-        )
+        parts = map(margins, conjuncts(condition))
+        return all(needed and all(map(holds, needed)) for needed in parts)
+
+    def _at_least_zero(self, margin: Linear, facts: list[Linear], cases: int = _MOST_CASES) -> bool:
+        if any(self.interval(margin.plus(fact, -1).expr)[0] >= 0 for fact in facts[:_MOST_CASES]):
+            return True
+        for atom, factor in margin.terms.items():
+            if atom.op in ("minimum", "maximum") and cases:
+                rest = margin.without(atom)
+                sides = (rest.plus(Linear.of(each), factor) for each in atom.operands)
+                needs = all if (atom.op == "minimum") == (factor > 0) else any
+                return needs(self._at_least_zero(side, facts, cases - 1) for side in sides)
+        least = self.extreme(node := margin.expr, upper=False)
+        if least is None or least is node:
+            return False
+        return self._at_least_zero(Linear.of(least), facts, cases)

@@ -39,11 +39,8 @@ def exp10(x: Expr) -> Expr:
     x = minimum(400, maximum(-400, x))
     short = rint(x * 64) / 64  # Its product with the first part of log(10) is exact.
     rest = multiply_add(x, -0.002102407005954316, (x - short) * 2.3046875)
-    return where(
-        abs(x) < x.dtype.exponent_bias * 0.29,
-        exp(short * 2.3046875) * exp(rest),
-        exp(x * math.log(10)),
-    )
+    root = exp(short * (2.3046875 / 2))
+    return root * exp(rest) * root
 
 
 def log2(x: Expr) -> Expr:

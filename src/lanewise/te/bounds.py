@@ -58,7 +58,8 @@ class Demand(NamedTuple):
         runs, fits = simplify(runs), simplify((least >= 0) & (most < self.size))
         if ranges.proves(fits, runs) or runs is constant(False):
             return []
-        message = f"{self.message}, where it runs from {simplify(least)} to {simplify(most)}"
+        span = f", where it runs from {simplify(least)} to {simplify(most)}"
+        message = self.message + span * (least is not most)
         if fits is constant(False) and (runs is ALWAYS or self.guard is ALWAYS):
             raise BoundsError(message)
         return [Check(~runs | fits, Failure("IndexError", message))]
@@ -106,9 +107,9 @@ class Inspector:
         tensor: Tensor = node.detail
         guard, *indices = node.operands
         needs_guard = False
-        for dimension, (index, size) in enumerate(
-            zip(node.operands[1:], tensor.sizes, strict=True)
-        ):
+        is_box = self.is_box and all(map(self._is_limit, conjuncts(guard)))
+        for at, size in enumerate(tensor.sizes):
+            index = indices[at]
             inside = (index >= 0) & (index < size)
             if self.ranges.proves(inside):
                 continue
@@ -117,16 +118,14 @@ class Inspector:
                 continue
             message = (
                 f"{self.name!r} reads outside {tensor.name!r}, of shape {tensor.shape}, "
-                f"with {index} as index {dimension}"
+                f"with {index} as index {at}"
             )
-            exact = (
-                self.is_box
-                and self._is_monotone(index)
-                and all(map(self._is_limit, conjuncts(guard)))
-            )
-            self.demands.append(Demand(index, size, guard, self.domains, message, exact))
+            # A clamped or wrapped index fails only where the tensor has no element at all.
+            stand_in = constant(0) if self.ranges.proves(inside, (size > 0) & guard) else index
+            exact = is_box and self._is_monotone(stand_in)
+            self.demands.append(Demand(stand_in, size, guard, self.domains, message, exact))
             if not exact:
-                indices[dimension] = checked(guard, index, size, Failure("IndexError", message))
+                indices[at] = checked(guard, index, size, Failure("IndexError", message))
         return read(tensor, indices, guard if needs_guard else ALWAYS)
 
     def _is_limit(self, condition: Expr) -> bool:

@@ -16,7 +16,7 @@ from lanewise.te.reducers import Reduced, Reduction
 from lanewise.te.tensors import Operation, sizes_of
 from lanewise.te.values import Value, as_value
 
-MOST_OPERATIONS = 50_000  # In one compute, with all that is inlined into it.
+MOST_OPERATIONS = 20_000  # In one compute, with all that is inlined into it.
 
 
 class ComputeOp(Operation):

@@ -69,7 +69,8 @@ class _StageWriter:
         results = [(each.buffer, nest.simplify(each.offset(nest.indices))) for each in outputs]
         if op.reduction is None:
             return self.loops(nest.loops, nest.guards, self.stores(results, op.values))
-        first = next((at for at, loop in enumerate(nest.loops) if loop.reduces), len(nest.loops))
+        begins = [loop.reduces or loop.kind == "vectorized" for loop in nest.loops]
+        first = [*begins, True].index(True)
         outer, inner = nest.loops[:first], nest.loops[first:]
         early, late = list[Guard](), list[Guard]()
         for guard in nest.guards:
@@ -97,7 +98,7 @@ class _StageWriter:
             exists = [guard for guard in kept if not guard.reduces]
             return (
                 *self.loops(tile, exists, self.stores(totals, reduction.initial), bare=True),
-                *self.loops(loops, kept, self.stores(totals, steps)),
+                *self.loops(loops, kept, self.stores(totals, steps, reducing=True)),
                 *(
                     self.loops(tile, exists, self.stores(results, so_far), bare=True)
                     if apart
@@ -137,9 +138,13 @@ class _StageWriter:
             body = [*checks, s.If(condition, tuple(body))]
         return body
 
-    def stores(self, places: list[Place], values: Sequence[Expr]) -> Statements:
+    def stores(
+        self, places: list[Place], values: Sequence[Expr], *, reducing: bool = False
+    ) -> Statements:
         statements, lowered = self.lowered(values)
-        lowered = list(map(self.nest.simplify, lowered))
+        holding = [guard.condition for guard in self.nest.guards if reducing or not guard.reduces]
+        assume = rewriter(done=dict.fromkeys(holding, ALWAYS))
+        lowered = [assume(self.nest.simplify(value)) for value in lowered]
         if len(lowered) > 1:  # Each may depend on the old values of the others.
             names = [Var("next", value.dtype) for value in lowered]
             statements += map(s.Let, names, lowered)

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from lanewise.codegen.targets import Target
 from lanewise.ir.copying import copy_block
-from lanewise.ir.dtypes import INDEX
+from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer
 from lanewise.ir.ranges import Ranges
 from lanewise.ir.statements import Block, Check, Failure, Function, Statement
-from lanewise.ir.traversal import rewrite_statements
+from lanewise.ir.traversal import rewrite_statements, rewriter
 from lanewise.passes.check_bounds import check_bounds
 from lanewise.te.axes import Axis
 from lanewise.te.computes import ComputeOp
 from lanewise.te.emission import Emitter, Extern
 from lanewise.te.placement import Placement, Storage
+from lanewise.te.reads import read
 from lanewise.te.scans import ScanOp
 from lanewise.te.schedules import Schedule
 from lanewise.te.stages import Stage
-from lanewise.te.tensors import PlaceholderOp, Tensor
+from lanewise.te.tensors import Operation, PlaceholderOp, Tensor, producers_first
 from lanewise.te.values import Symbol
 
 
@@ -50,34 +52,58 @@ def lower_schedule(
     schedule: Schedule, arguments: Sequence[Any], checks_bounds: bool
 ) -> LoweredSchedule:
     given = [schedule.origin(each) if isinstance(each, Tensor) else each for each in arguments]
-    tensors = {each: Storage.of(each) for each in given if isinstance(each, Tensor)}
-    parameters = tuple(
-        tensors[each].buffer if isinstance(each, Tensor) else _variable(each) for each in given
-    )
-    if len(set(parameters)) < len(parameters):
+    if len(set(given)) < len(given):
         raise ProgramError(f"the arguments name something twice: {list(arguments)}")
+    schedule, given = _with_whole_arguments(schedule, given)
+    tensors = {each: Storage.of(each) for each in given if isinstance(each, Tensor)}
+    parameters = [tensors[each].buffer if each in tensors else _variable(each) for each in given]
     results = [each.op for each in tensors if not isinstance(each.op, PlaceholderOp)]
     stages = schedule.behind(schedule[op] for op in (*schedule.outputs, *results))
-    everything = [*tensors, *(tensor for stage in stages for tensor in stage.origin_op.outputs)]
-    sizes = Ranges(size for tensor in everything for size in tensor.sizes)
-    placement = Placement(schedule, stages, tensors, sizes)
 
-    checks = _size_checks(
-        given, everything, stages, Ranges(size for tensor in tensors for size in tensor.sizes)
+    everything = [*tensors, *(tensor for stage in stages for tensor in stage.origin_op.outputs)]
+    sizes = _sizes(everything, stages)
+    known = Ranges(size for tensor in tensors for size in tensor.sizes if isinstance(size, Var))
+    conditions = {size >= 0: message for size, message in sizes.items()} | _int32_ranges(
+        given, known
     )
-    demanded = _bounds_checks(stages, sizes)
-    body = (
-        *checks,
-        *demanded * checks_bounds,
-        *Emitter(placement, checks_bounds).nests(placement.roots),
-    )
-    axes = {
-        stage.name: kind
-        for stage in placement.nests
-        for kind in stage.kinds.values()
-        if "Idx" in kind
-    }
-    return LoweredSchedule(Function("main", parameters, body), checks_bounds, axes)
+    checks = [
+        Check(each, Failure("ValueError", text))
+        for each, text in conditions.items()
+        if not known.proves(each)
+    ]
+    checks += _bounds_checks(stages, Ranges(sizes)) * checks_bounds
+
+    placement = Placement(schedule, stages, tensors, Ranges(sizes))
+    body = (*checks, *Emitter(placement, checks_bounds).nests(placement.roots))
+    kinds = [(stage.name, kind) for stage in placement.nests for kind in stage.kinds.values()]
+    gpu_axes = {name: kind for name, kind in kinds if "Idx" in kind}
+    return LoweredSchedule(Function("main", tuple(parameters), body), checks_bounds, gpu_axes)
+
+
+def _with_whole_arguments(schedule: Schedule, arguments: list[Any]) -> tuple[Schedule, list[Any]]:
+    """An argument that is inlined or attached must still be written whole, so a twin does that."""
+    schedule, twins = copy.copy(schedule), dict[Operation, Operation]()
+    schedule.stage_map = dict(schedule.stage_map)
+
+    def twin(tensor: Tensor) -> Tensor:
+        return twins.get(tensor.op, tensor.op).output(tensor.value_index)
+
+    def redirect(node: Expr) -> Expr:
+        return (
+            read(twin(node.detail), node.operands[1:], node.operands[0])
+            if node.op == "read"
+            else node
+        )
+
+    def moved(tensors: list[Any]) -> list[Stage]:
+        found = (schedule.stage_map.get(each.op) for each in tensors if isinstance(each, Tensor))
+        return [stage for stage in found if stage and (stage.is_inlined or stage.attachment)]
+
+    for stage in producers_first(moved(arguments), lambda each: moved(each.op.input_tensors)):
+        assert isinstance(stage.op, ComputeOp) and isinstance(stage.origin_op, ComputeOp)
+        op = twins[stage.origin_op] = stage.op.map(rewriter(redirect))
+        op.demands, schedule.stage_map[op] = stage.origin_op.demands, Stage(op)
+    return schedule, [twin(each) if isinstance(each, Tensor) else each for each in arguments]
 
 
 def _variable(argument: Any) -> Var | Buffer:
@@ -86,32 +112,28 @@ def _variable(argument: Any) -> Var | Buffer:
     return argument.variable
 
 
-def _size_checks(
-    arguments: list[Any], tensors: list[Tensor], stages: list[Stage], known: Ranges
-) -> list[Check]:
-    conditions: dict[Expr, str] = {}
-    for each in arguments:
-        if (
-            isinstance(each, Symbol)
-            and each.variable.dtype is INDEX is not each.dtype
-            and each.variable not in known.sizes
-        ):
-            conditions[each.node.astype(INDEX) == each.variable] = (
-                f"{each.name!r} is not a value of {each.dtype}"
-            )
-    for tensor in tensors:
-        for size in tensor.sizes:
-            conditions.setdefault(size >= 0, f"{tensor.name!r} would have a negative size, {size}")
+def _sizes(tensors: list[Tensor], stages: list[Stage]) -> dict[Expr, str]:
+    """All that must not be negative, each with what to say if it is."""
+    sizes = {
+        size: f"{tensor.name!r} would have a negative size, {size}"
+        for tensor in reversed(tensors)
+        for size in tensor.sizes
+    }
     for stage in stages:
         if isinstance(stage.op, ScanOp):
-            conditions[stage.op.scan_axis.domain.size >= 0] = (
-                f"{stage.name!r} is shorter than its init"
-            )
-    return [
-        Check(each, Failure("ValueError", message))
-        for each, message in conditions.items()
-        if not known.proves(each)
-    ]
+            sizes[stage.op.scan_axis.domain.size] = f"{stage.name!r} is shorter than its init"
+    return sizes
+
+
+def _int32_ranges(arguments: list[Any], known: Ranges) -> dict[Expr, str]:
+    """An int32 scalar is passed in 64 bits, like a size, but unlike a size it must fit."""
+    return {
+        each.node.astype(INDEX) == each.variable: f"{each.name!r} is not a value of int32"
+        for each in arguments
+        if isinstance(each, Symbol)
+        and each.dtype is DType.int32
+        and each.variable not in known.sizes
+    }
 
 
 def _bounds_checks(stages: list[Stage], sizes: Ranges) -> list[Check]:

@@ -85,6 +85,11 @@ class Nest:
         self._unroll_automatically()
         self._check()
 
+    def inherit_guards(self, parent: Nest) -> None:
+        """Drop the guards that the loops around this stage already apply."""
+        applied = {guard.condition for guard in parent.guards if not guard.reduces}
+        self.guards = [guard for guard in self.guards if guard.condition not in applied]
+
     def _guard(self, condition: Expr, *, reduces: bool) -> None:
         self.guards += [Guard(part, reduces) for part in conjuncts(self.simplify(condition))]
 

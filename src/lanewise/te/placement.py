@@ -73,9 +73,10 @@ class Placement:
         parent, position = self._home(stage)
         outer = [] if parent is None else [*parent.outer, *parent.loops[: position + 1]]
         region = self._region(stage, parent, outer)
-        nest = self.nests[stage] = Nest(
-            stage, self.ops.get(stage), region, outer, self.sizes, self.attached[stage]
-        )
+        nest = Nest(stage, self.ops.get(stage), region, outer, self.sizes, self.attached[stage])
+        self.nests[stage] = nest
+        if parent is not None:
+            nest.inherit_guards(parent)
         (self.roots if parent is None else parent.children[position]).insert(0, nest)
         for tensor in stage.origin_op.outputs:
             if tensor not in self.storage:

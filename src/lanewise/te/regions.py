@@ -17,6 +17,7 @@ from lanewise.ir.simplify import simplifier
 from lanewise.ir.traversal import postorder
 
 _DEEPEST = 40
+_LARGE = 4096  # A larger window is cut to its tensor, at the price of a harder base.
 
 
 class Window(NamedTuple):
@@ -115,6 +116,10 @@ def fitted(window: Window | None, size: Expr, ranges: Ranges) -> Window:
     """The whole dimension, unless the window may be smaller."""
     if window is None or ranges.proves(window.extent >= size):
         return Window.whole(size)
+    numbers = (node.detail for node in postorder([window.extent]) if node.op == "constant")
+    if max(numbers, default=0) > _LARGE and not ranges.proves(window.extent <= size):
+        extent = minimum(maximum(window.extent, 0), size)
+        return Window(maximum(minimum(window.base, size - extent), 0), extent)
     # The extent is also used outside the loops, so what they imply must not simplify it.
     return Window(
         simplifier(ranges)(window.base), simplifier(Ranges(ranges.sizes))(maximum(window.extent, 0))

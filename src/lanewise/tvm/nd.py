@@ -1,22 +1,7 @@
 """`tvm.nd`."""
 
-from typing import Any
-
-import numpy as np
-
-from lanewise.runtime.arrays import to_device
-from lanewise.runtime.devices import CPU, Array, Device
 from lanewise.tvm.aliasing import missing
-
-NDArray, empty = Array, Array.empty
-
-
-def array(arr: Any, device: Device = CPU) -> Array:
-    return to_device(arr, device)
-
-
-def from_dlpack(source: Any) -> Array:
-    return Array(np.from_dlpack(source))
-
+from lanewise.tvm.runtime import cl, cpu, cuda, device  # noqa: F401
+from lanewise.tvm.runtime.ndarray import NDArray, array, empty, from_dlpack  # noqa: F401
 
 __getattr__ = missing(__name__)

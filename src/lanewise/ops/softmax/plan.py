@@ -12,7 +12,7 @@ from lanewise.ops.layout import Layout
 MOST_VECTORS = 16
 # The longest rows that are pipelined, that threads do not share, and whose weights get scratch.
 PIPELINED_BYTES, UNSHARED_BYTES, SCRATCH_BYTES = 256 << 10, 32 << 10, 1 << 20
-LONGEST_STRIP, MOST_FOLDED_COLUMNS = 256, 24
+LONGEST_STRIP, MOST_FOLDED_COLUMNS = 64, 24
 FEW_ROWS = 8  # With fewer, threads share each row.
 SHORTEST_TABLE, LONGEST_TABLE = 256, 2**15
 

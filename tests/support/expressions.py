@@ -1,0 +1,18 @@
+import numpy as np
+
+import lanewise as lw
+from lanewise import te
+from lanewise.te.automatic import schedule_for_cpu
+
+
+def evaluate(tensor, inputs, shape=None, target="cpu"):
+    """A tensor's value, which the plain schedule and the automatic one must agree on."""
+    results = []
+    for schedule in (
+        te.create_schedule(tensor.op),
+        schedule_for_cpu(te.create_schedule(tensor.op)),
+    ):
+        results.append(np.zeros(shape or tensor.shape, tensor.dtype.numpy))
+        lw.build(schedule, [*inputs, tensor], target)(*inputs.values(), results[-1])
+    np.testing.assert_array_equal(*results)
+    return results[0]
