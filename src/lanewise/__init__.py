@@ -16,13 +16,17 @@ from lanewise.runtime.support import get_num_threads, set_num_threads
 __version__ = "0.1.0"
 
 __all__ = [
-    "Array", "Error", "Quantization", "build", "cache_info", "dequantize", "devices", "explain",
-    "get_num_threads", "kernel", "load", "log_softmax", "logsumexp", "lower", "quantize",
-    "register_func", "set_num_threads", "softmax", "te", "to_device",
+    "Array", "Error", "Quantization", "argsort", "build", "cache_info", "dequantize", "devices",
+    "explain", "get_num_threads", "kernel", "load", "log_softmax", "logsumexp", "lower", "nms",
+    "quantize", "register_func", "sample", "set_num_threads", "softmax", "sort", "sort_by_key",
+    "te", "to_device", "topk",
 ]  # fmt: skip
 
 # Loaded on first use, so that a program starts at the cost of what it calls.
 _LATE = {
+    **dict.fromkeys(("sort", "argsort", "sort_by_key", "topk"), "api.ordering"),
+    "nms": "api.detection",
+    "sample": "api.sampling",
     "build": "driver.build",
     "explain": "api.explain",
     "load": "driver.capsule",
@@ -33,7 +37,10 @@ _LATE = {
 
 if TYPE_CHECKING:
     from lanewise import te
+    from lanewise.api.detection import nms
     from lanewise.api.explain import explain
+    from lanewise.api.ordering import argsort, sort, sort_by_key, topk
+    from lanewise.api.sampling import sample
     from lanewise.driver.build import build, lower
     from lanewise.driver.capsule import load
     from lanewise.runtime.callbacks import register_func

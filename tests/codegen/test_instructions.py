@@ -38,7 +38,7 @@ def assembly(kind, dtype, shape, target):
     operator = Softmax(Kind(kind), (1,), 1.0, Quantization(0.1, 0) if "int" in dtype else None)
     x = Geometry.dense(shape, DType(dtype), range(len(shape)))
     return source(
-        operator.launch(x, operator.result(x), target).recipe.trace(target), target, "assembly"
+        operator.launch([x, *operator.results(x)], target).recipe.trace(target), target, "assembly"
     )
 
 

@@ -117,6 +117,10 @@ def test_moves_between_lanes(machine, dtype):
             "view": (a.view("uint8") + 1).view(dtype),
             "lookup": k.lookup(a, indices),
             "byte_sums": k.byte_sums(a.view("uint8")).view(dtype),
+            "partition": k.partition(a, b < c),
+            "mask_bits": k.splat(
+                k.mask_bits(b < c).astype(dtype) + k.count_lanes(b < c).astype(dtype), lanes
+            ),
             "across": k.splat(k.across_lanes(k.maximum, a), lanes),
         }
         if dtype is DType.uint8:

@@ -21,8 +21,8 @@ COLUMNS = [(2, 16, 37), (3, 5, 1), (1, 1100, 70), (9, 300, 3)]
 
 def launch_for(operator, shape, dtype, target):
     source = Geometry.dense(shape, as_dtype(dtype), range(len(shape)))
-    result = operator.result(source)
-    return operator.launch(source, result, target), result
+    (result,) = operator.results(source)
+    return operator.launch([source, result], target), result
 
 
 def check(machine, kind, dtype, shapes, beta=1.0, plan=None, out_dtype=None):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,18 +20,24 @@ def plain_axes(axis: Any) -> int | tuple[int, ...] | None:
         return None
     try:
         if isinstance(axis, tuple | list | range) or getattr(axis, "ndim", 0) == 1:
-            return tuple(map(_integer, axis))
-        return _integer(axis)
+            return tuple(map(integer, axis))
+        return integer(axis)
     except TypeError:
         raise TypeError(
             f"axis is {axis!r}, but must be an integer, a tuple of them, or None"
         ) from None
 
 
-def _integer(value: Any) -> int:
-    if isinstance(value, bool):
-        raise TypeError
-    return operator.index(value)
+def integer(value: Any, argument: str = "axis") -> int:
+    if not isinstance(value, bool):
+        with suppress(TypeError):
+            return operator.index(value)
+    raise TypeError(f"{argument} is {value!r}, but must be an integer")
+
+
+def one_axis(axis: Any) -> int:
+    """None has been dealt with by flattening."""
+    return 0 if axis is None else integer(axis)
 
 
 def resolve_axes(axis: int | tuple[int, ...] | None, rank: int) -> tuple[int, ...]:

@@ -1,9 +1,9 @@
-"""Runs an operator on a user's array. A call that has been seen costs one look-up."""
+"""Runs an operator on users' arrays. A call that has been seen costs one look-up."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,96 +17,102 @@ from lanewise.runtime.entry import OVERLAP, READ_ONLY
 from lanewise.runtime.host import host_target
 from lanewise.runtime.kernels import Kernel
 
-# Makes an operator from the array's rank and the call's options, or raises.
+# Makes an operator from the first array's rank and the call's options, or raises.
 Maker: TypeAlias = Callable[..., Operator]
+Options: TypeAlias = tuple[Hashable, ...]
 Description: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
 
-_ndarray = np.ndarray
-
-
-class Question(Exception):  # noqa: N818
-    """Stands in for an array. It comes back raised, with the launch that would have run."""
-
-    def __init__(self, array: Any) -> None:
-        self.array = array
-        self.launch: Launch | None = None
+_ndarray, _X = np.ndarray, ("x",)
 
 
 class _Call(NamedTuple):
     native: Callable[..., int]
-    allocate: Callable[[], Host]
-    kernel: Kernel | None
-    launch: Launch | None
+    allocators: list[Callable[[], Host]]
+    kernel: Kernel | None = None
+    launch: Launch | None = None
 
 
 class _NeedsCopyError(Exception):
-    """The source has an odd byte order, or strides that split its elements."""
+    """The source at `args[0]` has an odd byte order, or strides that split its elements."""
 
 
-def run(
-    make: Maker, options: tuple[Hashable, ...], x: Any, out: Any = None, name: str = "x"
-) -> Any:
-    if type(x) is not _ndarray or (out is not None and type(out) is not _ndarray):
-        return _run_foreign(make, options, x, out, name)
-    try:
+class Recorder:
+    """Stands in for a call's first array. The call tells it its launches, and runs none."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.launches: list[Launch] = []
+
+
+def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
+    """For an operator from one array to another. It takes a short cut for plain NumPy arrays."""
+    if type(x) is _ndarray and (out is None or type(out) is _ndarray):
         given = None if out is None else (out.shape, out.strides, out.dtype)
-        call = _prepare(make, options, x.shape, x.strides, x.dtype, given, name)
-    except _NeedsCopyError:
-        return run(make, options, _native_copy(x), out, name)
-    result = call.allocate() if out is None else out
-    status = call.native(x, result)
+        try:
+            call = _prepare(make, options, _X, given, (x.shape, x.strides, x.dtype))
+        except _NeedsCopyError:
+            pass
+        else:
+            result = call.allocators[0]() if out is None else out
+            if not (status := call.native(x, result)):
+                return result
+            _raise_failure(call, status)
+    elif type(x).__module__ == "lanewise.te.tensors":
+        from lanewise.ops.stages import as_stages
+
+        if out is not None:
+            raise TypeError("out must be None for a te tensor")
+        return as_stages(make(x.ndim, *options), [x])[0]
+    (result,) = run_many(make, options, {"x": host_of(x, "x")}, out, x)
+    return arrays.like(x, result) if out is None else out
+
+
+def host_of(value: Any, name: str) -> Host:
+    return arrays.readable(value.array if isinstance(value, Recorder) else value, name)
+
+
+def run_many(
+    make: Maker,
+    options: Options,
+    sources: Mapping[str, Host],
+    out: Any = None,
+    original: Any = None,
+) -> list[Host]:
+    """The results as NumPy arrays. `original` is the first source as the user gave it."""
+    hosts, target = list(sources.values()), None if out is None else arrays.writable(out, "out")
+    given = None if target is None else (target.shape, target.strides, target.dtype)
+    try:
+        descriptions = [(host.shape, host.strides, host.dtype) for host in hosts]
+        call = _prepare(make, options, tuple(sources), given, *descriptions)
+    except _NeedsCopyError as error:
+        odd = sources[error.args[0]]
+        copied = {**sources, error.args[0]: odd.astype(odd.dtype.newbyteorder("="))}
+        return run_many(make, options, copied, out, original)
+    if isinstance(original, Recorder):
+        original.launches += [call.launch] if call.launch else []
+        return [np.zeros_like(allocate()) for allocate in call.allocators]
+    results = [allocate() for allocate in call.allocators] if target is None else [target]
+    status = call.native(*hosts, *results)
+    _raise_failure(call, status)
     if status == OVERLAP:
-        np.copyto(arrays.writable(out, "out"), run(make, options, x, None, name))
-    elif status == READ_ONLY:
-        raise ValueError("out is read-only, but must be writable")
-    elif status and call.kernel:
-        raise call.kernel.error(status)
-    return result
-
-
-def _run_foreign(make: Maker, options: tuple[Hashable, ...], x: Any, out: Any, name: str) -> Any:
-    if type(x).__module__ == "lanewise.te.tensors":
-        return _as_stage(make(x.ndim, *options), x, out)
-    target = None if out is None else arrays.writable(out, "out")
-    if isinstance(x, Question):
-        source = arrays.readable(x.array, name)
-        if _geometry(source.shape, source.strides, source.dtype, name) is None:
-            source = _native_copy(source)
-        given = None if target is None else (target.shape, target.strides, target.dtype)
-        x.launch = _prepare(
-            make, options, source.shape, source.strides, source.dtype, given, name
-        ).launch
-        raise x
-    result = run(make, options, arrays.readable(x, name), target, name)
-    if out is None:
-        return arrays.like(x, result)
+        np.copyto(results[0], run_many(make, options, sources)[0])
     arrays.mark_written(out)
-    return out
+    return results
 
 
-def _as_stage(operator: Operator, tensor: Any, out: Any) -> Any:
-    from lanewise.ops.softmax.formula import Kind
-    from lanewise.ops.softmax.operator import Softmax
-    from lanewise.ops.softmax.stages import tuned
-
-    if not isinstance(operator, Softmax) or operator.kind is Kind.logsumexp or out is not None:
-        raise TypeError("a te tensor can be given only to softmax and log_softmax, without out")
-    return tuned(operator, tensor)
+def _raise_failure(call: _Call, status: int) -> None:
+    if status == READ_ONLY:
+        raise ValueError("out is read-only, but must be writable")
+    if status > 0 and call.kernel:
+        raise call.kernel.error(status)
 
 
-def _native_copy(array: Host) -> Host:
-    return array.astype(array.dtype.newbyteorder("="))
-
-
-def _geometry(
-    shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any], name: str
-) -> Geometry | None:
+def _geometry(description: Description, name: str) -> Geometry | None:
     """None where a kernel cannot reach the elements in place."""
+    shape, strides, dtype = description
     element = as_dtype(dtype, f"the dtype of {name}")
-    steps = [
-        stride if size > 1 and all(shape) else 0
-        for size, stride in zip(shape, strides, strict=True)
-    ]
+    matters = [size > 1 and all(shape) for size in shape]
+    steps = [stride * each for stride, each in zip(strides, matters, strict=True)]
     if not dtype.isnative or any(step % element.bytes for step in steps):
         return None
     return Geometry(shape, tuple(step // element.bytes for step in steps), element)
@@ -115,30 +121,28 @@ def _geometry(
 @functools.lru_cache(4096)
 def _prepare(
     make: Maker,
-    options: tuple[Hashable, ...],
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    dtype: np.dtype[Any],
+    options: Options,
+    names: tuple[str, ...],
     out: Description | None,
-    name: str,
+    *given: Description,
 ) -> _Call:
-    operator, source = make(len(shape), *options), _geometry(shape, strides, dtype, name)
-    if source is None:
-        raise _NeedsCopyError
-    fresh = operator.result(source)
-    result = fresh if out is None else _checked_out(out, fresh)
-    if result is None:  # Like one that overlaps the source, it is filled from a fresh result.
-        return _Call(
-            lambda *_: OVERLAP,
-            _allocator(fresh),
-            None,
-            _prepare(make, options, shape, strides, dtype, None, name).launch,
-        )
-    if not result.size:
-        return _Call(lambda *_: 0, _allocator(fresh), None, None)
-    launch = operator.launch(source, result, host_target())
+    operator, sources = make(len(given[0][0]), *options), []
+    for name, description in zip(names, given, strict=True):
+        if (source := _geometry(description, name)) is None:
+            raise _NeedsCopyError(name)
+        sources.append(source)
+    results = operator.results(*sources)
+    allocators = list(map(_allocator, results))
+    if out is not None:
+        if (reachable := _checked_out(out, results[0])) is None:
+            # Like one that overlaps a source, it is filled from a fresh result.
+            return _prepare(make, options, names, None, *given)._replace(native=lambda *_: OVERLAP)
+        results = [reachable]
+    if not results[0].size:
+        return _Call(lambda *_: 0, allocators)
+    launch = operator.launch([*sources, *results], host_target())
     kernel, native = launch.bind(host_target())
-    return _Call(native, _allocator(fresh), kernel, launch)
+    return _Call(native, allocators, kernel, launch)
 
 
 def _checked_out(out: Description, wanted: Geometry) -> Geometry | None:
@@ -147,7 +151,7 @@ def _checked_out(out: Description, wanted: Geometry) -> Geometry | None:
         raise TypeError(f"the dtype of out is {dtype}, but must be {wanted.dtype}, the result's")
     if shape != wanted.shape:
         raise ValueError(f"the shape of out is {shape}, but must be {wanted.shape}, the result's")
-    result = _geometry(*out, "out")
+    result = _geometry(out, "out")
     if result is not None and result.size and result.repeats:
         raise ValueError("out is broadcast, but must have a place for each element")
     return None if result is None or result.may_overlap_itself else result

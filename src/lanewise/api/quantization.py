@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise.api.arguments import checked_quantization
-from lanewise.api.dispatch import run
+from lanewise.api.dispatch import host_of, run, run_many
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.quantization import Convert, Quantization, check_quantized
+from lanewise.runtime.arrays import like
 
 
 def quantize(x: Any, quantization: Quantization, dtype: Any) -> Any:
@@ -19,7 +20,8 @@ def quantize(x: Any, quantization: Quantization, dtype: Any) -> Any:
 
 def dequantize(q: Any, quantization: Quantization) -> Any:
     """`scale * (q - zero_point)`, as float32."""
-    return run(_make, (checked_quantization(quantization), DType.float32), q, name="q")
+    options = (checked_quantization(quantization), DType.float32)
+    return like(q, run_many(_make, options, {"q": host_of(q, "q")}, None, q)[0])
 
 
 def _make(rank: int, quantization: Quantization, dtype: DType) -> Convert:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def square(n: int) -> Contest:
     def check(result: Any) -> None:
         np.testing.assert_allclose(result, expected, 1e-5)
 
-    return Contest(a, ours, {"numpy": with_numpy}, check)
+    return Contest(a, ours, {"numpy": with_numpy} if find_spec("threadpoolctl") else {}, check)
 
 
 CASES = [Case("matmul", "1024³, scheduled with te", partial(square, 1024))]

@@ -8,27 +8,27 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from lanewise.bench import matmul, softmax
+from lanewise.bench import matmul, ordering, softmax
 from lanewise.bench.cases import Case
 from lanewise.bench.measure import measure
 from lanewise.bench.startup import FIRST_CALLS, startup
 from lanewise.runtime.host import host_target
 from lanewise.runtime.support import get_num_threads
 
-CASES = [*softmax.CASES, *matmul.CASES]
+CASES = [*softmax.CASES, *ordering.CASES, *matmul.CASES]
 
 
 def select(words: Sequence[str]) -> list[Case]:
-    """The cases whose group and name hold any of the words, or all of them."""
-    chosen = [
-        case
-        for case in CASES
-        if not words or any(word in f"{case.group} {case.name}" for word in words)
-    ]
+    """The cases of these groups, or with these words in their names. With no word, all of them."""
+    chosen = [case for case in CASES if not words or any(_matches(case, word) for word in words)]
     if not chosen:
         groups = ", ".join(dict.fromkeys(case.group for case in CASES))
         raise ValueError(f"no case matches {' or '.join(words)}; the groups are {groups}")
     return chosen
+
+
+def _matches(case: Case, word: str) -> bool:
+    return f"{case.group} {case.name}".startswith(word) or word in case.name
 
 
 def run(cases: Sequence[Case], threads: int, rounds: int) -> dict[str, Any]:

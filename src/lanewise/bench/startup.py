@@ -10,7 +10,12 @@ import time
 
 from lanewise.bench.timing import medians
 
-FIRST_CALLS = {"softmax": "lw.softmax(np.ones((64, 1000), np.float32))"}
+FIRST_CALLS = {
+    "softmax": "lw.softmax(np.ones((64, 1000), np.float32))",
+    "sort": "lw.sort(np.ones(5000, np.float32))",
+    "argsort": "lw.argsort(np.ones(5000))",
+    "topk": "lw.topk(np.ones(5000, np.float32), 5)",
+}
 
 
 def startup(group: str, rounds: int) -> dict[str, float]:

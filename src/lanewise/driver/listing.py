@@ -30,10 +30,6 @@ class Listing(str):
         return str(self)
 
 
-def listing(plan: str, function: Function, target: Target) -> Listing:
-    return Listing(plan, str(function), source(function, target, "assembly"), target)
-
-
 def source(function: Function, target: Target, stage: str) -> str:
     """A function as it stands at one of `STAGES`."""
     if stage not in STAGES:

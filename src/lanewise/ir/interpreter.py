@@ -59,6 +59,7 @@ class _Machine:
     def __init__(self) -> None:
         self.values: dict[Expr, Lanes] = {}
         self.buffers: dict[Buffer, Memory] = {}
+        self.routines: dict[Var, s.Routine] = {}
         self.orders: dict[Expr, list[Expr]] = {}
         self.call_back: Callable[[s.Callback, list[Any]], None] | None = None
 
@@ -96,6 +97,12 @@ class _Machine:
                 for low, high in reversed(list(pairwise(sorted({0, count // 3, count})))):
                     self.values[begin], self.values[end] = np.array([[low], [high]], np.int64)
                     self.run(body)
+            case s.Routine():
+                self.routines[statement.handle] = statement
+            case s.Invoke(handle, begin, end):
+                routine, bounds = self.routines[handle], list(map(self.evaluate, (begin, end)))
+                self.values[routine.begin], self.values[routine.end] = bounds
+                self.run(routine.body)
             case s.Check(condition, failure):
                 if not self.scalar(condition):
                     raise FAILURES[failure.exception](failure.message)
@@ -146,6 +153,11 @@ class _Machine:
                 return np.concatenate(operands)[list(node.detail)]
             case "lookup":
                 return operands[0].take(operands[1].astype(np.int64) % len(operands[0]))
+            case "mask_bits":
+                bits = sum(1 << lane for lane, holds in enumerate(operands[0]) if holds)
+                return np.array([bits], np.uint64).view(np.int64)
+            case "partition":
+                return np.concatenate([operands[0][operands[1]], operands[0][~operands[1]][::-1]])
             case "byte_sums":
                 return np.asarray(operands[0].reshape(-1, 8).sum(axis=1, dtype=np.uint64))
             case "load":

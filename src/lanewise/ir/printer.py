@@ -110,6 +110,10 @@ class _Printer:
             case s.Parallel(begin, end, extent, grain, body):
                 ranges = f"parallel({text(extent)}, grain={text(grain)})"
                 self.nest(f"for {name(begin)}, {name(end)} in {ranges}", body)
+            case s.Routine(handle, begin, end, body):
+                self.nest(f"def {name(handle)}({name(begin)}, {name(end)})", body)
+            case s.Invoke(handle, begin, end):
+                self.line(f"{name(handle)}({text(begin)}, {text(end)})")
             case s.Check(condition, failure):
                 self.line(f"check({text(condition)}, {failure.exception}({failure.message!r}))")
             case s.Call(result, callee, arguments):

@@ -118,6 +118,25 @@ class Parallel(Statement):
     reads, blocks, defines = ("extent", "grain"), ("body",), ("begin", "end")
 
 
+@dataclass(eq=False)
+class Routine(Statement):
+    """Code for a range, which is compiled once and run by each `Invoke` of its `handle`."""
+
+    handle: Var
+    begin: Var
+    end: Var
+    body: Block
+    blocks, defines, targets = ("body",), ("begin", "end"), ("handle",)
+
+
+@dataclass(eq=False)
+class Invoke(Statement):
+    handle: Var
+    begin: Expr
+    end: Expr
+    reads, targets = ("begin", "end"), ("handle",)
+
+
 class Failure(NamedTuple):
     """What a failed check raises: the name of one of `FAILURES`, and its message."""
 

@@ -77,6 +77,20 @@ def lookup(table: Expr, indices: Expr) -> Expr:
     return intern("lookup", table.dtype, indices.lanes, (table, indices))
 
 
+def mask_bits(mask: Expr) -> Expr:
+    """A mask as an integer, with lane 0 in its lowest bit."""
+    if mask.dtype is not DType.bool or mask.lanes > 64:
+        raise TypeError(f"mask_bits needs a mask of at most 64 lanes, not {mask.type}")
+    return intern("mask_bits", INDEX, 1, (mask,))
+
+
+def partition(value: Expr, mask: Expr) -> Expr:
+    """The lanes where `mask` holds, in order, and then the others, in reverse order."""
+    if mask.dtype is not DType.bool or mask.lanes != value.lanes or value.lanes < 2:
+        raise TypeError(f"cannot partition {value.type} by {mask.type}")
+    return intern("partition", value.dtype, value.lanes, (value, mask))
+
+
 def byte_sums(value: Expr) -> Expr:
     """The sum of each run of eight bytes, as uint64."""
     if value.dtype is not DType.uint8 or value.lanes % 8:

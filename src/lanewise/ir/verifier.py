@@ -7,7 +7,7 @@ from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer
-from lanewise.ir.traversal import blocks_of, definitions_of, free_names, uses_of
+from lanewise.ir.traversal import blocks_of, definitions_of, expressions_of, free_names, uses_of
 
 
 def verify(function: s.Function) -> None:
@@ -54,8 +54,8 @@ def _verify_statement(statement: s.Statement) -> None:
             raise ProgramError("a while loop's condition must be a variable")
         case s.While(condition) | s.If(condition) | s.Check(condition):
             _expect("a condition", DType.bool, 1, condition)
-        case s.Parallel(_, _, extent, grain, body):
-            _expect("a parallel loop's size", INDEX, 1, extent, grain)
+        case s.Parallel(body=body) | s.Routine(body=body):
+            _expect("a parallel loop's size", INDEX, 1, *expressions_of(statement))
             for name in free_names(body):
                 if isinstance(name, Var) and not name.pure:
                     raise ProgramError(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lanewise.ir.expressions import Expr, Operand, Var, as_expr, as_index, where
 from lanewise.ir.memory import active_mask
-from lanewise.ir.statements import Check, Failure, For, If, Parallel, While
+from lanewise.ir.statements import Check, Failure, For, If, Invoke, Let, Parallel, Routine, While
 from lanewise.ir.vectors import iota
 from lanewise.kernel.trace import Variable, current, emit, nested
 
@@ -92,6 +92,15 @@ def parallel_loop(extent: Operand, *, grain: Operand = 1, name: str = "i") -> It
     """A loop whose iterations are independent, so that threads can share them."""
     for begin, end in parallel_ranges(extent, grain=grain):
         yield from loop(begin, end, name=name)
+
+
+def routine(body: Callable[[Expr, Expr], None]) -> Callable[[Operand, Operand], None]:
+    """A function of (begin, end) that is compiled once, however often the kernel calls it."""
+    handle, begin, end = Var(body.__name__), Var("begin"), Var("end")
+    with nested() as statements:
+        body(begin, end)
+    emit(Let(handle, as_index(0)), Routine(handle, begin, end, tuple(statements)))
+    return lambda first, last: emit(Invoke(handle, as_index(first), as_index(last)))
 
 
 def while_loop(condition: Callable[[], Expr]) -> Iterator[None]:

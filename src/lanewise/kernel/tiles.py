@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.ir.expressions import Expr
-from lanewise.ir.vectors import shuffle
+from lanewise.ir.vectors import concatenate, shuffle, split
 
 
 def to_columns(vectors: Sequence[Expr], block: int | None = None) -> list[Expr]:
@@ -23,6 +23,16 @@ def to_columns(vectors: Sequence[Expr], block: int | None = None) -> list[Expr]:
 def to_rows(columns: Sequence[Expr], block: int | None = None) -> list[Expr]:
     """The inverse of `to_columns`."""
     return _transpose(columns, block or columns[0].lanes, forward=False)
+
+
+def transpose(vectors: Sequence[Expr], block: int) -> list[Expr]:
+    """A square, by shuffles within runs of `block` lanes and then moves of whole runs."""
+    groups = [to_columns(vectors[at : at + block], block) for at in range(0, len(vectors), block)]
+    return [
+        concatenate([split(group[column], block)[run] for group in groups])
+        for run in range(len(groups))
+        for column in range(block)
+    ]
 
 
 def _transpose(vectors: Sequence[Expr], block: int, forward: bool) -> list[Expr]:

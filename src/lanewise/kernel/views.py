@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -41,6 +42,7 @@ class Strided:
 
     def __init__(self, memory: Array, *axes: Axis) -> None:
         self.memory, self.outer, self.last = memory, axes[:-1], axes[-1]
+        self.origin = constant(0)
         self.contiguous = len(self.last) == 1 and is_constant(self.last[0].stride, 1)
 
     def load(self, at: Indices, piece: Chunk) -> Expr:
@@ -69,20 +71,30 @@ class Strided:
             for lane, element in self._elements(at, piece):
                 self.memory[element] = staged[lane]
 
+    def gather(self, at: Indices, piece: Chunk) -> Expr:
+        """A load in which the indices `at`, or the chunk's start, may differ from lane to lane."""
+        return self.memory[piece.at(self.offset(at, piece.positions))]
+
+    def moved(self, distance: Expr) -> Strided:
+        """The same layout, from `distance` elements further on."""
+        other = copy.copy(self)
+        other.origin = self.origin + distance
+        return other
+
     def prefetch(self, at: Indices, piece: Chunk, *, write: bool = False) -> None:
         """Ask for the memory that a stream through this chunk will soon reach."""
         element = self.memory.dtype.bytes
         if self.contiguous and piece.lanes * element >= _LINE_BYTES:
             for byte in range(0, piece.lanes * element, _LINE_BYTES):
-                ahead = self._offset(at, piece.start) + (_AHEAD_BYTES + byte) // element
+                ahead = self.offset(at, piece.start) + (_AHEAD_BYTES + byte) // element
                 self.memory.prefetch(ahead, write=write)
 
-    def _offset(self, at: Indices, position: Expr) -> Expr:
+    def offset(self, at: Indices, position: Expr) -> Expr:
         outer = (offset(axis, index) for axis, index in zip(self.outer, at, strict=True))
-        return sum(outer, constant(0)) + offset(self.last, position)
+        return sum(outer, self.origin) + offset(self.last, position)
 
     def _consecutive(self, at: Indices, piece: Chunk) -> Chunk:
-        return piece._replace(start=self._offset(at, piece.start))
+        return piece._replace(start=self.offset(at, piece.start))
 
     def _is_consecutive(self, piece: Chunk) -> Expr:
         size, stride = self.last[-1]
@@ -100,7 +112,7 @@ class Strided:
             run = count - first
             if len(self.last) > 1:
                 run = minimum(run, size - (piece.start + first) % size)
-            start = self._offset(at, piece.start + first)
+            start = self.offset(at, piece.start + first)
             for step in loop(run):
                 yield first + step, start + step * stride
             done.set(first + run)

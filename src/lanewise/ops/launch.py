@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from lanewise.codegen.targets import Target
@@ -49,13 +49,13 @@ class Launch(NamedTuple):
 
 
 class Operator(Protocol):
-    """An operator with its options chosen, from one array to another."""
+    """An operator with its options chosen."""
 
-    def result(self, source: Geometry) -> Geometry:
-        """What to allocate. Raises if the operator cannot take this source."""
+    def results(self, source: Geometry, /, *others: Geometry) -> list[Geometry]:
+        """What to allocate. Raises if the operator cannot take these sources."""
 
-    def launch(self, source: Geometry, result: Geometry, target: Target) -> Launch:
-        """`result` may have any strides, but is not empty."""
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        """The sources, then the results, which may have any strides but are not empty."""
 
 
 @functools.lru_cache(1024)

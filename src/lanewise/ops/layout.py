@@ -87,12 +87,18 @@ def along(axes: Container[int], *arrays: Geometry) -> Layout:
 
     Gives (rows, length) where those axes are innermost in memory, else (outer, length, columns).
     """
+    order, rows = _shared_order(arrays), by_rows(axes, *arrays)
+    if not any(axis in axes for axis in order) or order[-1] in axes:
+        return rows
+    others, chosen = rows.axes
+    return Layout((others[:-1] or _runs(arrays, ()), chosen, others[-1:]))
+
+
+def by_rows(axes: Container[int], *arrays: Geometry) -> Layout:
+    """(rows, length), wherever `axes` lie in memory."""
     order = _shared_order(arrays)
-    chosen = [axis for axis in order if axis in axes]
     others = _runs(arrays, (axis for axis in order if axis not in axes))
-    if not chosen or order[-1] in axes:
-        return Layout((others, _runs(arrays, chosen)))
-    return Layout((others[:-1] or _runs(arrays, ()), _runs(arrays, chosen), others[-1:]))
+    return Layout((others, _runs(arrays, (axis for axis in order if axis in axes))))
 
 
 def elementwise(*arrays: Geometry) -> Layout:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -74,12 +75,13 @@ class Convert(NamedTuple):
     quantization: Quantization
     dtype: DType
 
-    def result(self, source: Geometry) -> Geometry:
+    def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
         if self.dtype.is_float:
             check_quantized(source.dtype, "the dtype of q")
-        return Geometry.dense(source.shape, self.dtype, source.order)
+        return [Geometry.dense(source.shape, self.dtype, source.order)]
 
-    def launch(self, source: Geometry, result: Geometry, target: Target) -> Launch:
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        source, result = arrays
         layout = elementwise(source, result)
         scale, zero_point = self.quantization.scale, float(self.quantization.zero_point)
         scalars = {"scale": scale, "zero_point": zero_point, **layout.arguments}

@@ -1,4 +1,4 @@
-"""Moves each parallel body into a task function, which the runtime's parallel-for calls.
+"""Moves each parallel body and each routine into a task function, with a closure of what it uses.
 
 status = lanewise_parallel_for(task, closure, extent, grain)
 status = task(closure, begin, end)
@@ -6,10 +6,10 @@ status = task(closure, begin, end)
 
 from dataclasses import replace
 
+from lanewise.ir import statements as s
 from lanewise.ir.dtypes import INDEX
-from lanewise.ir.expressions import Var
+from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer, address, load, symbol
-from lanewise.ir.statements import Block, Call, Function, Let, Parallel, Statement
 from lanewise.ir.traversal import free_names, rewrite_statements
 from lanewise.kernel.arrays import allocate
 from lanewise.kernel.control import chunk
@@ -19,35 +19,47 @@ from lanewise.passes.pack_arguments import as_word, unpack
 PARALLEL_FOR = "lanewise_parallel_for"
 
 
-def outline_parallel(function: Function, pool: Var | None = None) -> list[Function]:
+def outline_parallel(function: s.Function, pool: Var | None = None) -> list[s.Function]:
     """`pool` holds the address of a parallel-for to call in place of the runtime's."""
-    tasks: list[Function] = []
+    tasks: list[s.Function] = []
+    routines: dict[Var, tuple[Expr, Expr]] = {}
 
-    def rule(statement: Statement) -> Block:
-        if not isinstance(statement, Parallel):
-            return (statement,)
+    def outline(statement: s.Parallel | s.Routine) -> tuple[Expr, Expr]:
+        """Emit the closure, and give the addresses of the task and of it."""
         captured: list[Var | Buffer] = []
-        reloads: list[Statement] = []
-        with tracing() as trace:
-            for name in free_names((statement,)):
-                if isinstance(name, Var) and name.lanes > 1:  # Too large for a word.
-                    spilled = allocate(name.dtype, name.lanes, name.name)
-                    spilled[chunk(0, name.lanes)] = name
-                    reloads.append(Let(name, load(spilled.buffer, 0, name.lanes)))
-                    name = spilled.buffer
-                captured.append(name)
-            closure = allocate(INDEX, len(captured), "closure")
-            for position, name in enumerate(captured):
-                closure[position] = as_word(name)
-            task = f"{function.name}_task_{len(tasks)}"
-            arguments = (symbol(task), address(closure.buffer), statement.extent, statement.grain)
-            if pool is None:
-                emit(Call(Var("status"), PARALLEL_FOR, arguments, can_fail=True))
-            else:
-                emit(Call(Var("status"), None, (pool, *arguments), can_fail=True))
-        words = Buffer("closure", INDEX)
+        reloads: list[s.Statement] = []
+        for name in free_names((statement,)):
+            if isinstance(name, Var) and name.lanes > 1:  # Too large for a word.
+                spilled = allocate(name.dtype, name.lanes, name.name)
+                spilled[chunk(0, name.lanes)] = name
+                reloads.append(s.Let(name, load(spilled.buffer, 0, name.lanes)))
+                name = spilled.buffer
+            captured.append(name)
+        closure = allocate(INDEX, len(captured), "closure")
+        for position, name in enumerate(captured):
+            closure[position] = as_word(name)
+        task, words = f"{function.name}_task_{len(tasks)}", Buffer("closure", INDEX)
         body = (*unpack(captured, words), *reloads, *statement.body)
-        tasks.append(Function(task, (words, statement.begin, statement.end), body, exported=False))
+        tasks.append(
+            s.Function(task, (words, statement.begin, statement.end), body, exported=False)
+        )
+        return symbol(task), address(closure.buffer)
+
+    def call(callee: str | None, *arguments: Expr) -> None:
+        emit(s.Call(Var("status"), callee, arguments, can_fail=True))
+
+    def rule(statement: s.Statement) -> s.Block:
+        if not isinstance(statement, s.Parallel | s.Routine | s.Invoke):
+            return (statement,)
+        with tracing() as trace:
+            if isinstance(statement, s.Routine):
+                routines[statement.handle] = outline(statement)
+            elif isinstance(statement, s.Invoke):
+                call(None, *routines[statement.handle], statement.begin, statement.end)
+            elif pool is None:
+                call(PARALLEL_FOR, *outline(statement), statement.extent, statement.grain)
+            else:
+                call(None, pool, *outline(statement), statement.extent, statement.grain)
         return trace.body
 
     body = rewrite_statements(function.body, rule)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.codegen.llvm.builder import VOID, Builder, Type, Value, uniform
+from lanewise.codegen.llvm.instructions import mask_bits, partition_order
 from lanewise.ir.expressions import Expr
 
 _BYTES = Type("i8", 16)
@@ -16,6 +17,11 @@ def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value |
             return builder.intrinsic(node.op, *operands)
         case "lookup" if operands[0].type == Type("i8", 256) and operands[1].type == _BYTES:
             return _lookup(builder, *operands)
+        case "partition" if node.dtype.bits >= 32 and node.lanes * node.dtype.bytes == 16:
+            order = partition_order(builder, mask_bits(builder, operands[1]), node.lanes, _BYTES)
+            pieces = builder.convert("bitcast", operands[0], _BYTES)
+            moved = builder.call(_BYTES, "llvm.aarch64.neon.tbl1.v16i8", pieces, order)
+            return builder.convert("bitcast", moved, operands[0].type)
         case "byte_sums" if operands[0].type == _BYTES:
             return _byte_sums(builder, *operands)
     return None

@@ -69,6 +69,11 @@ def literal(node: Expr) -> Value:
     return Value(kind, f"<{', '.join(f'{kind.element} {text}' for text in texts)}>")
 
 
+def constant_bytes(data: bytes | bytearray) -> str:
+    escaped = "".join(f"\\{byte:02X}" for byte in data)
+    return f'constant [{len(data)} x i8] c"{escaped}"'
+
+
 def _double_bits(single: int) -> int:
     if single >> 23 & 0xFF == 0xFF:  # Converting would quieten a signalling NaN.
         return (single < 0) << 63 | 0x7FF << 52 | (single & 0x7FFFFF) << 29

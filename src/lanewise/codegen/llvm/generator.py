@@ -10,6 +10,7 @@ from lanewise.codegen.llvm.builder import (
     Builder,
     Type,
     Value,
+    constant_bytes,
     element_of,
     literal,
     type_of,
@@ -34,8 +35,7 @@ def module_text(program: s.Program, target: Target) -> str:
     for function in program.functions:
         declarations.pop(function.name, None)
     for name, data in program.constants:
-        escaped = "".join(f"\\{byte:02X}" for byte in data)
-        declarations[name] = f'@{name} = constant [{len(data)} x i8] c"{escaped}"'
+        declarations[name] = f"@{name} = {constant_bytes(data)}"
     return "\n".join(
         [*definitions, *declarations.values(), f"attributes #0 = {{ {_ATTRIBUTES} }}\n"]
     )

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise.codegen.llvm.builder import Builder, Type, Value, type_of, uniform
+from lanewise.codegen.llvm.builder import (
+    POINTER,
+    WORD,
+    Builder,
+    Type,
+    Value,
+    constant_bytes,
+    type_of,
+    uniform,
+)
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr
 from lanewise.ir.operations import LIBRARY
@@ -74,6 +83,10 @@ def generic(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
             return builder.shuffle(operands, node.detail)
         case "lookup":
             return _lookup(builder, *operands)
+        case "mask_bits":
+            return mask_bits(builder, first)
+        case "partition":
+            return _partition(builder, *operands)
         case "byte_sums":
             return _byte_sums(builder, first)
     raise NotImplementedError(f"{node.op} on {dtype} should have been expanded by a pass")
@@ -99,6 +112,37 @@ def _cast(builder: Builder, value: Value, source: DType, result: DType, kind: Ty
     if result.bits < source.bits:
         return convert("trunc", value, kind)
     return convert("sext" if source.kind == "int" else "zext", value, kind)
+
+
+def mask_bits(builder: Builder, mask: Value) -> Value:
+    return builder.convert(
+        "zext", builder.convert("bitcast", mask, Type(f"i{mask.type.lanes}")), WORD
+    )
+
+
+def _partition(builder: Builder, value: Value, mask: Value) -> Value:
+    """Three instructions with AVX-512. Elsewhere LLVM goes through the stack, a lane at a time."""
+    others, zero = (
+        builder.binary("xor", mask, uniform(mask.type, 1)),
+        Value(value.type, "zeroinitializer"),
+    )
+    rest = builder.intrinsic("experimental.vector.compress", value, others, zero)
+    rest = builder.shuffle([rest], reversed(range(value.type.lanes)))
+    return builder.intrinsic("experimental.vector.compress", value, mask, rest)
+
+
+def partition_order(builder: Builder, bits: Value, lanes: int, kind: Type) -> Value:
+    """From a table, the indices of the pieces that a partition by these mask bits takes."""
+    name, pieces = f"partition.{lanes}.{kind.suffix}", kind.lanes // lanes
+    if name not in builder.declarations:
+        data = bytearray()
+        for mask in range(1 << lanes):
+            order = sorted(range(lanes), key=lambda lane: lane if mask >> lane & 1 else 99 - lane)
+            for index in (lane * pieces + piece for lane in order for piece in range(pieces)):
+                data += index.to_bytes(int(kind.element[1:]) // 8, "little")
+        builder.declarations[name] = f"@{name} = private {constant_bytes(data)}, align 64"
+    row = builder.value(POINTER, f"getelementptr {kind}, ptr @{name}, {bits}")
+    return builder.value(kind, f"load {kind}, {row}")
 
 
 def _library_call(builder: Builder, name: str, operands: Sequence[Value]) -> Value:

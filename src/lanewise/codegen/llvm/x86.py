@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.codegen.llvm.builder import VOID, Builder, Type, Value, uniform
+from lanewise.codegen.llvm.instructions import mask_bits, partition_order
 from lanewise.ir.expressions import Expr
 
 
@@ -12,6 +13,8 @@ def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value |
     match node.op:
         case "lookup":
             return _lookup(builder, *operands)
+        case "partition" if node.dtype.bits >= 32:
+            return _partition(builder, node, *operands)
         case "byte_sums":
             return _byte_sums(builder, *operands)
     return None
@@ -19,6 +22,19 @@ def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value |
 
 def pause(builder: Builder) -> Value:
     return builder.call(VOID, "llvm.x86.sse2.pause")
+
+
+def _partition(builder: Builder, node: Expr, value: Value, mask: Value) -> Value | None:
+    size = node.lanes * node.dtype.bytes
+    if size == 32 and builder.target.has("avx2"):
+        kind, name = Type("i32", 8), "llvm.x86.avx2.permd"
+    elif size == 16 and builder.target.has("ssse3"):
+        kind, name = Type("i8", 16), "llvm.x86.ssse3.pshuf.b.128"
+    else:
+        return None
+    order = partition_order(builder, mask_bits(builder, mask), node.lanes, kind)
+    moved = builder.call(kind, name, builder.convert("bitcast", value, kind), order)
+    return builder.convert("bitcast", moved, value.type)
 
 
 def _lookup(builder: Builder, table: Value, indices: Value) -> Value | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.codegen.targets import Target
@@ -23,13 +24,14 @@ class Softmax(NamedTuple):
     quantization: Quantization | None = None
     dtype: DType | None = None
 
-    def result(self, source: Geometry) -> Geometry:
+    def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
         dtype, shape, order = self._result_dtype(source.dtype), source.shape, source.order
         if self.kind is Kind.logsumexp:  # Its kernels count on this order.
             shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
-        return Geometry.dense(shape, dtype, order)
+        return [Geometry.dense(shape, dtype, order)]
 
-    def launch(self, source: Geometry, result: Geometry, target: Target) -> Launch:
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        source, result = arrays
         beta = self.beta * (self.quantization.scale if self.quantization else 1)
         beta = math.copysign(min(abs(beta), DType.float64.highest), beta)
         exact_in_single = source.dtype.bits <= 16 or source.dtype is DType.float32

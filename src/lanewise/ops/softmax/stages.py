@@ -9,17 +9,17 @@ from typing import Any
 from lanewise import kernel as k
 from lanewise import te
 from lanewise.codegen.targets import Target
-from lanewise.ir.copying import copy_block
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ProgramError
-from lanewise.ir.expressions import Expr, conform, constant
+from lanewise.ir.expressions import Expr, constant
 from lanewise.ir.memory import Buffer
 from lanewise.ir.statements import Function
-from lanewise.kernel.trace import buffer_parameter, emit, tracing
+from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
 from lanewise.ops.softmax.plan import LONGEST_STRIP, UNSHARED_BYTES, Algorithm, Plan
+from lanewise.ops.stages import dense, emit_recipe
 from lanewise.te.broadcasting import reduce, resolve_axes
 
 
@@ -68,7 +68,7 @@ def use_tuned_kernels(schedule: te.Schedule) -> te.Schedule:
 
 
 def tuned(operator: Softmax, x: te.Tensor) -> te.Tensor:
-    dtype = operator.result(Geometry((), (), x.dtype)).dtype
+    dtype = operator.results(Geometry((), (), x.dtype))[0].dtype
     first, last = min(operator.axes, default=x.ndim), max(operator.axes, default=x.ndim)
     known = all(size.op == "constant" for size in x.sizes)
     if not known and last - first >= max(len(operator.axes), 1):
@@ -115,17 +115,10 @@ def _emit(
     target: Target,
     values: dict[str, Expr],
 ) -> None:
-    source = Geometry.dense(shape, buffers[0].dtype, range(len(shape)))
-    if not source.size:
+    if not all(shape):
         return
-    launch = operator.launch(source, operator.result(source), target)
+    launch = operator.launch([dense(shape, buffer) for buffer in buffers], target)
     recipe: Any = launch.recipe
     if values and recipe.plan.algorithm is Algorithm.table:  # It takes only some lengths.
         recipe = recipe._replace(plan=Plan(Algorithm.pipelined, vectors=4))
-    function = recipe.trace(target)
-    scalars = {**launch.scalars, **values}
-    arguments: list[Expr | Buffer] = [
-        *buffers,
-        *(conform(scalars[each.name], each.dtype, 1) for each in function.parameters[2:]),
-    ]
-    emit(*copy_block(function.body, dict(zip(function.parameters, arguments, strict=True))))
+    emit_recipe(recipe, buffers, {**launch.scalars, **values}, target)

@@ -11,6 +11,7 @@ from lanewise import te
 from lanewise.te.broadcasting import elementwise, position_of_extreme, reduction
 from lanewise.tvm.aliasing import later, missing
 from lanewise.tvm.topi import cuda, generic, hls, nn, testing, utils, x86  # noqa: F401
+from lanewise.tvm.topi.sorting import argsort, sort, topk  # noqa: F401
 
 
 def _each(function: Any) -> Callable[..., Any]:
@@ -58,7 +59,7 @@ all = reduction(te.comm_reducer(te.all, partial(te.const, True), "all"))
 any = reduction(te.comm_reducer(te.any, partial(te.const, False), "any"))
 argmax, argmin = position_of_extreme(largest=True), position_of_extreme(largest=False)
 
-sort, argsort, topk, dft = map(later, ("sort", "argsort", "topk", "dft"))
+dft = later("dft")
 
 
 def cast(x: Any, dtype: str) -> Any:

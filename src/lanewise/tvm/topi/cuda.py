@@ -5,6 +5,7 @@ from typing import Any
 from lanewise import te
 from lanewise.te.automatic import schedule_for_gpu
 from lanewise.tvm.aliasing import later, missing
+from lanewise.tvm.topi import sorting
 
 
 def schedule_injective(outs: Any) -> te.Schedule:
@@ -15,8 +16,13 @@ schedule_elemwise = schedule_broadcast = schedule_reduce = schedule_extern = sch
 schedule_softmax = schedule_log_softmax = schedule_injective
 schedule_sort = schedule_argsort = schedule_topk = schedule_injective
 
-sort, argsort, topk, sort_by_key, dft = map(
-    later, ("sort", "argsort", "topk", "sort_by_key", "dft")
-)
+sort, topk, sort_by_key, dft = sorting.sort, sorting.topk, sorting.sort_by_key, later("dft")
+
+
+def argsort(
+    data: te.Tensor, axis: int = -1, is_ascend: Any = 1, dtype: str = "float32"
+) -> te.Tensor:
+    return sorting.argsort(data, None, axis, is_ascend, dtype)
+
 
 __getattr__ = missing(__name__)

@@ -1,0 +1,55 @@
+"""Non-maximum suppression."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lanewise.api.arguments import integer
+from lanewise.api.dispatch import host_of, run_many
+from lanewise.ops.ordering.nms import Suppress
+from lanewise.ops.quantization import real_number
+from lanewise.runtime.arrays import like
+
+
+def nms(
+    boxes: Any,
+    scores: Any,
+    iou_threshold: float,
+    *,
+    classes: Any = None,
+    score_threshold: float | None = None,
+    max_output: int | None = None,
+) -> Any:
+    """The int64 indices of the boxes that no better box suppresses, by falling score.
+
+    Args:
+        boxes: (n, 4): two opposite corners, in either order.
+        iou_threshold: From 0 to 1. A box is suppressed at an IoU strictly above it.
+        classes: An id for each box. Only boxes of one class suppress each other.
+        score_threshold: Only scores strictly above it are kept.
+        max_output: Stop after keeping this many.
+    """
+    overlap = real_number(iou_threshold, "iou_threshold")
+    if not 0 <= overlap <= 1:
+        raise ValueError(f"iou_threshold is {iou_threshold}, but must be from 0 to 1")
+    least = score_threshold
+    if least is not None:
+        least = (
+            float(least)
+            if least in (math.inf, -math.inf)
+            else real_number(least, "score_threshold")
+        )
+    most = None if max_output is None else integer(max_output, "max_output")
+    if most is not None and most < 0:
+        raise ValueError(f"max_output is {max_output}, but must not be negative")
+    given = {"boxes": boxes, "scores": scores} | ({} if classes is None else {"classes": classes})
+    hosts = {name: host_of(value, name) for name, value in given.items()}
+    if hosts["boxes"].shape == (0,):  # An empty list.
+        hosts["boxes"] = hosts["boxes"].reshape(0, 4)
+    (kept,) = run_many(_make, (overlap, least, most), hosts, None, boxes)
+    return like(boxes, kept[: kept[-1]].copy())
+
+
+def _make(rank: int, *options: Any) -> Suppress:
+    return Suppress(*options)

@@ -1,0 +1,101 @@
+"""Sorting and top-k.
+
+They share one order: stable in both directions, with -0.0 equal to 0.0 and every NaN largest.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.api.arguments import integer, one_axis, resolve_axes
+from lanewise.api.dispatch import host_of, run, run_many
+from lanewise.ops.ordering.operator import Order
+from lanewise.runtime.arrays import Host, like
+
+
+def sort(x: Any, axis: int | None = -1, *, descending: bool = False, out: Any = None) -> Any:
+    """The elements in order along `axis`, or flattened if that is None. -0.0 counts as below 0.0."""
+    if type(axis) is int:
+        return run(_make, (axis, bool(descending), ("x",), ("sorted",), None), x, out)
+    return _order({"x": x}, axis, descending, ("sorted",), None, out)[0]
+
+
+def argsort(
+    x: Any,
+    axis: int | None = -1,
+    *,
+    descending: bool = False,
+    valid_count: Any = None,
+    out: Any = None,
+) -> Any:
+    """The int64 indices that put `x` in stable order.
+
+    `valid_count` has the shape of `x` without the axis. Only that many leading elements of each
+    lane are sorted, and each later position holds its own index.
+    """
+    if type(axis) is int and valid_count is None:
+        return run(_make, (axis, bool(descending), ("x",), ("indices",), None), x, out)
+    sources = {"x": x} if valid_count is None else {"x": x, "valid_count": valid_count}
+    return _order(sources, axis, descending, ("indices",), None, out)[0]
+
+
+def topk(x: Any, k: int, axis: int | None = -1, *, largest: bool = True) -> tuple[Any, Any]:
+    """The values and int64 indices of the `k` largest or smallest, best first."""
+    values, indices = _order({"x": x}, axis, largest, ("sorted", "indices"), integer(k, "k"))
+    return values, indices
+
+
+def sort_by_key(
+    keys: Any, values: Any, axis: int | None = -1, *, descending: bool = False
+) -> tuple[Any, Any]:
+    """The keys in stable order, and the values in the same. These may have any fixed-size dtype."""
+    own, payload = host_of(keys, "keys"), host_of(values, "values")
+    if payload.shape != own.shape:
+        raise ValueError(
+            f"the shape of values is {payload.shape}, but must be {own.shape}, the keys'"
+        )
+    if payload.dtype.hasobject:
+        raise TypeError(f"the dtype of values is {payload.dtype}, but must have a fixed size")
+    if axis is None:
+        own, payload = own.reshape(-1), payload.reshape(-1)
+    options = (one_axis(axis), bool(descending), ("x", "payload"), ("sorted", "carried"), None)
+    ordered, carried = run_many(
+        _make, options, {"keys": own, "values": _as_words(payload)}, None, keys
+    )
+    moved = carried.view(payload.dtype)[..., 0] if payload.itemsize else payload.copy()
+    return like(keys, ordered), like(values, moved)
+
+
+def _as_words(values: Host) -> Host:
+    """The same memory, with one more axis for the words of each element."""
+    width = math.gcd(8, values.itemsize, *values.strides)
+    if not values.itemsize:
+        return np.empty((*values.shape, 0), np.uint8)
+    return values[..., np.newaxis].view(f"u{width}")
+
+
+def _order(
+    sources: dict[str, Any],
+    axis: Any,
+    descending: Any,
+    outputs: tuple[str, ...],
+    kept: int | None,
+    out: Any = None,
+) -> list[Any]:
+    hosts = {name: host_of(value, name) for name, value in sources.items()}
+    if axis is None:
+        hosts["x"] = hosts["x"].reshape(-1)
+    if not hosts["x"].size and np.any(hosts.get("valid_count", 0)):
+        raise ValueError("valid_count must be 0 for an empty axis")
+    options = (one_axis(axis), bool(descending), ("x", "counts")[: len(hosts)], outputs, kept)
+    results = run_many(_make, options, hosts, out, sources["x"])
+    return [like(sources["x"], each) for each in results] if out is None else [out]
+
+
+def _make(rank: int, axis: int, *options: Any) -> Order:
+    if not rank:
+        raise np.exceptions.AxisError(axis, rank)
+    return Order(resolve_axes(axis, rank)[0], *options)

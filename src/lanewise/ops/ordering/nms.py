@@ -1,0 +1,234 @@
+"""Non-maximum suppression.
+
+Boxes are taken by falling score, and each is tested against those already kept. A vector test
+finds the few that might overlap it enough, and each of those is judged exactly, in float64.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from lanewise import kernel as k
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import INDEX, DType
+from lanewise.ir.statements import Function
+from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.ops.geometry import Geometry
+from lanewise.ops.launch import Launch
+from lanewise.ops.ordering.keys import to_key, with_ties
+from lanewise.ops.ordering.plan import fits_a_word
+from lanewise.ops.ordering.ranking import rank
+from lanewise.ops.ordering.words import Words
+
+DOUBLE = DType.float64
+_BATCH = 256  # Boxes that threads test together, against those kept before them.
+_PAIRS_IN_A_GRAIN = 40_000
+
+
+class Suppress(NamedTuple):
+    """Takes boxes, scores, and perhaps classes. The result's last element is how many it kept."""
+
+    iou_threshold: float
+    score_threshold: float | None
+    max_output: int | None
+
+    def results(self, boxes: Geometry, *others: Geometry) -> list[Geometry]:
+        if len(boxes.shape) != 2 or boxes.shape[1] != 4:
+            raise ValueError(f"the shape of boxes is {boxes.shape}, but must be (n, 4)")
+        count = boxes.shape[0]
+        for name, each in zip(("scores", "classes"), others, strict=False):
+            if each.shape != (count,):
+                raise ValueError(f"the shape of {name} is {each.shape}, but must be {(count,)}")
+        most = count if self.max_output is None else min(count, self.max_output)
+        return [Geometry((most + 1,), (1,), INDEX)]
+
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        *sources, result = arrays
+        boxes, scores = sources[:2]
+        scalars = {
+            "count": scores.size,
+            "most": result.size - 1,
+            "iou_threshold": self.iou_threshold,
+            "score_threshold": self.score_threshold or 0.0,
+            "corner_stride": boxes.strides[1],
+            **{f"stride_{at}": each.strides[0] for at, each in enumerate(sources)},
+        }
+        dtypes, filters = tuple(each.dtype for each in sources), self.score_threshold is not None
+        recipe = SuppressRecipe(dtypes, filters, fits_a_word(scores.dtype, scores.size))
+        spans = (*(each.span(False) for each in sources), result.span(True))
+        return Launch(recipe, scalars, spans, 128 * scores.size)
+
+
+class SuppressRecipe(NamedTuple):
+    dtypes: tuple[DType, ...]
+    filters: bool
+    fits: bool
+
+    @property
+    def plan(self) -> str:
+        return "greedy: a vector test against the kept boxes, and an exact one where that is close"
+
+    def trace(self, target: Target) -> Function:
+        with tracing(target.vector_bytes) as trace:
+            names = ("boxes", "scores", "classes")
+            arrays = [
+                k.Array(buffer_parameter(*each)) for each in zip(names, self.dtypes, strict=False)
+            ]
+            out = k.Array(buffer_parameter("out", INDEX))
+            strides = [scalar_parameter(f"stride_{at}") for at in range(len(arrays))]
+            count, most, corner_stride = map(scalar_parameter, ("count", "most", "corner_stride"))
+            threshold, least_score = (
+                scalar_parameter(f"{name}_threshold", DOUBLE) for name in ("iou", "score")
+            )
+
+            def box(index: k.Expr) -> _Box:
+                x, y, u, v = (
+                    arrays[0][index * strides[0] + at * corner_stride].astype(DOUBLE)
+                    for at in range(4)
+                )
+                kind = arrays[2][index * strides[2]] if len(arrays) > 2 else None
+                return _Box(
+                    k.minimum(x, u),
+                    k.minimum(y, v),
+                    k.maximum(x, u),
+                    k.maximum(y, v),
+                    abs((u - x) * (v - y)),
+                    kind,
+                )
+
+            order, left = self._by_score(
+                lambda at: arrays[1][at * strides[1]], count, least_score, target
+            )
+            exact_in_single = self.dtypes[0].bits <= 16 or self.dtypes[0] is DType.float32
+            kept = _Kept(
+                box,
+                out,
+                most,
+                threshold,
+                DType.float32 if exact_in_single else DOUBLE,
+                len(arrays) > 2,
+            )
+            out[most] = kept.choose(order, left)
+        return trace.function("nms")
+
+    def _by_score(
+        self, score: Callable[[k.Expr], k.Expr], count: k.Expr, least: k.Expr, target: Target
+    ) -> tuple[k.Array, k.Expr]:
+        """The indices of the boxes that score enough, best first, and how many there are."""
+        dtype = self.dtypes[1]
+        indices, order = (k.allocate(INDEX, count, name) for name in ("indices", "order"))
+        keys, passed = (
+            k.allocate(to_key(k.constant(0, dtype)).dtype, count, "keys"),
+            k.Variable(0, "passed"),
+        )
+        for at in k.loop(count):
+            value, place = score(at), passed.get()
+            indices[place], keys[place] = at, ~with_ties(to_key(value), dtype)
+            # As in NumPy, a float score meets the threshold in its own precision.
+            passes = value > least.astype(dtype) if dtype.is_float else value.astype(DOUBLE) > least
+            passed.set(place + (passes.astype(INDEX) if self.filters else 1))
+        left = passed.get()
+        with k.when(left > 0):
+            packing = rank(
+                keys.__getitem__,
+                left,
+                left,
+                Words(order, INDEX),
+                target.shuffle_bytes // 8,
+                self.fits,
+            )
+            for at in k.loop(left):
+                order[at] = indices[packing.index(order[at])]
+        return order, left
+
+
+class _Box(NamedTuple):
+    left: k.Expr
+    top: k.Expr
+    right: k.Expr
+    bottom: k.Expr
+    area: k.Expr
+    kind: k.Expr | None
+
+
+def _overlap(a: Sequence[k.Expr], b: Sequence[k.Expr]) -> tuple[k.Expr, k.Expr]:
+    """The width and height that two boxes share, either of which may be negative."""
+    width, height = (k.minimum(a[at + 2], b[at + 2]) - k.maximum(a[at], b[at]) for at in range(2))
+    return width, height
+
+
+class _Kept:
+    def __init__(
+        self,
+        box: Callable[[k.Expr], _Box],
+        out: k.Array,
+        most: k.Expr,
+        threshold: k.Expr,
+        dtype: DType,
+        has_classes: bool,
+    ) -> None:
+        self.box, self.out, self.most, self.threshold, self.dtype = box, out, most, threshold, dtype
+        self.lanes = 2 * k.lanes(dtype)
+        self.fields = k.allocate(
+            dtype, (5 + has_classes, (most + 2 * self.lanes) & -self.lanes), "kept"
+        )
+
+    def _summary(self, box: _Box) -> list[k.Expr]:
+        """Its corners, its share of the least intersection that could matter, and its class.
+
+        The share errs low, by more than the vector test's rounding, overflow and underflow.
+        """
+        share = k.minimum(box.area * (self.threshold / (1 + self.threshold) * (1 - 1e-5)), 1e37)
+        fields = [
+            *box[:4],
+            k.where(share > 1e-30, share, 0),
+            *([] if box.kind is None else [box.kind]),
+        ]
+        return [each.astype(self.dtype) for each in fields]  # type: ignore[union-attr]
+
+    def choose(self, order: k.Array, count: k.Expr) -> k.Expr:
+        total, start = k.Variable(0, "total"), k.Variable(0, "start")
+        survives = k.allocate(DType.bool, _BATCH, "survives")
+        self._clear(k.constant(0))
+        for _ in k.while_loop(lambda: (start.get() < count) & (total.get() < self.most)):
+            first, before = start.get(), total.get()
+            size = k.minimum(count - first, _BATCH)
+            for at in k.parallel_loop(size, grain=_PAIRS_IN_A_GRAIN // (before + 64), name="box"):
+                survives[at] = ~self._suppresses(self.box(order[first + at]), k.constant(0), before)
+            for at in k.loop(size, name="box"):
+                with k.when(survives[at] & (total.get() < self.most)):
+                    box, place = self.box(order[first + at]), total.get()
+                    with k.when(~self._suppresses(box, before & -self.lanes, place)):
+                        self.out[place] = order[first + at]
+                        for field, value in enumerate(self._summary(box)):
+                            self.fields[field, place] = value
+                        total.set(place + 1)
+                        with k.when((place + 1) % self.lanes == 0):
+                            self._clear(place + 1)
+            start.set(first + size)
+        return total.get()
+
+    def _clear(self, start: k.Expr) -> None:
+        """A vector of boxes with no area, which overlap nothing."""
+        for field in k.loop(self.fields.shape[0]):
+            self.fields[field, k.chunk(start, self.lanes)] = 0
+
+    def _suppresses(self, box: _Box, begin: k.Expr, end: k.Expr) -> k.Expr:
+        own = self._summary(box)
+        at, found = k.Variable(begin, "at"), k.Variable(False, "found")
+        for _ in k.while_loop(lambda: (at.get() < end) & ~found.get()):
+            start = at.get()
+            theirs = [self.fields[field, k.chunk(start, self.lanes)] for field in range(len(own))]
+            width, height = _overlap(own, theirs)
+            close = (width > 0) & (height > 0) & (width * height >= own[4] + theirs[4])
+            for lane in k.lanes_where(close if box.kind is None else close & (own[5] == theirs[5])):
+                found.set(found.get() | self._exceeds(box, self.box(self.out[start + lane])))
+            at.set(start + self.lanes)
+        return found.get()
+
+    def _exceeds(self, a: _Box, b: _Box) -> k.Expr:
+        width, height = _overlap(a[:4], b[:4])  # type: ignore[arg-type]
+        shared = k.maximum(0, width) * k.maximum(0, height)
+        exceeds = shared / (a.area + b.area - shared) > self.threshold
+        return exceeds if a.kind is None or b.kind is None else exceeds & (a.kind == b.kind)

@@ -1,0 +1,124 @@
+"""Puts a sorting kernel together from a plan, and from load and store functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lanewise import kernel as k
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import INDEX, DType
+from lanewise.ir.statements import Function
+from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.kernel.views import Indices, Strided
+from lanewise.ops.layout import Structure
+from lanewise.ops.ordering.keys import key_dtype, to_element, to_key, with_ties
+from lanewise.ops.ordering.plan import Algorithm, Plan
+from lanewise.ops.ordering.words import Words
+
+
+class OrderRecipe(NamedTuple):
+    """The arrays are named by their roles, sources first.
+
+    `x` is put in order, up to its `counts` if there are any. It gives the `sorted` elements, or
+    their `indices`, or both. A `payload` is `carried` along, in `parts` words to an element.
+    """
+
+    arrays: tuple[tuple[str, DType], ...]
+    descending: bool
+    ranks: bool
+    truncates: bool
+    structure: Structure
+    plan: Plan
+
+    def trace(self, target: Target) -> Function:
+        from lanewise.ops.ordering import job, long_rows, selection, short_rows
+
+        with tracing(target.vector_bytes) as trace:
+            memories = [k.Array(buffer_parameter(*each)) for each in self.arrays]
+            sizes, views = self.structure.declare(memories)
+            outer, length, columns, *_ = *sizes, k.constant(1)
+            access = _Access(self, dict(zip(dict(self.arrays), views, strict=True)))
+            work = job.Job(
+                key_dtype(access.element), self.ranks, access.load, access.store,
+                outer, length, columns, scalar_parameter("kept"), target.shuffle_bytes,
+            )  # fmt: skip
+            access.check_counts(outer, length, columns)
+            match self.plan.algorithm:
+                case Algorithm.lanes:
+                    short_rows.in_lanes(work, self.plan.run, self.plan.merges, access.by_columns)
+                case Algorithm.quicksort:
+                    long_rows.by_quicksort(
+                        work._replace(workspace=access.workspace()), self.plan.fits
+                    )
+                case Algorithm.threshold:
+                    selection.by_threshold(work, access.best, self.plan.fits)
+        return trace.function("argsort" if self.ranks else "sort")
+
+
+class _Access:
+    def __init__(self, recipe: OrderRecipe, views: dict[str, Strided]) -> None:
+        self.recipe, self.views, self.element = recipe, views, views["x"].memory.dtype
+        self.by_columns = len(recipe.structure.runs) == 3
+        self.parts = scalar_parameter("parts") if "payload" in views else None
+
+    def _directed(self, key: k.Expr) -> k.Expr:
+        return ~key if self.recipe.descending else key
+
+    def load(self, at: Indices, piece: k.Chunk) -> k.Expr:
+        key = to_key(self.views["x"].load(at, piece))
+        key = self._directed(with_ties(key, self.element) if self.recipe.ranks else key)
+        if "counts" not in self.views:
+            return key
+        # The rest tie for last, and so keep their places.
+        count = self.views["counts"].load(at, piece if self.by_columns else k.chunk(0, 1))
+        position = at[1] if self.by_columns else piece.positions
+        return k.where(position < count.astype(INDEX), key, key.dtype.highest)
+
+    def best(self, row: k.Expr, pieces: list[k.Chunk]) -> k.Expr:
+        """Ties and direction keep the order, so they are applied once, after the reduction."""
+        for piece in pieces[::2]:
+            self.views["x"].prefetch((row,), piece._replace(lanes=2 * piece.lanes))
+        keys = [to_key(self.views["x"].load((row,), piece)) for piece in pieces]
+        extreme = k.tree(k.maximum if self.recipe.descending else k.minimum, keys)
+        return self._directed(with_ties(extreme, self.element))
+
+    def store(self, at: Indices, piece: k.Chunk, result: k.Expr) -> None:
+        views = self.views
+        if not self.recipe.ranks:
+            views["sorted"].store(at, piece, to_element(self._directed(result), self.element))
+            return
+        origin = result.astype(INDEX)
+        source = ((at[0], origin), piece) if self.by_columns else (at, piece.at(origin))
+        if "sorted" in views:
+            views["sorted"].store(at, piece, views["x"].gather(*source))
+        if "indices" in views:
+            views["indices"].store(at, piece, result.astype(views["indices"].memory.dtype))
+        if self.parts is not None:
+            for part in k.loop(self.parts, name="part"):
+                views["carried"].moved(part).store(
+                    at, piece, views["payload"].moved(part).gather(*source)
+                )
+
+    def workspace(self) -> Callable[[k.Expr], Words] | None:
+        """The output's own rows, if they are whole, have no gaps, and are as wide as a word."""
+        word = INDEX if self.recipe.ranks else key_dtype(self.element)
+        view = self.views.get("indices" if self.recipe.ranks else "sorted")
+        if (
+            view is None
+            or self.recipe.truncates
+            or not view.contiguous
+            or view.memory.dtype.bytes != word.bytes
+        ):
+            return None
+        return lambda row: Words(view.memory, word, view.offset((row,), k.constant(0)))
+
+    def check_counts(self, outer: k.Expr, length: k.Expr, columns: k.Expr) -> None:
+        if "counts" in self.views:
+            for problem in k.loop(outer * columns):
+                at = (problem // columns, 0)[: 1 + self.by_columns]
+                count = self.views["counts"].load(at, k.chunk(problem % columns, 1)).astype(INDEX)
+                k.check(
+                    (count >= 0) & (count <= length),
+                    "valid_count must be from 0 to the length of the axis",
+                )

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lanewise as lw
+from tests.support.ordering import stable_order
+
+
+def reference(boxes, scores, threshold, classes=None, score_threshold=None, max_output=None):
+    corners = np.asarray(boxes, float).reshape(-1, 2, 2)
+    low, high, kept = corners.min(1), corners.max(1), []
+    with np.errstate(all="ignore"):
+        areas = (high - low).prod(1)
+        for at in stable_order(scores, descending=True):
+            shared = (
+                (np.minimum(high[at], high[kept]) - np.maximum(low[at], low[kept])).clip(0).prod(1)
+            )
+            close = shared / (areas[at] + areas[kept] - shared) > threshold
+            close &= classes is None or classes[kept] == classes[at]
+            if not close.any() and (score_threshold is None or scores[at] > score_threshold):
+                kept.append(at)
+    return kept[:max_output]
+
+
+def test_half_precision_areas_do_not_overflow():
+    boxes = np.float16([[0, 0, 400, 400], [0, 0, 400, 390]])
+    assert lw.nms(boxes, np.float16([0.9, 0.8]), 0.5).tolist() == [0]
+
+
+def test_the_threshold_itself_does_not_suppress():
+    assert lw.nms([[0, 0, 2, 1], [0, 0, 1, 1]], [0.9, 0.8], 0.5).tolist() == [0, 1]
+    assert lw.nms(np.float32([[0, 0, 10, 1], [0, 0, 3, 1]]), [0.9, 0.8], 0.3).tolist() == [0, 1]
+
+
+@settings(max_examples=150)
+@given(
+    st.integers(0, 999),
+    st.sampled_from([0, 1, 17, 300, 700]),
+    st.sampled_from([0, 0.25, 1 / 3, 0.5, 1]),
+    st.sampled_from([("f4", 1), ("f4", 1e-25), ("f4", 1e25), ("f8", 0.1), ("i4", 1)]),
+    st.none() | st.integers(0, 40),
+)
+def test_against_the_reference(seed, count, threshold, kind, max_output):
+    """Corners on a small grid give empty boxes, repeats, and overlaps right at the threshold."""
+    random, (dtype, scale) = np.random.default_rng(seed), kind
+    boxes = (random.integers(-6, 7, (4, count)) * scale).astype(dtype).T
+    scores = random.choice(np.float32([np.nan, -1, 0.1, 0.5, 0.7, np.inf]), count)
+    if dtype != "i4":
+        boxes[::50, seed % 4] = random.choice([np.nan, np.inf])
+    options = (
+        {"classes": random.integers(2**60, 2**60 + 3, count), "score_threshold": 0.1}
+        if seed % 2
+        else {}
+    )
+    result = lw.nms(boxes, scores, threshold, max_output=max_output, **options)
+    assert result.dtype == np.int64
+    assert result.tolist() == reference(boxes, scores, threshold, max_output=max_output, **options)
+
+
+def test_a_detector_s_own_columns(threads):
+    threads(3)
+    rows = np.random.default_rng(0).uniform(0, 600, (5000, 6)).astype(np.float32)
+    rows[:, 2:4], rows[:, 5] = rows[:, :2] + rows[:, 2:4] / 5, rows[:, 5] // 200
+    expected = reference(rows[:, :4], rows[:, 4], 0.45, rows[:, 5])
+    assert lw.nms(rows[:, :4], rows[:, 4], 0.45, classes=rows[:, 5]).tolist() == expected
+
+
+def test_no_boxes():
+    assert lw.nms([], [], 0.5).tolist() == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"boxes": np.zeros((2, 5))}, "shape of boxes"),
+        ({"scores": [1]}, "shape of scores"),
+        ({"classes": [1]}, "shape of classes"),
+        ({"iou_threshold": 45}, "iou_threshold"),
+        ({"score_threshold": np.nan}, "score_threshold"),
+        ({"max_output": -1}, "max_output"),
+    ],
+)
+def test_bad_arguments(changes, words):
+    with pytest.raises(ValueError, match=words):
+        lw.nms(**{"boxes": np.zeros((2, 4)), "scores": [1, 2], "iou_threshold": 0.5, **changes})

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+import scipy.stats
+
+import lanewise as lw
+from tests.support.tools import need_module
+
+f4, inf, nan = np.float32, np.inf, np.nan
+
+
+def distribution(logits, temperature=1.0, top_k=None, top_p=None):
+    logits = logits.astype(float)
+    order = np.argsort(-logits, stable=True)[:top_k]
+    weights = np.exp((logits[order] - logits.max()) / temperature)
+    weights[weights.cumsum() - weights >= (top_p or 2) * weights.sum()] = 0
+    shares = np.zeros(len(logits))
+    shares[order] = weights / weights.sum()
+    return shares
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(9, np.float64), (40, np.float16), (1300, f4)])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"temperature": 2.5}, {"top_k": 6}, {"top_p": 0.8}, {"top_p": 0.3, "temperature": 9},
+     {"temperature": 3, "top_k": 8, "top_p": 0.7}],
+)  # fmt: skip
+def test_the_distribution(length, dtype, options):
+    logits = (2 * np.random.default_rng(length).standard_normal(length)).round(1).astype(dtype)
+    logits[2] = -inf
+    draws = lw.sample(np.broadcast_to(logits, (40_000, length)), rng=1, **options)
+    counts, expected = (
+        np.bincount(draws, minlength=length),
+        40_000 * distribution(logits, **options),
+    )
+    assert not counts[expected == 0].any()
+    assert counts[expected > 20].all()
+    common = expected > 5
+    statistic = ((counts - expected)[common] ** 2 / expected[common]).sum()
+    assert scipy.stats.chi2.sf(statistic, common.sum()) > 1e-4
+
+
+def test_a_long_flat_row_reaches_top_p():
+    draws = lw.sample(np.broadcast_to(np.zeros(151936, f4), (3000, 151936)), top_p=0.999, rng=0)
+    assert 151_500 < draws.max() < 151_785
+    assert scipy.stats.kstest(draws / 151_785, "uniform").pvalue > 1e-3
+
+
+def test_ties_at_the_cut_go_to_the_lower_index():
+    assert set(lw.sample(np.zeros((500, 4)), top_p=0.5, rng=0)) == {0, 1}
+    assert set(lw.sample(np.zeros((500, 4000), f4), top_p=1e-9, rng=0)) == {0}
+
+
+def test_greedy_and_extremes():
+    logits = f4([[1, 3, 3, -inf], [3e38, -3e38, 0, 0], [0, inf, 5, 0]])
+    assert lw.sample(logits, temperature=0).tolist() == [1, 0, 1]
+    assert lw.sample(logits[1:], temperature=1e-300).tolist() == [0, 1]
+    assert set(lw.sample(logits[[0] * 99], temperature=1e300, top_k=99, rng=0)) == {0, 1, 2}
+    assert lw.sample([2**62, 2**62 + 99], rng=0) == 1
+
+
+def test_seeds_layouts_and_threads(threads):
+    logits, results = np.random.default_rng(0).standard_normal((2, 3, 90_000), f4), []
+    for count, each in [(1, logits), (3, logits), (2, np.asfortranarray(logits))]:
+        threads(count)
+        results.append(lw.sample(each, top_p=0.5, rng=5).tolist())
+    assert results[0] == results[1] == results[2]
+    generator = np.random.default_rng(5)
+    assert lw.sample(logits, top_p=0.5, rng=generator).tolist() == results[0]
+    assert lw.sample(logits, top_p=0.5, rng=generator).tolist() != results[0]
+
+
+def test_shapes_and_kinds():
+    torch = need_module("torch")
+    assert type(lw.sample([0.0])) is np.int64
+    assert lw.sample(np.empty((0, 5))).shape == (0,)
+    assert lw.sample(torch.tensor([[-inf, 0]], dtype=torch.bfloat16)).equal(torch.tensor([1]))
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": 0}, {"top_k": 2}, {"top_p": 0.5}])
+@pytest.mark.parametrize("row", [[0, nan, 1], [-inf] * 3, [inf, -inf, inf], []])
+def test_bad_rows(row, options):
+    with pytest.raises(ValueError, match="logits"):
+        lw.sample(f4([np.zeros(len(row)), row]), **options)
+
+
+@pytest.mark.parametrize(
+    "options", [{"temperature": -1}, {"top_k": 0}, {"top_p": 0}, {"top_p": 1.1}]
+)
+def test_bad_options(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        lw.sample([0.0], **options)
