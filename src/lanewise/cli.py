@@ -6,12 +6,13 @@ import argparse
 import json
 import platform
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
 import numpy as np
 
 from lanewise.api.explain import explain
+from lanewise.api.ordering import argsort, sort, topk
 from lanewise.api.softmax import log_softmax, logsumexp, softmax
 from lanewise.ir.dtypes import DType
 from lanewise.ops.quantization import Quantization
@@ -20,7 +21,9 @@ from lanewise.runtime.cores import checked_threads
 from lanewise.runtime.host import host_target, runnable_targets
 from lanewise.runtime.support import get_num_threads
 
-_OPERATORS = {each.__name__: each for each in (softmax, log_softmax, logsumexp)}
+_OPERATORS: dict[str, Callable[..., object]] = {
+    each.__name__: each for each in (softmax, log_softmax, logsumexp, sort, argsort, topk)
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -47,7 +50,8 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument("operator", choices=_OPERATORS)
     show.add_argument("shape", type=_integers, help="such as 64,1000")
     show.add_argument("--dtype", default="float32", choices=list(map(str, DType)), metavar="DTYPE")
-    show.add_argument("--axis", type=_integers, default=-1, help="one or several, such as 1,2")
+    show.add_argument("--axis", type=_integers, default=(-1,), help="one or several, such as 1,2")
+    show.add_argument("-k", type=int, help="for topk")
     show.add_argument("--beta", type=float)
     show.add_argument("--scale", type=float, help="take the input as quantized, with this scale")
     show.add_argument("--only", choices=("plan", "ir", "assembly"))
@@ -90,11 +94,12 @@ def _info(options: argparse.Namespace) -> str:
 
 
 def _show(options: argparse.Namespace) -> str:
-    keywords = {} if options.beta is None else {"beta": options.beta}
+    keywords = {name: value for name in ("beta", "k") if (value := vars(options)[name]) is not None}
     if options.scale is not None:
         keywords["quantization"] = Quantization(options.scale, 0)
     x = np.empty(options.shape, DType(options.dtype).numpy)
-    listing = explain(_OPERATORS[options.operator], x, axis=options.axis, **keywords)
+    axis = options.axis[0] if len(options.axis) == 1 else options.axis
+    listing = explain(_OPERATORS[options.operator], x, axis=axis, **keywords)
     return str(getattr(listing, options.only) if options.only else listing)
 
 

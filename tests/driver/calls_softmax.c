@@ -23,10 +23,10 @@ static void *run_half(void *argument) {
 
 static int used_threads;
 
-static int64_t on_two_threads(lanewise_task task, void *closure, int64_t extent, int64_t grain) {
+static int64_t on_two_threads(lanewise_task task, void *closure, int64_t extent, int64_t work) {
     struct half low = {task, closure, 0, extent / 2, 0}, high = {task, closure, extent / 2, extent, 0};
     pthread_t thread;
-    (void)grain;
+    (void)work;
     if (pthread_create(&thread, NULL, run_half, &low)) return -1;
     run_half(&high);
     pthread_join(thread, NULL);

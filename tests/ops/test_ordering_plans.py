@@ -92,8 +92,8 @@ def test_suppressing_and_sampling(machine):
 
 
 def test_the_worst_pivots_still_take_n_log_n(monkeypatch):
-    """Each sampled pivot is made to split off nothing. The words that partitions move are counted."""
-    partition = quicksort._partition
+    """Each sampled pivot is made to split off nothing, and the words moved are counted."""
+    partition = quicksort.partition
     with tracing(NATIVE[-1].target.vector_bytes) as trace:
         words, moved = (k.Array(buffer_parameter(name, INDEX)) for name in ("words", "moved"))
         length = scalar_parameter("length")
@@ -102,9 +102,9 @@ def test_the_worst_pivots_still_take_n_log_n(monkeypatch):
             moved[0] += end - begin
             return partition(words, begin, end, pivot)
 
-        monkeypatch.setattr(quicksort, "_sampled_pivot", lambda words, piece: piece.least)
-        monkeypatch.setattr(quicksort, "_partition", counting)
-        quicksort.sorter(Words(words, INDEX), False, 2, length)(0, length)
+        monkeypatch.setattr(quicksort, "sampled_pivot", lambda *_: k.constant(INDEX.lowest))
+        monkeypatch.setattr(quicksort, "partition", counting)
+        quicksort.sorter(Words(words, INDEX), False, length)(0, length)
     calls = [[make(15_000), np.int64([0]), 15_000] for make in PATTERNS.values()]
     NATIVE[-1].run(trace.function("sort"), calls)
     for (result, count, _), make in zip(calls, PATTERNS.values(), strict=True):

@@ -9,7 +9,7 @@
 int64_t lanewise_kernel(int64_t *words);
 
 int64_t lanewise_parallel_for(int64_t (*task)(void *, int64_t, int64_t), void *closure,
-                              int64_t extent, int64_t grain) {
+                              int64_t extent, int64_t work) {
     int64_t middle = extent / 2;
     return (extent > 0 && task(closure, middle, extent)) || (middle > 0 && task(closure, 0, middle));
 }

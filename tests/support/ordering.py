@@ -15,7 +15,7 @@ def stable_order(x, axis=-1, descending=False):
 def awkward(shape, dtype, seed=0):
     """Extremes, special values, near ties and random bits, in shares that vary with the seed."""
     random, dtype = np.random.default_rng(seed), np.dtype(dtype)
-    if dtype == bool:
+    if dtype.kind == "b":
         return random.random(shape) < 0.5
     size, unsigned = int(np.prod(shape)), np.dtype(f"u{dtype.itemsize}")
     bits = random.integers(0, 256, size * dtype.itemsize, np.uint8).view(unsigned)

@@ -156,7 +156,7 @@ def test_kernels_and_python_functions_as_stages(target):
         y = te.extern(
             x.shape,
             [y],
-            lambda i, o: te.call_packed("tests.shift", *i, *o, amount, n, "text"),  # noqa: B023
+            lambda i, o: te.call_packed("tests.shift", *i, *o, amount, n, "text"),
         )
     data = np.arange(21, dtype=np.float32)
     assert np.array_equal(evaluate(y * 3, {x: data}, (21,), target), ((data + 1) * 2 + 210) * 3)

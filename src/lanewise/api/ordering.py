@@ -17,7 +17,7 @@ from lanewise.runtime.arrays import Host, like
 
 
 def sort(x: Any, axis: int | None = -1, *, descending: bool = False, out: Any = None) -> Any:
-    """The elements in order along `axis`, or flattened if that is None. -0.0 counts as below 0.0."""
+    """The elements in order along `axis`, or flattened if that is None. -0.0 is below 0.0."""
     if type(axis) is int:
         return run(_make, (axis, bool(descending), ("x",), ("sorted",), None), x, out)
     return _order({"x": x}, axis, descending, ("sorted",), None, out)[0]

@@ -7,9 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.api.detection import nms
+from lanewise.api.ordering import argsort, sort, topk
 from lanewise.api.quantization import dequantize, quantize
+from lanewise.api.sampling import sample
 from lanewise.api.softmax import log_softmax, logsumexp, softmax
 from lanewise.bench.cases import Call
+from lanewise.bench.ordering import numpy_nms, random_boxes
 from lanewise.bench.report import microseconds, table
 from lanewise.bench.softmax import numpy_softmax
 from lanewise.bench.timing import medians, timer
@@ -44,6 +48,26 @@ def _examples() -> Iterator[_Example]:
         "quantize to int8",
         lambda: quantize(logits, steps, "int8"),
         lambda: np.rint(logits * 32).clip(-128, 127).astype(np.int8),
+        0,
+    )
+    yield _Example("sort", lambda: sort(logits), lambda: np.sort(logits), 0)
+    yield _Example(
+        "argsort, stable", lambda: argsort(logits), lambda: np.argsort(logits, stable=True), 0
+    )
+    yield _Example(
+        "top 50",
+        lambda: topk(logits, 50)[0],
+        lambda: -np.sort(np.partition(-logits, 50)[:, :50]),
+        0,
+    )
+    yield _Example(
+        "sample, greedy", lambda: sample(logits, temperature=0), lambda: logits.argmax(-1), 0
+    )
+    boxes, scores = random_boxes(1000)
+    yield _Example(
+        "nms of 1000 boxes",
+        lambda: nms(boxes, scores, 0.45),
+        lambda: numpy_nms(boxes, scores, 0.45),
         0,
     )
     yield _Example("dequantize", lambda: dequantize(q, steps), lambda: q / np.float32(32), 0)

@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.api.detection import nms
 from lanewise.api.ordering import argsort, sort, topk
 from lanewise.api.sampling import sample
-from lanewise.bench.cases import Call, Case, Contest
+from lanewise.bench.cases import Call, Case, Contender, Contest
 from lanewise.bench.peers import onnx_peer, torch_peer
 from lanewise.runtime.arrays import Host
 
@@ -45,9 +45,7 @@ def sorting(shape: Shape, axis: int = -1, dtype: str = "float32") -> Contest:
     )
 
 
-def ranking(
-    shape: Shape, axis: int = -1, dtype: str = "float32", stable_peers: bool = False
-) -> Contest:
+def ranking(stable_peers: bool, shape: Shape, axis: int = -1, dtype: str = "float32") -> Contest:
     x = _random(shape, dtype)
 
     def ours() -> Call:
@@ -83,7 +81,7 @@ def selecting(shape: Shape, k: int) -> Contest:
         )
 
     outputs = [np.empty(kept, x.dtype), np.empty(kept, np.int64)]
-    peers = {
+    peers: dict[str, Contender] = {
         "torch": torch_peer(with_torch),
         "onnxruntime": onnx_peer("TopK", x, outputs, {"k": np.array([k])}),
         "numpy": lambda threads: partial(np.argpartition, x, -k),
@@ -105,11 +103,8 @@ def numpy_nms(boxes: Host, scores: Host, threshold: float) -> list[int]:
     areas = (high - low).prod(1)
     while len(order):
         best, order = order[0], order[1:]
-        shared = (
-            (np.minimum(high[best], high[order]) - np.maximum(low[best], low[order]))
-            .clip(0)
-            .prod(1)
-        )
+        sides = np.minimum(high[best], high[order]) - np.maximum(low[best], low[order])
+        shared = sides.clip(0).prod(1)
         order = order[shared / (areas[best] + areas[order] - shared) <= threshold]
         kept.append(int(best))
     return kept
@@ -122,10 +117,10 @@ def suppressing(count: int, threshold: float = 0.45) -> Contest:
     def check(result: Any) -> None:
         np.testing.assert_array_equal(result if result.ndim == 1 else result[:, 2], expected)
 
-    constants = {
+    constants: dict[str, Host] = {
         "scores": scores[None, None],
         "most": np.array([count]),
-        "iou": np.float32([threshold]),
+        "iou": np.array([threshold], np.float32),
     }
     session = onnx_peer(
         "NonMaxSuppression", boxes[None], [np.empty((len(expected), 3), np.int64)], constants
@@ -178,11 +173,8 @@ _TOPS = [
 
 CASES = [
     *(Case("sort", name, partial(sorting, *case)) for name, case in _SORTS.items()),
-    *(Case("argsort", name, partial(ranking, *case)) for name, case in _RANKS.items()),
-    *(
-        Case("stable", name, partial(ranking, *case, stable_peers=True))
-        for name, case in _RANKS.items()
-    ),
+    *(Case("argsort", name, partial(ranking, False, *case)) for name, case in _RANKS.items()),
+    *(Case("stable", name, partial(ranking, True, *case)) for name, case in _RANKS.items()),
     *(Case("topk", f"{shape} k={k}", partial(selecting, shape, k)) for shape, k in _TOPS),
     *(Case("nms", f"{count} boxes", partial(suppressing, count)) for count in (1000, 8400)),
     *(

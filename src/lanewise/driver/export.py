@@ -67,7 +67,7 @@ def standalone(
 
 def _serial_for() -> Function:
     with tracing() as trace:
-        task, closure, extent, _ = map(scalar_parameter, ("task", "closure", "extent", "grain"))
+        task, closure, extent, _ = map(scalar_parameter, ("task", "closure", "extent", "work"))
         with when(extent > 0):
             leave(call(task, closure, 0, extent))
     return replace(trace.function(_SERIAL_FOR), exported=False)

@@ -28,9 +28,10 @@ extern "C" {{
 #define LANEWISE_TYPES
 typedef int64_t (*lanewise_task)(void *closure, int64_t begin, int64_t end);
 /* Must call task on ranges that cover [0, extent) once, on any threads, and then return 0, or any
- * other result that a task gave. A thread is worth `grain` iterations. A task may call it too. */
+ * other result that a task gave. It would all take about `nanoseconds` on one thread.
+ * A task may call it too. */
 typedef int64_t (*lanewise_parallel_for)(lanewise_task task, void *closure, int64_t extent,
-                                         int64_t grain);
+                                         int64_t nanoseconds);
 #endif
 
 /* Arrays are row-major, with no gaps. One that is written must not overlap another.

@@ -107,8 +107,8 @@ class _Printer:
                 self.nest(f"if {text(condition)}", then)
                 if otherwise:
                     self.nest("else", otherwise)
-            case s.Parallel(begin, end, extent, grain, body):
-                ranges = f"parallel({text(extent)}, grain={text(grain)})"
+            case s.Parallel(begin, end, extent, work, body):
+                ranges = f"parallel({text(extent)}, nanoseconds={text(work)})"
                 self.nest(f"for {name(begin)}, {name(end)} in {ranges}", body)
             case s.Routine(handle, begin, end, body):
                 self.nest(f"def {name(handle)}({name(begin)}, {name(end)})", body)

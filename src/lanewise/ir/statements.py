@@ -107,15 +107,15 @@ class If(Statement):
 class Parallel(Statement):
     """Runs the body on ranges that cover [0, extent), in any order and on any threads.
 
-    `grain` is how many iterations are worth a thread.
+    `work` is a guess at how many nanoseconds it would all take on one.
     """
 
     begin: Var
     end: Var
     extent: Expr
-    grain: Expr
+    work: Expr
     body: Block
-    reads, blocks, defines = ("extent", "grain"), ("body",), ("begin", "end")
+    reads, blocks, defines = ("extent", "work"), ("body",), ("begin", "end")
 
 
 @dataclass(eq=False)

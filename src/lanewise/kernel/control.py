@@ -80,21 +80,21 @@ def partial_loop(begin: Operand, end: Operand | None = None, *, lanes: int) -> I
         yield chunk(start, lanes, (begin if end is None else end) - start)
 
 
-def parallel_ranges(extent: Operand, *, grain: Operand = 1) -> Iterator[tuple[Expr, Expr]]:
-    """Share [0, extent) among threads as (begin, end). `grain` iterations are worth a thread."""
-    begin, end = Var("begin"), Var("end")
+def parallel_ranges(extent: Operand, *, cost: Operand = 10_000) -> Iterator[tuple[Expr, Expr]]:
+    """Share [0, extent) among threads as (begin, end). An iteration takes about `cost` ns."""
+    begin, end, count = Var("begin"), Var("end"), as_index(extent)
     with nested() as body:
         yield begin, end
-    emit(Parallel(begin, end, as_index(extent), as_index(grain), tuple(body)))
+    emit(Parallel(begin, end, count, count * as_index(cost), tuple(body)))
 
 
-def parallel_loop(extent: Operand, *, grain: Operand = 1, name: str = "i") -> Iterator[Expr]:
+def parallel_loop(extent: Operand, *, cost: Operand = 10_000, name: str = "i") -> Iterator[Expr]:
     """A loop whose iterations are independent, so that threads can share them."""
-    for begin, end in parallel_ranges(extent, grain=grain):
+    for begin, end in parallel_ranges(extent, cost=cost):
         yield from loop(begin, end, name=name)
 
 
-def routine(body: Callable[[Expr, Expr], None]) -> Callable[[Operand, Operand], None]:
+def routine(body: Callable[[Expr, Expr], object]) -> Callable[[Operand, Operand], None]:
     """A function of (begin, end) that is compiled once, however often the kernel calls it."""
     handle, begin, end = Var(body.__name__), Var("begin"), Var("end")
     with nested() as statements:

@@ -25,8 +25,9 @@ def to_rows(columns: Sequence[Expr], block: int | None = None) -> list[Expr]:
     return _transpose(columns, block or columns[0].lanes, forward=False)
 
 
-def transpose(vectors: Sequence[Expr], block: int) -> list[Expr]:
-    """A square, by shuffles within runs of `block` lanes and then moves of whole runs."""
+def transpose(vectors: Sequence[Expr]) -> list[Expr]:
+    """A square. Vectors of 32 bytes go by halves, since AVX2 shuffles cheaply only within those."""
+    block = len(vectors) // 2 if len(vectors) * vectors[0].dtype.bytes == 32 else len(vectors)
     groups = [to_columns(vectors[at : at + block], block) for at in range(0, len(vectors), block)]
     return [
         concatenate([split(group[column], block)[run] for group in groups])

@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from lanewise import kernel as k
 from lanewise.codegen.targets import Target
+from lanewise.ir.expressions import Operand, as_index
 from lanewise.ir.statements import Function
 from lanewise.ops.geometry import Geometry
 from lanewise.runtime.entry import Span
 from lanewise.runtime.kernels import Kernel, load_kernel
 
-# About 3 µs of work, which is the least that is worth a second thread.
-GRAIN_BYTES = 48 << 10
-# Below this, taking the GIL back could cost far more than the call.
-RELEASES_GIL_BYTES = 128 << 10
+# Less work than this never wants a second thread. It keeps the GIL too, since taking that back
+# could cost far more than the call.
+SMALL_BYTES = 96 << 10
+FEW_ROWS = 8
+
+
+def streaming(size: Operand) -> k.Expr:
+    """About how many nanoseconds a pass over this many bytes takes."""
+    return as_index(size) >> 4
+
+
+def row_ranges(
+    rows: k.Expr, cost: Operand, *, shareable: k.Expr
+) -> Iterator[tuple[k.Expr, k.Expr]]:
+    """Threads take whole rows, unless there are few, and they can share each row instead."""
+    return k.parallel_ranges(rows, cost=k.where(shareable & (rows < FEW_ROWS), 0, cost))
 
 
 class Recipe(Protocol):
@@ -43,8 +57,8 @@ class Launch(NamedTuple):
         return kernel, kernel.bind(
             self.spans,
             [self.scalars[name] for name in names],
-            releases_gil=self.work >= RELEASES_GIL_BYTES,
-            threaded=self.work >= 2 * GRAIN_BYTES,
+            releases_gil=self.work >= SMALL_BYTES,
+            threaded=self.work >= SMALL_BYTES,
         )
 
 

@@ -15,7 +15,7 @@ from lanewise.ir.statements import Function
 from lanewise.kernel.elementary import rounder
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry, spans_in_place
-from lanewise.ops.launch import GRAIN_BYTES, Launch
+from lanewise.ops.launch import Launch, streaming
 from lanewise.ops.layout import Structure, elementwise
 
 QUANTIZED = (DType.uint8, DType.int8, DType.uint16, DType.int16, DType.int32)
@@ -109,8 +109,8 @@ class ConvertRecipe(NamedTuple):
             )
             (rows, length), (source, result) = self.structure.declare(arrays)
             blocks = (length + _BLOCK - 1) // _BLOCK
-            grain = GRAIN_BYTES // 4 // k.minimum(length, _BLOCK)
-            for task in k.parallel_loop(rows * blocks, grain=grain, name="task"):
+            cost = streaming(4 * k.minimum(length, _BLOCK))
+            for task in k.parallel_loop(rows * blocks, cost=cost, name="task"):
                 row, begin = (task // blocks,), task % blocks * _BLOCK
                 end = k.minimum(begin + _BLOCK, length)
                 for piece in k.vector_loop(begin, end, lanes=k.lanes(DType.float32), unroll=2):

@@ -1,6 +1,6 @@
 """Moves each parallel body and each routine into a task function, with a closure of what it uses.
 
-status = lanewise_parallel_for(task, closure, extent, grain)
+status = lanewise_parallel_for(task, closure, extent, work)
 status = task(closure, begin, end)
 """
 
@@ -57,9 +57,9 @@ def outline_parallel(function: s.Function, pool: Var | None = None) -> list[s.Fu
             elif isinstance(statement, s.Invoke):
                 call(None, *routines[statement.handle], statement.begin, statement.end)
             elif pool is None:
-                call(PARALLEL_FOR, *outline(statement), statement.extent, statement.grain)
+                call(PARALLEL_FOR, *outline(statement), statement.extent, statement.work)
             else:
-                call(None, pool, *outline(statement), statement.extent, statement.grain)
+                call(None, pool, *outline(statement), statement.extent, statement.work)
         return trace.body
 
     body = rewrite_statements(function.body, rule)

@@ -1,13 +1,13 @@
-"""Gives each parallel loop to the pool, with a grain from an estimate of its work."""
+"""Gives each parallel loop to the pool, with an estimate of its work."""
 
 from dataclasses import replace
 
-from lanewise.ir.expressions import Expr, Var, constant, maximum, minimum
+from lanewise.ir.expressions import Expr, Var, constant, minimum
 from lanewise.ir.statements import Block, For, If, Parallel, Statement
 from lanewise.ir.traversal import expressions_of, postorder, rewrite_statements, variables_of, walk
 from lanewise.passes.lift_allocations import lift_allocations
 
-GRAIN_OPERATIONS = 20_000  # About 3 µs.
+_ACCESSES_A_NANOSECOND, _MOST_ACCESSES = 2, 1 << 24
 _GUESSED_TRIPS = 16
 
 
@@ -18,8 +18,9 @@ def share_loops(block: Block, vector_bytes: int) -> Block:
         counters = {each.var for each in walk((loop,)) if isinstance(each, For)}
         begin, end = Var("begin"), Var("end")
         share = replace(loop, begin=loop.begin + begin, end=loop.begin + end, kind="serial")
-        grain = GRAIN_OPERATIONS // maximum(_work(loop.body, counters, vector_bytes // 4), 1)
-        return [Parallel(begin, end, loop.end - loop.begin, grain, lift_allocations((share,)))]
+        extent = loop.end - loop.begin
+        work = extent * _work(loop.body, counters, vector_bytes // 4) // _ACCESSES_A_NANOSECOND
+        return [Parallel(begin, end, extent, work, lift_allocations((share,)))]
 
     return rewrite_statements(block, rule)
 
@@ -35,10 +36,10 @@ def _work(block: Block, counters: set[Var], lanes: int) -> Expr:
             case If(_, then):
                 total += _work(then, counters, lanes)
             case Parallel():
-                total += GRAIN_OPERATIONS
+                total += _MOST_ACCESSES >> 8
             case _:
                 total += sum(not node.pure for node in postorder(expressions_of(statement))) + 1
-    return minimum(total, GRAIN_OPERATIONS)
+    return minimum(total, _MOST_ACCESSES)
 
 
 def _trips(end: Expr, counters: set[Var]) -> Expr:

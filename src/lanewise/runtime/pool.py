@@ -32,7 +32,8 @@ PHASE, TAKEN, LOCK = range(3)
 IDLE, ASLEEP, INVITED, WORKING = range(4)
 
 SPINS = 4096  # About 0.1 ms, which covers the gap between calls in a Python loop.
-LARGEST_SHARE = 8
+LARGEST_SHARE = 16
+GRAIN = 3072  # The least work, in nanoseconds, that is worth a thread.
 # Waking a thread costs more than it gains on fewer grains than this. Every so often such a job
 # wakes the workers anyway, in case more are coming.
 GRAINS_TO_WAKE, JOBS_TO_WAKE = 32, 16
@@ -82,14 +83,14 @@ def start_workers() -> None:
 
 def _parallel_for() -> Function:
     with tracing() as trace:
-        task, closure, extent, grain = map(scalar_parameter, ("task", "closure", "extent", "grain"))
+        task, closure, extent, work = map(scalar_parameter, ("task", "closure", "extent", "work"))
         state = attach(symbol(STATE_SYMBOL))
         with k.when(extent <= 0):
             leave(0)
-        grains = extent // k.maximum(grain, 1)
-        members = k.minimum(
-            grains, k.minimum(state[THREADS], call("atomic_load", _word(WORKERS)) + 1)
-        )
+        with k.when((extent < 2) | (work < 2 * GRAIN)):
+            leave(call(task, closure, 0, extent))
+        grains, present = work // GRAIN, call("atomic_load", _word(WORKERS)) + 1
+        members = k.minimum(k.minimum(grains, extent), k.minimum(state[THREADS], present))
         with k.when((members < 2) | (state[BUSY] != 0)):
             leave(call(task, closure, 0, extent))
         with k.when((grains < GRAINS_TO_WAKE) & (_phase(1) == ASLEEP)):
@@ -98,7 +99,7 @@ def _parallel_for() -> Function:
         with k.when(call("atomic_exchange", _word(BUSY), 1) != 0):
             leave(call(task, closure, 0, extent))
 
-        share = k.minimum(k.maximum(grains // (8 * members), 1), LARGEST_SHARE)
+        share = k.minimum(k.maximum(k.minimum(grains // 8, extent) // members, 1), LARGEST_SHARE)
         job = {TASK: task, CLOSURE: closure, EXTENT: extent, MEMBERS: members, SHARE: share}
         for field, value in job.items():
             state[field] = value

@@ -25,10 +25,5 @@ class Job(NamedTuple):
     length: k.Expr
     columns: k.Expr
     kept: k.Expr
-    shuffle_bytes: int
     # A row of the output, where that can hold the words while they are sorted.
     workspace: Callable[[k.Expr], Words] | None = None
-
-    def block(self, word: DType) -> int:
-        """The lanes within which a shuffle is cheap."""
-        return self.shuffle_bytes // word.bytes

@@ -6,11 +6,13 @@ comparison puts the lesser first, so padding at the end stays put, and blocks of
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
+from lanewise.kernel.bits import power_of_two_above
 from lanewise.ops.ordering.plan import RUN
+from lanewise.ops.ordering.words import Words
 
 
 def batcher(count: int) -> Iterator[tuple[int, int]]:
@@ -45,10 +47,8 @@ class Network:
     """`packed` words come from a `Packing`."""
 
     def __init__(self, word: DType, vectors: k.Expr | int, packed: bool) -> None:
-        self.lanes, self.memory = (
-            k.lanes(word),
-            k.allocate(word, vectors * k.lanes(word), "network"),
-        )
+        self.lanes, self.vectors = k.lanes(word), vectors
+        self.memory = k.allocate(word, vectors * self.lanes, "network")
         self.compared_as = DType.float64 if packed and word.bits == 64 else word
         self.padding = k.constant(self.compared_as.highest, self.compared_as, self.lanes).view(word)
 
@@ -62,12 +62,30 @@ class Network:
         a, b = first.view(self.compared_as), second.view(self.compared_as)
         return k.minimum(a, b).view(first.dtype), k.maximum(a, b).view(first.dtype)
 
-    def _compare(self, places: Sequence[k.Expr], pairs: Iterator[tuple[int, int]]) -> None:
+    def _compare(self, places: Sequence[k.Expr], pairs: Iterable[tuple[int, int]]) -> None:
         vectors = [self[at] for at in places]
         for low, high in pairs:
             vectors[low], vectors[high] = self.order(vectors[low], vectors[high])
         for at, vector in zip(places, vectors, strict=True):
             self[at] = vector
+
+    def sort(self, words: Words, begin: k.Expr, count: k.Expr) -> None:
+        """Sort a range of words that fits the network."""
+        lanes = self.lanes
+        used = (count + lanes - 1) // lanes
+        height = power_of_two_above(k.maximum(used, RUN))
+        for piece in k.vector_loop(count, lanes=lanes):
+            self.memory[piece.whole] = piece.fill(words.get(piece.moved(begin)), self.padding)
+        for at in k.loop(used, height):
+            self[at] = self.padding
+        self.sort_runs(used)
+        self.merge(k.maximum(used, RUN), across_lanes=True)
+        ordered = k.allocate(words.dtype, self.vectors * lanes, "ordered")
+        for at in k.loop(0, height, lanes):
+            for lane, vector in enumerate(k.transpose([self[at + row] for row in range(lanes)])):
+                ordered[k.chunk(lane * height + at, lanes)] = vector
+        for piece in k.vector_loop(count, lanes=lanes):
+            words.set(piece.moved(begin), ordered[piece.whole])
 
     def sort_runs(self, count: k.Expr, run: int = RUN) -> None:
         for start in k.loop(0, count, run, name="run"):
@@ -88,11 +106,9 @@ class Network:
                     self._flip_lanes(1 << height, 2 << power)
             left = k.Variable(k.where(level <= height, level - 3, height), "steps")
             end = k.where(level <= height, count, 1 << height)
-            for _ in k.while_loop(lambda left=left: left.get() > 0):  # type: ignore[misc]
-                steps = left.get()
-                taken = k.where(
-                    (steps == 2) | (steps == 5), 2, k.where((steps == 4) | (steps > 6), 4, 3)
-                )
+            for _ in k.while_loop(lambda: left.get() > 0):
+                steps = left.get()  # A pass never leaves just one.
+                taken = k.where(steps <= 4, steps, k.where(steps <= 6, 3, 4))
                 for each in (2, 3, 4):
                     with k.when(taken == each):
                         self._clean(end, 1 << steps, 1 << each)
@@ -101,14 +117,11 @@ class Network:
     def _flip(self, count: k.Expr, size: k.Expr) -> None:
         """The first three steps of merging each pair of sorted halves."""
         step = size >> 3
-        mirrored = [(at, 7 - at) for at in range(4)]
+        pairs = [*((at, 7 - at) for at in range(4)), *_cleaners(range(4)), *_cleaners(range(4, 8))]
         for start in k.loop(0, count - (size >> 1), size, name="block"):
             for offset in k.loop(step, name="offset"):
                 low, high = start + offset, start + step - 1 - offset
-                places = [(low if at < 4 else high) + at * step for at in range(8)]
-                self._compare(
-                    places, iter([*mirrored, *_cleaners(range(4)), *_cleaners(range(4, 8))])
-                )
+                self._compare([(low if at < 4 else high) + at * step for at in range(8)], pairs)
 
     def _clean(self, count: k.Expr, size: k.Expr, radix: int) -> None:
         step = size // radix
@@ -119,23 +132,18 @@ class Network:
     def _flip_lanes(self, count: k.Expr, width: int) -> None:
         """The steps of merging each `width` lanes that compare one lane with another."""
 
+        lanes = range(self.lanes)
+
         def swapped(vector: k.Expr, bits: int) -> k.Expr:
-            return k.shuffle([vector], [lane ^ bits for lane in range(self.lanes)])
+            return k.shuffle([vector], [lane ^ bits for lane in lanes])
 
         def blend(low: k.Expr, high: k.Expr, bit: int) -> k.Expr:
-            return k.shuffle(
-                [low, high], [lane + self.lanes * bool(lane & bit) for lane in range(self.lanes)]
-            )
+            return k.shuffle([low, high], [lane + len(lanes) * bool(lane & bit) for lane in lanes])
 
         for at in k.loop(count >> 1, name="vector"):
+            bit = width // 2
             low, high = self.order(self[at], swapped(self[count - 1 - at], width - 1))
-            pair, bit = (
-                [blend(low, high, width // 2), swapped(blend(high, low, width // 2), width - 1)],
-                width // 4,
-            )
-            while bit:
-                pair, bit = (
-                    [blend(*self.order(each, swapped(each, bit)), bit) for each in pair],
-                    bit // 2,
-                )
+            pair = [blend(low, high, bit), swapped(blend(high, low, bit), width - 1)]
+            while bit := bit // 2:
+                pair = [blend(*self.order(each, swapped(each, bit)), bit) for each in pair]
             self[at], self[count - 1 - at] = pair

@@ -16,14 +16,13 @@ from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.launch import Launch
-from lanewise.ops.ordering.keys import to_key, with_ties
+from lanewise.ops.ordering.keys import key_dtype, to_key, with_ties
 from lanewise.ops.ordering.plan import fits_a_word
 from lanewise.ops.ordering.ranking import rank
 from lanewise.ops.ordering.words import Words
 
 DOUBLE = DType.float64
 _BATCH = 256  # Boxes that threads test together, against those kept before them.
-_PAIRS_IN_A_GRAIN = 40_000
 
 
 class Suppress(NamedTuple):
@@ -71,57 +70,32 @@ class SuppressRecipe(NamedTuple):
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
-            names = ("boxes", "scores", "classes")
-            arrays = [
-                k.Array(buffer_parameter(*each)) for each in zip(names, self.dtypes, strict=False)
-            ]
+            dtypes = dict(zip(("boxes", "scores", "classes"), self.dtypes, strict=False))
+            arrays = [k.Array(buffer_parameter(*each)) for each in dtypes.items()]
             out = k.Array(buffer_parameter("out", INDEX))
             strides = [scalar_parameter(f"stride_{at}") for at in range(len(arrays))]
             count, most, corner_stride = map(scalar_parameter, ("count", "most", "corner_stride"))
-            threshold, least_score = (
-                scalar_parameter(f"{name}_threshold", DOUBLE) for name in ("iou", "score")
-            )
+
+            def element(array: int, index: k.Expr, corner: int = 0) -> k.Expr:
+                return arrays[array][index * strides[array] + corner * corner_stride]
 
             def box(index: k.Expr) -> _Box:
-                x, y, u, v = (
-                    arrays[0][index * strides[0] + at * corner_stride].astype(DOUBLE)
-                    for at in range(4)
-                )
-                kind = arrays[2][index * strides[2]] if len(arrays) > 2 else None
-                return _Box(
-                    k.minimum(x, u),
-                    k.minimum(y, v),
-                    k.maximum(x, u),
-                    k.maximum(y, v),
-                    abs((u - x) * (v - y)),
-                    kind,
-                )
+                x, y, u, v = (element(0, index, corner).astype(DOUBLE) for corner in range(4))
+                corners = [k.minimum(x, u), k.minimum(y, v), k.maximum(x, u), k.maximum(y, v)]
+                classes = [element(2, index)] if "classes" in dtypes else []
+                return _Box(corners, abs((u - x) * (v - y)), classes)
 
-            order, left = self._by_score(
-                lambda at: arrays[1][at * strides[1]], count, least_score, target
-            )
-            exact_in_single = self.dtypes[0].bits <= 16 or self.dtypes[0] is DType.float32
-            kept = _Kept(
-                box,
-                out,
-                most,
-                threshold,
-                DType.float32 if exact_in_single else DOUBLE,
-                len(arrays) > 2,
-            )
+            order, left = self._by_score(lambda at: element(1, at), count)
+            single = self.dtypes[0].bits <= 16 or self.dtypes[0] is DType.float32
+            kept = _Kept(box, out, most, DType.float32 if single else DOUBLE, len(arrays) + 3)
             out[most] = kept.choose(order, left)
         return trace.function("nms")
 
-    def _by_score(
-        self, score: Callable[[k.Expr], k.Expr], count: k.Expr, least: k.Expr, target: Target
-    ) -> tuple[k.Array, k.Expr]:
+    def _by_score(self, score: Callable[[k.Expr], k.Expr], count: k.Expr) -> tuple[k.Array, k.Expr]:
         """The indices of the boxes that score enough, best first, and how many there are."""
-        dtype = self.dtypes[1]
+        dtype, least = self.dtypes[1], scalar_parameter("score_threshold", DOUBLE)
         indices, order = (k.allocate(INDEX, count, name) for name in ("indices", "order"))
-        keys, passed = (
-            k.allocate(to_key(k.constant(0, dtype)).dtype, count, "keys"),
-            k.Variable(0, "passed"),
-        )
+        keys, passed = k.allocate(key_dtype(dtype), count, "keys"), k.Variable(0, "passed")
         for at in k.loop(count):
             value, place = score(at), passed.get()
             indices[place], keys[place] = at, ~with_ties(to_key(value), dtype)
@@ -130,26 +104,16 @@ class SuppressRecipe(NamedTuple):
             passed.set(place + (passes.astype(INDEX) if self.filters else 1))
         left = passed.get()
         with k.when(left > 0):
-            packing = rank(
-                keys.__getitem__,
-                left,
-                left,
-                Words(order, INDEX),
-                target.shuffle_bytes // 8,
-                self.fits,
-            )
+            packing = rank(keys.__getitem__, left, left, Words(order, INDEX), self.fits)
             for at in k.loop(left):
                 order[at] = indices[packing.index(order[at])]
         return order, left
 
 
 class _Box(NamedTuple):
-    left: k.Expr
-    top: k.Expr
-    right: k.Expr
-    bottom: k.Expr
+    corners: list[k.Expr]  # The lower two, then the upper two.
     area: k.Expr
-    kind: k.Expr | None
+    classes: list[k.Expr]  # One or none.
 
 
 def _overlap(a: Sequence[k.Expr], b: Sequence[k.Expr]) -> tuple[k.Expr, k.Expr]:
@@ -159,20 +123,14 @@ def _overlap(a: Sequence[k.Expr], b: Sequence[k.Expr]) -> tuple[k.Expr, k.Expr]:
 
 
 class _Kept:
+    """Those kept so far: their indices in `out`, and `fields` numbers each for the vector test."""
+
     def __init__(
-        self,
-        box: Callable[[k.Expr], _Box],
-        out: k.Array,
-        most: k.Expr,
-        threshold: k.Expr,
-        dtype: DType,
-        has_classes: bool,
+        self, box: Callable[[k.Expr], _Box], out: k.Array, most: k.Expr, dtype: DType, fields: int
     ) -> None:
-        self.box, self.out, self.most, self.threshold, self.dtype = box, out, most, threshold, dtype
-        self.lanes = 2 * k.lanes(dtype)
-        self.fields = k.allocate(
-            dtype, (5 + has_classes, (most + 2 * self.lanes) & -self.lanes), "kept"
-        )
+        self.box, self.out, self.most, self.dtype = box, out, most, dtype
+        self.threshold, self.lanes = scalar_parameter("iou_threshold", DOUBLE), 2 * k.lanes(dtype)
+        self.fields = k.allocate(dtype, (fields, most + 2 * self.lanes & -self.lanes), "kept")
 
     def _summary(self, box: _Box) -> list[k.Expr]:
         """Its corners, its share of the least intersection that could matter, and its class.
@@ -180,12 +138,8 @@ class _Kept:
         The share errs low, by more than the vector test's rounding, overflow and underflow.
         """
         share = k.minimum(box.area * (self.threshold / (1 + self.threshold) * (1 - 1e-5)), 1e37)
-        fields = [
-            *box[:4],
-            k.where(share > 1e-30, share, 0),
-            *([] if box.kind is None else [box.kind]),
-        ]
-        return [each.astype(self.dtype) for each in fields]  # type: ignore[union-attr]
+        fields = [*box.corners, k.where(share > 1e-30, share, 0), *box.classes]
+        return [each.astype(self.dtype) for each in fields]
 
     def choose(self, order: k.Array, count: k.Expr) -> k.Expr:
         total, start = k.Variable(0, "total"), k.Variable(0, "start")
@@ -194,7 +148,7 @@ class _Kept:
         for _ in k.while_loop(lambda: (start.get() < count) & (total.get() < self.most)):
             first, before = start.get(), total.get()
             size = k.minimum(count - first, _BATCH)
-            for at in k.parallel_loop(size, grain=_PAIRS_IN_A_GRAIN // (before + 64), name="box"):
+            for at in k.parallel_loop(size, cost=20 + before // 8, name="box"):
                 survives[at] = ~self._suppresses(self.box(order[first + at]), k.constant(0), before)
             for at in k.loop(size, name="box"):
                 with k.when(survives[at] & (total.get() < self.most)):
@@ -222,13 +176,13 @@ class _Kept:
             theirs = [self.fields[field, k.chunk(start, self.lanes)] for field in range(len(own))]
             width, height = _overlap(own, theirs)
             close = (width > 0) & (height > 0) & (width * height >= own[4] + theirs[4])
-            for lane in k.lanes_where(close if box.kind is None else close & (own[5] == theirs[5])):
+            for lane in k.lanes_where(close & (own[5] == theirs[5]) if box.classes else close):
                 found.set(found.get() | self._exceeds(box, self.box(self.out[start + lane])))
             at.set(start + self.lanes)
         return found.get()
 
     def _exceeds(self, a: _Box, b: _Box) -> k.Expr:
-        width, height = _overlap(a[:4], b[:4])  # type: ignore[arg-type]
+        width, height = _overlap(a.corners, b.corners)
         shared = k.maximum(0, width) * k.maximum(0, height)
         exceeds = shared / (a.area + b.area - shared) > self.threshold
-        return exceeds if a.kind is None or b.kind is None else exceeds & (a.kind == b.kind)
+        return exceeds & (a.classes[0] == b.classes[0]) if a.classes else exceeds

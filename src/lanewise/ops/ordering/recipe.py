@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from lanewise import kernel as k
@@ -41,7 +41,7 @@ class OrderRecipe(NamedTuple):
             access = _Access(self, dict(zip(dict(self.arrays), views, strict=True)))
             work = job.Job(
                 key_dtype(access.element), self.ranks, access.load, access.store,
-                outer, length, columns, scalar_parameter("kept"), target.shuffle_bytes,
+                outer, length, columns, scalar_parameter("kept"),
             )  # fmt: skip
             access.check_counts(outer, length, columns)
             match self.plan.algorithm:
@@ -52,7 +52,7 @@ class OrderRecipe(NamedTuple):
                         work._replace(workspace=access.workspace()), self.plan.fits
                     )
                 case Algorithm.threshold:
-                    selection.by_threshold(work, access.best, self.plan.fits)
+                    selection.by_threshold(work, access.least, self.plan.fits)
         return trace.function("argsort" if self.ranks else "sort")
 
 
@@ -75,13 +75,15 @@ class _Access:
         position = at[1] if self.by_columns else piece.positions
         return k.where(position < count.astype(INDEX), key, key.dtype.highest)
 
-    def best(self, row: k.Expr, pieces: list[k.Chunk]) -> k.Expr:
+    def least(self, row: k.Expr, starts: Iterator[k.Expr], vectors: int) -> k.Expr:
         """Ties and direction keep the order, so they are applied once, after the reduction."""
-        for piece in pieces[::2]:
-            self.views["x"].prefetch((row,), piece._replace(lanes=2 * piece.lanes))
-        keys = [to_key(self.views["x"].load((row,), piece)) for piece in pieces]
-        extreme = k.tree(k.maximum if self.recipe.descending else k.minimum, keys)
-        return self._directed(with_ties(extreme, self.element))
+        x, key, descending = self.views["x"], key_dtype(self.element), self.recipe.descending
+        lanes, choose = k.lanes(key), k.maximum if descending else k.minimum
+        extreme = k.Variable(k.constant(key.lowest if descending else key.highest, key, lanes))
+        for start in starts:
+            x.prefetch((row,), piece := k.chunk(start, vectors * lanes))
+            extreme.set(choose(extreme.get(), k.fold(choose, to_key(x.load((row,), piece)), lanes)))
+        return self._directed(with_ties(extreme.get(), self.element))
 
     def store(self, at: Indices, piece: k.Chunk, result: k.Expr) -> None:
         views = self.views

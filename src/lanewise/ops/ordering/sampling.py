@@ -18,9 +18,8 @@ from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
-from lanewise.ops.launch import GRAIN_BYTES, Launch
+from lanewise.ops.launch import Launch, row_ranges
 from lanewise.ops.layout import Structure, by_rows
-from lanewise.ops.ordering.long_rows import row_ranges
 from lanewise.ops.softmax.formula import Formula, Kind, Scaling, scaling_arguments
 
 DOUBLE = DType.float64
@@ -28,7 +27,7 @@ _BLOCK = 512
 
 
 class Sample(NamedTuple):
-    """Takes logits, a 64-bit seed for each row, and perhaps the indices of each row's candidates."""
+    """Takes logits, a 64-bit seed for each row, and perhaps each row's candidate indices."""
 
     beta: float
     top_p: float
@@ -42,16 +41,9 @@ class Sample(NamedTuple):
         single = logits.dtype.bits <= 16 or logits.dtype is DType.float32
         compute = DType.float32 if single and self.beta <= 2.0**127 else DOUBLE
         scaling = Scaling.of(self.beta, Kind.softmax)
-        # Each array is seen with the logits' shape.
-        strides = [
-            logits.strides,
-            (*seeds.strides, 0),
-            *(each.strides for each in candidates),
-            (*result.strides, 0),
-        ]
-        layout = by_rows(
-            [len(logits.shape) - 1], *(logits._replace(strides=each) for each in strides)
-        )
+        others = [(*seeds.strides, 0), *(each.strides for each in candidates), (*result.strides, 0)]
+        alike = (logits._replace(strides=strides) for strides in others)
+        layout = by_rows([len(logits.shape) - 1], logits, *alike)
         scalars = {
             **layout.arguments,
             **scaling_arguments(self.beta, scaling, logits.dtype, compute),
@@ -76,46 +68,28 @@ class SampleRecipe(NamedTuple):
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
             names = ["seeds", *["candidates"] * (len(self.structure.contiguous) > 3), "out"]
-            arrays = [
-                buffer_parameter("logits", self.source),
-                *(buffer_parameter(name, INDEX) for name in names),
-            ]
+            dtypes = {"logits": self.source, **dict.fromkeys(names, INDEX)}
+            arrays = [k.Array(buffer_parameter(*each)) for each in dtypes.items()]
             # With this kind, each +inf weighs 1 and all else nothing.
-            formula = Formula(
-                Kind.logsumexp,
-                self.scaling,
-                self.source,
-                self.compute,
-                32 if self.compute.bits == 32 else 64,
-            )
-            (rows, length), (logits, seeds, *candidates, out) = self.structure.declare(
-                list(map(k.Array, arrays))
-            )
-            count, top_p, first = (
-                scalar_parameter("count"),
-                scalar_parameter("top_p", DOUBLE),
-                k.chunk(0, 1),
-            )
-            for begin, end in row_ranges(rows, count, 8, 64 * _BLOCK):
-                drawer = _Drawer(formula, count)
+            kind, bits = Kind.logsumexp, self.compute.bits
+            formula = Formula(kind, self.scaling, self.source, self.compute, bits)
+            (rows, length), (logits, seeds, *candidates, out) = self.structure.declare(arrays)
+            count, top_p = scalar_parameter("count"), scalar_parameter("top_p", DOUBLE)
+            for begin, end in row_ranges(rows, count, shareable=count >= 64 * _BLOCK):
+                drawer, first = _Drawer(formula, count), k.chunk(0, 1)
                 for row in k.loop(begin, end, name="row"):
 
-                    def load(piece: k.Chunk, at: tuple[k.Expr] = (row,)) -> k.Expr:
-                        if candidates:
-                            return logits.gather(at, piece.at(candidates[0].load(at, piece)))
-                        return logits.load(at, piece)
+                    def load(piece: k.Chunk) -> k.Expr:
+                        if not candidates:
+                            return logits.load((row,), piece)
+                        return logits.gather((row,), piece.at(candidates[0].load((row,), piece)))
 
-                    peak = drawer.weigh(load)
-                    with k.when(peak.astype(DOUBLE) == math.inf):
-                        _check_some_finite(
-                            lambda at, row=row: logits.load((row,), k.chunk(at, 1)), length
-                        )
+                    with k.when(drawer.weigh(load).astype(DOUBLE) == math.inf):
+                        _check_some_finite(lambda at: logits.load((row,), k.chunk(at, 1)), length)
                     chosen = drawer.draw(seeds.load((row,), first), top_p)
-                    out.store(
-                        (row,),
-                        first,
-                        candidates[0].load((row,), k.chunk(chosen, 1)) if candidates else chosen,
-                    )
+                    for indices in candidates:
+                        chosen = indices.load((row,), k.chunk(chosen, 1))
+                    out.store((row,), first, chosen)
         return trace.function("sample")
 
 
@@ -148,7 +122,7 @@ class _Drawer:
         self.masses = k.allocate(DOUBLE, self.blocks, "masses")
 
     def _each_block(self) -> Iterator[tuple[k.Expr, Iterator[k.Chunk]]]:
-        for block in k.parallel_loop(self.blocks, grain=GRAIN_BYTES // 4 // _BLOCK, name="block"):
+        for block in k.parallel_loop(self.blocks, cost=_BLOCK // 4, name="block"):
             end = k.minimum((block + 1) * _BLOCK, self.count)
             yield block, k.vector_loop(block * _BLOCK, end, lanes=self.formula.lanes, unroll=4)
 
@@ -170,9 +144,8 @@ class _Drawer:
         for block, pieces in self._each_block():
             rising = k.Variable(formula.lowest(formula.lanes), "rising")
             for piece in pieces:
-                logit = piece.fill(
-                    load(piece).astype(formula.key_dtype), formula.lowest(piece.lanes)
-                )
+                logit = load(piece).astype(formula.key_dtype)
+                logit = piece.fill(logit, formula.lowest(piece.lanes))
                 self.ranked[piece.whole] = logit
                 rising.set(k.maximum(rising.get(), k.fold(k.maximum, logit, formula.lanes)))
             self.peaks[block] = k.across_lanes(k.maximum, rising.get())
@@ -182,9 +155,8 @@ class _Drawer:
         peak = rising.get()
 
         def weight(piece: k.Chunk) -> k.Expr:
-            self.weights[piece.whole] = value = formula.weight(
-                formula.key(self.ranked[piece.whole]), formula.key(peak)
-            )
+            key = formula.key(self.ranked[piece.whole])
+            self.weights[piece.whole] = value = formula.weight(key, formula.key(peak))
             return value
 
         self.total = self._find_masses(weight)
@@ -200,27 +172,22 @@ class _Drawer:
             block = _land(left, k.constant(0), self.blocks, self.masses.__getitem__)
             end = k.minimum((block + 1) * _BLOCK, self.count)
 
-            def eligible(at: k.Expr, rejected: k.Expr = rejected) -> k.Expr:
-                piece = k.chunk(at, 1)
-                return k.where(
-                    rejected < 0, self.weights[at], self._above(piece, k.maximum(rejected, 0))
-                ).astype(DOUBLE)
+            def eligible(at: k.Expr) -> k.Expr:
+                above = self._above(k.chunk(at, 1), k.maximum(rejected, 0))
+                return k.where(rejected < 0, self.weights[at], above).astype(DOUBLE)
 
             chosen.set(drawn := _land(left, block * _BLOCK, end, eligible))
             going.set(False)
             with k.when(top_p < 1):
-                mass.set(
-                    self._find_masses(lambda piece, drawn=drawn: self._above(piece.whole, drawn))
-                )  # type: ignore[misc]
+                mass.set(self._find_masses(lambda piece: self._above(piece.whole, drawn)))
                 going.set((mass.get() >= top_p * self.total) & (mass.get() > 0))
         return chosen.get()
 
     def _above(self, piece: k.Chunk, index: k.Expr) -> k.Expr:
         """The weights of those that rank above an element, and 0 for the others."""
         logits, own, counter = self.ranked[piece], self.ranked[index], self.formula.dtype.signed
-        earlier = k.iota(piece.lanes, counter) < k.maximum(
-            k.minimum(index - piece.start, piece.lanes), 0
-        ).astype(counter)
+        before = k.maximum(k.minimum(index - piece.start, piece.lanes), 0)
+        earlier = k.iota(piece.lanes, counter) < before.astype(counter)
         return k.where((logits > own) | (logits == own) & earlier, self.weights[piece], 0)
 
 

@@ -1,164 +1,154 @@
 """The kernel for the first few of a long row's order.
 
-One scan takes the least key of each of some groups. The k-th of those bounds the answer, and a
-second scan collects the keys within the bound. A buffer that fills is cut back to its best k,
-which tightens the bound.
+One scan notes the least key in each lane of each block. Those give a bound that at least k keys
+meet, and few more. Only the blocks that meet it are read again, and their keys collected. A buffer
+that fills is cut back to its best k, which tightens the bound.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from operator import add
+from typing import TypeAlias
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
-from lanewise.ir.expressions import Operand
+from lanewise.ops.launch import FEW_ROWS, row_ranges
 from lanewise.ops.ordering.job import Job
-from lanewise.ops.ordering.long_rows import row_ranges
-from lanewise.ops.ordering.ranking import Keys, rank
+from lanewise.ops.ordering.ranking import rank
 from lanewise.ops.ordering.words import Words
 
-# The least key in each lane of a whole chunk's vectors, for less than the price of loading them.
-Best = Callable[[k.Expr, list[k.Chunk]], k.Expr]
-PART, MOST_PARTS = 1 << 15, 16
-_DEPTH = 4  # Vectors that are reduced at a time.
+# For a row, a loop of starts and a number of vectors at each: the least key in each lane.
+# It costs less than loading them.
+Least: TypeAlias = Callable[[k.Expr, Iterator[k.Expr], int], k.Expr]
+PART, MOST_PARTS = 1 << 16, 16
+_DEPTH = 4  # Vectors that are read at a time.
+_BLOCKS_A_WINNER, _SPARE_BLOCKS = 32, 512
 
 
-def by_threshold(job: Job, best: Best, fits: bool) -> None:
-    """A row has at least `16 * kept` elements, and as many as four vectors."""
+def by_threshold(job: Job, least: Least, fits: bool) -> None:
+    """A row has at least `16 * kept` elements, and at least `_DEPTH` vectors."""
     lanes, count = k.lanes(job.key), job.kept
-    groups = 2 * count + 2 * lanes - 1 & -lanes
-    capacity = 2 * count + 16 * lanes
-    parts = k.maximum(k.minimum(job.length // k.maximum(PART, 64 * count), MOST_PARTS), 1)
-    parts = k.where(job.outer < 8, parts, 1)
-    for begin, end in row_ranges(job.outer, job.length, 2, 2 * PART):
-        keys = k.allocate(job.key, parts * capacity, "keys")
-        indices = k.allocate(INDEX, parts * capacity, "indices")
-        filled = k.allocate(INDEX, MOST_PARTS, "filled")
-        keep_best = _keeper(job, keys, indices, fits)
+    width = _DEPTH * lanes
+    steps = job.length // width
+    depth = (steps - 1) // (_BLOCKS_A_WINNER * count + _SPARE_BLOCKS) + 1
+    blocks, size = (steps + depth - 1) // depth, depth * width
+    parts = k.minimum(job.length // k.maximum(PART, 64 * count), MOST_PARTS)
+    parts = k.where(job.outer < FEW_ROWS, k.maximum(parts, 1), 1)
+    for begin, end in row_ranges(job.outer, job.length // 6, shareable=parts > 1):
+        summary = k.allocate(job.key, (blocks + 1, lanes), "summary")
+        buffer = _Buffer(job, parts, fits)
         for row in k.loop(begin, end, name="row"):
-            load, least = partial(job.load, (row,)), partial(best, row)
-            rounds = job.length // groups
-            for part in k.parallel_loop(parts, name="part"):
-                span = (each * rounds // parts * groups for each in (part, part + 1))
-                _group_minima(least, *span, groups, keys, part * capacity)
-            for at in k.loop(0, groups, lanes):
-                piece = k.chunk(at, lanes)
-                for part in k.loop(1, parts):
-                    keys[piece] = k.minimum(keys[piece], keys[piece.moved(part * capacity)])
-                indices[piece] = 0
-            keep_best(0, groups)
-            bound = keys[count - 1]
-
-            for part in k.parallel_loop(parts, name="part"):
-                buffer = _Buffer(keys, indices, part * capacity, capacity, count, bound, keep_best)
-                buffer.collect(
-                    load, least, *(each * job.length // parts for each in (part, part + 1))
-                )
-                filled[part] = buffer.end.get()
-            for part in k.loop(1, parts):
-                for at in k.loop(part * capacity, filled[part]):
-                    keys[filled[0]], indices[filled[0]] = keys[at], indices[at]
-                    filled[0] += 1
-            keep_best(0, filled[0])
+            for block in k.parallel_loop(blocks, cost=size // 8, name="block"):
+                stop = k.minimum((block + 1) * size, steps * width)
+                starts = k.loop(block * size, stop, width, name="start")
+                summary[block, k.chunk(0, lanes)] = least(row, starts, _DEPTH)
+            bound = _bound(summary, blocks, count)
+            # The last few elements are in no block, and are always read.
+            summary[blocks, k.chunk(0, lanes)] = job.key.lowest
+            for part in k.parallel_loop(
+                parts, cost=(job.length // 64 + 40 * count) // parts, name="part"
+            ):
+                collector = _Collector(buffer, part, bound)
+                for block in k.loop(
+                    *((blocks + 1) * each // parts for each in (part, part + 1)), name="block"
+                ):
+                    with k.when(collector.wants(summary[block, k.chunk(0, lanes)])):
+                        first = k.minimum(block * size, steps * width)
+                        last = k.where(
+                            block < blocks, k.minimum(first + size, steps * width), job.length
+                        )
+                        for piece in k.partial_loop(first, last, lanes=width):
+                            collector.take(piece, job.load((row,), piece))
+                buffer.ends[part] = collector.end.get()
+            buffer.merge(parts)
             for piece in k.partial_loop(count, lanes=k.lanes(INDEX)):
-                job.store((row,), piece, indices[piece])
+                job.store((row,), piece, buffer.indices[piece])
 
 
-def _keeper(
-    job: Job, keys: k.Array, indices: k.Array, fits: bool
-) -> Callable[[Operand, Operand], None]:
-    """A routine that moves the best of a range to its start, in stable order."""
-
-    def keep_best(begin: k.Expr, end: k.Expr) -> None:
-        length = end - begin
-        count, scratch = k.minimum(job.kept, length), k.allocate(INDEX, 2 * length, "words")
-        words = Words(scratch, INDEX)
-        packing = rank(
-            lambda piece: keys[piece.moved(begin)], length, count, words, job.block(INDEX), fits
-        )
-        for at in k.loop(count):
-            place = begin + packing.index(scratch[at])
-            scratch[at], scratch[length + at] = indices[place], keys[place].astype(INDEX)
-        for at in k.loop(count):
-            indices[begin + at], keys[begin + at] = (
-                scratch[at],
-                scratch[length + at].astype(job.key),
-            )
-
-    return k.routine(keep_best)
-
-
-def _group_minima(
-    least: Callable[[list[k.Chunk]], k.Expr],
-    begin: k.Expr,
-    end: k.Expr,
-    groups: k.Expr,
-    keys: k.Array,
-    base: k.Expr,
-) -> None:
-    """A group is every `groups`-th element, so even a sorted row spreads its best over them all."""
-    lanes = k.lanes(keys.dtype)
-    for at in k.loop(0, groups, lanes):
-        keys[k.chunk(base + at, lanes)] = keys.dtype.highest
-    for start in k.loop(begin, end, _DEPTH * groups, name="start"):
-        # Past the end, the last round is read again.
-        rounds = [k.minimum(start + each * groups, end - groups) for each in range(_DEPTH)]
-        for at in k.loop(0, groups, lanes):
-            slot = k.chunk(base + at, lanes)
-            keys[slot] = k.minimum(
-                keys[slot], least([k.chunk(each + at, lanes) for each in rounds])
-            )
+def _bound(summary: k.Array, blocks: k.Expr, count: k.Expr) -> k.Expr:
+    """A key that `count` of the summary's are within, and not many more, by bisection."""
+    dtype, lanes = summary.dtype, k.lanes(summary.dtype)
+    every = k.chunk(0, lanes)
+    # Blocks are first folded into a few, in turn, so that a sorted row spreads its best over all.
+    height = k.minimum(blocks, 4 * count // lanes + 2)
+    folded = k.allocate(dtype, (height, lanes), "folded")
+    low, high = (k.Variable(k.constant(end, dtype, lanes)) for end in (dtype.highest, dtype.lowest))
+    for at in k.loop(height):
+        best = k.Variable(summary[at, every], "best")
+        for block in k.loop(at + height, blocks, height):
+            best.set(k.minimum(best.get(), summary[block, every]))
+        folded[at, every] = best.get()
+        low.set(k.minimum(low.get(), best.get()))
+        high.set(k.maximum(high.get(), best.get()))
+    lower = k.Variable(k.across_lanes(k.minimum, low.get()), "lower")
+    upper = k.Variable(k.across_lanes(k.maximum, high.get()), "upper")
+    for _ in k.while_loop(lambda: lower.get() < upper.get()):
+        half = (upper.get() - lower.get()).view(dtype.unsigned) >> 1
+        middle, tally = lower.get() + half.view(dtype), k.Variable(k.constant(0, dtype, lanes))
+        for at in k.loop(height):
+            tally.set(tally.get() + (folded[at, every] <= middle).astype(dtype))
+        within = k.across_lanes(add, tally.get()).astype(INDEX)
+        is_close = (within >= count) & (within <= count + (count >> 4) + 1)
+        upper.set(k.where(within >= count, middle, upper.get()))
+        lower.set(k.where(is_close, middle, k.where(within >= count, lower.get(), middle + 1)))
+    # A summary with too few keys promises nothing.
+    return k.where(height * lanes >= count, upper.get(), dtype.highest)
 
 
 class _Buffer:
-    """Candidates in the order of their indices, after any that a cut has left."""
+    """Candidates for each part of a row: first any that a cut has left, then others by index."""
 
-    def __init__(
-        self,
-        keys: k.Array,
-        indices: k.Array,
-        base: k.Expr,
-        capacity: k.Expr,
-        count: k.Expr,
-        bound: k.Expr,
-        keep_best: Callable[[Operand, Operand], None],
-    ) -> None:
-        self.keys, self.indices, self.base, self.capacity = keys, indices, base, capacity
-        self.count, self.keep_best = count, keep_best
-        self.end, self.bound = k.Variable(base, "end"), k.Variable(bound, "bound")
+    def __init__(self, job: Job, parts: k.Expr, fits: bool) -> None:
+        self.count, self.capacity = job.kept, 2 * job.kept + 4 * _DEPTH * k.lanes(job.key)
+        self.keys = keys = k.allocate(job.key, parts * self.capacity, "keys")
+        self.indices = indices = k.allocate(INDEX, parts * self.capacity, "indices")
+        self.ends = k.allocate(INDEX, MOST_PARTS, "ends")
+        scratch = k.allocate(INDEX, 2 * parts * self.capacity, "words")
 
-    def collect(
-        self, load: Keys, least: Callable[[list[k.Chunk]], k.Expr], begin: k.Expr, end: k.Expr
-    ) -> None:
-        lanes = k.lanes(self.keys.dtype)
-        width = _DEPTH * lanes
-        start, stop = k.Variable(begin, "start"), k.Variable(end, "stop")
-        for _ in k.while_loop(lambda: start.get() < stop.get()):
-            bound = k.splat(self.bound.get(), lanes)
+        def keep_best(begin: k.Expr, end: k.Expr) -> None:
+            """Move the best of a range to its start, in stable order."""
+            length, words = end - begin, Words(scratch, INDEX, 2 * begin)
+            count = k.minimum(job.kept, length)
+            packing = rank(lambda piece: keys[piece.moved(begin)], length, count, words, fits)
+            for at in k.loop(count):
+                place = begin + packing.index(words.get(at))
+                words.set(at, indices[place])
+                words.set(length + at, keys[place].astype(INDEX))
+            for at in k.loop(count):
+                indices[begin + at] = words.get(at)
+                keys[begin + at] = words.get(length + at).astype(job.key)
 
-            def is_idle(bound: k.Expr = bound) -> k.Expr:
-                at = k.minimum(start.get(), end - width)
-                chunks = [k.chunk(at + each, lanes) for each in range(0, width, lanes)]
-                return (start.get() < end - width) & ~k.any_lane(least(chunks) <= bound)
+        self.keep_best = k.routine(keep_best)
 
-            for _ in k.while_loop(is_idle):
-                start.set(start.get() + width)
-            piece = k.chunk(start.get(), width, end - start.get())
-            self._take(piece, load(piece))
-            start.set(piece.start + width)
-            with k.when(self.end.get() + width > self.base + self.capacity):
-                self.keep_best(self.base, self.end.get())
-                self.end.set(self.base + self.count)
-                # Whatever comes later loses a tie.
-                worst = self.keys[self.base + self.count - 1]
-                self.bound.set(worst - 1)
-                stop.set(k.where(worst == worst.dtype.lowest, begin, end))
+    def merge(self, parts: k.Expr) -> None:
+        end = k.Variable(self.ends[0], "end")
+        for part in k.loop(1, parts):
+            for at in k.loop(part * self.capacity, self.ends[part]):
+                self.keys[end.get()], self.indices[end.get()] = self.keys[at], self.indices[at]
+                end.set(end.get() + 1)
+        self.keep_best(0, end.get())
 
-    def _take(self, piece: k.Chunk, vector: k.Expr) -> None:
-        staged = k.allocate(vector.dtype, piece.lanes, "staged")
-        staged[k.chunk(0, piece.lanes)] = vector
-        for lane in k.lanes_where(piece.fill(vector <= self.bound.get(), False)):
+
+class _Collector:
+    def __init__(self, buffer: _Buffer, part: k.Expr, bound: k.Expr) -> None:
+        self.buffer, self.base = buffer, part * buffer.capacity
+        self.end, self.bound = k.Variable(self.base, "end"), k.Variable(bound, "bound")
+        self.is_open = k.Variable(True, "is_open")
+
+    def wants(self, keys: k.Expr) -> k.Expr:
+        return k.any_lane(keys <= self.bound.get()) & self.is_open.get()
+
+    def take(self, piece: k.Chunk, keys: k.Expr) -> None:
+        buffer, staged = self.buffer, k.allocate(keys.dtype, piece.lanes, "staged")
+        staged[k.chunk(0, piece.lanes)] = keys
+        for lane in k.lanes_where(piece.fill(keys <= self.bound.get(), False) & self.is_open.get()):
             at = self.end.get()
-            self.keys[at], self.indices[at] = staged[lane], piece.start + lane
+            buffer.keys[at], buffer.indices[at] = staged[lane], piece.start + lane
             self.end.set(at + 1)
+        with k.when(self.end.get() + piece.lanes > self.base + buffer.capacity):
+            buffer.keep_best(self.base, self.end.get())
+            self.end.set(self.base + buffer.count)
+            worst = buffer.keys[self.base + buffer.count - 1]  # Whatever comes later loses a tie.
+            self.bound.set(worst - 1)
+            self.is_open.set(worst > worst.dtype.lowest)

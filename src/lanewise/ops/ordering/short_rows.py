@@ -2,55 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from operator import or_
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
+from lanewise.ir.expressions import Operand, as_index
 from lanewise.kernel.bits import power_of_two_above
-from lanewise.ops.launch import GRAIN_BYTES
 from lanewise.ops.ordering.job import Job
 from lanewise.ops.ordering.keys import Packing, field
 from lanewise.ops.ordering.networks import Network
 from lanewise.ops.ordering.plan import RUN
+from lanewise.ops.ordering.quicksort import Sorter
 
 
 def in_lanes(job: Job, run: int, merges: bool, by_columns: bool) -> None:
     """Unless it `merges`, no problem is longer than a `run`."""
     lanes = k.lanes(job.key)
-    height = (
-        power_of_two_above(k.maximum(job.length, RUN)) if merges else k.constant(max(run, lanes))
-    )
+    tallest = power_of_two_above(k.maximum(job.length, RUN))
+    height = tallest if merges else k.constant(max(run, lanes))
     across = ((job.columns if by_columns else job.outer) + lanes - 1) // lanes
-    grain = GRAIN_BYTES // (4 * lanes * job.key.bytes) // job.length
-    for begin, end in k.parallel_ranges(across * job.outer if by_columns else across, grain=grain):
+    groups = across * job.outer if by_columns else across
+    for begin, end in k.parallel_ranges(groups, cost=job.length * lanes * job.key.bytes // 4):
         network = Network(job.key, height, job.ranks)
         keys = Network(job.key, height, False) if job.ranks else network
         mover = _Columns(job, across) if by_columns else _Rows(job, height)
 
-        def sort_lanes(_: k.Expr, count: k.Expr, network: Network = network) -> None:
+        def sort_lanes(_: Operand, count: Operand) -> None:
             for at in k.loop(count, height if merges else run):
                 network[at] = network.padding
-            network.sort_runs(count, run)
+            network.sort_runs(as_index(count), run)
             if merges:
-                network.merge(count, across_lanes=False)
+                network.merge(as_index(count), across_lanes=False)
 
         sort = k.routine(sort_lanes) if job.ranks and merges else sort_lanes
         packing = Packing(job.key, job.length) if job.ranks else None
         for group in k.loop(begin, end, name="group"):
             mover.fill(group, keys)
             if packing is None:
-                sort(k.constant(0), job.length)
+                sort(0, job.length)
             else:
-                _rank(
-                    keys, network, packing, job, lambda sort=sort: sort(k.constant(0), job.length)
-                )
+                _rank(keys, network, packing, job, sort)
             mover.drain(group, network, packing)
 
 
-def _rank(
-    keys: Network, words: Network, packing: Packing, job: Job, sort: Callable[[], None]
-) -> None:
+def _rank(keys: Network, words: Network, packing: Packing, job: Job, sort: Sorter) -> None:
     """Sort by each key's leading bits. If those tie, sort again by the run of ties and the rest."""
     low, high = (k.Variable(keys[k.constant(0)], name) for name in ("low", "high"))
     for at in k.loop(1, job.length):
@@ -61,17 +56,15 @@ def _rank(
     bottom = k.maximum(top - packing.room, 0)
     for at in k.loop(job.length):
         words[at] = packing.pack(field(keys[at], least, top, bottom), at)
-    sort()
+    sort(0, job.length)
 
     ties = k.Variable(k.constant(False, lanes=words.lanes), "ties")
     for at in k.loop(1, k.where(bottom > 0, k.minimum(job.kept + 1, job.length), 0)):
         ties.set(ties.get() | packing.tied(words[at - 1], words[at]))
     with k.when(k.any_lane(ties.get())):
         previous, run = k.Variable(words[k.constant(0)], "previous"), k.Variable(least * 0, "run")
-        latest, disorder = (
-            k.Variable(run.get() + job.key.lowest, "latest"),
-            k.Variable(ties.get() & False, "disorder"),
-        )
+        latest = k.Variable(k.constant(job.key.lowest, job.key, words.lanes), "latest")
+        disorder = k.Variable(k.constant(False, lanes=words.lanes), "disorder")
         for at in k.loop(job.length):
             index = packing.index(word := words[at])
             run.set(run.get() + (~packing.tied(previous.get(), word)).astype(job.key))
@@ -82,7 +75,7 @@ def _rank(
             disorder.set(disorder.get() | (word < latest.get()))
             latest.set(word)
         with k.when(k.any_lane(disorder.get())):
-            sort()
+            sort(0, job.length)
 
 
 class _Columns:
@@ -111,9 +104,6 @@ class _Rows:
         # The odd width keeps its rows from meeting in the same sets of the cache.
         self.staged = k.allocate(job.key, (self.lanes, height + self.lanes), "staged")
 
-    def _transposed(self, vectors: list[k.Expr]) -> list[k.Expr]:
-        return k.transpose(vectors, self.job.block(self.job.key))
-
     def fill(self, group: k.Expr, keys: Network) -> None:
         job, lanes = self.job, self.lanes
         for lane in k.loop(lanes, name="lane"):
@@ -122,21 +112,18 @@ class _Rows:
                 self.staged[lane, piece.whole] = job.load((row,), piece)
         for start in k.loop(0, job.length, lanes):
             tile = [self.staged[lane, k.chunk(start, lanes)] for lane in range(lanes)]
-            for at, vector in enumerate(self._transposed(tile)):
-                keys[start + at] = vector
+            for step, vector in enumerate(k.transpose(tile)):
+                keys[start + step] = vector
 
     def drain(self, group: k.Expr, words: Network, packing: Packing | None) -> None:
         job, lanes = self.job, self.lanes
         for start in k.loop(0, job.kept, lanes):
-            tile = [
-                words[k.minimum(start + at, job.length - 1) if packing else start + at]
-                for at in range(lanes)
-            ]
-            for lane, vector in enumerate(self._transposed(tile)):
-                self.staged[lane, k.chunk(start, lanes)] = vector
+            last = job.length - 1  # Beyond it, nothing need have been written.
+            tile = [words[k.minimum(start + at, last)] for at in range(lanes)]
+            for step, vector in enumerate(k.transpose(tile)):
+                self.staged[step, k.chunk(start, lanes)] = vector
         for lane in k.loop(k.minimum(lanes, job.outer - group * lanes), name="lane"):
             for piece in k.vector_loop(job.kept, lanes=lanes):
                 result = self.staged[lane, piece.whole]
-                job.store(
-                    (group * lanes + lane,), piece, packing.index(result) if packing else result
-                )
+                result = packing.index(result) if packing else result
+                job.store((group * lanes + lane,), piece, result)

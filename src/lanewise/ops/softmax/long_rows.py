@@ -5,10 +5,9 @@ from __future__ import annotations
 from operator import add
 
 from lanewise import kernel as k
-from lanewise.ops.launch import GRAIN_BYTES
+from lanewise.ops.launch import row_ranges, streaming
 from lanewise.ops.softmax.conveyor import Conveyor
 from lanewise.ops.softmax.formula import Job
-from lanewise.ops.softmax.plan import FEW_ROWS
 
 BLOCK_BYTES = 8 << 10
 MOST_BLOCKS = 4096
@@ -17,8 +16,9 @@ MOST_BLOCKS = 4096
 def pipelined(job: Job, unroll: int) -> None:
     """One loop stores a row, weighs the next, and loads the one after."""
     formula, lanes = job.formula, job.formula.lanes
-    grain = GRAIN_BYTES // formula.dtype.bytes // job.length
-    for begin, end in k.parallel_ranges(job.outer, grain=grain):
+    for begin, end in k.parallel_ranges(
+        job.outer, cost=streaming(job.length * formula.dtype.bytes)
+    ):
         conveyor = Conveyor(formula, job.length, lanes)
         kept = k.allocate(
             formula.dtype, job.length + lanes if formula.keeps_elements else 0, "kept"
@@ -50,22 +50,21 @@ def in_blocks(job: Job, unroll: int, keeps_weights: bool) -> None:
     formula, lanes = job.formula, job.formula.lanes
     least = BLOCK_BYTES // formula.dtype.bytes
     block = least * ((job.length - 1) // (least * MOST_BLOCKS) + 1)
-    count, grain = (job.length + block - 1) // block, GRAIN_BYTES // BLOCK_BYTES
-    shares_rows = (job.outer < FEW_ROWS) & (count >= 2 * grain)
-    for begin, end in k.parallel_ranges(job.outer, grain=k.where(shares_rows, FEW_ROWS, 1)):
+    count, cost = (job.length + block - 1) // block, streaming(block * formula.dtype.bytes)
+    for begin, end in row_ranges(job.outer, count * cost, shareable=count >= 12):
         peaks = k.allocate(formula.key_dtype, count, "peaks")
         totals = k.allocate(formula.dtype, count, "totals")
         keep, reload = (job.store, job.reload) if keeps_weights else (None, None)
         if keeps_weights and job.reload is None:
             keep, reload = _scratch_row(job)
         for row in k.loop(begin, end, name="row"):
-            for blocks in k.parallel_ranges(count, grain=grain):
+            for blocks in k.parallel_ranges(count, cost=cost):
                 _weigh_blocks(job, row, blocks, block, unroll, keep, peaks, totals)
             peak, factor = _merge(job, peaks, totals)
             if not formula.keeps_elements:
                 job.store((), k.chunk(row, 1), factor)
                 continue
-            for index in k.parallel_loop(count, grain=grain, name="block"):
+            for index in k.parallel_loop(count, cost=cost, name="block"):
                 own_factor = formula.weight(peaks[index], peak) * factor
                 stop = k.minimum((index + 1) * block, job.length)
                 for piece in k.vector_loop(index * block, stop, lanes=lanes, unroll=unroll):

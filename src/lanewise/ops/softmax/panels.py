@@ -12,14 +12,13 @@ from operator import add
 from lanewise import kernel as k
 from lanewise.kernel.reductions import Combine, compensated
 from lanewise.kernel.views import Indices
-from lanewise.ops.launch import GRAIN_BYTES
+from lanewise.ops.launch import row_ranges, streaming
 from lanewise.ops.softmax.formula import Job
 
 TILE = 8  # Positions that are read side by side, and summed without compensation.
 PANEL_BYTES = 256 << 10
 NARROWEST_BYTES, WIDEST_BYTES = 1024, 4096
 LEAST_BAND, MOST_BANDS = 512, 32
-FEW_PANELS = 8  # With fewer, threads share each panel.
 
 
 def in_panels(job: Job, vectors: int, keeps_weights: bool, folds: bool) -> None:
@@ -37,9 +36,8 @@ def in_panels(job: Job, vectors: int, keeps_weights: bool, folds: bool) -> None:
     across = (job.columns + width - 1) // width
     band = k.maximum(LEAST_BAND // copies, (job.length + MOST_BANDS - 1) // MOST_BANDS)
     bands, panels = (job.length + band - 1) // band, job.outer * across
-    grain = GRAIN_BYTES // element // (k.minimum(band, job.length) * width)
-    panel_grain = k.where((panels < FEW_PANELS) & (bands > panels), FEW_PANELS, grain // bands)
-    for first, last in k.parallel_ranges(panels, grain=panel_grain):
+    cost = streaming(k.minimum(band, job.length) * width * element)
+    for first, last in row_ranges(panels, bands * cost, shareable=bands > panels):
         peaks = k.allocate(formula.key_dtype, (bands, width), "peaks")
         totals, excesses = (
             k.allocate(formula.dtype, (bands, width), name) for name in ("totals", "excesses")
@@ -49,10 +47,10 @@ def in_panels(job: Job, vectors: int, keeps_weights: bool, folds: bool) -> None:
             panel = _Panel(
                 job, index // across, left, k.minimum(width, job.columns - left), lanes, band
             )
-            for each in k.parallel_loop(bands, grain=grain, name="band"):
+            for each in k.parallel_loop(bands, cost=cost, name="band"):
                 panel.find_peaks(each, peaks)
             panel.merge(k.maximum, peaks, problems, copies)
-            for each in k.parallel_loop(bands, grain=grain, name="band"):
+            for each in k.parallel_loop(bands, cost=cost, name="band"):
                 panel.find_totals(each, peaks, totals, excesses, keeps_weights)
             panel.merge(add, totals, problems, copies)
             for strip in k.partial_loop(panel.width, lanes=lanes):
@@ -64,7 +62,7 @@ def in_panels(job: Job, vectors: int, keeps_weights: bool, folds: bool) -> None:
                         (), k.chunk(panel.outer * problems + start, lanes, problems - start), factor
                     )
             if formula.keeps_elements:
-                for each in k.parallel_loop(bands, grain=grain, name="band"):
+                for each in k.parallel_loop(bands, cost=cost, name="band"):
                     panel.finish(each, peaks, totals, keeps_weights)
 
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
+from lanewise.ops.launch import FEW_ROWS
 from lanewise.ops.layout import Layout
 
 MOST_VECTORS = 16
 # The longest rows that are pipelined, that threads do not share, and whose weights get scratch.
 PIPELINED_BYTES, UNSHARED_BYTES, SCRATCH_BYTES = 256 << 10, 32 << 10, 1 << 20
 LONGEST_STRIP, MOST_FOLDED_COLUMNS = 64, 24
-FEW_ROWS = 8  # With fewer, threads share each row.
 SHORTEST_TABLE, LONGEST_TABLE = 256, 2**15
 
 

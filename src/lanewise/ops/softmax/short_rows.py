@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from operator import add
 
 from lanewise import kernel as k
-from lanewise.ops.launch import GRAIN_BYTES
+from lanewise.ops.launch import streaming
 from lanewise.ops.softmax.formula import Job
 
 
@@ -17,8 +17,8 @@ def transposed(job: Job, length: int, block: int, groups: int) -> None:
     """
     formula = job.formula
     lanes = formula.lanes * groups
-    grain = GRAIN_BYTES // (lanes * length * formula.dtype.bytes)
-    for group in k.parallel_loop(job.outer // lanes, grain=grain, name="group"):
+    cost = streaming(lanes * length * formula.dtype.bytes)
+    for group in k.parallel_loop(job.outer // lanes, cost=cost, name="group"):
         first = (group * lanes,)
         places = [
             [k.chunk(row * length + at * block, block) for row in range(0, lanes, block)]
@@ -52,8 +52,8 @@ def in_registers(job: Job, vectors: int, rows: int) -> None:
         fresh = k.iota(lanes, counter) >= (vectors * lanes - job.length).astype(counter)
     else:
         pieces.append(k.chunk(0, lanes, job.length))
-    grain = GRAIN_BYTES // (rows * vectors * lanes * job.formula.dtype.bytes)
-    for group in k.parallel_loop((job.outer + rows - 1) // rows, grain=grain, name="group"):
+    cost = streaming(rows * vectors * lanes * job.formula.dtype.bytes)
+    for group in k.parallel_loop((job.outer + rows - 1) // rows, cost=cost, name="group"):
         members = [k.minimum(group * rows + row, job.outer - 1) for row in range(rows)]
         _normalise(job, members, pieces, fresh)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise import kernel as k
-from lanewise.ops.launch import GRAIN_BYTES
+from lanewise.ops.launch import streaming
 from lanewise.ops.softmax.conveyor import Conveyor
 from lanewise.ops.softmax.formula import Job
 
@@ -13,8 +13,8 @@ def in_strips(job: Job, vectors: int) -> None:
     formula, width = job.formula, job.formula.lanes * vectors
     across = (job.columns + width - 1) // width
     size = job.length * width
-    grain = GRAIN_BYTES // formula.dtype.bytes // size
-    for begin, end in k.parallel_ranges(job.outer * across, grain=grain):
+    cost = streaming(size * formula.dtype.bytes)
+    for begin, end in k.parallel_ranges(job.outer * across, cost=cost):
         conveyor = Conveyor(formula, size, width)
         kept = k.allocate(formula.dtype, size, "kept")
         factor = k.Variable(k.constant(0, formula.dtype, width), "factor")

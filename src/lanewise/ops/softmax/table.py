@@ -10,7 +10,7 @@ from operator import add
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
-from lanewise.ops.launch import GRAIN_BYTES
+from lanewise.ops.launch import streaming
 from lanewise.ops.softmax.formula import Job
 
 # Weights are summed in fixed point, a byte at a time. Each is off by at most 2**-24, so the
@@ -34,7 +34,7 @@ def by_table(job: Job, narrow: Callable[[k.Expr], k.Expr]) -> None:
         for plane in range(_PLANES):
             planes[plane, k.chunk(at, floats)] = (fixed >> 8 * plane).astype(_BYTE)
 
-    for begin, end in k.parallel_ranges(job.outer, grain=GRAIN_BYTES // job.length):
+    for begin, end in k.parallel_ranges(job.outer, cost=streaming(job.length)):
         weights = [planes[plane, entries] for plane in range(_PLANES)]
         for row in k.loop(begin, end, name="row"):
             # Every row of this plan has a first whole vector.
