@@ -29,6 +29,8 @@ def plain_axes(axis: Any) -> int | tuple[int, ...] | None:
 
 
 def integer(value: Any, argument: str = "axis") -> int:
+    if type(value) is int:
+        return value
     if not isinstance(value, bool):
         with suppress(TypeError):
             return operator.index(value)

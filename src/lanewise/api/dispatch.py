@@ -45,16 +45,21 @@ class Recorder:
 
 
 def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
-    """For an operator from one array to another. It takes a short cut for plain NumPy arrays."""
+    """For an operator of one array, with a short cut for NumPy's. Several results are a tuple."""
     if type(x) is _ndarray and (out is None or type(out) is _ndarray):
+        result: Any
         given = None if out is None else (out.shape, out.strides, out.dtype)
         try:
             call = _prepare(make, options, _X, given, (x.shape, x.strides, x.dtype))
         except _NeedsCopyError:
             pass
         else:
-            result = call.allocators[0]() if out is None else out
-            if not (status := call.native(x, result)):
+            if len(call.allocators) == 1:
+                status = call.native(x, result := call.allocators[0]() if out is None else out)
+            else:
+                result = tuple([allocate() for allocate in call.allocators])
+                status = call.native(x, *result)
+            if not status:
                 return result
             _raise_failure(call, status)
     elif type(x).__module__ == "lanewise.te.tensors":
@@ -62,12 +67,18 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
 
         if out is not None:
             raise TypeError("out must be None for a te tensor")
-        return as_stages(make(x.ndim, *options), [x])[0]
-    (result,) = run_many(make, options, {"x": host_of(x, "x")}, out, x)
-    return arrays.like(x, result) if out is None else out
+        return _one_or_tuple(as_stages(make(x.ndim, *options), [x]))
+    results = run_many(make, options, {"x": host_of(x, "x")}, out, x)
+    return _one_or_tuple([arrays.like(x, each) for each in results]) if out is None else out
+
+
+def _one_or_tuple(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def host_of(value: Any, name: str) -> Host:
+    if type(value) is _ndarray:
+        return value
     return arrays.readable(value.array if isinstance(value, Recorder) else value, name)
 
 
@@ -96,7 +107,8 @@ def run_many(
     _raise_failure(call, status)
     if status == OVERLAP:
         np.copyto(results[0], run_many(make, options, sources)[0])
-    arrays.mark_written(out)
+    if out is not None:
+        arrays.mark_written(out)
     return results
 
 

@@ -44,7 +44,11 @@ def argsort(
 
 def topk(x: Any, k: int, axis: int | None = -1, *, largest: bool = True) -> tuple[Any, Any]:
     """The values and int64 indices of the `k` largest or smallest, best first."""
-    values, indices = _order({"x": x}, axis, largest, ("sorted", "indices"), integer(k, "k"))
+    outputs, count = ("sorted", "indices"), integer(k, "k")
+    if type(axis) is int:
+        values, indices = run(_make, (axis, bool(largest), ("x",), outputs, count), x)
+    else:
+        values, indices = _order({"x": x}, axis, largest, outputs, count)
     return values, indices
 
 

@@ -20,8 +20,8 @@ def count_lanes(mask: Expr) -> Expr:
 
 
 def lanes_where(mask: Expr) -> Iterator[Expr]:
-    """A loop over the numbers of the lanes where a mask holds, lowest first."""
-    left = Variable(mask_bits(mask), "left")
+    """A loop over the lanes where a mask, or its `mask_bits`, holds, lowest first."""
+    left = Variable(mask if mask.dtype.is_integer else mask_bits(mask), "left")
     for _ in while_loop(lambda: left.get() != 0):
         bits = left.get()
         left.set(bits & bits - 1)

@@ -58,7 +58,7 @@ def mark_written(value: Any) -> None:
 
 def like(original: Any, result: Host) -> Any:
     """A result as the kind of array that the user gave."""
-    if not is_tensor(original):
+    if type(original) is np.ndarray or not is_tensor(original):
         return Array(result) if isinstance(original, Array) else result
     torch = sys.modules["torch"]
     if result.dtype.kind == "V":

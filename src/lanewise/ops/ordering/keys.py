@@ -40,7 +40,7 @@ def with_ties(key: k.Expr, dtype: DType) -> k.Expr:
 
 
 def _mirror_negatives(bits: k.Expr) -> k.Expr:
-    return bits ^ (bits >> bits.dtype.bits - 1) & bits.dtype.highest
+    return k.where(bits < 0, bits ^ bits.dtype.highest, bits)
 
 
 def _nans(dtype: DType) -> int:

@@ -10,7 +10,9 @@ from lanewise.ir.dtypes import DType
 
 RUN = 16  # Vectors that a network sorts in registers.
 # With 32-bit words, a longer row would not leave room to break its ties.
-LONGEST_COLUMN, LONGEST_IN_LANES, SHORTEST_SELECTED = 1024, 1024, 128
+LONGEST_IN_LANES = 1024
+# For a threshold: the shortest row, and the longest that does better in lanes if it can.
+SHORTEST_SELECTED, LONGEST_UNSELECTED = 128, 256
 
 
 class Algorithm(StrEnum):
@@ -41,7 +43,7 @@ def choose(
     lanes = target.vector_bytes // max(element.bytes, 4)
     selects = length >= max(16 * kept, SHORTEST_SELECTED)
     fills_lanes = 2 * problems >= lanes or length <= RUN
-    longest = LONGEST_COLUMN if by_columns else SHORTEST_SELECTED if selects else LONGEST_IN_LANES
+    longest = LONGEST_UNSELECTED if selects and not by_columns else LONGEST_IN_LANES
     if fills_lanes and length <= longest:
         run = min(1 << max(length - 1, 1).bit_length(), RUN)
         return Plan(Algorithm.lanes, run, merges=length > RUN)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from lanewise import kernel as k
@@ -75,7 +75,7 @@ class _Access:
         position = at[1] if self.by_columns else piece.positions
         return k.where(position < count.astype(INDEX), key, key.dtype.highest)
 
-    def least(self, row: k.Expr, starts: Iterator[k.Expr], vectors: int) -> k.Expr:
+    def least(self, row: k.Expr, starts: Iterable[k.Expr], vectors: int) -> k.Expr:
         """Ties and direction keep the order, so they are applied once, after the reduction."""
         x, key, descending = self.views["x"], key_dtype(self.element), self.recipe.descending
         lanes, choose = k.lanes(key), k.maximum if descending else k.minimum

@@ -7,59 +7,59 @@ that fills is cut back to its best k, which tightens the bound.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from operator import add
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from operator import add, or_
 from typing import TypeAlias
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
 from lanewise.ops.launch import FEW_ROWS, row_ranges
 from lanewise.ops.ordering.job import Job
-from lanewise.ops.ordering.ranking import rank
+from lanewise.ops.ordering.ranking import Keys, rank
 from lanewise.ops.ordering.words import Words
 
 # For a row, a loop of starts and a number of vectors at each: the least key in each lane.
 # It costs less than loading them.
-Least: TypeAlias = Callable[[k.Expr, Iterator[k.Expr], int], k.Expr]
+Least: TypeAlias = Callable[[k.Expr, Iterable[k.Expr], int], k.Expr]
 PART, MOST_PARTS = 1 << 16, 16
 _DEPTH = 4  # Vectors that are read at a time.
+_FEW = 16
 _BLOCKS_A_WINNER, _SPARE_BLOCKS = 32, 512
 
 
 def by_threshold(job: Job, least: Least, fits: bool) -> None:
     """A row has at least `16 * kept` elements, and at least `_DEPTH` vectors."""
     lanes, count = k.lanes(job.key), job.kept
-    width = _DEPTH * lanes
+    width, every = _DEPTH * lanes, k.chunk(0, lanes)
     steps = job.length // width
-    depth = (steps - 1) // (_BLOCKS_A_WINNER * count + _SPARE_BLOCKS) + 1
-    blocks, size = (steps + depth - 1) // depth, depth * width
+    # Small blocks cost more to note, and large ones more to read again.
+    balanced = k.sqrt((steps // count).astype("float32") * 0.7).astype(INDEX)
+    depth = k.maximum(balanced, (steps - 1) // (_BLOCKS_A_WINNER * count + _SPARE_BLOCKS) + 1)
+    blocks, size = k.let((steps + depth - 1) // depth, "blocks"), k.let(depth * width, "size")
     parts = k.minimum(job.length // k.maximum(PART, 64 * count), MOST_PARTS)
-    parts = k.where(job.outer < FEW_ROWS, k.maximum(parts, 1), 1)
+    parts = k.let(k.where(job.outer < FEW_ROWS, k.maximum(parts, 1), 1), "parts")
+    share = k.let((blocks + parts - 1) // parts, "share")
+
+    def starts_in(block: k.Expr) -> Iterator[k.Expr]:
+        return k.loop(block * size, k.minimum((block + 1) * size, steps * width), width)
+
     for begin, end in row_ranges(job.outer, job.length // 6, shareable=parts > 1):
-        summary = k.allocate(job.key, (blocks + 1, lanes), "summary")
-        buffer = _Buffer(job, parts, fits)
+        summary, buffer = k.allocate(job.key, (blocks, lanes), "summary"), _Buffer(job, parts, fits)
         for row in k.loop(begin, end, name="row"):
-            for block in k.parallel_loop(blocks, cost=size // 8, name="block"):
-                stop = k.minimum((block + 1) * size, steps * width)
-                starts = k.loop(block * size, stop, width, name="start")
-                summary[block, k.chunk(0, lanes)] = least(row, starts, _DEPTH)
-            bound = _bound(summary, blocks, count)
-            # The last few elements are in no block, and are always read.
-            summary[blocks, k.chunk(0, lanes)] = job.key.lowest
-            for part in k.parallel_loop(
-                parts, cost=(job.length // 64 + 40 * count) // parts, name="part"
-            ):
-                collector = _Collector(buffer, part, bound)
-                for block in k.loop(
-                    *((blocks + 1) * each // parts for each in (part, part + 1)), name="block"
-                ):
-                    with k.when(collector.wants(summary[block, k.chunk(0, lanes)])):
-                        first = k.minimum(block * size, steps * width)
-                        last = k.where(
-                            block < blocks, k.minimum(first + size, steps * width), job.length
-                        )
-                        for piece in k.partial_loop(first, last, lanes=width):
-                            collector.take(piece, job.load((row,), piece))
+            for block in k.parallel_loop(blocks, cost=size // 12, name="block"):
+                summary[block, every] = least(row, starts_in(block), _DEPTH)
+            bound = k.let(_bound(summary, blocks, count), "bound")
+            for part in k.parallel_loop(parts, cost=share + 64 * count // parts, name="part"):
+                collector = _Collector(buffer, part, bound, partial(job.load, (row,)))
+                for block in k.loop(part * share, k.minimum((part + 1) * share, blocks)):
+                    with k.when(collector.wants(summary[block, every])):
+                        for start in starts_in(block):
+                            with k.when(collector.wants(least(row, [start], _DEPTH))):
+                                collector.take(k.chunk(start, width))
+                with k.when(part == parts - 1):  # The last few elements are in no block.
+                    for piece in k.partial_loop(steps * width, job.length, lanes=lanes):
+                        collector.take(piece)
                 buffer.ends[part] = collector.end.get()
             buffer.merge(parts)
             for piece in k.partial_loop(count, lanes=k.lanes(INDEX)):
@@ -70,14 +70,16 @@ def _bound(summary: k.Array, blocks: k.Expr, count: k.Expr) -> k.Expr:
     """A key that `count` of the summary's are within, and not many more, by bisection."""
     dtype, lanes = summary.dtype, k.lanes(summary.dtype)
     every = k.chunk(0, lanes)
-    # Blocks are first folded into a few, in turn, so that a sorted row spreads its best over all.
+    # Blocks are first folded into a few. They take turns, and so do the lanes, so that a sorted
+    # or a periodic row spreads its best keys over them all.
     height = k.minimum(blocks, 4 * count // lanes + 2)
     folded = k.allocate(dtype, (height, lanes), "folded")
     low, high = (k.Variable(k.constant(end, dtype, lanes)) for end in (dtype.highest, dtype.lowest))
     for at in k.loop(height):
         best = k.Variable(summary[at, every], "best")
         for block in k.loop(at + height, blocks, height):
-            best.set(k.minimum(best.get(), summary[block, every]))
+            turned = k.shuffle([best.get()], [*range(1, lanes), 0])
+            best.set(k.minimum(turned, summary[block, every]))
         folded[at, every] = best.get()
         low.set(k.minimum(low.get(), best.get()))
         high.set(k.maximum(high.get(), best.get()))
@@ -96,6 +98,15 @@ def _bound(summary: k.Array, blocks: k.Expr, count: k.Expr) -> k.Expr:
     return k.where(height * lanes >= count, upper.get(), dtype.highest)
 
 
+def _by_counting(keys: Keys, length: k.Expr, put: Callable[[k.Expr, k.Expr], None]) -> None:
+    """A few keys go each to the position that is the number of those that come before it."""
+    vector, exists = keys(k.chunk(0, _FEW, length)), (1 << length) - 1
+    for at in k.loop(length):
+        key = keys(k.chunk(at, 1))
+        before = k.mask_bits(vector < key) & exists | k.mask_bits(vector == key) & (1 << at) - 1
+        put(k.popcount(before), at)
+
+
 class _Buffer:
     """Candidates for each part of a row: first any that a cut has left, then others by index."""
 
@@ -110,11 +121,17 @@ class _Buffer:
             """Move the best of a range to its start, in stable order."""
             length, words = end - begin, Words(scratch, INDEX, 2 * begin)
             count = k.minimum(job.kept, length)
-            packing = rank(lambda piece: keys[piece.moved(begin)], length, count, words, fits)
-            for at in k.loop(count):
-                place = begin + packing.index(words.get(at))
-                words.set(at, indices[place])
-                words.set(length + at, keys[place].astype(INDEX))
+
+            def put(position: k.Expr, origin: k.Expr) -> None:
+                words.set(position, indices[begin + origin])
+                words.set(length + position, keys[begin + origin].astype(INDEX))
+
+            with k.when(length <= _FEW):
+                _by_counting(lambda piece: keys[piece.moved(begin)], length, put)
+            with k.otherwise():
+                packing = rank(lambda piece: keys[piece.moved(begin)], length, count, words, fits)
+                for at in k.loop(count):
+                    put(at, packing.index(words.get(at)))
             for at in k.loop(count):
                 indices[begin + at] = words.get(at)
                 keys[begin + at] = words.get(length + at).astype(job.key)
@@ -131,24 +148,43 @@ class _Buffer:
 
 
 class _Collector:
-    def __init__(self, buffer: _Buffer, part: k.Expr, bound: k.Expr) -> None:
-        self.buffer, self.base = buffer, part * buffer.capacity
-        self.end, self.bound = k.Variable(self.base, "end"), k.Variable(bound, "bound")
-        self.is_open = k.Variable(True, "is_open")
+    def __init__(self, buffer: _Buffer, part: k.Expr, bound: k.Expr, load: Keys) -> None:
+        self.buffer, self.base, self.load = buffer, part * buffer.capacity, load
+        self.end = k.Variable(self.base, "end")
+        self.bound = k.Variable(k.splat(bound, k.lanes(bound.dtype)), "bound")
+        self.takes_ties = k.Variable(True, "takes_ties")
+        self.open_lanes = k.Variable(-1, "open_lanes")  # None, once no key can beat the bound.
+
+    def _passing(self, keys: k.Expr) -> k.Expr:
+        bound, parts = self.bound.get(), k.split(keys, k.lanes(keys.dtype))
+        bits = (k.mask_bits(part <= bound) << at * bound.lanes for at, part in enumerate(parts))
+        return k.tree(or_, list(bits)) & self.open_lanes.get()
 
     def wants(self, keys: k.Expr) -> k.Expr:
-        return k.any_lane(keys <= self.bound.get()) & self.is_open.get()
+        return self._passing(keys) != 0
 
-    def take(self, piece: k.Chunk, keys: k.Expr) -> None:
-        buffer, staged = self.buffer, k.allocate(keys.dtype, piece.lanes, "staged")
+    def take(self, piece: k.Chunk) -> None:
+        buffer, keys = self.buffer, self.load(piece)
+        staged, passing = k.allocate(keys.dtype, piece.lanes, "staged"), self._passing(keys)
         staged[k.chunk(0, piece.lanes)] = keys
-        for lane in k.lanes_where(piece.fill(keys <= self.bound.get(), False) & self.is_open.get()):
+        if piece.active is not None:
+            passing &= (1 << k.minimum(piece.active, piece.lanes)) - 1
+        bound = k.lane(self.bound.get(), 0)
+        enough = k.where(self.takes_ties.get(), self.base + buffer.count, INDEX.highest)
+        for lane in k.lanes_where(passing):
             at = self.end.get()
             buffer.keys[at], buffer.indices[at] = staged[lane], piece.start + lane
-            self.end.set(at + 1)
-        with k.when(self.end.get() + piece.lanes > self.base + buffer.capacity):
+            # Once there are enough within the bound, one that only ties with it comes too late.
+            self.end.set(at + ((at < enough) | (staged[lane] < bound)).astype(INDEX))
+        with k.when(self.end.get() >= enough):
+            self._beat(bound)
+        with k.when(self.end.get() + _DEPTH * k.lanes(keys.dtype) > self.base + buffer.capacity):
             buffer.keep_best(self.base, self.end.get())
             self.end.set(self.base + buffer.count)
-            worst = buffer.keys[self.base + buffer.count - 1]  # Whatever comes later loses a tie.
-            self.bound.set(worst - 1)
-            self.is_open.set(worst > worst.dtype.lowest)
+            self._beat(buffer.keys[self.base + buffer.count - 1])
+
+    def _beat(self, key: k.Expr) -> None:
+        """From now on, take only keys below this one."""
+        self.bound.set(key - 1)
+        self.takes_ties.set(False)
+        self.open_lanes.set(k.where(key > key.dtype.lowest, -1, 0))
