@@ -81,6 +81,7 @@ def test_elementwise_operations(machine, dtype):
         if dtype.is_float:  # Where targets may differ: a NaN on the left, and a second rounding.
             operands["minimum"] = operands["maximum"] = (k.where(a == a, a, c * 0 == 0), b)
             operands["multiply_add"] = tuple(k.minimum(100, abs(each)) for each in (a, b, c))
+            operands["hypot"] = operands["pow"] = (a + 0, b + 0)  # Quiet NaNs only.
         elif dtype.is_integer:
             operands["quotient"] = (a, k.maximum(b, 1))
         return {"where": k.where(a < b, a, c)} | {

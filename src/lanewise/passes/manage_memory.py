@@ -60,9 +60,8 @@ def manage_memory(function: Function, failures: list[Failure]) -> Function:
             for statement in block:
                 match statement:
                     case Allocate(buffer, size) if not fits_stack(size * buffer.dtype.bytes):
-                        possible = (size >= 0) & (
-                            _unwrapped(size * buffer.dtype.bytes) < _LARGEST_BYTES
-                        )
+                        extent = _unwrapped(size) if size.op == "multiply" else size
+                        possible = (size >= 0) & (extent < _LARGEST_BYTES // buffer.dtype.bytes)
                         wanted = where(possible, size * buffer.dtype.bytes, _LARGEST_BYTES)
                         pointer = call("malloc", wanted + 8 + ALIGNMENT)
                         fail_when(pointer == 0, status_of(_NO_MEMORY), held)
