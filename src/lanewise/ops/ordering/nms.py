@@ -175,7 +175,8 @@ class _Kept:
             start = at.get()
             theirs = [self.fields[field, k.chunk(start, self.lanes)] for field in range(len(own))]
             width, height = _overlap(own, theirs)
-            close = (width > 0) & (height > 0) & (width * height >= own[4] + theirs[4])
+            excess = k.multiply_add(width, height, 1e-36 - own[4]) - theirs[4]
+            close = k.minimum(k.minimum(width, height), excess) > 0
             for lane in k.lanes_where(close & (own[5] == theirs[5]) if box.classes else close):
                 found.set(found.get() | self._exceeds(box, self.box(self.out[start + lane])))
             at.set(start + self.lanes)
