@@ -17,7 +17,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Array", "Error", "Quantization", "argsort", "build", "cache_info", "dequantize", "devices",
-    "explain", "get_num_threads", "kernel", "load", "log_softmax", "logsumexp", "lower", "nms",
+    "explain", "fft", "get_num_threads", "kernel", "load", "log_softmax", "logsumexp", "lower", "nms",
     "quantize", "register_func", "sample", "set_num_threads", "softmax", "sort", "sort_by_key",
     "te", "to_device", "topk",
 ]  # fmt: skip
@@ -32,11 +32,12 @@ _LATE = {
     "load": "driver.capsule",
     "lower": "driver.build",
     "register_func": "runtime.callbacks",
+    "fft": "fft",
     "te": "te",
 }
 
 if TYPE_CHECKING:
-    from lanewise import te
+    from lanewise import fft, te
     from lanewise.api.detection import nms
     from lanewise.api.explain import explain
     from lanewise.api.ordering import argsort, sort, sort_by_key, topk

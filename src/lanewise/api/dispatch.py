@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,7 +23,10 @@ Maker: TypeAlias = Callable[..., Operator]
 Options: TypeAlias = tuple[Hashable, ...]
 Description: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
 
+MOST_TABLE_BYTES = 128 << 20
+
 _ndarray, _X = np.ndarray, ("x",)
+_table_bytes: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
 
 
 class _Call(NamedTuple):
@@ -119,15 +123,16 @@ def _raise_failure(call: _Call, status: int) -> None:
         raise call.kernel.error(status)
 
 
-def _geometry(description: Description, name: str) -> Geometry | None:
+def _geometry(description: Description, name: str, takes_complex: bool) -> Geometry | None:
     """None where a kernel cannot reach the elements in place."""
     shape, strides, dtype = description
-    element = as_dtype(dtype, f"the dtype of {name}")
+    is_complex = takes_complex and dtype.kind == "c"
+    element = as_dtype(np.finfo(dtype).dtype if is_complex else dtype, f"the dtype of {name}")
     matters = [size > 1 and all(shape) for size in shape]
     steps = [stride * each for stride, each in zip(strides, matters, strict=True)]
-    if not dtype.isnative or any(step % element.bytes for step in steps):
+    if not dtype.isnative or any(step % dtype.itemsize for step in steps):
         return None
-    return Geometry(shape, tuple(step // element.bytes for step in steps), element)
+    return Geometry(shape, tuple(step // dtype.itemsize for step in steps), element, is_complex)
 
 
 @functools.lru_cache(4096)
@@ -140,7 +145,9 @@ def _prepare(
 ) -> _Call:
     operator, sources = make(len(given[0][0]), *options), []
     for name, description in zip(names, given, strict=True):
-        if (source := _geometry(description, name)) is None:
+        if (
+            source := _geometry(description, name, getattr(operator, "takes_complex", False))
+        ) is None:
             raise _NeedsCopyError(name)
         sources.append(source)
     results = operator.results(*sources)
@@ -154,23 +161,32 @@ def _prepare(
         return _Call(lambda *_: 0, allocators)
     launch = operator.launch([*sources, *results], host_target())
     kernel, native = launch.bind(host_target())
+    _make_room(launch)
     return _Call(native, allocators, kernel, launch)
+
+
+def _make_room(launch: Launch) -> None:
+    """Prepared calls hold their tables. When those grow too large, all are dropped."""
+    if launch.tables is not None:
+        _table_bytes[launch.tables] = sum(each.nbytes for each in launch.constants)
+        if len(_table_bytes) > 1 and sum(_table_bytes.values()) > MOST_TABLE_BYTES:
+            _prepare.cache_clear()
 
 
 def _checked_out(out: Description, wanted: Geometry) -> Geometry | None:
     shape, _, dtype = out
-    if dtype.name != wanted.dtype:
-        raise TypeError(f"the dtype of out is {dtype}, but must be {wanted.dtype}, the result's")
+    if dtype.name != wanted.numpy.name:
+        raise TypeError(f"the dtype of out is {dtype}, but must be {wanted.numpy}, the result's")
     if shape != wanted.shape:
         raise ValueError(f"the shape of out is {shape}, but must be {wanted.shape}, the result's")
-    result = _geometry(out, "out")
+    result = _geometry(out, "out", wanted.is_complex)
     if result is not None and result.size and result.repeats:
         raise ValueError("out is broadcast, but must have a place for each element")
     return None if result is None or result.may_overlap_itself else result
 
 
 def _allocator(result: Geometry) -> Callable[[], Host]:
-    order, dtype = result.order, result.dtype.numpy
+    order, dtype = result.order, result.numpy
     if order == sorted(order):
         return functools.partial(np.empty, result.shape, dtype)
     shape, back = [result.shape[axis] for axis in order], np.argsort(order).tolist()

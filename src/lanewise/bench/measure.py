@@ -13,7 +13,7 @@ from lanewise.bench.cases import Case
 from lanewise.bench.timing import concurrent_timer, medians, timer
 from lanewise.runtime.support import get_num_threads, set_num_threads
 
-_NEEDS = {"onnxruntime": ("onnxruntime", "onnx")}
+_NEEDS = {"onnxruntime": ("onnxruntime", "onnx"), "mkl_fft": ("mkl_fft", "threadpoolctl")}
 
 
 class Result(NamedTuple):

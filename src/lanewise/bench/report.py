@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from lanewise.bench import matmul, ordering, softmax
+from lanewise.bench import fourier, matmul, ordering, softmax
 from lanewise.bench.cases import Case
 from lanewise.bench.measure import measure
 from lanewise.bench.startup import FIRST_CALLS, startup
 from lanewise.runtime.host import host_target
 from lanewise.runtime.support import get_num_threads
 
-CASES = [*softmax.CASES, *ordering.CASES, *matmul.CASES]
+CASES = [*softmax.CASES, *ordering.CASES, *fourier.CASES, *matmul.CASES]
 
 
 def select(words: Sequence[str]) -> list[Case]:
@@ -49,7 +49,7 @@ def run(cases: Sequence[Case], threads: int, rounds: int) -> dict[str, Any]:
         "target": host_target().name,
         "threads": threads,
         "cores": get_num_threads(),
-        "versions": {name: version(name) for name in sorted({"numpy", *peers})},
+        "versions": {name: version(name.replace("_", "-")) for name in sorted({"numpy", *peers})},
         "groups": groups,
     }
 

@@ -14,6 +14,7 @@ FIRST_CALLS = {
     "softmax": "lw.softmax(np.ones((64, 1000), np.float32))",
     "sort": "lw.sort(np.ones(5000, np.float32))",
     "argsort": "lw.argsort(np.ones(5000))",
+    "fft": "lw.fft.fft(np.ones(1000, np.complex64))",
     "topk": "lw.topk(np.ones(5000, np.float32), 5)",
 }
 

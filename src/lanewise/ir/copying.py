@@ -31,11 +31,14 @@ def copy_block(block: Block, substitutions: Mapping[Any, Expr | Buffer]) -> Bloc
 
     rewrite = rewriter(rule, {name: new for name, new in names.items() if isinstance(name, Var)})
 
+    def rename(name: Any) -> Any:
+        return tuple(map(rename, name)) if isinstance(name, tuple) else names.get(name, name)
+
     def copy(statement: Any) -> list[Statement]:
         fields = {
             field: getattr(statement, field) for field in (*statement.defines, *statement.targets)
         }
-        renamed = {field: names.get(name, name) for field, name in fields.items()}
+        renamed = {field: rename(name) for field, name in fields.items()}
         return [replace(with_expressions(statement, rewrite), **renamed)]
 
     return rewrite_statements(block, copy)

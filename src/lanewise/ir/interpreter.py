@@ -99,10 +99,12 @@ class _Machine:
                     self.run(body)
             case s.Routine():
                 self.routines[statement.handle] = statement
-            case s.Invoke(handle, begin, end):
-                routine, bounds = self.routines[handle], list(map(self.evaluate, (begin, end)))
-                self.values[routine.begin], self.values[routine.end] = bounds
+            case s.Invoke(handle, arguments):
+                routine, given = self.routines[handle], list(map(self.evaluate, arguments))
+                self.values.update(zip(routine.parameters, given, strict=True))
                 self.run(routine.body)
+            case s.Constants(buffer, contents):
+                self.buffers[buffer] = Memory(np.frombuffer(contents, buffer.dtype.numpy))
             case s.Check(condition, failure):
                 if not self.scalar(condition):
                     raise FAILURES[failure.exception](failure.message)

@@ -110,10 +110,12 @@ class _Printer:
             case s.Parallel(begin, end, extent, work, body):
                 ranges = f"parallel({text(extent)}, nanoseconds={text(work)})"
                 self.nest(f"for {name(begin)}, {name(end)} in {ranges}", body)
-            case s.Routine(handle, begin, end, body):
-                self.nest(f"def {name(handle)}({name(begin)}, {name(end)})", body)
-            case s.Invoke(handle, begin, end):
-                self.line(f"{name(handle)}({text(begin)}, {text(end)})")
+            case s.Routine(handle, parameters, body):
+                self.nest(f"def {name(handle)}({', '.join(map(name, parameters))})", body)
+            case s.Invoke(handle, arguments):
+                self.line(f"{name(handle)}({', '.join(map(text, arguments))})")
+            case s.Constants(buffer, data):
+                self.line(f"{name(buffer)} = constants({buffer.dtype}, {len(data)} bytes)")
             case s.Check(condition, failure):
                 self.line(f"check({text(condition)}, {failure.exception}({failure.message!r}))")
             case s.Call(result, callee, arguments):

@@ -120,21 +120,28 @@ class Parallel(Statement):
 
 @dataclass(eq=False)
 class Routine(Statement):
-    """Code for a range, which is compiled once and run by each `Invoke` of its `handle`."""
+    """Code that is compiled once, and run by each `Invoke` of its `handle`."""
 
     handle: Var
-    begin: Var
-    end: Var
+    parameters: tuple[Var, ...]
     body: Block
-    blocks, defines, targets = ("body",), ("begin", "end"), ("handle",)
+    blocks, defines, targets = ("body",), ("parameters",), ("handle",)
 
 
 @dataclass(eq=False)
 class Invoke(Statement):
     handle: Var
-    begin: Expr
-    end: Expr
-    reads, targets = ("begin", "end"), ("handle",)
+    arguments: tuple[Expr, ...]
+    reads, targets = ("arguments",), ("handle",)
+
+
+@dataclass(eq=False)
+class Constants(Statement):
+    """Read-only memory that is part of the compiled code."""
+
+    buffer: Buffer
+    data: bytes
+    defines = ("buffer",)
 
 
 class Failure(NamedTuple):

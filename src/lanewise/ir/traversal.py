@@ -78,7 +78,8 @@ def blocks_of(statement: Statement) -> list[Block]:
 
 
 def definitions_of(statement: Statement) -> list[Var | Buffer]:
-    return [getattr(statement, field) for field in statement.defines]
+    fields = (getattr(statement, field) for field in statement.defines)
+    return [name for each in fields for name in (each if isinstance(each, tuple) else [each])]
 
 
 def with_expressions(statement: Any, change: Callable[[Expr], Expr]) -> Any:

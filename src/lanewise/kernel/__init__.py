@@ -21,7 +21,7 @@ from lanewise.ir.vectors import (
     shuffle,
     split,
 )
-from lanewise.kernel.arrays import Array, allocate
+from lanewise.kernel.arrays import Array, allocate, constants
 from lanewise.kernel.bits import any_lane, bit_length, count_lanes, lanes_where
 from lanewise.kernel.control import (
     Chunk,
@@ -46,10 +46,10 @@ from lanewise.kernel.views import Load, Store
 __all__ = [
     "Array", "Chunk", "Definition", "Expr", "Load", "Store", "Sum", "Variable", "across_each",
     "across_lanes", "allocate", "any_lane", "array", "bit_length", "byte_sums", "ceil", "check",
-    "chunk", "concatenate", "constant", "count_lanes", "define", "exp", "floor", "fold", "iota",
-    "lane", "lanes", "lanes_where", "let", "log", "lookup", "loop", "mask_bits", "maximum",
-    "minimum", "multiply_add", "otherwise", "parallel_loop", "parallel_ranges", "partial_loop",
-    "partition", "popcount", "rint", "routine", "shuffle", "splat", "split", "spread", "sqrt",
-    "to_columns", "to_rows", "transpose", "tree", "trunc", "vector_loop", "when", "where",
-    "while_loop",
+    "chunk", "concatenate", "constant", "constants", "count_lanes", "define", "exp", "floor",
+    "fold", "iota", "lane", "lanes", "lanes_where", "let", "log", "lookup", "loop", "mask_bits",
+    "maximum", "minimum", "multiply_add", "otherwise", "parallel_loop", "parallel_ranges",
+    "partial_loop", "partition", "popcount", "rint", "routine", "shuffle", "splat", "split",
+    "spread", "sqrt", "to_columns", "to_rows", "transpose", "tree", "trunc", "vector_loop", "when",
+    "where", "while_loop",
 ]  # fmt: skip

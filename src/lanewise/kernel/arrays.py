@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from numpy.typing import NDArray
+
 from lanewise.ir.dtypes import as_dtype
 from lanewise.ir.expressions import Expr, Operand, as_index, conform, constant
 from lanewise.ir.memory import Buffer, load, normal_active
-from lanewise.ir.statements import Allocate, Prefetch, Store
+from lanewise.ir.statements import Allocate, Constants, Prefetch, Store
 from lanewise.kernel.control import Chunk
 from lanewise.kernel.trace import emit, let
 
@@ -66,6 +68,13 @@ class Array:
             else:
                 raise IndexError("only the last index may be a chunk; elsewhere use its .positions")
         return Chunk(index, index.lanes)
+
+
+def constants(values: NDArray[Any], name: str = "table") -> Array:
+    """A read-only copy of a NumPy array, as part of the kernel."""
+    buffer = Buffer(name, as_dtype(values.dtype), values.shape)
+    emit(Constants(buffer, values.astype(buffer.dtype.numpy).tobytes()))
+    return Array(buffer)
 
 
 def allocate(dtype: Any, shape: Operand | Sequence[Operand], name: str = "scratch") -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -94,13 +95,19 @@ def parallel_loop(extent: Operand, *, cost: Operand = 10_000, name: str = "i") -
         yield from loop(begin, end, name=name)
 
 
-def routine(body: Callable[[Expr, Expr], object]) -> Callable[[Operand, Operand], None]:
-    """A function of (begin, end) that is compiled once, however often the kernel calls it."""
-    handle, begin, end = Var(body.__name__), Var("begin"), Var("end")
+def routine(body: Callable[..., object]) -> Callable[..., None]:
+    """A function of indices that is compiled once, however often the kernel calls it."""
+    handle, parameters = Var(body.__name__), tuple(map(Var, inspect.signature(body).parameters))
     with nested() as statements:
-        body(begin, end)
-    emit(Let(handle, as_index(0)), Routine(handle, begin, end, tuple(statements)))
-    return lambda first, last: emit(Invoke(handle, as_index(first), as_index(last)))
+        body(*parameters)
+    emit(Let(handle, as_index(0)), Routine(handle, parameters, tuple(statements)))
+
+    def invoke(*arguments: Operand) -> None:
+        if len(arguments) != len(parameters):
+            raise TypeError(f"{handle.name} takes {len(parameters)} indices, not {len(arguments)}")
+        emit(Invoke(handle, tuple(map(as_index, arguments))))
+
+    return invoke
 
 
 def while_loop(condition: Callable[[], Expr]) -> Iterator[None]:

@@ -75,6 +75,19 @@ class Strided:
         """A load in which the indices `at`, or the chunk's start, may differ from lane to lane."""
         return self.memory[piece.at(self.offset(at, piece.positions))]
 
+    def in_parts(self, parts: int) -> Strided:
+        """For strides that count elements of several parts each: the last axis then counts parts."""
+        axes = [
+            [Dimension(size, stride * parts) for size, stride in axis]
+            for axis in (*self.outer, self.last)
+        ]
+        last = (
+            [Dimension(self.last[0].size * parts, constant(1))]
+            if self.contiguous
+            else [*axes[-1], Dimension(constant(parts), constant(1))]
+        )
+        return Strided(self.memory, *axes[:-1], last)
+
     def moved(self, distance: Expr) -> Strided:
         """The same layout, from `distance` elements further on."""
         other = copy.copy(self)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lanewise.ir.dtypes import DType
 from lanewise.runtime.entry import Span
@@ -14,6 +16,7 @@ class Geometry(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # In elements.
     dtype: DType
+    is_complex: bool = False  # Each element is then two of `dtype`.
 
     @classmethod
     def dense(cls, shape: Sequence[int], dtype: DType, order: Sequence[int]) -> Geometry:
@@ -22,6 +25,10 @@ class Geometry(NamedTuple):
         for axis in reversed(order):
             strides[axis], stride = stride, stride * max(shape[axis], 1)
         return cls(tuple(shape), tuple(strides), dtype)
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(f"c{2 * self.dtype.bytes}") if self.is_complex else self.dtype.numpy
 
     @property
     def size(self) -> int:
@@ -56,10 +63,10 @@ class Geometry(NamedTuple):
         reaches = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
         low = sum(reach for reach in reaches if reach < 0)
         high = sum(reach for reach in reaches if reach > 0) + 1
-        return Span(low * self.dtype.bytes, high * self.dtype.bytes, written, group)
+        return Span(low * self.numpy.itemsize, high * self.numpy.itemsize, written, group)
 
 
 def spans_in_place(source: Geometry, result: Geometry) -> tuple[Span, Span]:
     """For a kernel that may write each element where it read it."""
-    same = source[:2] == result[:2] and source.dtype.bytes == result.dtype.bytes
+    same = source[:2] == result[:2] and source.numpy.itemsize == result.numpy.itemsize
     return source.span(False, same), result.span(True, same)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
 
 from lanewise import kernel as k
 from lanewise.codegen.targets import Target
@@ -44,22 +46,30 @@ class Recipe(Protocol):
     def __hash__(self) -> int: ...
 
 
+class HasTables(Protocol):
+    arrays: tuple[NDArray[Any], ...]
+
+
 class Launch(NamedTuple):
     recipe: Recipe
     scalars: Mapping[str, int | float]  # By parameter name. Spare ones are ignored.
     spans: tuple[Span, ...]
     work: int  # In bytes, at the width that the kernel computes in.
+    tables: HasTables | None = None
+
+    @property
+    def constants(self) -> tuple[NDArray[Any], ...]:
+        """Arrays that the kernel takes before the call's own."""
+        return () if self.tables is None else self.tables.arrays
 
     def bind(self, target: Target) -> tuple[Kernel, Callable[..., int]]:
         """The kernel, and a native function of the arrays that runs it."""
         kernel = _kernel(self.recipe, target)
-        names = kernel.artifact.parameters[len(self.spans) :]
-        return kernel, kernel.bind(
-            self.spans,
-            [self.scalars[name] for name in names],
-            releases_gil=self.work >= SMALL_BYTES,
-            threaded=self.work >= SMALL_BYTES,
-        )
+        spans = (*(Span(0, each.nbytes, False) for each in self.constants), *self.spans)
+        scalars = [self.scalars[name] for name in kernel.artifact.parameters[len(spans) :]]
+        is_large = self.work >= SMALL_BYTES
+        native = kernel.bind(spans, scalars, releases_gil=is_large, threaded=is_large)
+        return kernel, functools.partial(native, *self.constants) if self.constants else native
 
 
 class Operator(Protocol):

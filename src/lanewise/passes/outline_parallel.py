@@ -10,7 +10,7 @@ from lanewise.ir import statements as s
 from lanewise.ir.dtypes import INDEX
 from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer, address, load, symbol
-from lanewise.ir.traversal import free_names, rewrite_statements
+from lanewise.ir.traversal import definitions_of, free_names, rewrite_statements
 from lanewise.kernel.arrays import allocate
 from lanewise.kernel.control import chunk
 from lanewise.kernel.trace import emit, tracing
@@ -40,9 +40,7 @@ def outline_parallel(function: s.Function, pool: Var | None = None) -> list[s.Fu
             closure[position] = as_word(name)
         task, words = f"{function.name}_task_{len(tasks)}", Buffer("closure", INDEX)
         body = (*unpack(captured, words), *reloads, *statement.body)
-        tasks.append(
-            s.Function(task, (words, statement.begin, statement.end), body, exported=False)
-        )
+        tasks.append(s.Function(task, (words, *definitions_of(statement)), body, exported=False))
         return symbol(task), address(closure.buffer)
 
     def call(callee: str | None, *arguments: Expr) -> None:
@@ -55,7 +53,7 @@ def outline_parallel(function: s.Function, pool: Var | None = None) -> list[s.Fu
             if isinstance(statement, s.Routine):
                 routines[statement.handle] = outline(statement)
             elif isinstance(statement, s.Invoke):
-                call(None, *routines[statement.handle], statement.begin, statement.end)
+                call(None, *routines[statement.handle], *statement.arguments)
             elif pool is None:
                 call(PARALLEL_FOR, *outline(statement), statement.extent, statement.work)
             else:

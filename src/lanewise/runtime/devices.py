@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.ir.dtypes import as_dtype
+from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ir.errors import ArgumentError
 
 _ALIGNMENT = 64
@@ -52,24 +52,31 @@ def existing(device: Device | str) -> Device:
     return named
 
 
+def _element_name(dtype: Any) -> str:
+    """Kernels have no complex types, but arrays do."""
+    name = getattr(dtype, "name", getattr(dtype, "__name__", dtype))
+    return name if name in ("complex64", "complex128") else as_dtype(dtype)
+
+
 class Array:
     """An array on a device."""
 
     def __init__(self, host: NDArray[Any]) -> None:
         self.host, self.device = host, CPU
-        self.shape, self.dtype = host.shape, as_dtype(host.dtype)
+        self.shape, self.dtype = host.shape, _element_name(host.dtype)
 
     @classmethod
     def empty(cls, shape: Any, dtype: Any = "float32", device: Device | str = CPU) -> Array:
         existing(device)
-        sizes, element = (
+        sizes, name = (
             tuple(map(operator.index, np.atleast_1d(np.array(shape, object)))),
-            as_dtype(dtype),
+            _element_name(dtype),
         )
-        length = math.prod(sizes) * element.bytes
+        element = name.numpy if isinstance(name, DType) else np.dtype(name)
+        length = math.prod(sizes) * element.itemsize
         memory = np.empty(length + _ALIGNMENT, np.uint8)
         start = -memory.ctypes.data % _ALIGNMENT
-        return cls(memory[start : start + length].view(element.numpy).reshape(sizes))
+        return cls(memory[start : start + length].view(element).reshape(sizes))
 
     def numpy(self) -> NDArray[Any]:
         """A copy."""

@@ -29,15 +29,6 @@ def missing(module: str) -> Callable[[str], NoReturn]:
     return refuse
 
 
-def later(name: str) -> Callable[..., NoReturn]:
-    """A name that classic programs mention, for an operator that lanewise does not have."""
-
-    def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
-        raise NotImplementedError(f"lanewise has no {name} operator")
-
-    return refuse
-
-
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None

@@ -78,6 +78,10 @@ class _Writer(Builder):
                 self.call(VOID, "llvm.prefetch.p0", self.pointer(buffer, index), *hints)
             case s.Allocate(buffer, size):
                 self.names[buffer] = self.slot(f"[{size.detail} x {_stored_type(buffer.dtype)}]")
+            case s.Constants(buffer, data):
+                name = f"constants.{len(self.declarations)}"
+                self.declarations[name] = f"@{name} = private {constant_bytes(data)}, align 64"
+                self.names[buffer] = Value(POINTER, f"@{name}")
             case s.Attach(buffer, address):
                 self.names[buffer] = self.convert("inttoptr", self.expression(address), POINTER)
             case s.For():

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from lanewise import te
+from lanewise.ops.fourier.stages import dft  # noqa: F401
 from lanewise.te.broadcasting import elementwise, position_of_extreme, reduction
-from lanewise.tvm.aliasing import later, missing
+from lanewise.tvm.aliasing import missing
 from lanewise.tvm.topi import cuda, generic, hls, nn, testing, utils, x86  # noqa: F401
 from lanewise.tvm.topi.sorting import argsort, sort, topk  # noqa: F401
 
@@ -58,8 +59,6 @@ prod = reduction(te.comm_reducer(_operator.mul, partial(te.const, 1), "prod"))
 all = reduction(te.comm_reducer(te.all, partial(te.const, True), "all"))
 any = reduction(te.comm_reducer(te.any, partial(te.const, False), "any"))
 argmax, argmin = position_of_extreme(largest=True), position_of_extreme(largest=False)
-
-dft = later("dft")
 
 
 def cast(x: Any, dtype: str) -> Any:

@@ -3,8 +3,9 @@
 from typing import Any
 
 from lanewise import te
+from lanewise.ops.fourier import stages as fourier
 from lanewise.te.automatic import schedule_for_gpu
-from lanewise.tvm.aliasing import later, missing
+from lanewise.tvm.aliasing import missing
 from lanewise.tvm.topi import sorting
 
 
@@ -16,7 +17,7 @@ schedule_elemwise = schedule_broadcast = schedule_reduce = schedule_extern = sch
 schedule_softmax = schedule_log_softmax = schedule_injective
 schedule_sort = schedule_argsort = schedule_topk = schedule_injective
 
-sort, topk, sort_by_key, dft = sorting.sort, sorting.topk, sorting.sort_by_key, later("dft")
+sort, topk, sort_by_key, dft = sorting.sort, sorting.topk, sorting.sort_by_key, fourier.dft
 
 
 def argsort(

@@ -1,0 +1,115 @@
+"""The discrete Fourier transforms, with NumPy's names and conventions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lanewise.api.arguments import integer, resolve_axes
+from lanewise.api.dispatch import Recorder, host_of, run, run_many
+from lanewise.ops.fourier.operator import Transform
+from lanewise.runtime.arrays import like
+
+Sizes = Sequence[int] | None
+_POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
+
+
+def _power(norm: Any, backward: bool) -> float:
+    if not (norm is None or isinstance(norm, str)) or norm not in _POWERS:
+        raise ValueError(f"norm is {norm!r}, but must be 'backward', 'ortho', 'forward' or None")
+    return 1 - _POWERS[norm] if backward else _POWERS[norm]
+
+
+def _make(
+    rank: int, kind: str, axis: int, length: int | None, inverse: bool, norm: Any, backward: bool
+) -> Transform:
+    if not rank:
+        raise np.exceptions.AxisError(axis, rank)
+    return Transform(kind, resolve_axes(axis, rank)[0], length, inverse, _power(norm, backward))
+
+
+def _one_axis(
+    name: str, kind: str, inverse: bool, backward: bool, summary: str
+) -> Callable[..., Any]:
+    def function(
+        a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
+    ) -> Any:
+        length = None if n is None else integer(n, "n")
+        return run(
+            _make,
+            (kind, axis if type(axis) is int else integer(axis), length, inverse, norm, backward),
+            a,
+            out,
+        )
+
+    function.__name__, function.__qualname__ = name, name
+    function.__doc__ = f"{summary} As `numpy.fft.{name}`."
+    return function
+
+
+fft = _one_axis("fft", "complex", False, False, "The transform along an axis.")
+ifft = _one_axis("ifft", "complex", True, True, "The inverse of `fft`.")
+rfft = _one_axis("rfft", "from_real", False, False, "The first half of a real signal's transform.")
+irfft = _one_axis("irfft", "to_real", True, True, "The inverse of `rfft`.")
+hfft = _one_axis("hfft", "to_real", False, False, "The real transform of a Hermitian signal.")
+ihfft = _one_axis("ihfft", "from_real", True, True, "The inverse of `hfft`.")
+
+
+def _several_axes(
+    name: str, each: Callable[..., Any], last: Callable[..., Any], default: Sizes
+) -> Callable[..., Any]:
+    def function(
+        a: Any, s: Sizes = None, axes: Sizes = default, norm: str | None = None, out: Any = None
+    ) -> Any:
+        host, _ = host_of(a, "a"), _power(norm, False)
+        steps = [(each, *step) for step in _lengths_and_axes(host.shape, s, axes)]
+        if not steps:
+            raise ValueError("axes is empty, but must name at least one axis")
+        steps[-1] = (last, *steps[-1][1:])
+        # Real data is on the outside, so its axis goes first or last.
+        steps, result = steps if last is irfft else steps[::-1], host
+        for number, (transform, length, axis) in enumerate(steps, 1):
+            is_own = (
+                result is not host and transform is each and length in (None, result.shape[axis])
+            )
+            if isinstance(a, Recorder):
+                a.array = result
+            source = a if isinstance(a, Recorder) else result
+            target = out if number == len(steps) and out is not None else result if is_own else None
+            result = transform(source, length, axis, norm, target)
+        return like(a, result) if out is None else out
+
+    function.__name__, function.__qualname__ = name, name
+    function.__doc__ = f"`{last.__name__}` over several axes. As `numpy.fft.{name}`."
+    return function
+
+
+def _lengths_and_axes(
+    shape: tuple[int, ...], s: Sizes, axes: Sizes
+) -> list[tuple[int | None, int]]:
+    if axes is None:
+        axes = range(-len(shape if s is None else s), 0)
+    lengths: Sequence[int | None] = [None] * len(axes) if s is None else s
+    if len(lengths) != len(axes):
+        raise ValueError(f"s is {s}, but must have one length for each of the axes {tuple(axes)}")
+    places = [np.lib.array_utils.normalize_axis_index(integer(axis), len(shape)) for axis in axes]
+    return [(shape[axis] if n == -1 else n, axis) for n, axis in zip(lengths, places, strict=True)]
+
+
+fftn, fft2 = _several_axes("fftn", fft, fft, None), _several_axes("fft2", fft, fft, (-2, -1))
+ifftn, ifft2 = (
+    _several_axes("ifftn", ifft, ifft, None),
+    _several_axes("ifft2", ifft, ifft, (-2, -1)),
+)
+rfftn, rfft2 = _several_axes("rfftn", fft, rfft, None), _several_axes("rfft2", fft, rfft, (-2, -1))
+irfftn = _several_axes("irfftn", ifft, irfft, None)
+irfft2 = _several_axes("irfft2", ifft, irfft, (-2, -1))
+
+
+def dft(re: Any, im: Any, inverse: bool = False) -> tuple[Any, Any]:
+    """`fft` or `ifft` over the last axis, of separate real and imaginary arrays of one dtype."""
+    options = ("split", -1, None, bool(inverse), None, bool(inverse))
+    parts = run_many(_make, options, {"re": host_of(re, "re"), "im": host_of(im, "im")}, None, re)
+    return like(re, parts[0]), like(im, parts[1])

@@ -1,0 +1,111 @@
+"""The short-time Fourier transform and its inverse, with torch's conventions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.api.arguments import integer
+from lanewise.api.dispatch import Recorder, host_of, run_many
+from lanewise.api.fourier import irfft
+from lanewise.ir.dtypes import DType, as_dtype
+from lanewise.ops.fourier.operator import compute_dtype
+from lanewise.ops.fourier.plan import MOST_POINTS
+from lanewise.ops.fourier.short_time import PAD_MODES, Frames, OverlapAdd
+from lanewise.runtime.arrays import Host, like
+
+
+def stft(
+    x: Any,
+    n_fft: int,
+    hop_length: int | None = None,
+    *,
+    window: Any = None,
+    center: bool = True,
+    pad_mode: str = "reflect",
+) -> Any:
+    """The one-sided spectra of a real signal's frames, as (..., frequencies, frames).
+
+    Args:
+        hop_length: The distance between frames; by default `n_fft // 4`.
+        window: By default ones. A shorter one is centred in the frame.
+        center: Whether to pad each end by `n_fft // 2`, so that frame t is centred on t hops.
+        pad_mode: "reflect", "constant", "replicate" or "circular".
+    """
+    host, (size, hop) = host_of(x, "x"), _framing(n_fft, hop_length)
+    if pad_mode not in PAD_MODES:
+        raise ValueError(f"pad_mode is {pad_mode!r}, but must be one of {', '.join(PAD_MODES)}")
+    padding = size // 2 if center else 0
+    reach = {"reflect": padding + 1, "circular": padding}.get(pad_mode, 1)
+    if not host.ndim or host.shape[-1] < (least := max(size - 2 * padding, reach)):
+        raise ValueError(
+            f"the shape of x is {host.shape}, but its last axis needs {least if host.ndim else 1} samples"
+        )
+    weights = _window(window, size, compute_dtype(as_dtype(host.dtype, "the dtype of x")))
+    signals = host.reshape(math.prod(host.shape[:-1]), host.shape[-1])
+    (spectra,) = run_many(
+        _frames, (hop, padding, pad_mode), {"x": signals, "window": weights}, None, x
+    )
+    return like(x, spectra.reshape(*host.shape[:-1], *spectra.shape[1:]).swapaxes(-1, -2))
+
+
+def istft(
+    spectrum: Any,
+    n_fft: int,
+    hop_length: int | None = None,
+    *,
+    window: Any = None,
+    center: bool = True,
+    length: int | None = None,
+) -> Any:
+    """The signal whose `stft` is nearest to `spectrum`. `length` cuts it, or pads it with zeros."""
+    host, (size, hop) = host_of(spectrum, "spectrum"), _framing(n_fft, hop_length)
+    if host.dtype.kind != "c":
+        raise TypeError(f"the dtype of spectrum is {host.dtype}, but must be complex")
+    if host.ndim < 2 or host.shape[-2] != size // 2 + 1 or not host.shape[-1]:
+        raise ValueError(
+            f"the shape of spectrum is {host.shape}, but must be (..., {size // 2 + 1}, frames)"
+        )
+    *batch, _, count = host.shape
+    start = size // 2 if center else 0
+    samples = (count - 1) * hop + size - 2 * start if length is None else integer(length, "length")
+    if samples < 0:
+        raise ValueError(f"length is {length}, but must not be negative")
+    weights = _window(window, size, as_dtype(host.real.dtype, "the dtype of spectrum"))
+    frames, source = np.empty((*batch, count, size), weights.dtype), host.swapaxes(-1, -2)
+    if isinstance(spectrum, Recorder):
+        spectrum.array, source = source, spectrum
+    irfft(source, size, out=frames)
+    sources = {"frames": frames.reshape(math.prod(batch), count, size), "window": weights}
+    (signals,) = run_many(_overlap_add, (hop, start, samples), sources, None, spectrum)
+    return like(spectrum, signals.reshape(*batch, samples))
+
+
+def _framing(n_fft: Any, hop_length: Any) -> tuple[int, int]:
+    size = integer(n_fft, "n_fft")
+    hop = size // 4 if hop_length is None else integer(hop_length, "hop_length")
+    for name, value in (("n_fft", size), ("hop_length", hop)):
+        if not 1 <= value <= MOST_POINTS:
+            raise ValueError(f"{name} is {value}, but must be from 1 to 2**30")
+    return size, hop
+
+
+def _window(window: Any, size: int, dtype: DType) -> Host:
+    if window is None:
+        return np.ones(size, dtype.numpy)
+    given, padded = host_of(window, "window"), np.zeros(size, dtype.numpy)
+    as_dtype(given.dtype, "the dtype of window")
+    if given.ndim != 1 or not 1 <= len(given) <= size:
+        raise ValueError(f"the shape of window is {given.shape}, but must be (1,) to ({size},)")
+    padded[(size - len(given)) // 2 :][: len(given)] = given
+    return padded
+
+
+def _frames(rank: int, *options: Any) -> Frames:
+    return Frames(*options)
+
+
+def _overlap_add(rank: int, *options: Any) -> OverlapAdd:
+    return OverlapAdd(*options)

@@ -1,0 +1,14 @@
+"""Fourier transforms. This module can stand in for `numpy.fft`."""
+
+from numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
+
+from lanewise.api.fourier import (
+    dft, fft, fft2, fftn, hfft, ifft, ifft2, ifftn, ihfft, irfft, irfft2, irfftn, rfft, rfft2, rfftn,
+)  # fmt: skip
+from lanewise.api.spectrogram import istft, stft
+
+__all__ = [
+    "dft", "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn",
+    "ifftshift", "ihfft", "irfft", "irfft2", "irfftn", "istft", "rfft", "rfft2", "rfftfreq",
+    "rfftn", "stft",
+]  # fmt: skip

@@ -1,0 +1,1 @@
+"""Fourier transforms. There is one, forward and complex; the others are arranged around it."""

@@ -1,0 +1,90 @@
+"""What a transform's kernel is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from lanewise import kernel as k
+from lanewise.ir.dtypes import DType
+from lanewise.kernel.views import Indices
+from lanewise.ops.fourier.codelets import Complex
+from lanewise.ops.fourier.passes import Twiddles
+
+
+class Form(StrEnum):
+    """How the one complex transform serves the caller's."""
+
+    plain = "plain"  # Real input of odd length is this too, with only half of its result stored.
+    from_real = "from_real"  # Pairs of reals are taken as complex numbers, and untangled after.
+    to_real = "to_real"  # The reverse.
+    to_odd_real = "to_odd_real"  # The missing half of the spectrum is filled in.
+
+
+class Port(NamedTuple):
+    """One side of a transform: `count` complex numbers to a problem.
+
+    Each of `planes` loads or stores floats. With two, they are the real and the imaginary parts.
+    With one that is `paired`, parts alternate; else there are no imaginary parts.
+    """
+
+    planes: Sequence[Callable[..., k.Expr | None]]
+    paired: bool
+    count: k.Expr
+    # What multiplies each part as it passes, if anything does: a scale, or a sign that conjugates.
+    factors: tuple[k.Expr | None, k.Expr | None]
+    is_cheap: bool  # An access is short enough to trace many times.
+
+    def scaled(self, value: k.Expr, part: int) -> k.Expr:
+        factor = self.factors[part]
+        return value if factor is None else value * factor
+
+    def load(self, at: Indices, piece: k.Chunk) -> Complex:
+        """A chunk of numbers along the last axis."""
+        if self.paired:
+            both = self.plane(0, at, _doubled(piece))
+            parts = [k.shuffle([both], range(part, both.lanes, 2)) for part in range(2)]
+        else:
+            parts = [self.plane(part, at, piece) for part in range(len(self.planes))]
+        re, im, *_ = *parts, k.constant(0, parts[0].dtype, piece.lanes)
+        return Complex(self.scaled(re, 0), self.scaled(im, 1))
+
+    def plane(self, number: int, at: Indices, piece: k.Chunk) -> k.Expr:
+        value = self.planes[number](at, piece)
+        assert value is not None
+        return value
+
+    def store(self, at: Indices, piece: k.Chunk, value: Complex) -> None:
+        parts = [self.scaled(each, part) for part, each in enumerate(value)]
+        if self.paired:
+            picks = [lane // 2 + lane % 2 * piece.lanes for lane in range(2 * piece.lanes)]
+            self.planes[0](at, _doubled(piece), k.shuffle(parts, picks))
+        else:
+            for plane, part in zip(self.planes, parts, strict=False):
+                plane(at, piece, part)
+
+
+def _doubled(piece: k.Chunk) -> k.Chunk:
+    return k.Chunk(
+        2 * piece.start, 2 * piece.lanes, None if piece.active is None else 2 * piece.active
+    )
+
+
+class Job(NamedTuple):
+    """`outer * columns` transforms of `points` complex numbers. Indices are as for softmax's jobs."""
+
+    form: Form
+    dtype: DType
+    source: Port
+    result: Port
+    twiddles: Twiddles
+    outer: k.Expr
+    columns: k.Expr
+    points: k.Expr
+    inner: k.Expr  # The length that the passes have, which is longer for a convolution.
+
+    @property
+    def cost(self) -> k.Expr:
+        """About how many nanoseconds a transform takes."""
+        return self.inner * self.dtype.bytes // 4

@@ -1,0 +1,171 @@
+"""The kernel for many short transforms: one to a lane, so that every step is plain vector code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from lanewise import kernel as k
+from lanewise.kernel.trace import scalar_parameter
+from lanewise.ops.fourier.codelets import Complex, untangle
+from lanewise.ops.fourier.job import Form, Job, Port
+from lanewise.ops.fourier.passes import Workspace
+from lanewise.ops.fourier.plan import Plan
+
+_GROUP_BYTES = 4 << 10  # Short transforms go several vectors abreast, up to this much.
+
+
+def in_lanes(job: Job, plan: Plan, by_columns: bool) -> None:
+    lanes, passes = k.lanes(job.dtype), scalar_parameter("passes")
+    roots = job.twiddles.planes("roots") if job.form in (Form.from_real, Form.to_real) else None
+    chirps = [job.twiddles.planes(name) for name in ("chirp", "kernel") if plan.chirps]
+    problems, slot_bytes = job.columns if by_columns else job.outer, 2 * lanes * job.dtype.bytes
+    wanted = k.maximum(_GROUP_BYTES // slot_bytes // job.inner, 1 + by_columns)
+    abreast = k.let(k.minimum(wanted, (problems + lanes - 1) // lanes), "abreast")
+    across = k.let((problems + abreast * lanes - 1) // (abreast * lanes), "across")
+    half = (job.inner + lanes + 1) * abreast
+    groups, cost = across * job.outer if by_columns else across, job.cost * abreast * lanes
+    for begin, end in k.parallel_ranges(groups, cost=cost):
+        work = Workspace(job.dtype, 2 * half, job.twiddles, plan.radices)
+        mover = (_Columns if by_columns else _Rows)(job, work, abreast, across)
+
+        def slots(base: k.Expr, first: k.Expr, last: k.Expr) -> Iterator[tuple[k.Expr, k.Expr]]:
+            """Each position in a range, with each of its slots."""
+            for at in k.loop(first, last, name="point"):
+                for slot in k.loop(base + at * abreast, base + (at + 1) * abreast, name="slot"):
+                    yield at, slot
+
+        def untangle_all(base: k.Expr) -> None:
+            assert roots is not None
+            for at, slot in slots(base, zero, job.points // 2 + 1):
+                mirror = slot + (job.points - 2 * at) * abreast
+                work[slot], work[mirror] = untangle(work[slot], work[mirror], roots[at])
+
+        for group in k.loop(begin, end, name="group"):
+            zero = k.constant(0)
+            mover.fill(group)
+            if job.form in (Form.to_real, Form.to_odd_real):
+                for edge in (0, job.points)[: 1 + (job.form is Form.to_real)]:
+                    for _, slot in slots(zero, zero + edge, zero + edge + 1):
+                        work.memory[work.part(slot, 1)] = 0
+            if job.form is Form.to_real:
+                untangle_all(zero)
+            elif job.form is Form.to_odd_real:
+                for at, slot in slots(zero, job.source.count, job.points):
+                    work[slot] = work[slot + (job.points - 2 * at) * abreast].conjugate
+            if plan.chirps:
+                for at, slot in slots(zero, zero, job.points):
+                    work[slot] = work[slot].times(chirps[0][at])
+                for _, slot in slots(zero, job.points, job.inner):
+                    work[slot] = work.zero
+            base, spare = work.transform(passes, abreast, 0, half)
+            if plan.chirps:
+                for at, slot in slots(base, zero, job.inner):
+                    work[slot] = work[slot].times(chirps[1][at]).conjugate
+                base, _ = work.transform(passes, abreast, base, spare)
+                for at, slot in slots(base, zero, job.points):
+                    work[slot] = work[slot].conjugate.times(chirps[0][at])
+            if job.form is Form.from_real:
+                for _, slot in slots(base, zero, zero + 1):
+                    work[slot + job.points * abreast] = work[slot]
+                untangle_all(base)
+            mover.drain(group, base)
+
+
+class _Columns:
+    """Reals that are taken in pairs come from two positions. Complex parts alternate in one."""
+
+    def __init__(self, job: Job, work: Workspace, abreast: k.Expr, across: k.Expr) -> None:
+        self.job, self.work, self.abreast, self.across = job, work, abreast, across
+
+    def _places(
+        self, group: k.Expr, port: Port
+    ) -> Iterator[tuple[k.Expr, k.Expr, k.Chunk, k.Expr]]:
+        lanes, outer = self.work.lanes, group // self.across
+        left = group % self.across * self.abreast * lanes
+        for at in k.loop(port.count, name="point"):
+            for vector in k.loop(self.abreast, name="vector"):
+                start = left + vector * lanes
+                yield (
+                    outer,
+                    at,
+                    k.chunk(start, lanes, self.job.columns - start),
+                    at * self.abreast + vector,
+                )
+
+    def fill(self, group: k.Expr) -> None:
+        port = self.job.source
+        for outer, at, strip, slot in self._places(group, port):
+            if self.job.form is Form.from_real:
+                parts = (port.plane(0, (outer, 2 * at + part), strip) for part in range(2))
+                self.work[slot] = Complex(*parts)
+            else:
+                self.work[slot] = port.load((outer, at), strip)
+
+    def drain(self, group: k.Expr, base: k.Expr) -> None:
+        port = self.job.result
+        for outer, at, strip, slot in self._places(group, port):
+            if self.job.form is Form.to_real:
+                for part, value in enumerate(self.work[base + slot]):
+                    port.planes[0]((outer, 2 * at + part), strip, port.scaled(value, part))
+            else:
+                port.store((outer, at), strip, self.work[base + slot])
+
+
+class _Rows:
+    """Tiles of floats are transposed, which also splits the real parts from the imaginary."""
+
+    def __init__(self, job: Job, work: Workspace, abreast: k.Expr, across: k.Expr) -> None:
+        self.job, self.work, self.abreast, self.lanes = job, work, abreast, work.lanes
+        self.staged = k.allocate(job.dtype, (self.lanes, self.lanes), "staged")
+
+    def _tiles(
+        self, group: k.Expr, port: Port
+    ) -> Iterator[tuple[Callable[..., tuple[k.Expr]], k.Chunk, k.Expr]]:
+        """For each tile: its rows by lane, its chunk of floats, and the slot of its first point."""
+        lanes, last = self.lanes, self.job.outer - 1
+        for vector in k.loop(self.abreast, name="vector"):
+            first = (group * self.abreast + vector) * lanes
+            for piece in k.vector_loop(port.count * (1 + port.paired), lanes=lanes):
+                slot = (piece.start >> port.paired) * self.abreast + vector
+                yield lambda lane: (k.minimum(first + lane, last),), piece, slot
+
+    def _place(self, port: Port, plane: int, slot: k.Expr, column: int) -> tuple[k.Chunk, int]:
+        point, part = divmod(column, 2) if port.paired else (column, plane)
+        return self.work.part(slot + point * self.abreast, part), part
+
+    def fill(self, group: k.Expr) -> None:
+        port, lanes, every = self.job.source, self.lanes, k.chunk(0, self.lanes)
+        for row, piece, slot in self._tiles(group, port):
+            for plane in range(1 if port.paired else 2):
+                if plane == len(port.planes):
+                    columns = [self.work.zero.im] * lanes
+                elif port.is_cheap:
+                    columns = k.transpose(
+                        [port.plane(plane, row(lane), piece) for lane in range(lanes)]
+                    )
+                else:
+                    for lane in k.loop(lanes, name="lane"):
+                        self.staged[lane, every] = port.plane(plane, row(lane), piece)
+                    columns = k.transpose([self.staged[each, every] for each in range(lanes)])
+                for column, vector in enumerate(columns):
+                    place, part = self._place(port, plane, slot, column)
+                    self.work.memory[place] = port.scaled(vector, part)
+
+    def drain(self, group: k.Expr, base: k.Expr) -> None:
+        port, lanes, every = self.job.result, self.lanes, k.chunk(0, self.lanes)
+        for point in k.loop(
+            port.count * self.abreast, (port.count + lanes - 1 & -lanes) * self.abreast
+        ):
+            self.work[base + point] = self.work.zero  # The last tile reads these.
+        for row, piece, slot in self._tiles(group, port):
+            for plane, store in enumerate(port.planes):
+                places = [self._place(port, plane, base + slot, column) for column in range(lanes)]
+                rows = k.transpose([port.scaled(self.work.memory[at], part) for at, part in places])
+                for number, vector in enumerate(rows):
+                    if port.is_cheap and piece.active is None:
+                        store(row(number), piece, vector)
+                    else:
+                        self.staged[number, every] = vector
+                if not port.is_cheap or piece.active is not None:
+                    for lane in k.loop(lanes, name="lane"):
+                        store(row(lane), piece, self.staged[lane, every])

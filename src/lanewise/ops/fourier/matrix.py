@@ -1,0 +1,232 @@
+"""The kernel for one transform at a time, which it takes as a matrix of `height` rows.
+
+Lanes lie across the columns for the first transforms. After twiddles and a transpose they lie
+across the rows for the second, whose results come out in order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeAlias
+
+from lanewise import kernel as k
+from lanewise.kernel.trace import scalar_parameter
+from lanewise.ops.fourier.codelets import Complex, untangle
+from lanewise.ops.fourier.job import Form, Job
+from lanewise.ops.fourier.passes import Planes, Workspace
+from lanewise.ops.fourier.plan import Plan
+from lanewise.ops.launch import row_ranges
+
+Source: TypeAlias = Callable[[k.Chunk], Complex]
+Sink: TypeAlias = Callable[[k.Chunk, Complex], None]
+
+PANEL_VECTORS = 2
+MOST_PARTS = 32  # Of a transform that threads share. Each has a work area, touched only if used.
+
+
+def as_matrices(job: Job, plan: Plan) -> None:
+    shape, lanes = _Shape(job, plan), k.lanes(job.dtype)
+    roots = job.twiddles.planes("roots") if job.form in (Form.from_real, Form.to_real) else None
+    chirps = [job.twiddles.planes(name) for name in ("chirp", "kernel") if plan.chirps]
+    for begin, end in row_ranges(job.outer, job.cost, shareable=k.constant(plan.in_panels)):
+        transform = _Matrix(job, plan, shape).transform
+        if plan.chirps:
+            transform = partial(_convolve, job, transform, _row_buffer(job, job.inner), *chirps)
+        held = _row_buffer(job, job.points + 1 if job.form is not Form.plain else k.constant(0))
+
+        def mirrored(piece: k.Chunk) -> Complex:
+            value = held[k.chunk(job.points - piece.start - (lanes - 1), lanes)]
+            return Complex(*(k.shuffle([part], reversed(range(lanes))) for part in value))
+
+        def untangled(piece: k.Chunk) -> Complex:
+            assert roots is not None
+            return untangle(held[piece], mirrored(piece), roots[piece])[0]
+
+        for row in k.loop(begin, end, name="row"):
+            load, store = partial(job.source.load, (row,)), partial(job.result.store, (row,))
+            if job.form is Form.plain:
+                transform(load, store)
+            elif job.form is Form.from_real:
+                transform(load, held.__setitem__)
+                held[k.chunk(job.points, 1)] = held[k.constant(0)]
+                for piece in _pieces(job.points + 1, lanes, plan):
+                    store(piece, untangled(piece))
+            else:
+                count = job.source.count
+                for piece in _pieces(count, lanes, plan):
+                    held[piece] = load(piece)
+                for piece in k.partial_loop(count, job.points + 1, lanes=lanes):
+                    held[piece] = Complex(*[k.constant(0, job.dtype, lanes)] * 2)
+                for edge in (0, job.points):
+                    held.memory[held.offsets[1] + edge] = 0
+                if job.form is Form.to_real:
+                    transform(untangled, store)
+                else:
+                    transform(lambda piece: held[piece].plus(mirrored(piece).conjugate), store)
+
+
+def _row_buffer(job: Job, length: k.Expr) -> Planes:
+    """With a vector of zeros on each side, so that whole vectors can be read anywhere in it."""
+    lanes = k.lanes(job.dtype)
+    pitch = length + 3 * lanes & -lanes
+    planes = Planes(k.allocate(job.dtype, 2 * pitch, "row"), k.constant(lanes), pitch + lanes)
+    for start in (-lanes, length):
+        planes[k.chunk(start, lanes)] = Complex(*[k.constant(0, job.dtype, lanes)] * 2)
+    return planes
+
+
+def _pieces(length: k.Expr, lanes: int, plan: Plan) -> Iterator[k.Chunk]:
+    if not plan.in_panels:
+        yield from k.vector_loop(length, lanes=lanes)
+        return
+    for first, last in k.parallel_ranges(length + 1023 >> 10, cost=400):
+        yield from k.vector_loop(first << 10, k.minimum(last << 10, length), lanes=lanes)
+
+
+def _convolve(
+    job: Job,
+    transform: Callable[[Source, Sink], None],
+    held: Planes,
+    chirp: Planes,
+    kernel: Planes,
+    source: Source,
+    sink: Sink,
+) -> None:
+    """Bluestein's method. The inverse transform is the forward one, between conjugates."""
+
+    def within(piece: k.Chunk) -> k.Chunk:
+        left = job.points - piece.start
+        return piece._replace(
+            active=left if piece.active is None else k.minimum(piece.active, left)
+        )
+
+    def chirped(piece: k.Chunk) -> Complex:
+        parts = [k.Variable(k.constant(0, job.dtype, piece.lanes)) for _ in range(2)]
+        with k.when(piece.start < job.points):
+            for variable, part in zip(
+                parts, source(within(piece)).times(chirp[piece]), strict=True
+            ):
+                variable.set(within(piece).fill(part, 0))
+        return Complex(*(variable.get() for variable in parts))
+
+    def keep(piece: k.Chunk, value: Complex) -> None:
+        held[piece] = value.times(kernel[piece]).conjugate
+
+    def finish(piece: k.Chunk, value: Complex) -> None:
+        with k.when(piece.start < job.points):
+            sink(within(piece), value.conjugate.times(chirp[piece]))
+
+    transform(chirped, keep)
+    transform(held.__getitem__, finish)
+
+
+class _Shape:
+    """Sizes are in slots. A panel is some vectors of columns, or later of rows."""
+
+    def __init__(self, job: Job, plan: Plan) -> None:
+        lanes, names = (
+            k.lanes(job.dtype),
+            ("height", "width", "first_passes", "second_passes", "fine"),
+        )
+        self.height, self.width, self.first_passes, self.second_passes, self.fine = map(
+            scalar_parameter, names
+        )
+        self.coarse = scalar_parameter("coarse") if plan.in_panels else None
+        self.across, self.down = ((each + lanes - 1) // lanes for each in (self.width, self.height))
+        self.first_abreast, self.second_abreast = self.across, self.down
+        if plan.in_panels:
+            self.first_abreast = self.second_abreast = k.constant(PANEL_VECTORS)
+        self.second_panel = self.across * lanes * self.second_abreast
+        # Two areas that lay a multiple of 4 KiB apart would be confused by the processor.
+        self.area = k.let(
+            k.maximum(self.down * lanes * self.first_abreast, self.second_panel) | 5, "area"
+        )
+
+
+class _Matrix:
+    def __init__(self, job: Job, plan: Plan, shape: _Shape) -> None:
+        self.job, self.shape, self.in_panels = job, shape, plan.in_panels
+        self.second_panels = (
+            (shape.down + PANEL_VECTORS - 1) // PANEL_VECTORS if plan.in_panels else 1
+        )
+        # With panels, the transposed matrix comes first, and then the areas.
+        self.areas = self.second_panels * shape.second_panel * plan.in_panels
+        slots = self.areas + 2 * shape.area * (MOST_PARTS if plan.in_panels else 1)
+        self.work = Workspace(job.dtype, slots, job.twiddles, plan.radices)
+
+    def _panels(self, vectors: k.Expr) -> Iterator[tuple[k.Expr, k.Expr]]:
+        """The number of each panel, and the first of two areas that it may use."""
+        if not self.in_panels:
+            yield k.constant(0), k.constant(0)
+            return
+        count = (vectors + PANEL_VECTORS - 1) // PANEL_VECTORS
+        parts = k.minimum(count, MOST_PARTS)
+        for first, last in k.parallel_ranges(parts, cost=self.job.cost // parts):
+            for panel in k.loop(first * count // parts, last * count // parts, name="panel"):
+                yield panel, self.areas + 2 * first * self.shape.area
+
+    def _cells(
+        self, lines: k.Expr, length: k.Expr, panel: k.Expr, abreast: k.Expr
+    ) -> Iterator[tuple[k.Expr, k.Chunk]]:
+        """Each slot of a panel, counted from its first, with its chunk of the transform."""
+        lanes = self.work.lanes
+        left = panel * abreast * lanes
+        for line in k.loop(lines, name="line"):
+            for piece in k.vector_loop(k.minimum(abreast * lanes, length - left), lanes=lanes):
+                yield line * abreast + piece.start // lanes, piece.moved(line * length + left)
+
+    def transform(self, source: Source, sink: Sink) -> None:
+        shape, work, lanes = self.shape, self.work, self.work.lanes
+        abreast, middle = shape.first_abreast, k.constant(0)
+        for panel, area in self._panels(shape.across):
+            used = k.minimum(abreast, shape.across - panel * abreast)
+            for slot, piece in self._cells(shape.height, shape.width, panel, abreast):
+                work[area + slot] = source(piece)
+            self._clear(area, shape.height, used, abreast)
+            base, spare = work.transform(shape.first_passes, abreast, area, area + shape.area)
+            for slot in k.loop(shape.height * abreast, shape.down * lanes * abreast):
+                work[base + slot] = work.zero
+            middle = middle if self.in_panels else spare
+            for vector in k.loop(used, name="vector"):
+                self._turn(base + vector, panel * abreast + vector, middle)
+        abreast = shape.second_abreast
+        for panel, area in self._panels(shape.down):
+            start = middle + panel * shape.second_panel
+            self._clear(
+                start, shape.width, k.minimum(abreast, shape.down - panel * abreast), abreast
+            )
+            base, _ = work.transform(
+                shape.second_passes, abreast, start, area if self.in_panels else shape.area - middle
+            )
+            for slot, piece in self._cells(shape.width, shape.height, panel, abreast):
+                sink(piece, work[base + slot])
+
+    def _clear(self, start: k.Expr, lines: k.Expr, used: k.Expr, abreast: k.Expr) -> None:
+        """The last panel may be narrower than the rest."""
+        if self.in_panels:
+            for vector in k.loop(used, abreast):
+                for line in k.loop(lines):
+                    self.work[start + line * abreast + vector] = self.work.zero
+
+    def _turn(self, first: k.Expr, vector: k.Expr, middle: k.Expr) -> None:
+        """Twiddle one vector of columns, and transpose it into the second panels."""
+        shape, work, twiddles, lanes = self.shape, self.work, self.job.twiddles, self.work.lanes
+        abreast = shape.second_abreast
+        for tile in k.loop(shape.down, name="tile"):
+            values = []
+            for row in (tile * lanes + each for each in range(lanes)):
+                entry = vector * shape.down * lanes + row
+                if shape.coarse is None:
+                    twiddle = twiddles.pair(shape.fine + entry * 2 * lanes, lanes)
+                else:
+                    fine = twiddles.pair(shape.fine + row * 2 * lanes, lanes)
+                    twiddle = fine.times(twiddles.pair(shape.coarse + entry * 2))
+                values.append(work[first + row * shape.first_abreast].times(twiddle))
+            place = (
+                tile // abreast * shape.second_panel + tile % abreast if self.in_panels else tile
+            )
+            for part, vectors in enumerate(zip(*values, strict=True)):
+                for column, value in enumerate(k.transpose(vectors)):
+                    slot = middle + place + (vector * lanes + column) * abreast
+                    work.memory[work.part(slot, part)] = value

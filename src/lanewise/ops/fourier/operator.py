@@ -1,0 +1,150 @@
+"""The transforms along one axis, as an operator: their dtypes, results and launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ops.fourier.job import Form
+from lanewise.ops.fourier.plan import MOST_POINTS, Algorithm, Plan, choose
+from lanewise.ops.fourier.recipe import Side, TransformRecipe
+from lanewise.ops.fourier.tables import Numbers, Tables, tables_for
+from lanewise.ops.geometry import Geometry, spans_in_place
+from lanewise.ops.launch import Launch
+from lanewise.ops.layout import along, by_rows
+from lanewise.runtime.host import host_target
+
+
+class Transform(NamedTuple):
+    """`kind` is complex, from_real, to_real, or split for separate real and imaginary arrays."""
+
+    kind: str
+    axis: int
+    length: int | None  # On the real side, if there is one.
+    inverse: bool = False
+    power: float = 0  # The result is divided by the length to this power.
+
+    @property
+    def takes_complex(self) -> bool:
+        return self.kind in ("complex", "to_real")
+
+    def _length(self, source: Geometry) -> int:
+        given = source.shape[self.axis]
+        length = (
+            (2 * given - 2 if self.kind == "to_real" else given)
+            if self.length is None
+            else self.length
+        )
+        if not 1 <= length <= MOST_POINTS:
+            raise ValueError(f"the transform's length, n, is {length}, but must be from 1 to 2**30")
+        return length
+
+    def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
+        shape, length = list(source.shape), self._length(source)
+        shape[self.axis] = length // 2 + 1 if self.kind == "from_real" else length
+        real = source.dtype if source.dtype.is_float else DType.float64
+        if self.kind in ("complex", "from_real"):
+            return [
+                Geometry.dense(shape, compute_dtype(real), source.order)._replace(is_complex=True)
+            ]
+        for other in others:
+            if other.shape != source.shape:
+                raise ValueError(
+                    f"the shape of im is {other.shape}, but must be {source.shape}, as re's is"
+                )
+            if other.dtype is not source.dtype:
+                raise TypeError(
+                    f"the dtype of im is {other.dtype}, but must be {source.dtype}, as re's is"
+                )
+        return [Geometry.dense(shape, real, source.order)] * (1 + len(others))
+
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        source, result, length = arrays[0], arrays[-1], self._length(arrays[0])
+        compute, shape = compute_dtype(source.dtype), list(result.shape)
+        shape[self.axis] = max(length, 2)  # One of 1 would be dropped from the layout.
+        alike = [each._replace(shape=tuple(shape)) for each in arrays]
+        layout, form = along([self.axis], *alike), form_of(self.kind, length)
+        by_columns = len(layout.axes) == 3
+        plan, tables = planned(
+            form, length, layout.sizes[-1 if by_columns else 0], by_columns, compute, target
+        )
+        if by_columns and plan.algorithm is not Algorithm.lanes:
+            layout = by_rows([self.axis], *alike)
+            plan, tables = planned(form, length, layout.sizes[0], False, compute, target)
+
+        sizes = source.shape[self.axis], result.shape[self.axis]
+        needed = length // 2 + 1 if self.kind == "to_real" else length
+        scale = length**-self.power * (0.5 if form is Form.from_real else 1)
+        conjugates, count = self.inverse, len(arrays) // 2
+        sides = (
+            Side(
+                source.dtype,
+                source.is_complex,
+                count,
+                sizes[0] < needed,
+                conjugates and self.kind != "from_real",
+            ),
+            Side(
+                result.dtype,
+                result.is_complex,
+                count,
+                form is Form.plain and sizes[1] < length,
+                conjugates or scale != 1,
+            ),
+        )
+        scalars = {
+            **layout.arguments,
+            **tables.scalars,
+            "source_size": sizes[0],
+            "result_size": sizes[1],
+            "source_count": needed // 2 if form is Form.from_real else needed,
+            "result_count": length // 2 if form is Form.to_real else sizes[1],
+            "source_im": -1.0,
+            "result_re": scale,
+            "result_im": -scale if conjugates else scale,
+        }
+        spans = [each.span(at >= count) for at, each in enumerate(arrays)]
+        recipe = TransformRecipe(form, compute, *sides, layout.structure, plan)
+        return Launch(
+            recipe,
+            scalars,
+            spans_in_place(*arrays) if count == 1 else tuple(spans),
+            16 * result.size,
+            tables,
+        )
+
+
+def compute_dtype(source: DType) -> DType:
+    return DType.float32 if source.is_float and source.bits <= 32 else DType.float64
+
+
+def form_of(kind: str, length: int) -> Form:
+    if kind == "to_real":
+        return Form.to_odd_real if length % 2 else Form.to_real
+    return Form.from_real if kind == "from_real" and length % 2 == 0 else Form.plain
+
+
+def planned(
+    form: Form, length: int, problems: int, by_columns: bool, dtype: DType, target: Target
+) -> tuple[Plan, Tables]:
+    halved, lanes = form in (Form.from_real, Form.to_real), target.vector_bytes // dtype.bytes
+    plan, inner = choose(length >> halved, problems, by_columns, lanes, dtype.bytes)
+    return plan, tables_for(plan, length >> halved, inner, halved, dtype, lanes, _transform_table)
+
+
+def _transform_table(values: Numbers) -> Numbers:
+    """Bluestein's table is a transform too, of a length that needs no such table."""
+    geometry, result = (
+        Geometry(values.shape, (1,), DType.float64, is_complex=True),
+        np.empty_like(values),
+    )
+    kernel, native = (
+        Transform("complex", 0, None).launch([geometry] * 2, host_target()).bind(host_target())
+    )
+    if status := native(values, result):
+        raise kernel.error(status)
+    return result

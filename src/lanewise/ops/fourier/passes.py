@@ -1,0 +1,104 @@
+"""Stockham passes over vectors of problems. A table lists them, so one kernel takes any length."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise import kernel as k
+from lanewise.ir.dtypes import DType
+from lanewise.ir.expressions import Operand, as_index
+from lanewise.kernel.trace import buffer_parameter, scalar_parameter
+from lanewise.ops.fourier.codelets import Complex, transform
+
+
+class Twiddles:
+    """The kernel's view of its `Tables`. Making it adds their parameters."""
+
+    def __init__(self, dtype: DType) -> None:
+        self.passes = k.Array(buffer_parameter("passes", "int64"))
+        self.values = k.Array(buffer_parameter("twiddles", dtype))
+
+    def pair(self, at: k.Expr, lanes: int = 1) -> Complex:
+        return Complex(*(self.values[k.chunk(at + part * lanes, lanes)] for part in range(2)))
+
+    def planes(self, name: str) -> Planes:
+        return Planes(self.values, *(scalar_parameter(f"{name}_{part}") for part in ("re", "im")))
+
+
+class Planes:
+    """Complex numbers in order, with the real parts from one offset and the imaginary from another."""
+
+    def __init__(self, memory: k.Array, re: k.Expr, im: k.Expr) -> None:
+        self.memory, self.offsets = memory, (re, im)
+
+    def __getitem__(self, at: k.Chunk | k.Expr) -> Complex:
+        piece = at.whole if isinstance(at, k.Chunk) else k.chunk(at, 1)
+        return Complex(*(self.memory[piece.moved(offset)] for offset in self.offsets))
+
+    def __setitem__(self, piece: k.Chunk, value: Complex) -> None:
+        for offset, part in zip(self.offsets, value, strict=True):
+            self.memory[piece.moved(offset)] = part
+
+
+class Workspace:
+    """Slots that each hold a vector of real parts, then one of imaginary parts."""
+
+    def __init__(
+        self, dtype: DType, slots: k.Expr, twiddles: Twiddles, radices: Sequence[int]
+    ) -> None:
+        self.lanes, self.twiddles, self.radices = k.lanes(dtype), twiddles, radices
+        self.memory = k.allocate(dtype, 2 * self.lanes * slots, "work")
+        self.zero = Complex(*[k.constant(0, dtype, self.lanes)] * 2)
+        self._run = k.routine(self.run_passes)
+
+    def part(self, slot: Operand, part: Operand) -> k.Chunk:
+        return k.chunk(slot * (2 * self.lanes) + part * self.lanes, self.lanes)
+
+    def __getitem__(self, slot: k.Expr) -> Complex:
+        return Complex(*(self.memory[self.part(slot, part)] for part in range(2)))
+
+    def __setitem__(self, slot: k.Expr, value: Complex) -> None:
+        for part, vector in enumerate(value):
+            self.memory[self.part(slot, part)] = vector
+
+    def transform(
+        self, passes: k.Expr, abreast: Operand, source: Operand, spare: Operand
+    ) -> tuple[k.Expr, k.Expr]:
+        """Point i of problem j is in slot `source + i * abreast + j`.
+
+        Gives where the result is, which is `source` or `spare`, and then the other.
+        """
+        self._run(passes, abreast, source, spare)
+        result = k.where(self.twiddles.passes[passes] & 1 == 0, as_index(source), spare)
+        return result, source + spare - result
+
+    def run_passes(self, passes: k.Expr, abreast: k.Expr, source: k.Expr, spare: k.Expr) -> None:
+        table = self.twiddles.passes
+        run, first = k.Variable(abreast, "run"), k.Variable(source, "first")
+        for entry in k.loop(passes + 1, passes + 1 + 3 * table[passes], 3, name="pass"):
+            radix, sets, offset = (table[entry + field] for field in range(3))
+            second = source + spare - first.get()
+            for each in self.radices:
+                with k.when(radix == each):
+                    self._pass(each, sets, offset, run.get(), first.get(), second)
+            run.set(run.get() * radix)
+            first.set(second)
+
+    def _pass(
+        self, radix: int, sets: k.Expr, offset: k.Expr, run: k.Expr, source: k.Expr, target: k.Expr
+    ) -> None:
+        """Each set of twiddles serves a run of neighbouring slots. The first set is all ones."""
+
+        def butterflies(number: k.Expr, twiddled: bool) -> None:
+            for at in k.loop(run, name="slot"):
+                inputs = [self[source + number * run + at + j * (sets * run)] for j in range(radix)]
+                for j, value in enumerate(transform(inputs)):
+                    if twiddled and j:
+                        value = value.times(
+                            self.twiddles.pair(offset + number * (2 * radix - 2) + (2 * j - 2))
+                        )
+                    self[target + number * (radix * run) + at + j * run] = value
+
+        butterflies(k.constant(0), twiddled=False)
+        for number in k.loop(1, sets, name="set"):
+            butterflies(number, twiddled=True)

@@ -1,0 +1,103 @@
+"""Chooses how to transform a length. A kernel depends on the plan, and never on the length."""
+
+from __future__ import annotations
+
+import functools
+import math
+from enum import StrEnum
+from typing import NamedTuple
+
+PRIMES = (2, 3, 5, 7, 11, 13)
+LONGEST_ROW_IN_LANES_BYTES, LONGEST_COLUMN_BYTES = 16 << 10, 256 << 10  # Of a vector of problems.
+ONE_PANEL_BYTES = 32 << 10
+MOST_POINTS = 1 << 30
+
+
+class Algorithm(StrEnum):
+    lanes = "one transform a lane, in Stockham passes"
+    matrix = "a transform is a matrix: passes down its columns, twiddles, a transpose, passes again"
+
+
+class Plan(NamedTuple):
+    algorithm: Algorithm
+    largest_prime: int  # That the kernel has a pass for.
+    chirps: bool  # Bluestein's method: a convolution of a convenient length.
+    in_panels: bool = False  # Which fit the cache, and which threads share.
+
+    @property
+    def radices(self) -> tuple[int, ...]:
+        return (8, 4, 2, *(prime for prime in PRIMES[1:] if prime <= self.largest_prime))
+
+    def __str__(self) -> str:
+        chosen = [f"{name}={value}" for name, value in list(self._asdict().items())[1:] if value]
+        return f"{self.algorithm.name}({', '.join(chosen)}): {self.algorithm}"
+
+
+def radices_of(length: int) -> list[int] | None:
+    """The passes for a length, or None if it has a prime factor that none takes."""
+    radices = []
+    for prime in PRIMES[:0:-1]:
+        while length % prime == 0:
+            radices, length = [*radices, prime], length // prime
+    if length & length - 1:
+        return None
+    eights, rest = divmod(length.bit_length() - 1, 3)
+    if rest == 1 and eights:
+        return [*radices, 4, 4, *[8] * (eights - 1)]
+    # The last pass has no twiddles, so the widest goes there.
+    return [*radices, *[1 << rest] * bool(rest), *[8] * eights]
+
+
+def _cost(length: int) -> float:
+    """Of a point, in passes of a small radix."""
+    return sum(
+        {2: 0.6, 3: 0.8, 4: 0.8, 5: 1.2, 8: 1.2}.get(each, each / 4)
+        for each in radices_of(length) or ()
+    )
+
+
+@functools.lru_cache(1024)
+def as_matrix(length: int, lanes: int) -> tuple[float, int, int]:
+    """The cost, height and width of the best shape. Lanes that a side leaves empty are wasted."""
+
+    def shaped(height: int) -> tuple[float, int, int]:
+        width = length // height
+        sides = ((height, width), (width, height))
+        cost = sum((_cost(one) + 1) * one * (other + -other % lanes) for one, other in sides)
+        return cost * (1 + 0.04 * abs(math.log2(height / width))), height, width
+
+    small = [each for each in range(1, math.isqrt(length) + 1) if length % each == 0]
+    return min(map(shaped, [*small, *(length // each for each in small)]))
+
+
+def convolution_length(length: int, lanes: int) -> int:
+    least = 2 * length - 1
+    odd = [1, 3, 5, 9, 15, 25]
+    candidates = [each << (-(-least // each) - 1).bit_length() for each in odd]
+    return min(
+        candidates, key=lambda each: each * (_cost(each) + 3) * (1 + (each % lanes**2 > 0) / 8)
+    )
+
+
+def choose(
+    length: int, problems: int, by_columns: bool, lanes: int, element: int
+) -> tuple[Plan, int]:
+    """For complex transforms of a length. Also gives the length that the passes have."""
+    chirps = radices_of(length) is None
+    inner = convolution_length(length, lanes) if chirps else length
+    largest = max((each for each in radices_of(inner) or () if each % 2), default=2)
+    prime = next(each for each in (2, 5, 7, 13) if each >= largest)
+    size, spare = 2 * inner * element, (problems + -problems % lanes) / problems
+    if by_columns:
+        in_lanes = size * lanes <= LONGEST_COLUMN_BYTES and (spare <= 4 or inner <= lanes**2)
+    else:
+        fits = size * lanes <= 4 * LONGEST_ROW_IN_LANES_BYTES
+        penalty = 1 if size * lanes <= LONGEST_ROW_IN_LANES_BYTES else 1.5
+        in_lanes = (
+            fits
+            and spare * penalty * inner * (_cost(inner) + 2)
+            <= as_matrix(inner, lanes)[0] + 30 * lanes
+        )
+    if in_lanes:
+        return Plan(Algorithm.lanes, prime, chirps), inner
+    return Plan(Algorithm.matrix, prime, chirps, in_panels=size > ONE_PANEL_BYTES), inner

@@ -1,0 +1,107 @@
+"""Puts a transform's kernel together from a plan, and from load and store functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from lanewise import kernel as k
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ir.statements import Function
+from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.kernel.views import Indices, Strided
+from lanewise.ops.fourier.job import Form, Job, Port
+from lanewise.ops.fourier.passes import Twiddles
+from lanewise.ops.fourier.plan import Algorithm, Plan
+from lanewise.ops.layout import Structure
+
+
+class Side(NamedTuple):
+    """The input or the output: an array that is complex, or real, or two that are its parts."""
+
+    dtype: DType
+    is_complex: bool
+    arrays: int = 1
+    is_short: bool = False  # It has fewer elements than the transform, and the rest are zeros.
+    has_factors: bool = False
+
+    def declare(self, name: str) -> list[k.Array]:
+        return [k.Array(buffer_parameter(name, self.dtype)) for _ in range(self.arrays)]
+
+    def port(
+        self, name: str, views: Sequence[Strided], compute: DType, in_pairs: bool, by_columns: bool
+    ) -> Port:
+        """Adds its parameters. Reals may be taken `in_pairs`, as complex numbers."""
+        size = scalar_parameter(f"{name}_size") if self.is_short else None
+
+        def limited(at: Indices, piece: k.Chunk) -> k.Chunk:
+            if size is None:
+                return piece
+            active = piece.lanes if piece.active is None else piece.active
+            if by_columns:
+                return piece._replace(active=k.where(at[1] < size, active, 0))
+            return piece._replace(
+                active=k.minimum(active, size * (1 + self.is_complex) - piece.start)
+            )
+
+        def access(view: Strided) -> Callable[..., k.Expr | None]:
+            if name == "source":
+                return lambda at, piece: view.load(at, limited(at, piece)).astype(compute)
+            return lambda at, piece, value: view.store(
+                at, limited(at, piece), value.astype(self.dtype)
+            )
+
+        planes = [access(view.in_parts(2) if self.is_complex else view) for view in views]
+        is_cheap = all(view.contiguous for view in views) and not self.is_short
+        count, factors = scalar_parameter(f"{name}_count"), self.factors(name, compute)
+        return Port(planes, self.is_complex or in_pairs, count, factors, is_cheap)
+
+    def factors(self, name: str, compute: DType) -> tuple[k.Expr | None, k.Expr | None]:
+        if not self.has_factors:
+            return None, None
+        # The source is only ever conjugated.
+        re = None if name == "source" else scalar_parameter(f"{name}_re", compute)
+        return re, scalar_parameter(f"{name}_im", compute)
+
+
+class TransformRecipe(NamedTuple):
+    form: Form
+    compute: DType
+    source: Side
+    result: Side
+    structure: Structure
+    plan: Plan
+
+    def trace(self, target: Target) -> Function:
+        with tracing(target.vector_bytes) as trace:
+            twiddles = Twiddles(self.compute)
+            sizes, views = self.structure.declare(
+                [*self.source.declare("x"), *self.result.declare("out")]
+            )
+            outer, _, columns, *_ = *sizes, k.constant(1)
+            by_columns, inputs = len(sizes) == 3, self.source.arrays
+            source = self.source.port(
+                "source", views[:inputs], self.compute, self.form is Form.from_real, by_columns
+            )
+            result = self.result.port(
+                "result", views[inputs:], self.compute, self.form is Form.to_real, by_columns
+            )
+            lengths = scalar_parameter("points"), scalar_parameter("inner")
+            run(
+                self.plan,
+                Job(self.form, self.compute, source, result, twiddles, outer, columns, *lengths),
+                by_columns,
+            )
+        return trace.function("fft")
+
+
+def run(plan: Plan, job: Job, by_columns: bool) -> None:
+    if plan.algorithm is Algorithm.lanes:
+        from lanewise.ops.fourier.lanes import in_lanes
+
+        in_lanes(job, plan, by_columns)
+    else:
+        from lanewise.ops.fourier.matrix import as_matrices
+
+        as_matrices(job, plan)
