@@ -12,6 +12,7 @@ from importlib.metadata import version
 import numpy as np
 
 from lanewise.api.explain import explain
+from lanewise.api.fourier import fft, ifft, irfft, rfft
 from lanewise.api.ordering import argsort, sort, topk
 from lanewise.api.softmax import log_softmax, logsumexp, softmax
 from lanewise.ir.dtypes import DType
@@ -22,7 +23,8 @@ from lanewise.runtime.host import host_target, runnable_targets
 from lanewise.runtime.support import get_num_threads
 
 _OPERATORS: dict[str, Callable[..., object]] = {
-    each.__name__: each for each in (softmax, log_softmax, logsumexp, sort, argsort, topk)
+    each.__name__: each
+    for each in (softmax, log_softmax, logsumexp, sort, argsort, topk, fft, ifft, rfft, irfft)
 }
 
 
@@ -49,7 +51,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     show.add_argument("operator", choices=_OPERATORS)
     show.add_argument("shape", type=_integers, help="such as 64,1000")
-    show.add_argument("--dtype", default="float32", choices=list(map(str, DType)), metavar="DTYPE")
+    dtypes = [*map(str, DType), "complex64", "complex128"]
+    show.add_argument("--dtype", default="float32", choices=dtypes, metavar="DTYPE")
     show.add_argument("--axis", type=_integers, default=(-1,), help="one or several, such as 1,2")
     show.add_argument("-k", type=int, help="for topk")
     show.add_argument("--beta", type=float)
@@ -97,7 +100,9 @@ def _show(options: argparse.Namespace) -> str:
     keywords = {name: value for name in ("beta", "k") if (value := vars(options)[name]) is not None}
     if options.scale is not None:
         keywords["quantization"] = Quantization(options.scale, 0)
-    x = np.empty(options.shape, DType(options.dtype).numpy)
+    x = np.empty(
+        options.shape, options.dtype if "complex" in options.dtype else DType(options.dtype).numpy
+    )
     axis = options.axis[0] if len(options.axis) == 1 else options.axis
     listing = explain(_OPERATORS[options.operator], x, axis=axis, **keywords)
     return str(getattr(listing, options.only) if options.only else listing)

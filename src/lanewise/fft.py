@@ -3,8 +3,22 @@
 from numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
 
 from lanewise.api.fourier import (
-    dft, fft, fft2, fftn, hfft, ifft, ifft2, ifftn, ihfft, irfft, irfft2, irfftn, rfft, rfft2, rfftn,
-)  # fmt: skip
+    dft,
+    fft,
+    fft2,
+    fftn,
+    hfft,
+    ifft,
+    ifft2,
+    ifftn,
+    ihfft,
+    irfft,
+    irfft2,
+    irfftn,
+    rfft,
+    rfft2,
+    rfftn,
+)
 from lanewise.api.spectrogram import istft, stft
 
 __all__ = [

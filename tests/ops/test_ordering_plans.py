@@ -1,15 +1,12 @@
 """Every ordering kernel, on every target, against a guard page."""
 
-from collections import defaultdict
-
 import numpy as np
 import pytest
 
 from lanewise import kernel as k
 from lanewise.bench.ordering import random_boxes
-from lanewise.ir.dtypes import INDEX, as_dtype
+from lanewise.ir.dtypes import INDEX
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
-from lanewise.ops.geometry import Geometry
 from lanewise.ops.ordering import keys, quicksort
 from lanewise.ops.ordering.nms import Suppress
 from lanewise.ops.ordering.operator import Order
@@ -17,32 +14,11 @@ from lanewise.ops.ordering.plan import Algorithm
 from lanewise.ops.ordering.sampling import Sample
 from lanewise.ops.ordering.words import Words
 from tests.api.test_detection import reference
-from tests.support.machines import EVERY_SHAPE, NATIVE, WIDEST, Interpreter, name_of
+from tests.support.machines import EVERY_SHAPE, NATIVE, WIDEST, Interpreter, name_of, run_operators
 from tests.support.ordering import PATTERNS, assert_sorted, awkward, same_bits, stable_order
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
 every_machine = pytest.mark.parametrize("machine", [*EVERY_SHAPE, Interpreter(WIDEST)], ids=name_of)
-
-
-def run(machine, calls):
-    """Each call is an operator and its sources. Gives each call's results, and the plans."""
-    groups, outputs = defaultdict(list), []
-    for operator, *sources in calls:
-        given = [
-            Geometry.dense(each.shape, as_dtype(each.dtype), range(each.ndim)) for each in sources
-        ]
-        results = operator.results(*given)
-        outputs.append([np.zeros(each.shape, each.dtype.numpy) for each in results])
-        launch = operator.launch([*given, *results], machine.target)
-        groups[launch.recipe].append(([*sources, *outputs[-1]], launch.scalars))
-    for recipe, group in groups.items():
-        function = recipe.trace(machine.target)
-        names = [each.name for each in function.parameters[len(group[0][0]) :]]
-        machine.run(
-            function,
-            [[*map(np.ravel, arrays), *map(scalars.get, names)] for arrays, scalars in group],
-        )
-    return outputs, [recipe.plan for recipe in groups]
 
 
 def shapes_for(machine):
@@ -59,7 +35,7 @@ def shapes_for(machine):
 def test_sorting(machine, dtype):
     inputs = [awkward(shape, dtype, seed) for seed, shape in enumerate(shapes_for(machine))]
     for x, (result,) in zip(
-        inputs, run(machine, [(Order(1, True), x) for x in inputs])[0], strict=True
+        inputs, run_operators(machine, [(Order(1, True), x) for x in inputs])[0], strict=True
     ):
         assert_sorted(result, x, 1, descending=True)
 
@@ -71,7 +47,7 @@ def test_ranking_and_selecting(machine, dtype):
     counts = [3, 30, 40, *(x.shape[1] // (2 + at % 2 * 40) for at, x in enumerate(inputs[3:]))]
     inputs, counts = [*inputs, inputs[3]], [*counts, 9]
     operators = [Order(1, False, outputs=("sorted", "indices"), kept=count) for count in counts]
-    outputs, plans = run(machine, zip(operators, inputs, strict=True))
+    outputs, plans = run_operators(machine, zip(operators, inputs, strict=True))
     assert {plan.algorithm for plan in plans} == set(Algorithm)
     for x, count, (values, indices) in zip(inputs, counts, outputs, strict=True):
         assert same_bits(indices, stable_order(x, 1)[:, :count].copy())
@@ -86,7 +62,7 @@ def test_suppressing_and_sampling(machine):
         (Suppress(0.3, None, None), boxes, scores),
         (Sample(1.0, 0.5), logits, np.int64([1, 2])),
     ]
-    ((kept,), (drawn,)), _ = run(machine, calls)
+    ((kept,), (drawn,)), _ = run_operators(machine, calls)
     assert kept[: kept[-1]].tolist() == reference(boxes, scores, 0.3)
     assert drawn.tolist() == [699, 600]
 
@@ -116,6 +92,8 @@ def test_ties_that_take_several_rounds(monkeypatch):
     """With little room in a word, a short row goes as deep as one of billions would."""
     monkeypatch.setattr(keys, "usable_bits", lambda word: 25)
     inputs = [awkward((1, 3000), "int64", seed) for seed in range(12)]
-    outputs, _ = run(NATIVE[-1], [(Order(1, False, outputs=("indices",)), x) for x in inputs])
+    outputs, _ = run_operators(
+        NATIVE[-1], [(Order(1, False, outputs=("indices",)), x) for x in inputs]
+    )
     for x, (indices,) in zip(inputs, outputs, strict=True):
         assert same_bits(indices, stable_order(x))

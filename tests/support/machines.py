@@ -9,12 +9,15 @@ import io
 import struct
 import subprocess
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
 from lanewise.codegen.targets import target_named
+from lanewise.ir.dtypes import as_dtype
 from lanewise.ir.interpreter import Memory, interpret
+from lanewise.ops.geometry import Geometry
 from lanewise.runtime.entry import Span, scalar_words
 from lanewise.runtime.host import runnable_targets
 from lanewise.runtime.kernels import Kernel, compile_kernel
@@ -107,6 +110,29 @@ COMPILED = [*NATIVE, Emulated()]
 EVERY_SHAPE = COMPILED + [Native(WIDEST, runnable_targets()[-1])] * (
     WIDEST not in runnable_targets()
 )
+
+
+def run_operators(machine, calls):
+    """Each call is an operator and its dense sources. Gives each call's results, and the plans."""
+    groups, outputs = defaultdict(list), []
+    for operator, *sources in calls:
+        given = [
+            Geometry.dense(each.shape, as_dtype(each.real.dtype), range(each.ndim))._replace(
+                is_complex=np.iscomplexobj(each)
+            )
+            for each in sources
+        ]
+        results = operator.results(*given)
+        outputs.append([np.zeros(each.shape, each.numpy) for each in results])
+        launch = operator.launch([*given, *results], machine.target)
+        arrays = [*map(np.copy, launch.constants), *sources, *outputs[-1]]
+        flat = [each.ravel().view(each.real.dtype) for each in arrays]
+        groups[launch.recipe].append((flat, launch.scalars))
+    for recipe, group in groups.items():
+        function = recipe.trace(machine.target)
+        names = [each.name for each in function.parameters[len(group[0][0]) :]]
+        machine.run(function, [[*arrays, *map(scalars.get, names)] for arrays, scalars in group])
+    return outputs, [recipe.plan for recipe in groups]
 
 
 def name_of(machine):

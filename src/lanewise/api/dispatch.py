@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from operator import is_
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,15 +19,18 @@ from lanewise.runtime.arrays import Host
 from lanewise.runtime.entry import OVERLAP, READ_ONLY
 from lanewise.runtime.host import host_target
 from lanewise.runtime.kernels import Kernel
+from lanewise.runtime.support import describer
 
 # Makes an operator from the first array's rank and the call's options, or raises.
 Maker: TypeAlias = Callable[..., Operator]
 Options: TypeAlias = tuple[Hashable, ...]
 Description: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
 
-MOST_TABLE_BYTES = 128 << 20
+MOST_TABLE_BYTES, _MOST_CALLS = 128 << 20, 4096
 
-_ndarray, _X = np.ndarray, ("x",)
+_ndarray = np.ndarray
+_describe: Callable[..., object] = is_  # Any function will do while there is no short cut.
+_shortcuts: dict[Hashable, tuple[_Call, Callable[..., int], Callable[[], Host] | None, object]] = {}
 _table_bytes: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
 
 
@@ -50,22 +55,19 @@ class Recorder:
 
 def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
     """For an operator of one array, with a short cut for NumPy's. Several results are a tuple."""
-    if type(x) is _ndarray and (out is None or type(out) is _ndarray):
-        result: Any
-        given = None if out is None else (out.shape, out.strides, out.dtype)
-        try:
-            call = _prepare(make, options, _X, given, (x.shape, x.strides, x.dtype))
-        except _NeedsCopyError:
-            pass
+    result: Any
+    if (seen := _shortcuts.get((make, options, _describe(x, out)))) is not None:
+        call, native, allocate, _ = seen
+        if allocate:
+            status = native(x, result := allocate() if out is None else out)
         else:
-            if len(call.allocators) == 1:
-                status = call.native(x, result := call.allocators[0]() if out is None else out)
-            else:
-                result = tuple([allocate() for allocate in call.allocators])
-                status = call.native(x, *result)
-            if not status:
-                return result
-            _raise_failure(call, status)
+            status = native(x, *(result := tuple([each() for each in call.allocators])))
+        if not status:
+            return result
+        _raise_failure(call, status)
+    elif type(x) is _ndarray and (out is None or type(out) is _ndarray):
+        with suppress(_NeedsCopyError):
+            _add_shortcut(make, options, x, out)
     elif type(x).__module__ == "lanewise.te.tensors":
         from lanewise.ops.stages import as_stages
 
@@ -74,6 +76,18 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
         return _one_or_tuple(as_stages(make(x.ndim, *options), [x]))
     results = run_many(make, options, {"x": host_of(x, "x")}, out, x)
     return _one_or_tuple([arrays.like(x, each) for each in results]) if out is None else out
+
+
+def _add_shortcut(make: Maker, options: Options, x: Host, out: Host | None) -> None:
+    global _describe
+    given = None if out is None else (out.shape, out.strides, out.dtype)
+    call = _prepare(make, options, ("x",), given, (x.shape, x.strides, x.dtype))
+    _describe = describer()
+    if len(_shortcuts) >= _MOST_CALLS:
+        _shortcuts.clear()
+    allocate = call.allocators[0] if len(call.allocators) == 1 else None
+    # The key holds the addresses of the dtypes, so they must stay alive.
+    _shortcuts[make, options, _describe(x, out)] = call, call.native, allocate, (x.dtype, given)
 
 
 def _one_or_tuple(results: list[Any]) -> Any:
@@ -135,7 +149,7 @@ def _geometry(description: Description, name: str, takes_complex: bool) -> Geome
     return Geometry(shape, tuple(step // dtype.itemsize for step in steps), element, is_complex)
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(_MOST_CALLS)
 def _prepare(
     make: Maker,
     options: Options,
@@ -171,6 +185,7 @@ def _make_room(launch: Launch) -> None:
         _table_bytes[launch.tables] = sum(each.nbytes for each in launch.constants)
         if len(_table_bytes) > 1 and sum(_table_bytes.values()) > MOST_TABLE_BYTES:
             _prepare.cache_clear()
+            _shortcuts.clear()
 
 
 def _checked_out(out: Description, wanted: Geometry) -> Geometry | None:

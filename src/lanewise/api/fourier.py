@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,26 +24,27 @@ def _power(norm: Any, backward: bool) -> float:
 
 
 def _make(
-    rank: int, kind: str, axis: int, length: int | None, inverse: bool, norm: Any, backward: bool
+    kind: str, inverse: bool, backward: bool, rank: int, axis: int, length: int | None, norm: Any
 ) -> Transform:
     if not rank:
         raise np.exceptions.AxisError(axis, rank)
     return Transform(kind, resolve_axes(axis, rank)[0], length, inverse, _power(norm, backward))
 
 
+def _make_split(rank: int, inverse: bool) -> Transform:
+    return _make("split", inverse, inverse, rank, -1, None, None)
+
+
 def _one_axis(
     name: str, kind: str, inverse: bool, backward: bool, summary: str
 ) -> Callable[..., Any]:
+    make = partial(_make, kind, inverse, backward)
+
     def function(
         a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
     ) -> Any:
         length = None if n is None else integer(n, "n")
-        return run(
-            _make,
-            (kind, axis if type(axis) is int else integer(axis), length, inverse, norm, backward),
-            a,
-            out,
-        )
+        return run(make, (axis if type(axis) is int else integer(axis), length, norm), a, out)
 
     function.__name__, function.__qualname__ = name, name
     function.__doc__ = f"{summary} As `numpy.fft.{name}`."
@@ -110,6 +112,6 @@ irfft2 = _several_axes("irfft2", ifft, irfft, (-2, -1))
 
 def dft(re: Any, im: Any, inverse: bool = False) -> tuple[Any, Any]:
     """`fft` or `ifft` over the last axis, of separate real and imaginary arrays of one dtype."""
-    options = ("split", -1, None, bool(inverse), None, bool(inverse))
-    parts = run_many(_make, options, {"re": host_of(re, "re"), "im": host_of(im, "im")}, None, re)
+    sources = {"re": host_of(re, "re"), "im": host_of(im, "im")}
+    parts = run_many(_make_split, (bool(inverse),), sources, None, re)
     return like(re, parts[0]), like(im, parts[1])

@@ -39,10 +39,9 @@ def stft(
         raise ValueError(f"pad_mode is {pad_mode!r}, but must be one of {', '.join(PAD_MODES)}")
     padding = size // 2 if center else 0
     reach = {"reflect": padding + 1, "circular": padding}.get(pad_mode, 1)
-    if not host.ndim or host.shape[-1] < (least := max(size - 2 * padding, reach)):
-        raise ValueError(
-            f"the shape of x is {host.shape}, but its last axis needs {least if host.ndim else 1} samples"
-        )
+    least = max(size - 2 * padding, reach)
+    if not host.ndim or host.shape[-1] < least:
+        raise ValueError(f"the shape of x is {host.shape}, but its last axis needs {least} samples")
     weights = _window(window, size, compute_dtype(as_dtype(host.dtype, "the dtype of x")))
     signals = host.reshape(math.prod(host.shape[:-1]), host.shape[-1])
     (spectra,) = run_many(
@@ -74,7 +73,8 @@ def istft(
     if samples < 0:
         raise ValueError(f"length is {length}, but must not be negative")
     weights = _window(window, size, as_dtype(host.real.dtype, "the dtype of spectrum"))
-    frames, source = np.empty((*batch, count, size), weights.dtype), host.swapaxes(-1, -2)
+    frames = np.empty((*batch, count, size), weights.dtype)
+    source: Any = host.swapaxes(-1, -2)
     if isinstance(spectrum, Recorder):
         spectrum.array, source = source, spectrum
     irfft(source, size, out=frames)

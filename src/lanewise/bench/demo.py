@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.api.detection import nms
+from lanewise.api.fourier import rfft
 from lanewise.api.ordering import argsort, sort, topk
 from lanewise.api.quantization import dequantize, quantize
 from lanewise.api.sampling import sample
@@ -70,6 +71,8 @@ def _examples() -> Iterator[_Example]:
         lambda: numpy_nms(boxes, scores, 0.45),
         0,
     )
+    frames = random.standard_normal((3000, 400))
+    yield _Example("rfft (3000, 400)", lambda: rfft(frames), lambda: np.fft.rfft(frames), 1e-9)
     yield _Example("dequantize", lambda: dequantize(q, steps), lambda: q / np.float32(32), 0)
 
 
@@ -77,7 +80,7 @@ def demo() -> str:
     rows = [["operator", "largest difference", "lanewise µs", "NumPy µs", "speed-up"]]
     for name, ours, numpy, tolerance in _examples():
         np.testing.assert_allclose(ours(), numpy(), tolerance)
-        difference = np.abs(ours().astype(float) - numpy()).max()
+        difference = np.abs(ours().astype(complex) - numpy()).max()
         own, theirs = medians({"ours": timer(ours), "numpy": timer(numpy)}, 5).values()
         rows.append(
             [

@@ -63,8 +63,8 @@ def transforming(shape: tuple[int, ...], dtype: str = "complex64", axis: int = -
         np.testing.assert_array_less(error, 10 * np.finfo(dtype).eps)
 
     peers = {
+        "pyfftw": with_fftw,  # First: MKL has functions of FFTW's names, which it would link to.
         "mkl_fft": with_mkl,
-        "pyfftw": with_fftw,
         "torch": torch_peer(with_torch),
         "scipy": with_scipy,
     }

@@ -28,12 +28,12 @@ def to_rows(columns: Sequence[Expr], block: int | None = None) -> list[Expr]:
 def transpose(vectors: Sequence[Expr]) -> list[Expr]:
     """A square. Vectors of 32 bytes go by halves, since AVX2 shuffles cheaply only within those."""
     block = len(vectors) // 2 if len(vectors) * vectors[0].dtype.bytes == 32 else len(vectors)
-    groups = [to_columns(vectors[at : at + block], block) for at in range(0, len(vectors), block)]
-    return [
-        concatenate([split(group[column], block)[run] for group in groups])
-        for run in range(len(groups))
-        for column in range(block)
+    runs = [split(vector, block) for vector in vectors]
+    groups = [
+        [concatenate([each[run] for each in runs[row::block]]) for row in range(block)]
+        for run in range(len(vectors) // block)
     ]
+    return [column for group in groups for column in to_columns(group, block)]
 
 
 def _transpose(vectors: Sequence[Expr], block: int, forward: bool) -> list[Expr]:

@@ -76,7 +76,7 @@ class Strided:
         return self.memory[piece.at(self.offset(at, piece.positions))]
 
     def in_parts(self, parts: int) -> Strided:
-        """For strides that count elements of several parts each: the last axis then counts parts."""
+        """For elements of several parts each. The last axis then counts parts."""
         axes = [
             [Dimension(size, stride * parts) for size, stride in axis]
             for axis in (*self.outer, self.last)

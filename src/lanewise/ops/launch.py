@@ -64,12 +64,12 @@ class Launch(NamedTuple):
 
     def bind(self, target: Target) -> tuple[Kernel, Callable[..., int]]:
         """The kernel, and a native function of the arrays that runs it."""
-        kernel = _kernel(self.recipe, target)
-        spans = (*(Span(0, each.nbytes, False) for each in self.constants), *self.spans)
-        scalars = [self.scalars[name] for name in kernel.artifact.parameters[len(spans) :]]
-        is_large = self.work >= SMALL_BYTES
-        native = kernel.bind(spans, scalars, releases_gil=is_large, threaded=is_large)
-        return kernel, functools.partial(native, *self.constants) if self.constants else native
+        kernel, is_large = _kernel(self.recipe, target), self.work >= SMALL_BYTES
+        names = kernel.artifact.parameters[len(self.constants) + len(self.spans) :]
+        scalars = [self.scalars[name] for name in names]
+        return kernel, kernel.bind(
+            self.spans, scalars, releases_gil=is_large, threaded=is_large, tables=self.constants
+        )
 
 
 class Operator(Protocol):

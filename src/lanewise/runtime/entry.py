@@ -1,13 +1,14 @@
-"""The one function through which Python calls every kernel, written in the kernel language.
+"""The native functions that Python calls, written in the kernel language.
 
-It is a `METH_FASTCALL` method of a *record*, bytes that hold all that is known before the call.
-Its arguments are NumPy arrays of the layouts that the record was made for. It returns a status.
+The *entry* runs every kernel. It is a `METH_FASTCALL` method of a *record*, bytes that hold all
+that is known before the call. Its arguments are NumPy arrays of the layouts that the record was
+made for. It returns a status. The other function describes arrays, to find their record by.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lanewise import kernel as k
@@ -19,15 +20,16 @@ from lanewise.kernel.native import attach, call, leave
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.runtime.pool import start_workers
 
-ENTRY = "lanewise_entry"
+ENTRY, DESCRIBE = "lanewise_entry", "lanewise_describe"
 MOST_ARGUMENTS = 1024
 READ_ONLY, OVERLAP = -1, -2  # Statuses. Nothing has been written.
 
-# A record's words: these, then a Span for each array, then the scalar arguments.
-_KERNEL, _SCALARS, _RELEASES_GIL, _THREADED, _SPANS = range(5)
+# A record's words: these, then a Span for each array, then the tables' addresses and the scalars.
+_KERNEL, _TABLES, _SCALARS, _RELEASES_GIL, _THREADED, _SPANS = range(6)
 
 # From NumPy's C ABI: the words that follow the object's header, and a flag.
-_HEADER_BYTES, _DATA, _FLAGS, _WRITEABLE = object.__basicsize__, 0, 6, 0x400
+_HEADER_BYTES, _WRITEABLE = object.__basicsize__, 0x400
+_TYPE, _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(-1, 7)
 
 
 class Span(NamedTuple):
@@ -42,21 +44,17 @@ class Span(NamedTuple):
 
 def record(
     kernel: int,
+    tables: Sequence[int],
     spans: Sequence[Span],
     scalars: Sequence[int | float],
     releases_gil: bool,
     threaded: bool,
 ) -> bytes:
-    """The kernel's arguments are the arrays, then the scalars."""
-    if len(spans) + len(scalars) > MOST_ARGUMENTS:
+    """The kernel's arguments are the tables, the call's arrays, and the scalars."""
+    if len(tables) + len(spans) + len(scalars) > MOST_ARGUMENTS:
         raise ValueError(f"a kernel takes at most {MOST_ARGUMENTS} arguments and sizes")
-    words = [
-        kernel,
-        len(scalars),
-        releases_gil,
-        threaded,
-        *(word for span in spans for word in span),
-    ]
+    words = [kernel, len(tables), len(scalars), releases_gil, threaded]
+    words += [*(word for span in spans for word in span), *tables]
     return struct.pack(f"{len(words)}q", *words) + scalar_words(scalars)
 
 
@@ -67,11 +65,15 @@ def scalar_words(scalars: Sequence[int | float]) -> bytes:
     return struct.pack(codes, *scalars)
 
 
-def function() -> Function:
+def functions() -> tuple[Function, Function]:
+    return _entry(), _describe()
+
+
+def _entry() -> Function:
     with tracing() as trace:
         fields = attach(call("PyBytes_AsString", scalar_parameter("record")))
         objects, count = k.Array(buffer_parameter("objects", INDEX)), scalar_parameter("count")
-        words = k.allocate(INDEX, MOST_ARGUMENTS, "words")
+        words, tables = k.allocate(INDEX, MOST_ARGUMENTS, "words"), fields[_TABLES]
 
         def span(position: Expr) -> list[Expr]:
             return [fields[_SPANS + 4 * position + field] for field in range(4)]
@@ -81,22 +83,22 @@ def function() -> Function:
 
         for position in k.loop(count):
             array = attach(objects[position] + _HEADER_BYTES)
-            words[position] = start = array[_DATA]
+            words[tables + position] = start = array[_DATA]
             low, high, written, group = span(position)
             with k.when((written != 0) & (array[_FLAGS] & _WRITEABLE == 0)):
                 finish(READ_ONLY)
             for earlier in k.loop(position):
-                other, (other_low, other_high, other_written, other_group) = (
-                    words[earlier],
-                    span(earlier),
-                )
+                other = words[tables + earlier]
+                other_low, other_high, other_written, other_group = span(earlier)
                 meets = k.maximum(start + low, other + other_low) < k.minimum(
                     start + high, other + other_high
                 )
                 in_place = (start == other) & (group == other_group) & (group != 0)
                 with k.when(meets & ~in_place & (written | other_written != 0)):
                     finish(OVERLAP)
-        for position in k.loop(fields[_SCALARS]):
+        for position in k.loop(tables):
+            words[position] = fields[_SPANS + 4 * count + position]
+        for position in k.loop(tables, tables + fields[_SCALARS]):
             words[count + position] = fields[_SPANS + 4 * count + position]
 
         with k.when(fields[_THREADED] != 0):
@@ -108,3 +110,38 @@ def function() -> Function:
         call("PyEval_RestoreThread", thread_state)
         finish(status)
     return trace.function(ENTRY)
+
+
+def _describe() -> Function:
+    """A method of the ndarray type. It gives bytes that hold the address of each argument's type.
+
+    For an array they go on with its dtype's address, its rank, its shape and its strides.
+    """
+    with tracing() as trace:
+        ndarray = scalar_parameter("ndarray")
+        objects, count = k.Array(buffer_parameter("objects", INDEX)), scalar_parameter("count")
+
+        def visit(add: Callable[[Expr], None]) -> None:
+            for position in k.loop(count):
+                fields = attach(objects[position] + _HEADER_BYTES)
+                add(fields[_TYPE])
+                with k.when(fields[_TYPE] == ndarray):
+                    add(fields[_DTYPE])
+                    add(rank := fields[_RANK] & 0xFF)
+                    for axis in k.loop(rank):
+                        add(attach(fields[_SHAPE])[axis])
+                        add(attach(fields[_STRIDES])[axis])
+
+        size = k.Variable(0, "size")
+        visit(lambda _: size.set(size.get() + 8))
+        result = call("PyBytes_FromStringAndSize", 0, size.get())
+        with k.when(result != 0):
+            cursor = k.Variable(call("PyBytes_AsString", result), "cursor")
+
+            def write(word: Expr) -> None:
+                attach(cursor.get())[0] = word
+                cursor.set(cursor.get() + 8)
+
+            visit(write)
+        leave(result)
+    return trace.function(DESCRIBE)

@@ -6,7 +6,9 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from lanewise.codegen.llvm.machine import llvm
 from lanewise.codegen.targets import Target
@@ -40,10 +42,12 @@ class Kernel:
         *,
         releases_gil: bool,
         threaded: bool,
+        tables: Sequence[NDArray[Any]] = (),
     ) -> Callable[..., int]:
         """A native function of the arrays alone, which returns a status."""
-        record = entry.record(self._library[KERNEL_SYMBOL], spans, scalars, releases_gil, threaded)
-        return support.method(record, self)
+        code, addresses = self._library[KERNEL_SYMBOL], [each.ctypes.data for each in tables]
+        record = entry.record(code, addresses, spans, scalars, releases_gil, threaded)
+        return support.method(record, (self, tables))
 
     def error(self, status: int) -> Exception:
         """What a positive status stands for."""

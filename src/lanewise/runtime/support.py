@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from lanewise.codegen.llvm.machine import llvm
 from lanewise.ir.statements import Program
 from lanewise.passes.outline_parallel import PARALLEL_FOR
@@ -19,6 +21,7 @@ from lanewise.runtime.linker import Library
 
 _PYTHON_FUNCTIONS = (
     "PyBytes_AsString",
+    "PyBytes_FromStringAndSize",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyLong_FromLongLong",
@@ -78,15 +81,22 @@ def kernel_imports() -> dict[str, int]:
 
 def method(record: bytes, owner: object) -> Callable[..., int]:
     """The entry as a Python function of arrays. It keeps `owner`, and so the code, alive."""
-    bound: Callable[..., int] = _new_method(_definition(), record, owner)
+    bound: Callable[..., int] = _new_method(_definition(entry.ENTRY), record, owner)
     return bound
 
 
 @functools.cache
-def _definition() -> int:
-    """The address of the entry's PyMethodDef."""
+def describer() -> Callable[..., bytes]:
+    """A quick key for its arguments' types and layouts. It holds while their dtypes do."""
+    bound: Callable[..., bytes] = _new_method(_definition(entry.DESCRIBE), np.ndarray, None)
+    return bound
+
+
+@functools.cache
+def _definition(symbol: str) -> int:
+    """The address of a PyMethodDef."""
     words = _immortal_words(4)
-    words[:3] = [ctypes.cast(_NAME, ctypes.c_void_p).value, _library()[entry.ENTRY], _METH_FASTCALL]
+    words[:3] = [ctypes.cast(_NAME, ctypes.c_void_p).value, _library()[symbol], _METH_FASTCALL]
     return ctypes.addressof(words)
 
 
@@ -97,13 +107,13 @@ def _library() -> Library:
     artifact, _ = cached(
         f"support {object.__basicsize__}",
         target,
-        lambda: compile_program(Program((entry.function(), *pool.functions())), target),
+        lambda: compile_program(Program((*entry.functions(), *pool.functions())), target),
     )
     imports = {
         name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
         for name in _PYTHON_FUNCTIONS
     }
     imports[pool.STATE_SYMBOL] = ctypes.addressof(_state)
-    library = Library(artifact.code, (entry.ENTRY, PARALLEL_FOR), imports)
+    library = Library(artifact.code, (entry.ENTRY, entry.DESCRIBE, PARALLEL_FOR), imports)
     library.pin()
     return library

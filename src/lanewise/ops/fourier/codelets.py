@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from lanewise import kernel as k
@@ -31,14 +31,21 @@ class Complex(NamedTuple):
         return Complex(self.re, -self.im)
 
 
-def transform(x: Sequence[Complex]) -> list[Complex]:
-    """For a length that is a power of two, or an odd prime."""
-    half = len(x) // 2
-    if len(x) % 2:
-        return _odd(x) if half else list(x)
-    halves = zip(transform(x[::2]), transform(x[1::2]), strict=True)
-    pairs = [_butterfly(even, odd, at, len(x)) for at, (even, odd) in enumerate(halves)]
-    return [pair[side] for side in range(2) for pair in pairs]
+def transform(load: Callable[[int], Complex], places: range) -> Iterator[tuple[int, Complex]]:
+    """Each result with its position, for a length that is a power of two, or an odd prime.
+
+    Inputs are loaded as late, and results given as early, as can be: that spares registers.
+    """
+    if len(places) % 2:
+        yield from enumerate(_odd(list(map(load, places))))
+        return
+    even, odd = (
+        {at: Complex(*map(k.let, value)) for at, value in transform(load, places[side::2])}
+        for side in range(2)
+    )
+    for at in sorted(even):
+        pair = _butterfly(even[at], odd[at], at, len(places))
+        yield from zip((at, at + len(even)), pair, strict=True)
 
 
 def _turned_pair(a: Complex, b: Complex) -> tuple[Complex, Complex]:

@@ -12,6 +12,8 @@ from lanewise.kernel.views import Indices
 from lanewise.ops.fourier.codelets import Complex
 from lanewise.ops.fourier.passes import Twiddles
 
+LINES_AHEAD = 6  # To prefetch when going down a column, whose stride no processor follows.
+
 
 class Form(StrEnum):
     """How the one complex transform serves the caller's."""
@@ -23,7 +25,7 @@ class Form(StrEnum):
 
 
 class Port(NamedTuple):
-    """One side of a transform: `count` complex numbers to a problem.
+    """One side of a transform: `points` complex numbers to a problem.
 
     Each of `planes` loads or stores floats. With two, they are the real and the imaginary parts.
     With one that is `paired`, parts alternate; else there are no imaginary parts.
@@ -31,10 +33,11 @@ class Port(NamedTuple):
 
     planes: Sequence[Callable[..., k.Expr | None]]
     paired: bool
-    count: k.Expr
+    points: k.Expr
     # What multiplies each part as it passes, if anything does: a scale, or a sign that conjugates.
     factors: tuple[k.Expr | None, k.Expr | None]
     is_cheap: bool  # An access is short enough to trace many times.
+    prefetch: Callable[[Indices, k.Expr], None] = lambda at, position: None  # In floats.
 
     def scaled(self, value: k.Expr, part: int) -> k.Expr:
         factor = self.factors[part]
@@ -72,7 +75,7 @@ def _doubled(piece: k.Chunk) -> k.Chunk:
 
 
 class Job(NamedTuple):
-    """`outer * columns` transforms of `points` complex numbers. Indices are as for softmax's jobs."""
+    """`outer * columns` transforms of `points` complex numbers."""
 
     form: Form
     dtype: DType

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from lanewise import kernel as k
 from lanewise.kernel.trace import scalar_parameter
 from lanewise.ops.fourier.codelets import Complex, untangle
-from lanewise.ops.fourier.job import Form, Job, Port
+from lanewise.ops.fourier.job import LINES_AHEAD, Form, Job, Port
 from lanewise.ops.fourier.passes import Workspace
 from lanewise.ops.fourier.plan import Plan
 
@@ -19,7 +19,7 @@ def in_lanes(job: Job, plan: Plan, by_columns: bool) -> None:
     roots = job.twiddles.planes("roots") if job.form in (Form.from_real, Form.to_real) else None
     chirps = [job.twiddles.planes(name) for name in ("chirp", "kernel") if plan.chirps]
     problems, slot_bytes = job.columns if by_columns else job.outer, 2 * lanes * job.dtype.bytes
-    wanted = k.maximum(_GROUP_BYTES // slot_bytes // job.inner, 1 + by_columns)
+    wanted = k.maximum(_GROUP_BYTES // slot_bytes // job.inner, 1 + 3 * by_columns)
     abreast = k.let(k.minimum(wanted, (problems + lanes - 1) // lanes), "abreast")
     across = k.let((problems + abreast * lanes - 1) // (abreast * lanes), "across")
     half = (job.inner + lanes + 1) * abreast
@@ -50,7 +50,7 @@ def in_lanes(job: Job, plan: Plan, by_columns: bool) -> None:
             if job.form is Form.to_real:
                 untangle_all(zero)
             elif job.form is Form.to_odd_real:
-                for at, slot in slots(zero, job.source.count, job.points):
+                for at, slot in slots(zero, job.source.points, job.points):
                     work[slot] = work[slot + (job.points - 2 * at) * abreast].conjugate
             if plan.chirps:
                 for at, slot in slots(zero, zero, job.points):
@@ -78,13 +78,16 @@ class _Columns:
         self.job, self.work, self.abreast, self.across = job, work, abreast, across
 
     def _places(
-        self, group: k.Expr, port: Port
+        self, group: k.Expr, port: Port, in_pairs: bool
     ) -> Iterator[tuple[k.Expr, k.Expr, k.Chunk, k.Expr]]:
         lanes, outer = self.work.lanes, group // self.across
         left = group % self.across * self.abreast * lanes
-        for at in k.loop(port.count, name="point"):
+        for at in k.loop(port.points, name="point"):
             for vector in k.loop(self.abreast, name="vector"):
                 start = left + vector * lanes
+                for part in range(1 + in_pairs):
+                    line = (at + LINES_AHEAD << in_pairs) + part
+                    port.prefetch((outer, line), start << (port.paired and not in_pairs))
                 yield (
                     outer,
                     at,
@@ -94,8 +97,9 @@ class _Columns:
 
     def fill(self, group: k.Expr) -> None:
         port = self.job.source
-        for outer, at, strip, slot in self._places(group, port):
-            if self.job.form is Form.from_real:
+        in_pairs = self.job.form is Form.from_real
+        for outer, at, strip, slot in self._places(group, port, in_pairs):
+            if in_pairs:
                 parts = (port.plane(0, (outer, 2 * at + part), strip) for part in range(2))
                 self.work[slot] = Complex(*parts)
             else:
@@ -103,8 +107,9 @@ class _Columns:
 
     def drain(self, group: k.Expr, base: k.Expr) -> None:
         port = self.job.result
-        for outer, at, strip, slot in self._places(group, port):
-            if self.job.form is Form.to_real:
+        in_pairs = self.job.form is Form.to_real
+        for outer, at, strip, slot in self._places(group, port, in_pairs):
+            if in_pairs:
                 for part, value in enumerate(self.work[base + slot]):
                     port.planes[0]((outer, 2 * at + part), strip, port.scaled(value, part))
             else:
@@ -125,7 +130,7 @@ class _Rows:
         lanes, last = self.lanes, self.job.outer - 1
         for vector in k.loop(self.abreast, name="vector"):
             first = (group * self.abreast + vector) * lanes
-            for piece in k.vector_loop(port.count * (1 + port.paired), lanes=lanes):
+            for piece in k.vector_loop(port.points * (1 + port.paired), lanes=lanes):
                 slot = (piece.start >> port.paired) * self.abreast + vector
                 yield lambda lane: (k.minimum(first + lane, last),), piece, slot
 
@@ -154,7 +159,7 @@ class _Rows:
     def drain(self, group: k.Expr, base: k.Expr) -> None:
         port, lanes, every = self.job.result, self.lanes, k.chunk(0, self.lanes)
         for point in k.loop(
-            port.count * self.abreast, (port.count + lanes - 1 & -lanes) * self.abreast
+            port.points * self.abreast, (port.points + lanes - 1 & -lanes) * self.abreast
         ):
             self.work[base + point] = self.work.zero  # The last tile reads these.
         for row, piece, slot in self._tiles(group, port):

@@ -13,7 +13,7 @@ from typing import TypeAlias
 from lanewise import kernel as k
 from lanewise.kernel.trace import scalar_parameter
 from lanewise.ops.fourier.codelets import Complex, untangle
-from lanewise.ops.fourier.job import Form, Job
+from lanewise.ops.fourier.job import LINES_AHEAD, Form, Job, Port
 from lanewise.ops.fourier.passes import Planes, Workspace
 from lanewise.ops.fourier.plan import Plan
 from lanewise.ops.launch import row_ranges
@@ -21,7 +21,7 @@ from lanewise.ops.launch import row_ranges
 Source: TypeAlias = Callable[[k.Chunk], Complex]
 Sink: TypeAlias = Callable[[k.Chunk, Complex], None]
 
-PANEL_VECTORS = 2
+PANEL_VECTORS = 4
 MOST_PARTS = 32  # Of a transform that threads share. Each has a work area, touched only if used.
 
 
@@ -30,9 +30,8 @@ def as_matrices(job: Job, plan: Plan) -> None:
     roots = job.twiddles.planes("roots") if job.form in (Form.from_real, Form.to_real) else None
     chirps = [job.twiddles.planes(name) for name in ("chirp", "kernel") if plan.chirps]
     for begin, end in row_ranges(job.outer, job.cost, shareable=k.constant(plan.in_panels)):
-        transform = _Matrix(job, plan, shape).transform
-        if plan.chirps:
-            transform = partial(_convolve, job, transform, _row_buffer(job, job.inner), *chirps)
+        matrix = _Matrix(job, plan, shape)
+        padded = _row_buffer(job, job.inner) if plan.chirps else None
         held = _row_buffer(job, job.points + 1 if job.form is not Form.plain else k.constant(0))
 
         def mirrored(piece: k.Chunk) -> Complex:
@@ -44,6 +43,9 @@ def as_matrices(job: Job, plan: Plan) -> None:
             return untangle(held[piece], mirrored(piece), roots[piece])[0]
 
         for row in k.loop(begin, end, name="row"):
+            transform = partial(matrix.transform, row)
+            if padded:
+                transform = partial(_convolve, job, transform, padded, chirps)
             load, store = partial(job.source.load, (row,)), partial(job.result.store, (row,))
             if job.form is Form.plain:
                 transform(load, store)
@@ -53,7 +55,7 @@ def as_matrices(job: Job, plan: Plan) -> None:
                 for piece in _pieces(job.points + 1, lanes, plan):
                     store(piece, untangled(piece))
             else:
-                count = job.source.count
+                count = job.source.points
                 for piece in _pieces(count, lanes, plan):
                     held[piece] = load(piece)
                 for piece in k.partial_loop(count, job.points + 1, lanes=lanes):
@@ -88,12 +90,12 @@ def _convolve(
     job: Job,
     transform: Callable[[Source, Sink], None],
     held: Planes,
-    chirp: Planes,
-    kernel: Planes,
+    tables: list[Planes],
     source: Source,
     sink: Sink,
 ) -> None:
     """Bluestein's method. The inverse transform is the forward one, between conjugates."""
+    chirp, kernel = tables
 
     def within(piece: k.Chunk) -> k.Chunk:
         left = job.points - piece.start
@@ -167,22 +169,34 @@ class _Matrix:
                 yield panel, self.areas + 2 * first * self.shape.area
 
     def _cells(
-        self, lines: k.Expr, length: k.Expr, panel: k.Expr, abreast: k.Expr
+        self, port: Port, row: k.Expr, lines: k.Expr, length: k.Expr, panel: k.Expr, abreast: k.Expr
     ) -> Iterator[tuple[k.Expr, k.Chunk]]:
-        """Each slot of a panel, counted from its first, with its chunk of the transform."""
+        """Where each slot of a panel starts, after its first, with its chunk of the transform."""
         lanes = self.work.lanes
+        if not self.in_panels:  # Lines of whole vectors follow one another, and make one.
+            joined = k.let(k.where(length % lanes == 0, lines, 1), "joined")
+            lines, length, abreast = (
+                k.where(joined > 1, 1, lines),
+                length * joined,
+                abreast * joined,
+            )
         left = panel * abreast * lanes
         for line in k.loop(lines, name="line"):
             for piece in k.vector_loop(k.minimum(abreast * lanes, length - left), lanes=lanes):
-                yield line * abreast + piece.start // lanes, piece.moved(line * length + left)
+                if self.in_panels:
+                    ahead = (line + LINES_AHEAD) * length + left + piece.start
+                    port.prefetch((row,), ahead << port.paired)
+                yield 2 * (line * abreast * lanes + piece.start), piece.moved(line * length + left)
 
-    def transform(self, source: Source, sink: Sink) -> None:
+    def transform(self, row: k.Expr, source: Source, sink: Sink) -> None:
         shape, work, lanes = self.shape, self.work, self.work.lanes
         abreast, middle = shape.first_abreast, k.constant(0)
         for panel, area in self._panels(shape.across):
             used = k.minimum(abreast, shape.across - panel * abreast)
-            for slot, piece in self._cells(shape.height, shape.width, panel, abreast):
-                work[area + slot] = source(piece)
+            for cell, piece in self._cells(
+                self.job.source, row, shape.height, shape.width, panel, abreast
+            ):
+                work.store(2 * lanes * area + cell, source(piece))
             self._clear(area, shape.height, used, abreast)
             base, spare = work.transform(shape.first_passes, abreast, area, area + shape.area)
             for slot in k.loop(shape.height * abreast, shape.down * lanes * abreast):
@@ -199,8 +213,10 @@ class _Matrix:
             base, _ = work.transform(
                 shape.second_passes, abreast, start, area if self.in_panels else shape.area - middle
             )
-            for slot, piece in self._cells(shape.width, shape.height, panel, abreast):
-                sink(piece, work[base + slot])
+            for cell, piece in self._cells(
+                self.job.result, row, shape.width, shape.height, panel, abreast
+            ):
+                sink(piece, work.load(2 * lanes * base + cell))
 
     def _clear(self, start: k.Expr, lines: k.Expr, used: k.Expr, abreast: k.Expr) -> None:
         """The last panel may be narrower than the rest."""
@@ -214,19 +230,23 @@ class _Matrix:
         shape, work, twiddles, lanes = self.shape, self.work, self.job.twiddles, self.work.lanes
         abreast = shape.second_abreast
         for tile in k.loop(shape.down, name="tile"):
-            values = []
-            for row in (tile * lanes + each for each in range(lanes)):
-                entry = vector * shape.down * lanes + row
-                if shape.coarse is None:
-                    twiddle = twiddles.pair(shape.fine + entry * 2 * lanes, lanes)
-                else:
-                    fine = twiddles.pair(shape.fine + row * 2 * lanes, lanes)
-                    twiddle = fine.times(twiddles.pair(shape.coarse + entry * 2))
-                values.append(work[first + row * shape.first_abreast].times(twiddle))
+            rows = work.series(
+                first + tile * lanes * shape.first_abreast, shape.first_abreast, lanes
+            )
+            entry = (vector * shape.down + tile) * lanes
+            fine = shape.fine + 2 * lanes * (entry if shape.coarse is None else tile * lanes)
+
+            def twiddled(row: int) -> Complex:
+                twiddle = twiddles.pair(fine + 2 * lanes * row, lanes)
+                if shape.coarse is not None:
+                    twiddle = twiddle.times(twiddles.pair(shape.coarse + 2 * entry + 2 * row))
+                return work.load(rows[row]).times(twiddle)
+
             place = (
                 tile // abreast * shape.second_panel + tile % abreast if self.in_panels else tile
             )
-            for part, vectors in enumerate(zip(*values, strict=True)):
-                for column, value in enumerate(k.transpose(vectors)):
-                    slot = middle + place + (vector * lanes + column) * abreast
-                    work.memory[work.part(slot, part)] = value
+            columns = work.series(middle + place + vector * lanes * abreast, abreast, lanes)
+            for part in range(2):  # Loading twice costs less than running out of registers.
+                vectors = [k.let(twiddled(row)[part]) for row in range(lanes)]
+                for start, value in zip(columns, k.transpose(vectors), strict=True):
+                    work.memory[k.chunk(start + part * lanes, lanes)] = value

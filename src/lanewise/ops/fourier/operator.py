@@ -79,21 +79,15 @@ class Transform(NamedTuple):
         sizes = source.shape[self.axis], result.shape[self.axis]
         needed = length // 2 + 1 if self.kind == "to_real" else length
         scale = length**-self.power * (0.5 if form is Form.from_real else 1)
-        conjugates, count = self.inverse, len(arrays) // 2
+        # An inverse is the forward transform between conjugates, and so is every one to reals.
+        conjugates, count = self.inverse or self.kind == "to_real", len(arrays) // 2
         sides = (
-            Side(
-                source.dtype,
-                source.is_complex,
-                count,
-                sizes[0] < needed,
-                conjugates and self.kind != "from_real",
+            Side(source.dtype, source.is_complex, count)._replace(
+                is_short=sizes[0] < needed, has_factors=self.inverse and self.kind != "from_real"
             ),
-            Side(
-                result.dtype,
-                result.is_complex,
-                count,
-                form is Form.plain and sizes[1] < length,
-                conjugates or scale != 1,
+            Side(result.dtype, result.is_complex, count)._replace(
+                is_short=form is Form.plain and sizes[1] < length,
+                has_factors=conjugates or scale != 1,
             ),
         )
         scalars = {

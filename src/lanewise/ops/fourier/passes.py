@@ -26,7 +26,7 @@ class Twiddles:
 
 
 class Planes:
-    """Complex numbers in order, with the real parts from one offset and the imaginary from another."""
+    """Complex numbers in order: the real parts from one offset, the imaginary from another."""
 
     def __init__(self, memory: k.Array, re: k.Expr, im: k.Expr) -> None:
         self.memory, self.offsets = memory, (re, im)
@@ -55,11 +55,28 @@ class Workspace:
         return k.chunk(slot * (2 * self.lanes) + part * self.lanes, self.lanes)
 
     def __getitem__(self, slot: k.Expr) -> Complex:
-        return Complex(*(self.memory[self.part(slot, part)] for part in range(2)))
+        return self.load(slot * (2 * self.lanes))
 
     def __setitem__(self, slot: k.Expr, value: Complex) -> None:
-        for part, vector in enumerate(value):
-            self.memory[self.part(slot, part)] = vector
+        self.store(slot * (2 * self.lanes), value)
+
+    def load(self, start: k.Expr) -> Complex:
+        return Complex(*(self.memory[k.chunk(start + at, self.lanes)] for at in (0, self.lanes)))
+
+    def store(self, start: k.Expr, value: Complex) -> None:
+        for at, vector in zip((0, self.lanes), value, strict=True):
+            self.memory[k.chunk(start + at, self.lanes)] = vector
+
+    def series(self, first: k.Expr, step: k.Expr, count: int) -> list[k.Expr]:
+        """Where some evenly spaced slots start, each found from the one before.
+
+        Seeing a plain loop, LLVM would keep a pointer for each, and run out of registers. The
+        `xor` with a zero that it cannot see hides the pattern.
+        """
+        starts, distance = [first * (2 * self.lanes) ^ step >> 63], step * (2 * self.lanes)
+        while len(starts) < count:
+            starts.append(starts[-1] + distance)
+        return starts
 
     def transform(
         self, passes: k.Expr, abreast: Operand, source: Operand, spare: Operand
@@ -91,13 +108,13 @@ class Workspace:
 
         def butterflies(number: k.Expr, twiddled: bool) -> None:
             for at in k.loop(run, name="slot"):
-                inputs = [self[source + number * run + at + j * (sets * run)] for j in range(radix)]
-                for j, value in enumerate(transform(inputs)):
+                inputs = self.series(source + number * run + at, sets * run, radix)
+                outputs = self.series(target + number * radix * run + at, run, radix)
+                for j, value in transform(lambda j: self.load(inputs[j]), range(radix)):
                     if twiddled and j:
-                        value = value.times(
-                            self.twiddles.pair(offset + number * (2 * radix - 2) + (2 * j - 2))
-                        )
-                    self[target + number * (radix * run) + at + j * run] = value
+                        place = offset + number * (2 * radix - 2) + (2 * j - 2)
+                        value = value.times(self.twiddles.pair(place))
+                    self.store(outputs[j], value)
 
         butterflies(k.constant(0), twiddled=False)
         for number in k.loop(1, sets, name="set"):

@@ -35,7 +35,7 @@ class Plan(NamedTuple):
 
 def radices_of(length: int) -> list[int] | None:
     """The passes for a length, or None if it has a prime factor that none takes."""
-    radices = []
+    radices: list[int] = []
     for prime in PRIMES[:0:-1]:
         while length % prime == 0:
             radices, length = [*radices, prime], length // prime

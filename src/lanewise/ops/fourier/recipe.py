@@ -52,10 +52,15 @@ class Side(NamedTuple):
                 at, limited(at, piece), value.astype(self.dtype)
             )
 
-        planes = [access(view.in_parts(2) if self.is_complex else view) for view in views]
+        def prefetch(at: Indices, position: k.Expr) -> None:
+            for view in filter(lambda view: view.contiguous, views):
+                view.memory.prefetch(view.offset(at, position), write=name == "result")
+
+        views = [view.in_parts(2) if self.is_complex else view for view in views]
+        planes = list(map(access, views))
         is_cheap = all(view.contiguous for view in views) and not self.is_short
         count, factors = scalar_parameter(f"{name}_count"), self.factors(name, compute)
-        return Port(planes, self.is_complex or in_pairs, count, factors, is_cheap)
+        return Port(planes, self.is_complex or in_pairs, count, factors, is_cheap, prefetch)
 
     def factors(self, name: str, compute: DType) -> tuple[k.Expr | None, k.Expr | None]:
         if not self.has_factors:

@@ -43,7 +43,10 @@ class Frames(NamedTuple):
             **tables.scalars,
             **dict(zip(("signals", "samples"), signals.shape, strict=True)),
             **dict(zip(("signal_stride", "sample_stride"), signals.strides, strict=True)),
-            **{"frames": frames, "bins": bins, "hop": self.hop, "padding": self.padding},
+            "frames": frames,
+            "bins": bins,
+            "hop": self.hop,
+            "padding": self.padding,
         }
         spans = (signals.span(False), window.span(False), result.span(True))
         return Launch(

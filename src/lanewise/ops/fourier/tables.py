@@ -37,7 +37,7 @@ class Tables:
         lanes: int,
         transform: Callable[[Numbers], Numbers],
     ) -> None:
-        """For a complex transform of `length`, which if `halved` stands for a real one of twice it."""
+        """For a complex transform of `length`. If `halved`, it serves a real one of twice that."""
         self.scalars = {"points": length, "inner": inner}
         self._dtype, self._lanes = dtype.numpy, lanes
         self._passes: list[int] = []
