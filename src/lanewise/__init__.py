@@ -17,8 +17,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Array", "Error", "Quantization", "argsort", "build", "cache_info", "dequantize", "devices",
-    "explain", "fft", "get_num_threads", "kernel", "load", "log_softmax", "logsumexp", "lower",
-    "nms", "quantize", "register_func", "sample", "set_num_threads", "softmax", "sort",
+    "explain", "fft", "get_num_threads", "jit", "kernel", "load", "log_softmax", "logsumexp",
+    "lower", "nms", "quantize", "register_func", "sample", "set_num_threads", "softmax", "sort",
     "sort_by_key", "te", "to_device", "topk",
 ]  # fmt: skip
 
@@ -29,6 +29,7 @@ _LATE = {
     "sample": "api.sampling",
     "build": "driver.build",
     "explain": "api.explain",
+    "jit": "api.jit",
     "load": "driver.capsule",
     "lower": "driver.build",
     "register_func": "runtime.callbacks",
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from lanewise import fft, te
     from lanewise.api.detection import nms
     from lanewise.api.explain import explain
+    from lanewise.api.jit import jit
     from lanewise.api.ordering import argsort, sort, sort_by_key, topk
     from lanewise.api.sampling import sample
     from lanewise.driver.build import build, lower

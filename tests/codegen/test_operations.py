@@ -64,7 +64,7 @@ def assert_same(name, result, expected, dtype):
         return
     with np.errstate(all="ignore"):
         result, expected = result.astype(np.float64), expected.astype(np.float64)
-    if name in ("exp", "log", "multiply_add", *LIBRARY):
+    if name in ("hypot", "exp", "log", "multiply_add", *LIBRARY):
         unit = 2.0**-dtype.fraction_bits
         floor = unit * 2.0 ** (2 - dtype.exponent_bias)
         np.testing.assert_allclose(result, expected, 4 * unit, floor, err_msg=name)

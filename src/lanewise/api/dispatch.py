@@ -11,11 +11,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lanewise.ir.dtypes import as_dtype
-from lanewise.ops.geometry import Geometry
+from lanewise.ops.geometry import Description, Geometry
 from lanewise.ops.launch import Launch, Operator
 from lanewise.runtime import arrays
-from lanewise.runtime.arrays import Host
+from lanewise.runtime.arrays import Deferred, Host
 from lanewise.runtime.entry import OVERLAP, READ_ONLY
 from lanewise.runtime.host import host_target
 from lanewise.runtime.kernels import Kernel
@@ -24,7 +23,6 @@ from lanewise.runtime.support import describer
 # Makes an operator from the first array's rank and the call's options, or raises.
 Maker: TypeAlias = Callable[..., Operator]
 Options: TypeAlias = tuple[Hashable, ...]
-Description: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
 
 MOST_TABLE_BYTES, _MOST_CALLS = 128 << 20, 4096
 
@@ -74,7 +72,7 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
         if out is not None:
             raise TypeError("out must be None for a te tensor")
         return _one_or_tuple(as_stages(make(x.ndim, *options), [x]))
-    results = run_many(make, options, {"x": host_of(x, "x")}, out, x)
+    results = run_many(make, options, {"x": array_of(x, "x")}, out, x)
     return _one_or_tuple([arrays.like(x, each) for each in results]) if out is None else out
 
 
@@ -94,6 +92,11 @@ def _one_or_tuple(results: list[Any]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
+def array_of(value: Any, name: str) -> Any:
+    """As `host_of`, but inside a jitted function the array stays traced, so that the call fuses."""
+    return value if isinstance(value, Deferred) else host_of(value, name)
+
+
 def host_of(value: Any, name: str) -> Host:
     if type(value) is _ndarray:
         return value
@@ -108,6 +111,11 @@ def run_many(
     original: Any = None,
 ) -> list[Host]:
     """The results as NumPy arrays. `original` is the first source as the user gave it."""
+    for source in (*sources.values(), out):
+        if isinstance(source, Deferred):
+            if out is not None:
+                raise TypeError("out must be None inside a jitted function")
+            return source.apply(make(next(iter(sources.values())).ndim, *options), sources)
     hosts, target = list(sources.values()), None if out is None else arrays.writable(out, "out")
     given = None if target is None else (target.shape, target.strides, target.dtype)
     try:
@@ -137,18 +145,6 @@ def _raise_failure(call: _Call, status: int) -> None:
         raise call.kernel.error(status)
 
 
-def _geometry(description: Description, name: str, takes_complex: bool) -> Geometry | None:
-    """None where a kernel cannot reach the elements in place."""
-    shape, strides, dtype = description
-    is_complex = takes_complex and dtype.kind == "c"
-    element = as_dtype(np.finfo(dtype).dtype if is_complex else dtype, f"the dtype of {name}")
-    matters = [size > 1 and all(shape) for size in shape]
-    steps = [stride * each for stride, each in zip(strides, matters, strict=True)]
-    if not dtype.isnative or any(step % dtype.itemsize for step in steps):
-        return None
-    return Geometry(shape, tuple(step // dtype.itemsize for step in steps), element, is_complex)
-
-
 @functools.lru_cache(_MOST_CALLS)
 def _prepare(
     make: Maker,
@@ -160,12 +156,12 @@ def _prepare(
     operator, sources = make(len(given[0][0]), *options), []
     for name, description in zip(names, given, strict=True):
         if (
-            source := _geometry(description, name, getattr(operator, "takes_complex", False))
+            source := Geometry.of(description, name, getattr(operator, "takes_complex", False))
         ) is None:
             raise _NeedsCopyError(name)
         sources.append(source)
     results = operator.results(*sources)
-    allocators = list(map(_allocator, results))
+    allocators = [each.allocator() for each in results]
     if out is not None:
         if (reachable := _checked_out(out, results[0])) is None:
             # Like one that overlaps a source, it is filled from a fresh result.
@@ -194,15 +190,7 @@ def _checked_out(out: Description, wanted: Geometry) -> Geometry | None:
         raise TypeError(f"the dtype of out is {dtype}, but must be {wanted.numpy}, the result's")
     if shape != wanted.shape:
         raise ValueError(f"the shape of out is {shape}, but must be {wanted.shape}, the result's")
-    result = _geometry(out, "out", wanted.is_complex)
+    result = Geometry.of(out, "out", wanted.is_complex)
     if result is not None and result.size and result.repeats:
         raise ValueError("out is broadcast, but must have a place for each element")
     return None if result is None or result.may_overlap_itself else result
-
-
-def _allocator(result: Geometry) -> Callable[[], Host]:
-    order, dtype = result.order, result.numpy
-    if order == sorted(order):
-        return functools.partial(np.empty, result.shape, dtype)
-    shape, back = [result.shape[axis] for axis in order], np.argsort(order).tolist()
-    return lambda: np.empty(shape, dtype).transpose(back)

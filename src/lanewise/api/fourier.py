@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.arguments import integer, resolve_axes
-from lanewise.api.dispatch import Recorder, host_of, run, run_many
+from lanewise.api.dispatch import Recorder, array_of, run, run_many
 from lanewise.ops.fourier.operator import Transform
 from lanewise.runtime.arrays import like
 
@@ -65,7 +65,7 @@ def _several_axes(
     def function(
         a: Any, s: Sizes = None, axes: Sizes = default, norm: str | None = None, out: Any = None
     ) -> Any:
-        host, _ = host_of(a, "a"), _power(norm, False)
+        host, _ = array_of(a, "a"), _power(norm, False)
         steps = [(each, *step) for step in _lengths_and_axes(host.shape, s, axes)]
         if not steps:
             raise ValueError("axes is empty, but must name at least one axis")
@@ -74,7 +74,10 @@ def _several_axes(
         steps, result = steps if last is irfft else steps[::-1], host
         for number, (transform, length, axis) in enumerate(steps, 1):
             is_own = (
-                result is not host and transform is each and length in (None, result.shape[axis])
+                type(result) is np.ndarray
+                and result is not host
+                and transform is each
+                and length in (None, result.shape[axis])
             )
             if isinstance(a, Recorder):
                 a.array = result
@@ -112,6 +115,6 @@ irfft2 = _several_axes("irfft2", ifft, irfft, (-2, -1))
 
 def dft(re: Any, im: Any, inverse: bool = False) -> tuple[Any, Any]:
     """`fft` or `ifft` over the last axis, of separate real and imaginary arrays of one dtype."""
-    sources = {"re": host_of(re, "re"), "im": host_of(im, "im")}
+    sources = {"re": array_of(re, "re"), "im": array_of(im, "im")}
     parts = run_many(_make_split, (bool(inverse),), sources, None, re)
     return like(re, parts[0]), like(im, parts[1])

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.arguments import integer, one_axis, resolve_axes
-from lanewise.api.dispatch import host_of, run, run_many
+from lanewise.api.dispatch import array_of, host_of, run, run_many
 from lanewise.ops.ordering.operator import Order
 from lanewise.runtime.arrays import Host, like
 
@@ -89,7 +89,7 @@ def _order(
     kept: int | None,
     out: Any = None,
 ) -> list[Any]:
-    hosts = {name: host_of(value, name) for name, value in sources.items()}
+    hosts = {name: array_of(value, name) for name, value in sources.items()}
     if axis is None:
         hosts["x"] = hosts["x"].reshape(-1)
     if not hosts["x"].size and np.any(hosts.get("valid_count", 0)):

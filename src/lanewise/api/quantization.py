@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise.api.arguments import checked_quantization
-from lanewise.api.dispatch import host_of, run, run_many
+from lanewise.api.dispatch import array_of, run, run_many
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.quantization import Convert, Quantization, check_quantized
 from lanewise.runtime.arrays import like
@@ -21,7 +21,7 @@ def quantize(x: Any, quantization: Quantization, dtype: Any) -> Any:
 def dequantize(q: Any, quantization: Quantization) -> Any:
     """`scale * (q - zero_point)`, as float32."""
     options = (checked_quantization(quantization), DType.float32)
-    return like(q, run_many(_make, options, {"q": host_of(q, "q")}, None, q)[0])
+    return like(q, run_many(_make, options, {"q": array_of(q, "q")}, None, q)[0])
 
 
 def _make(rank: int, quantization: Quantization, dtype: DType) -> Convert:

@@ -12,16 +12,18 @@ from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.quantization import Quantization, real_number
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
+from lanewise.runtime.arrays import Deferred
 from lanewise.runtime.devices import Array
 
 _SOFTMAX, _LOG_SOFTMAX = Kind.softmax, Kind.log_softmax
+_UNIT = 1.0  # This very object is the default. A jitted function that passes any other may vary it.
 
 
 def softmax(
     x: Any,
     axis: Axes = -1,
     *,
-    beta: float = 1.0,
+    beta: float = _UNIT,
     quantization: Quantization | None = None,
     dtype: Any = None,
     out: Any = None,
@@ -36,26 +38,26 @@ def softmax(
         dtype: The result's. By default that of `x`, and float64 for plain integers.
         out: Where to write. It may be strided, and may be or overlap `x`.
     """
-    return run(_make, _options(_SOFTMAX, axis, beta, quantization, dtype), x, out)
+    return run(_make, _options(_SOFTMAX, x, axis, beta, quantization, dtype), x, out)
 
 
 def log_softmax(
     x: Any,
     axis: Axes = -1,
     *,
-    beta: float = 1.0,
+    beta: float = _UNIT,
     quantization: Quantization | None = None,
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
     """The logarithm of `softmax`, with the same arguments. Tiny probabilities stay exact."""
-    return run(_make, _options(_LOG_SOFTMAX, axis, beta, quantization, dtype), x, out)
+    return run(_make, _options(_LOG_SOFTMAX, x, axis, beta, quantization, dtype), x, out)
 
 
 def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False) -> Any:
     """`log(sum(exp(x)))` along `axis`, with no overflow. An empty sum gives `-inf`."""
     axis = plain_axes(axis)
-    result = run(_make, (Kind.logsumexp, axis, 1.0, None, None), x)
+    result = run(_make, (Kind.logsumexp, axis, 1.0, None, None, False), x)
     if not keepdims:
         axes = resolve_axes(axis, len(result.shape))
         shape = [size for at, size in enumerate(result.shape) if at not in axes]
@@ -67,13 +69,16 @@ def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False) -> Any:
     return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
 
-def _options(kind: Kind, axis: Any, beta: Any, quantization: Any, dtype: Any) -> tuple[Any, ...]:
+def _options(
+    kind: Kind, x: Any, axis: Any, beta: Any, quantization: Any, dtype: Any
+) -> tuple[Any, ...]:
     return (
         kind,
         axis if type(axis) is int else plain_axes(axis),
         beta if type(beta) is float else real_number(beta, "beta"),
         None if quantization is None else checked_quantization(quantization),
         None if dtype is None else as_dtype(dtype),
+        (beta is not _UNIT or quantization is not None) and isinstance(x, Deferred),
     )
 
 
@@ -84,5 +89,8 @@ def _make(
     beta: float,
     quantization: Quantization | None,
     dtype: DType | None,
+    any_beta: bool,
 ) -> Softmax:
-    return Softmax(kind, resolve_axes(axis, rank), real_number(beta, "beta"), quantization, dtype)
+    return Softmax(
+        kind, resolve_axes(axis, rank), real_number(beta, "beta"), quantization, dtype, any_beta
+    )

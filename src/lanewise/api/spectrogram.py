@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.arguments import integer
-from lanewise.api.dispatch import Recorder, host_of, run_many
+from lanewise.api.dispatch import Recorder, array_of, host_of, run_many
 from lanewise.api.fourier import irfft
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.fourier.operator import compute_dtype
 from lanewise.ops.fourier.plan import MOST_POINTS
 from lanewise.ops.fourier.short_time import PAD_MODES, Frames, OverlapAdd
-from lanewise.runtime.arrays import Host, like
+from lanewise.runtime.arrays import Deferred, like
 
 
 def stft(
@@ -34,7 +34,7 @@ def stft(
         center: Whether to pad each end by `n_fft // 2`, so that frame t is centred on t hops.
         pad_mode: "reflect", "constant", "replicate" or "circular".
     """
-    host, (size, hop) = host_of(x, "x"), _framing(n_fft, hop_length)
+    host, (size, hop) = array_of(x, "x"), _framing(n_fft, hop_length)
     if pad_mode not in PAD_MODES:
         raise ValueError(f"pad_mode is {pad_mode!r}, but must be one of {', '.join(PAD_MODES)}")
     padding = size // 2 if center else 0
@@ -43,11 +43,10 @@ def stft(
     if not host.ndim or host.shape[-1] < least:
         raise ValueError(f"the shape of x is {host.shape}, but its last axis needs {least} samples")
     weights = _window(window, size, compute_dtype(as_dtype(host.dtype, "the dtype of x")))
-    signals = host.reshape(math.prod(host.shape[:-1]), host.shape[-1])
     (spectra,) = run_many(
-        _frames, (hop, padding, pad_mode), {"x": signals, "window": weights}, None, x
+        _frames, (hop, padding, pad_mode), {"x": host, "window": weights}, None, x
     )
-    return like(x, spectra.reshape(*host.shape[:-1], *spectra.shape[1:]).swapaxes(-1, -2))
+    return like(x, spectra.swapaxes(-1, -2))
 
 
 def istft(
@@ -60,7 +59,7 @@ def istft(
     length: int | None = None,
 ) -> Any:
     """The signal whose `stft` is nearest to `spectrum`. `length` cuts it, or pads it with zeros."""
-    host, (size, hop) = host_of(spectrum, "spectrum"), _framing(n_fft, hop_length)
+    host, (size, hop) = array_of(spectrum, "spectrum"), _framing(n_fft, hop_length)
     if host.dtype.kind != "c":
         raise TypeError(f"the dtype of spectrum is {host.dtype}, but must be complex")
     if host.ndim < 2 or host.shape[-2] != size // 2 + 1 or not host.shape[-1]:
@@ -73,11 +72,12 @@ def istft(
     if samples < 0:
         raise ValueError(f"length is {length}, but must not be negative")
     weights = _window(window, size, as_dtype(host.real.dtype, "the dtype of spectrum"))
-    frames = np.empty((*batch, count, size), weights.dtype)
+    out = None if isinstance(host, Deferred) else np.empty((*batch, count, size), weights.dtype)
     source: Any = host.swapaxes(-1, -2)
     if isinstance(spectrum, Recorder):
         spectrum.array, source = source, spectrum
-    irfft(source, size, out=frames)
+    frames = irfft(source, size, out=out)
+    weights = weights if isinstance(weights, Deferred) else np.ascontiguousarray(weights)
     sources = {"frames": frames.reshape(math.prod(batch), count, size), "window": weights}
     (signals,) = run_many(_overlap_add, (hop, start, samples), sources, None, spectrum)
     return like(spectrum, signals.reshape(*batch, samples))
@@ -92,14 +92,16 @@ def _framing(n_fft: Any, hop_length: Any) -> tuple[int, int]:
     return size, hop
 
 
-def _window(window: Any, size: int, dtype: DType) -> Host:
+def _window(window: Any, size: int, dtype: DType) -> Any:
     if window is None:
         return np.ones(size, dtype.numpy)
-    given, padded = host_of(window, "window"), np.zeros(size, dtype.numpy)
+    given, padded = array_of(window, "window"), np.zeros(size, dtype.numpy)
     as_dtype(given.dtype, "the dtype of window")
+    if given.shape == (size,):
+        return given.astype(dtype.numpy, copy=False)
     if given.ndim != 1 or not 1 <= len(given) <= size:
         raise ValueError(f"the shape of window is {given.shape}, but must be (1,) to ({size},)")
-    padded[(size - len(given)) // 2 :][: len(given)] = given
+    padded[(size - len(given)) // 2 :][: len(given)] = host_of(given, "window")
     return padded
 
 

@@ -17,6 +17,7 @@ class Contest(NamedTuple):
     ours: Callable[[], Call]  # Each call that it prepares has memory of its own.
     peers: Mapping[str, Contender]  # By the name of the module that each needs.
     check: Callable[[Any], None]  # Raises if a contender's result is wrong.
+    beside: Mapping[str, Contender] = {}  # Timed too, but no part of the ratio.
 
 
 class Case(NamedTuple):

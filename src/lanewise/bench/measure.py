@@ -13,7 +13,11 @@ from lanewise.bench.cases import Case
 from lanewise.bench.timing import concurrent_timer, medians, timer
 from lanewise.runtime.support import get_num_threads, set_num_threads
 
-_NEEDS = {"onnxruntime": ("onnxruntime", "onnx"), "mkl_fft": ("mkl_fft", "threadpoolctl")}
+_NEEDS = {
+    "onnxruntime": ("onnxruntime", "onnx"),
+    "mkl_fft": ("mkl_fft", "threadpoolctl"),
+    "torch.compile": ("torch",),
+}
 
 
 class Result(NamedTuple):
@@ -37,7 +41,7 @@ def measure(case: Case, threads: int, rounds: int) -> Result:
     with warnings.catch_warnings(action="ignore"):
         peers = {
             name: prepare(threads)
-            for name, prepare in contest.peers.items()
+            for name, prepare in {**contest.peers, **contest.beside}.items()
             if all(map(find_spec, _NEEDS.get(name, [name])))
         }
     for call in (ours, *peers.values()):
@@ -58,6 +62,7 @@ def measure(case: Case, threads: int, rounds: int) -> Result:
     finally:
         set_num_threads(cores)
     own, copy = times.pop("lanewise"), times.pop("copy")
-    ratio = min(times.values()) / own if times else None
+    rivals = [time for name, time in times.items() if name in contest.peers]
+    ratio = min(rivals) / own if rivals else None
     gains = (scaling["one"] / scaling[name] for name in ("all", "separate"))
     return Result(case.group, case.name, own, times, copy, ratio, scaling["all"], *gains)

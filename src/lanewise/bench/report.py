@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from lanewise.bench import fourier, matmul, ordering, softmax
+from lanewise.bench import fourier, fused, matmul, ordering, softmax
 from lanewise.bench.cases import Case
 from lanewise.bench.measure import measure
 from lanewise.bench.startup import FIRST_CALLS, startup
 from lanewise.runtime.host import host_target
 from lanewise.runtime.support import get_num_threads
 
-CASES = [*softmax.CASES, *ordering.CASES, *fourier.CASES, *matmul.CASES]
+CASES = [*softmax.CASES, *ordering.CASES, *fourier.CASES, *fused.CASES, *matmul.CASES]
 
 
 def select(words: Sequence[str]) -> list[Case]:
@@ -45,6 +45,7 @@ def run(cases: Sequence[Case], threads: int, rounds: int) -> dict[str, Any]:
             print(f"{name} start-up", file=sys.stderr, flush=True)
             group["startup"] = startup(name, rounds)
     peers = {peer for group in groups.values() for case in group["cases"] for peer in case["peers"]}
+    peers -= {"torch.compile"}
     return {
         "target": host_target().name,
         "threads": threads,

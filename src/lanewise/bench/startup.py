@@ -15,6 +15,7 @@ FIRST_CALLS = {
     "sort": "lw.sort(np.ones(5000, np.float32))",
     "argsort": "lw.argsort(np.ones(5000))",
     "fft": "lw.fft.fft(np.ones(1000, np.complex64))",
+    "attention": "lw.jit(lambda x: lw.softmax(x * 0.125 + x[0]))(np.ones((12, 512, 512), 'f4'))",
     "topk": "lw.topk(np.ones(5000, np.float32), 5)",
 }
 

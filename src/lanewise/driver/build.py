@@ -93,8 +93,12 @@ def build(
     if isinstance(lowered.program, LoweredSchedule):
         _check_variables(function)
     verify(function)
-    function = lower_loops(function, machine.vector_bytes)
+    return module_of(lower_loops(function, machine.vector_bytes), machine, signature, interprets)
 
+
+def module_of(
+    function: Function, machine: Target, signature: Signature, interprets: bool = False
+) -> Module:
     runner: Runner
     if interprets:
         runner = Interpreted(function)

@@ -54,7 +54,7 @@ def _erf(value: Lanes) -> Lanes:
 LIBRARY: dict[str, tuple[int, Callable[..., Lanes]]] = {
     **{name: (1, getattr(np, name)) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: (1, getattr(np, name)) for name in ("asinh", "acosh", "atanh")},
-    **{name: (2, getattr(np, name)) for name in ("atan2", "pow", "fmod", "hypot")},
+    **{name: (2, getattr(np, name)) for name in ("atan2", "pow", "fmod")},
     "erf": (1, _erf),
 }
 
@@ -85,6 +85,7 @@ OPERATIONS = {
     # Within two units in the last place.
     "exp": Operation(1, FLOATS, np.exp),
     "log": Operation(1, FLOATS, np.log),
+    "hypot": Operation(2, FLOATS, np.hypot),
     **{name: Operation(arity, FLOATS, function) for name, (arity, function) in LIBRARY.items()},
     "and": Operation(2, BITS, np.bitwise_and, "&"),
     "or": Operation(2, BITS, np.bitwise_or, "|"),

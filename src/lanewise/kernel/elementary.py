@@ -6,7 +6,16 @@ import math
 from collections.abc import Sequence
 
 from lanewise.ir.dtypes import DType
-from lanewise.ir.expressions import Expr, Operand, constant, maximum, minimum, multiply_add, where
+from lanewise.ir.expressions import (
+    Expr,
+    Operand,
+    apply,
+    constant,
+    maximum,
+    minimum,
+    multiply_add,
+    where,
+)
 
 LOG2_E = math.log2(math.e)
 
@@ -35,6 +44,9 @@ _EXP2 = {
          4.4347812964571683e-10),
 }
 # fmt: on
+
+# The bits of 2/π, 28 at a time. Times a float32, each piece is exact in float64.
+_TWO_OVER_PI = (0xA2F9836, 0xE4E4415, 0x29FC275, 0x7D1F534, 0xDDC0DB6, 0x295993C, 0x439041F)
 
 # decay() gives 0 from 2**-cutoff down: a little under 1e-30 and 1e-300.
 DECAY_CUTOFF = {DType.float32: 101, DType.float64: 998}
@@ -112,3 +124,29 @@ def log_of_normal(x: Expr, extra_exponent: Operand = 0) -> Expr:
     series = polynomial(s * s, [2 / (2 * term + 3) for term in range(terms)])
     small = multiply_add(s, multiply_add(s * s, series, -f), exponent * low)
     return multiply_add(exponent, high, small + f)
+
+
+def sine(x: Expr, quarter_turns: int) -> Expr:
+    """Of a float32 of any size, plus some quarter turns. Whole turns come off with no rounding."""
+    wide = x.astype(DType.float64)
+    pieces = [wide * (bits * 2.0 ** (-29 - 28 * at)) for at, bits in enumerate(_TWO_OVER_PI)]
+    halves = constant(quarter_turns / 2, DType.float64)  # Of a turn.
+    for piece in pieces[:5]:
+        halves += multiply_add(apply("rint", piece * 0.5), -2, piece)
+    whole = apply("rint", halves + pieces[5])
+    rest = halves - whole + pieces[5] + pieces[6]
+    angle = (rest * math.pi).astype(x.dtype)
+    series = [(-1) ** term / math.factorial(2 * term + 1) for term in range(1, 7)]
+    result = multiply_add(angle * angle * polynomial(angle * angle, series), angle, angle)
+    result = where(apply("rint", whole * 0.5) != whole * 0.5, -result, result)
+    return result if quarter_turns else where(x == 0, x, result)
+
+
+def hypot(x: Expr, y: Expr) -> Expr:
+    """A power of two brings the larger side to where its square is an ordinary number."""
+    larger, reach = maximum(abs(x), abs(y)), 2.0 ** (x.dtype.exponent_bias // 3)
+    one, step = constant(1, x.dtype), reach**2 * 2.0**10
+    scale = where(larger > reach, one / step, where(larger < 1 / reach, one * step, one))
+    root = apply("sqrt", multiply_add(x * scale, x * scale, y * scale * (y * scale)))
+    back = where(larger > reach, one * step, where(larger < 1 / reach, one / step, one))
+    return where((abs(x) == math.inf) | (abs(y) == math.inf), math.inf, root * back)

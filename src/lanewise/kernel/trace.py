@@ -32,6 +32,11 @@ class Trace:
     def function(self, name: str) -> Function:
         return Function(name, tuple(self.parameters), self.body)
 
+    def kernel(self, name: str) -> Function:
+        """With its buffers before its scalars, as the runtime passes them."""
+        ordered = sorted(self.parameters, key=lambda each: isinstance(each, Var))
+        return Function(name, tuple(ordered), self.body)
+
 
 _current: ContextVar[Trace] = ContextVar("trace")
 

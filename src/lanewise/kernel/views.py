@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from lanewise.ir.expressions import Expr, Operand, as_index, constant, is_constant, minimum
+from lanewise.ir.vectors import shuffle
 from lanewise.kernel.arrays import Array, allocate
 from lanewise.kernel.control import Chunk, chunk, loop, otherwise, when, while_loop
 from lanewise.kernel.trace import Variable
@@ -37,16 +38,33 @@ def offset(axis: Axis, position: Operand) -> Expr:
     return total + rest * axis[0].stride
 
 
+def doubled(piece: Chunk) -> Chunk:
+    """The floats of a chunk of complex numbers."""
+    return chunk(
+        2 * piece.start, 2 * piece.lanes, None if piece.active is None else 2 * piece.active
+    )
+
+
+def separate(floats: Expr) -> list[Expr]:
+    """The real and the imaginary parts."""
+    return [shuffle([floats], range(part, floats.lanes, 2)) for part in range(2)]
+
+
+def interleave(parts: Sequence[Expr]) -> Expr:
+    lanes = parts[0].lanes
+    return shuffle(parts, [part * lanes + at for at in range(lanes) for part in range(len(parts))])
+
+
 class Strided:
     """Any strided layout of a flat array. Its `load` and `store` work in place."""
 
     def __init__(self, memory: Array, *axes: Axis) -> None:
         self.memory, self.outer, self.last = memory, axes[:-1], axes[-1]
-        self.origin = constant(0)
+        self.dtype, self.origin = memory.dtype, constant(0)
         self.contiguous = len(self.last) == 1 and is_constant(self.last[0].stride, 1)
 
     def load(self, at: Indices, piece: Chunk) -> Expr:
-        if self.contiguous:
+        if self.contiguous or piece.lanes == 1:
             return self.memory[self._consecutive(at, piece)]
         result = Variable(constant(0, self.memory.dtype, piece.lanes), "gathered")
         with when(self._is_consecutive(piece)):
@@ -60,7 +78,7 @@ class Strided:
         return result.get()
 
     def store(self, at: Indices, piece: Chunk, value: Expr) -> None:
-        if self.contiguous:
+        if self.contiguous or piece.lanes == 1:
             self.memory[self._consecutive(at, piece)] = value
             return
         with when(self._is_consecutive(piece)):
@@ -101,6 +119,11 @@ class Strided:
             for byte in range(0, piece.lanes * element, _LINE_BYTES):
                 ahead = self.offset(at, piece.start) + (_AHEAD_BYTES + byte) // element
                 self.memory.prefetch(ahead, write=write)
+
+    def touch(self, at: Indices, position: Expr, *, write: bool = False) -> None:
+        """Ask for the memory of one element."""
+        if self.contiguous:
+            self.memory.prefetch(self.offset(at, position), write=write)
 
     def offset(self, at: Indices, position: Expr) -> Expr:
         outer = (offset(axis, index) for axis, index in zip(self.outer, at, strict=True))

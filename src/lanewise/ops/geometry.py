@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lanewise.ir.dtypes import DType
+from lanewise.ir.dtypes import DType, as_dtype
+from lanewise.ops.arithmetic import Arithmetic
 from lanewise.runtime.entry import Span
+
+# A NumPy array's shape, strides and dtype.
+Description: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
 
 
 class Geometry(NamedTuple):
@@ -17,6 +23,23 @@ class Geometry(NamedTuple):
     strides: tuple[int, ...]  # In elements.
     dtype: DType
     is_complex: bool = False  # Each element is then two of `dtype`.
+    # It may stand for arithmetic on operands of its shape. Its own strides then only give an order.
+    arithmetic: Arithmetic | None = None
+    operands: tuple[Geometry, ...] = ()
+    origin: int = 0  # Of an operand: how many elements into its array it starts.
+    is_written: bool = False  # Of an operand: the result of a fused store goes there.
+
+    @classmethod
+    def of(cls, description: Description, name: str, takes_complex: bool) -> Geometry | None:
+        """None where a kernel cannot reach the elements in place."""
+        shape, strides, dtype = description
+        is_complex = takes_complex and dtype.kind == "c"
+        element = as_dtype(np.finfo(dtype).dtype if is_complex else dtype, f"the dtype of {name}")
+        matters = [size > 1 and all(shape) for size in shape]
+        steps = [stride * each for stride, each in zip(strides, matters, strict=True)]
+        if not dtype.isnative or any(step % dtype.itemsize for step in steps):
+            return None
+        return cls(shape, tuple(step // dtype.itemsize for step in steps), element, is_complex)
 
     @classmethod
     def dense(cls, shape: Sequence[int], dtype: DType, order: Sequence[int]) -> Geometry:
@@ -29,6 +52,25 @@ class Geometry(NamedTuple):
     @property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(f"c{2 * self.dtype.bytes}") if self.is_complex else self.dtype.numpy
+
+    @property
+    def members(self) -> tuple[Geometry, ...]:
+        """The arrays that are in memory."""
+        return self.operands if self.arithmetic else (self,)
+
+    def restrided(
+        self, shape: tuple[int, ...], change: Callable[[tuple[int, ...]], Sequence[int]]
+    ) -> Geometry:
+        operands = tuple(each.restrided(shape, change) for each in self.operands)
+        return self._replace(shape=shape, strides=tuple(change(self.strides)), operands=operands)
+
+    def allocator(self) -> Callable[[], NDArray[Any]]:
+        """Makes dense arrays of this shape and order."""
+        order, dtype = self.order, self.numpy
+        if order == sorted(order):
+            return functools.partial(np.empty, self.shape, dtype)
+        shape, back = [self.shape[axis] for axis in order], np.argsort(order).tolist()
+        return lambda: np.empty(shape, dtype).transpose(back)
 
     @property
     def size(self) -> int:
@@ -47,6 +89,13 @@ class Geometry(NamedTuple):
         moving = [axis for axis, size in enumerate(self.shape) if size > 1 and not self.repeats]
         by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
         return [next(by_stride) if axis in moving else axis for axis in range(len(self.shape))]
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it has no gaps, and runs forward from the start of its array."""
+        dense = Geometry.dense(self.shape, self.dtype, self.order).strides
+        steps = zip(self.shape, self.strides, dense, strict=True)
+        return not self.origin and all(size == 1 or own == step for size, own, step in steps)
 
     @property
     def may_overlap_itself(self) -> bool:

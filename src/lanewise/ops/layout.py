@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from lanewise import kernel as k
-from lanewise.kernel.trace import scalar_parameter
+from lanewise.ir.dtypes import DType
+from lanewise.kernel.trace import buffer_parameter, scalar_parameter
 from lanewise.kernel.views import Dimension, Strided
+from lanewise.ops.fused import Fused, Fusion, Member, View
 from lanewise.ops.geometry import Geometry
 
 
@@ -16,42 +19,55 @@ class Run(NamedTuple):
     """Neighbouring axes that every array steps through evenly."""
 
     size: int
-    strides: tuple[int, ...]  # One for each array.
+    strides: tuple[int, ...]  # One for each array in memory.
 
 
 class Structure(NamedTuple):
     """The part of a layout that a kernel is compiled for. The rest comes as arguments."""
 
     runs: tuple[int, ...]  # How many make up each axis.
-    contiguous: tuple[bool, ...]  # For each array, whether its innermost stride is 1.
+    contiguous: tuple[bool, ...]  # For each array, whether a chunk of it is one access.
+    fusions: tuple[Fusion | None, ...] = ()
 
-    def declare(self, arrays: Sequence[k.Array]) -> tuple[list[k.Expr], list[Strided]]:
+    def declare(self, prefix: str = "", /, **arrays: DType) -> tuple[list[k.Expr], list[View]]:
         """Add a kernel's parameters, and give the size of each axis and a view of each array."""
         sizes = [
-            [scalar_parameter(f"size_{axis}_{run}") for run in range(count)]
+            [scalar_parameter(f"{prefix}size_{axis}_{run}") for run in range(count)]
             for axis, count in enumerate(self.runs)
         ]
+        numbers = itertools.count()
 
-        def stride(array: int, axis: int, run: int) -> k.Expr:
-            if self.contiguous[array] and sizes[axis][run] is sizes[-1][-1]:
-                return k.constant(1)
-            return scalar_parameter(f"stride_{array}_{axis}_{run}")
+        def strided(name: str, dtype: DType, step: str) -> tuple[Strided, int]:
+            memory, number = k.Array(buffer_parameter(name, dtype)), next(numbers)
 
-        def view(array: int) -> Strided:
+            def stride(axis: int, run: int) -> k.Expr:
+                if step == "uniform" or (step != "any" and sizes[axis][run] is sizes[-1][-1]):
+                    return k.constant(int(step == "unit"))
+                return scalar_parameter(f"{prefix}stride_{number}_{axis}_{run}")
+
             axes = [
-                [Dimension(size, stride(array, axis, run)) for run, size in enumerate(runs)]
+                [Dimension(size, stride(axis, run)) for run, size in enumerate(runs)]
                 for axis, runs in enumerate(sizes)
             ]
-            return Strided(arrays[array], *axes)
+            return Strided(memory, *axes), number
+
+        def view(name: str, contiguous: bool, fusion: Fusion | None) -> View:
+            if fusion is None:
+                return strided(name, arrays[name], "unit" if contiguous else "any")[0]
+            made = [strided(name, each.dtype, each.step) for each in fusion.members]
+            origins = [scalar_parameter(f"{prefix}origin_{number}") for _, number in made]
+            return Fused(arrays[name], fusion, [each for each, _ in made], origins)
 
         totals = [math.prod(runs[1:], start=runs[0]) for runs in sizes]
-        return list(totals), [view(array) for array in range(len(arrays))]
+        fusions = self.fusions or [None] * len(arrays)
+        return list(totals), list(map(view, arrays, self.contiguous, fusions))
 
 
 class Layout(NamedTuple):
     """Axes, each of one run or more. Vectors lie along the last."""
 
     axes: tuple[list[Run], ...]
+    arrays: tuple[Geometry, ...]
 
     @property
     def sizes(self) -> list[int]:
@@ -59,27 +75,62 @@ class Layout(NamedTuple):
 
     @property
     def structure(self) -> Structure:
-        innermost = self.axes[-1][-1].strides
-        return Structure(tuple(map(len, self.axes)), tuple(stride == 1 for stride in innermost))
+        innermost, last_is_whole = iter(self.axes[-1][-1].strides), len(self.axes[-1]) == 1
+        contiguous, fusions = [], list[Fusion | None]()
+
+        def member(array: Geometry) -> Member:
+            stride = next(innermost)
+            if _is_uniform(array):
+                return Member(array.dtype, array.is_complex, "uniform")
+            if not stride and last_is_whole:
+                return Member(array.dtype, array.is_complex, "zero")
+            return Member(array.dtype, array.is_complex, "unit" if stride == 1 else "any")
+
+        for array in self.arrays:
+            members = tuple(map(member, array.operands))
+            fusions.append(Fusion(array.arithmetic, members) if array.arithmetic else None)
+            contiguous.append(
+                all(each.step != "any" for each in members)
+                if array.arithmetic
+                else next(innermost) == 1
+            )
+        runs = tuple(map(len, self.axes))
+        return Structure(runs, tuple(contiguous), tuple(fusions) if any(fusions) else ())
 
     @property
     def is_dense(self) -> bool:
         """Whether the last two axes have no gaps, in any array."""
-        if self.structure.runs[-2:] != (1, 1):
+        if tuple(map(len, self.axes[-2:])) != (1, 1):
             return False
         (rows,), (row,) = self.axes[-2:]
-        return set(row.strides) == {1} and (rows.size == 1 or set(rows.strides) == {row.size})
+        uniform = [
+            bool(array.arithmetic) and _is_uniform(each)
+            for array in self.arrays
+            for each in array.members
+        ]
+        return all(
+            is_uniform or (step == 1 and (rows.size == 1 or pitch == row.size))
+            for is_uniform, pitch, step in zip(uniform, rows.strides, row.strides, strict=True)
+        )
 
     @property
     def arguments(self) -> dict[str, int]:
         """Values for the parameters that `Structure.declare` adds."""
-        values = {}
+        values = {f"origin_{at}": each.origin for at, each in enumerate(_members(self.arrays))}
         for axis, runs in enumerate(self.axes):
             for position, run in enumerate(runs):
                 values[f"size_{axis}_{position}"] = run.size
                 for array, stride in enumerate(run.strides):
                     values[f"stride_{array}_{axis}_{position}"] = stride
         return values
+
+
+def _members(arrays: Sequence[Geometry]) -> list[Geometry]:
+    return [member for array in arrays for member in array.members]
+
+
+def _is_uniform(operand: Geometry) -> bool:
+    return not any(operand.strides) and not operand.is_written
 
 
 def along(axes: Container[int], *arrays: Geometry) -> Layout:
@@ -91,20 +142,20 @@ def along(axes: Container[int], *arrays: Geometry) -> Layout:
     if not any(axis in axes for axis in order) or order[-1] in axes:
         return rows
     others, chosen = rows.axes
-    return Layout((others[:-1] or _runs(arrays, ()), chosen, others[-1:]))
+    return Layout((others[:-1] or runs_of(arrays, ()), chosen, others[-1:]), arrays)
 
 
 def by_rows(axes: Container[int], *arrays: Geometry) -> Layout:
     """(rows, length), wherever `axes` lie in memory."""
     order = _shared_order(arrays)
-    others = _runs(arrays, (axis for axis in order if axis not in axes))
-    return Layout((others, _runs(arrays, (axis for axis in order if axis in axes))))
+    others = runs_of(arrays, (axis for axis in order if axis not in axes))
+    return Layout((others, runs_of(arrays, (axis for axis in order if axis in axes))), arrays)
 
 
 def elementwise(*arrays: Geometry) -> Layout:
     """(rows, length), with rows as long as the strides allow."""
-    runs = _runs(arrays, _shared_order(arrays))
-    return Layout((runs[:-1] or _runs(arrays, ()), runs[-1:]))
+    runs = runs_of(arrays, _shared_order(arrays))
+    return Layout((runs[:-1] or runs_of(arrays, ()), runs[-1:]), arrays)
 
 
 def _shared_order(arrays: Sequence[Geometry]) -> list[int]:
@@ -112,11 +163,11 @@ def _shared_order(arrays: Sequence[Geometry]) -> list[int]:
     return [axis for axis in leader.order if leader.shape[axis] != 1]
 
 
-def _runs(arrays: Sequence[Geometry], axes: Iterable[int]) -> list[Run]:
-    runs: list[Run] = []
+def runs_of(arrays: Sequence[Geometry], axes: Iterable[int]) -> list[Run]:
+    runs, members = list[Run](), _members(arrays)
     for axis in axes:
-        size, strides = arrays[0].shape[axis], tuple(array.strides[axis] for array in arrays)
+        size, strides = arrays[0].shape[axis], tuple(array.strides[axis] for array in members)
         if runs and runs[-1].strides == tuple(size * stride for stride in strides):
             size *= runs.pop().size
         runs.append(Run(size, strides))
-    return runs or [Run(1, (1,) * len(arrays))]
+    return runs or [Run(1, (1,) * len(members))]

@@ -13,13 +13,13 @@ from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.elementary import rounder
-from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.kernel.trace import scalar_parameter, tracing
+from lanewise.ops.elementwise import tiles
 from lanewise.ops.geometry import Geometry, spans_in_place
-from lanewise.ops.launch import Launch, streaming
+from lanewise.ops.launch import Launch
 from lanewise.ops.layout import Structure, elementwise
 
 QUANTIZED = (DType.uint8, DType.int8, DType.uint16, DType.int16, DType.int32)
-_BLOCK = 2048
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,13 @@ def _saturate(steps: k.Expr, zero_point: k.Expr | int, dtype: DType) -> k.Expr:
     return ((clamped + magic) + zero_point).view(steps.dtype.signed).astype(dtype)
 
 
+def convert(element: k.Expr, scale: k.Expr, zero_point: k.Expr, dtype: DType) -> k.Expr:
+    value = element.astype(DType.float64)
+    if dtype.is_float:
+        return ((value - zero_point) * scale).astype(dtype)
+    return _saturate(k.where(value == value, value / scale, 0), zero_point, dtype)
+
+
 class Convert(NamedTuple):
     """Quantize to an integer `dtype`, or dequantize to a floating one."""
 
@@ -100,26 +107,10 @@ class ConvertRecipe(NamedTuple):
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
-            arrays = [
-                k.Array(buffer_parameter(*each))
-                for each in (("x", self.source), ("out", self.result))
-            ]
+            (rows, length), (x, out) = self.structure.declare(x=self.source, out=self.result)
             scale, zero_point = (
                 scalar_parameter(name, DType.float64) for name in ("scale", "zero_point")
             )
-            (rows, length), (source, result) = self.structure.declare(arrays)
-            blocks = (length + _BLOCK - 1) // _BLOCK
-            cost = streaming(4 * k.minimum(length, _BLOCK))
-            for task in k.parallel_loop(rows * blocks, cost=cost, name="task"):
-                row, begin = (task // blocks,), task % blocks * _BLOCK
-                end = k.minimum(begin + _BLOCK, length)
-                for piece in k.vector_loop(begin, end, lanes=k.lanes(DType.float32), unroll=2):
-                    value = source.load(row, piece).astype(DType.float64)
-                    if self.result.is_float:
-                        value = ((value - zero_point) * scale).astype(self.result)
-                    else:
-                        value = _saturate(
-                            k.where(value == value, value / scale, 0), zero_point, self.result
-                        )
-                    result.store(row, piece, value)
-        return trace.function("dequantize" if self.result.is_float else "quantize")
+            for at, piece in tiles(self.structure, rows, length, k.lanes(DType.float32)):
+                out.store(at, piece, convert(x.load(at, piece), scale, zero_point, self.result))
+        return trace.kernel("dequantize" if self.result.is_float else "quantize")

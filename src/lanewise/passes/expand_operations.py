@@ -1,5 +1,6 @@
 """Replaces operations that machines lack by ones that they have."""
 
+from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr, apply, constant, where
 from lanewise.ir.statements import Block
 from lanewise.ir.traversal import rewrite_expressions, rewriter
@@ -14,12 +15,17 @@ def expand_operations(block: Block, capabilities: Capabilities) -> Block:
                 return elementary.exp(*node.operands)
             case "log":
                 return elementary.log(*node.operands)
+            case "sin" | "cos" if node.dtype is DType.float32:
+                return rounded(elementary.sine(node.operands[0], int(node.op == "cos")))
+            case "hypot":
+                return elementary.hypot(*node.operands)
             case "floor_divide" | "modulo":
                 return _divide(*node.operands)[node.op == "modulo"]
             case "floor" | "ceil" | "trunc" | "rint" if not capabilities.rounding:
                 return _round(node.op, *node.operands)
         return node
 
+    rounded = rewriter(rule)  # For an expansion that may itself need expanding.
     return rewrite_expressions(block, rewriter(rule))
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +17,28 @@ from lanewise.runtime.devices import Array, Device, existing
 Host: TypeAlias = NDArray[Any]
 
 
+class Deferred:
+    """An array inside a jitted function, which has no elements yet."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def apply(self, operator: Any, sources: Mapping[str, Any]) -> list[Any]:
+        """The results of an operator, of whose sources this is one."""
+
+    @abstractmethod
+    def evaluate(self) -> Host:
+        """Compute it now, for an operator that does not fuse."""
+
+    @abstractmethod
+    def wrap(self, array: Host) -> Deferred:
+        """Such an operator's result, as part of the same function."""
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, (np.ndarray, Array)) or is_tensor(value)
+
+
 def is_tensor(value: object) -> bool:
     """A program that has a torch tensor has imported torch, so this never does."""
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
@@ -24,6 +48,8 @@ def readable(value: Any, argument: str) -> Host:
     """An input. It is copied only if it is not yet an array."""
     if isinstance(value, Array):
         return value.host
+    if isinstance(value, Deferred):
+        return value.evaluate()
     if is_tensor(value):
         return _tensor_memory(value.resolve_conj().resolve_neg(), argument)
     _refuse_masks(value, argument)
@@ -56,9 +82,13 @@ def mark_written(value: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(value)
 
 
-def like(original: Any, result: Host) -> Any:
+def like(original: Any, result: Any) -> Any:
     """A result as the kind of array that the user gave."""
-    if type(original) is np.ndarray or not is_tensor(original):
+    if type(original) is np.ndarray or isinstance(result, Deferred):
+        return result
+    if isinstance(original, Deferred):
+        return original.wrap(result)
+    if not is_tensor(original):
         return Array(result) if isinstance(original, Array) else result
     torch = sys.modules["torch"]
     if result.dtype.kind == "V":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
-from lanewise.kernel.views import Indices
+from lanewise.kernel.views import Indices, doubled, interleave, separate
 from lanewise.ops.fourier.codelets import Complex
 from lanewise.ops.fourier.passes import Twiddles
 
@@ -46,8 +46,7 @@ class Port(NamedTuple):
     def load(self, at: Indices, piece: k.Chunk) -> Complex:
         """A chunk of numbers along the last axis."""
         if self.paired:
-            both = self.plane(0, at, _doubled(piece))
-            parts = [k.shuffle([both], range(part, both.lanes, 2)) for part in range(2)]
+            parts = separate(self.plane(0, at, doubled(piece)))
         else:
             parts = [self.plane(part, at, piece) for part in range(len(self.planes))]
         re, im, *_ = *parts, k.constant(0, parts[0].dtype, piece.lanes)
@@ -61,17 +60,10 @@ class Port(NamedTuple):
     def store(self, at: Indices, piece: k.Chunk, value: Complex) -> None:
         parts = [self.scaled(each, part) for part, each in enumerate(value)]
         if self.paired:
-            picks = [lane // 2 + lane % 2 * piece.lanes for lane in range(2 * piece.lanes)]
-            self.planes[0](at, _doubled(piece), k.shuffle(parts, picks))
+            self.planes[0](at, doubled(piece), interleave(parts))
         else:
             for plane, part in zip(self.planes, parts, strict=False):
                 plane(at, piece, part)
-
-
-def _doubled(piece: k.Chunk) -> k.Chunk:
-    return k.Chunk(
-        2 * piece.start, 2 * piece.lanes, None if piece.active is None else 2 * piece.active
-    )
 
 
 class Job(NamedTuple):

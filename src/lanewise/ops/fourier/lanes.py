@@ -117,60 +117,72 @@ class _Columns:
 
 
 class _Rows:
-    """Tiles of floats are transposed, which also splits the real parts from the imaginary."""
+    """Tiles of floats are transposed, which also splits the real parts from the imaginary.
+
+    Rows whose access is not cheap go through a staging area, so that it is traced only twice.
+    """
 
     def __init__(self, job: Job, work: Workspace, abreast: k.Expr, across: k.Expr) -> None:
         self.job, self.work, self.abreast, self.lanes = job, work, abreast, work.lanes
-        self.staged = k.allocate(job.dtype, (self.lanes, self.lanes), "staged")
+        is_cheap = job.source.is_cheap and job.result.is_cheap
+        width = self.lanes if is_cheap else 2 * job.points + 4 * self.lanes & -self.lanes
+        self.staged = k.allocate(job.dtype, (self.lanes, width), "staged")
+
+    def _vectors(self, group: k.Expr) -> Iterator[tuple[k.Expr, Callable[..., tuple[k.Expr]]]]:
+        """Each vector of problems, and its rows by lane."""
+        for vector in k.loop(self.abreast, name="vector"):
+            first = (group * self.abreast + vector) * self.lanes
+            yield vector, lambda lane: (k.minimum(first + lane, self.job.outer - 1),)
 
     def _tiles(
-        self, group: k.Expr, port: Port
-    ) -> Iterator[tuple[Callable[..., tuple[k.Expr]], k.Chunk, k.Expr]]:
-        """For each tile: its rows by lane, its chunk of floats, and the slot of its first point."""
-        lanes, last = self.lanes, self.job.outer - 1
-        for vector in k.loop(self.abreast, name="vector"):
-            first = (group * self.abreast + vector) * lanes
-            for piece in k.vector_loop(port.points * (1 + port.paired), lanes=lanes):
-                slot = (piece.start >> port.paired) * self.abreast + vector
-                yield lambda lane: (k.minimum(first + lane, last),), piece, slot
+        self, port: Port, plane: int, base: k.Expr
+    ) -> Iterator[tuple[k.Chunk, list[tuple[k.Chunk, int]]]]:
+        """Each tile's chunk of floats, with the place of each column and the part that it is."""
+        lanes, floats = self.lanes, port.points << port.paired
+        whole = (k.chunk(start, lanes) for start in k.loop(0, floats, lanes))
+        for piece in k.vector_loop(floats, lanes=lanes) if port.is_cheap else whole:
+            slot = base + (piece.start >> port.paired) * self.abreast
+            points = (divmod(at, 2) if port.paired else (at, plane) for at in range(lanes))
+            yield piece, [(self.work.part(slot + at * self.abreast, p), p) for at, p in points]
 
-    def _place(self, port: Port, plane: int, slot: k.Expr, column: int) -> tuple[k.Chunk, int]:
-        point, part = divmod(column, 2) if port.paired else (column, plane)
-        return self.work.part(slot + point * self.abreast, part), part
+    def _staging(self, port: Port) -> Iterator[tuple[k.Expr, k.Chunk]]:
+        for lane in k.loop(self.lanes, name="lane"):
+            for piece in k.vector_loop(port.points << port.paired, lanes=2 * self.lanes):
+                yield lane, piece
 
     def fill(self, group: k.Expr) -> None:
-        port, lanes, every = self.job.source, self.lanes, k.chunk(0, self.lanes)
-        for row, piece, slot in self._tiles(group, port):
+        port, lanes = self.job.source, range(self.lanes)
+        for vector, row in self._vectors(group):
             for plane in range(1 if port.paired else 2):
-                if plane == len(port.planes):
-                    columns = [self.work.zero.im] * lanes
-                elif port.is_cheap:
-                    columns = k.transpose(
-                        [port.plane(plane, row(lane), piece) for lane in range(lanes)]
-                    )
-                else:
-                    for lane in k.loop(lanes, name="lane"):
-                        self.staged[lane, every] = port.plane(plane, row(lane), piece)
-                    columns = k.transpose([self.staged[each, every] for each in range(lanes)])
-                for column, vector in enumerate(columns):
-                    place, part = self._place(port, plane, slot, column)
-                    self.work.memory[place] = port.scaled(vector, part)
+                exists = plane < len(port.planes)
+                for lane, piece in self._staging(port) if exists and not port.is_cheap else ():
+                    self.staged[lane, piece.whole] = port.plane(plane, row(lane), piece)
+                for piece, places in self._tiles(port, plane, vector):
+                    if not exists:
+                        columns = [self.work.zero.im] * self.lanes
+                    elif port.is_cheap:
+                        columns = k.transpose([port.plane(plane, row(at), piece) for at in lanes])
+                    else:
+                        columns = k.transpose([self.staged[at, piece] for at in lanes])
+                    for (place, part), column in zip(places, columns, strict=True):
+                        self.work.memory[place] = port.scaled(column, part)
 
     def drain(self, group: k.Expr, base: k.Expr) -> None:
         port, lanes, every = self.job.result, self.lanes, k.chunk(0, self.lanes)
-        for point in k.loop(
-            port.points * self.abreast, (port.points + lanes - 1 & -lanes) * self.abreast
-        ):
+        padded = port.points + lanes - 1 & -lanes
+        for point in k.loop(port.points * self.abreast, padded * self.abreast):
             self.work[base + point] = self.work.zero  # The last tile reads these.
-        for row, piece, slot in self._tiles(group, port):
+        for vector, row in self._vectors(group):
             for plane, store in enumerate(port.planes):
-                places = [self._place(port, plane, base + slot, column) for column in range(lanes)]
-                rows = k.transpose([port.scaled(self.work.memory[at], part) for at, part in places])
-                for number, vector in enumerate(rows):
-                    if port.is_cheap and piece.active is None:
-                        store(row(number), piece, vector)
-                    else:
-                        self.staged[number, every] = vector
-                if not port.is_cheap or piece.active is not None:
-                    for lane in k.loop(lanes, name="lane"):
-                        store(row(lane), piece, self.staged[lane, every])
+                for piece, places in self._tiles(port, plane, base + vector):
+                    columns = [port.scaled(self.work.memory[at], part) for at, part in places]
+                    for number, values in enumerate(k.transpose(columns)):
+                        if port.is_cheap and piece.active is None:
+                            store(row(number), piece, values)
+                        else:
+                            self.staged[number, every if port.is_cheap else piece] = values
+                    if piece.active is not None:
+                        for lane in k.loop(lanes, name="lane"):
+                            store(row(lane), piece, self.staged[lane, every])
+                for lane, piece in () if port.is_cheap else self._staging(port):
+                    store(row(lane), piece, self.staged[lane, piece])

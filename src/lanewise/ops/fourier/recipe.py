@@ -9,11 +9,12 @@ from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
-from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.kernel.views import Indices, Strided
 from lanewise.ops.fourier.job import Form, Job, Port
 from lanewise.ops.fourier.passes import Twiddles
 from lanewise.ops.fourier.plan import Algorithm, Plan
+from lanewise.ops.fused import View
 from lanewise.ops.layout import Structure
 
 
@@ -26,11 +27,11 @@ class Side(NamedTuple):
     is_short: bool = False  # It has fewer elements than the transform, and the rest are zeros.
     has_factors: bool = False
 
-    def declare(self, name: str) -> list[k.Array]:
-        return [k.Array(buffer_parameter(name, self.dtype)) for _ in range(self.arrays)]
+    def names(self, name: str) -> dict[str, DType]:
+        return dict.fromkeys([name, f"{name}_im"][: self.arrays], self.dtype)
 
     def port(
-        self, name: str, views: Sequence[Strided], compute: DType, in_pairs: bool, by_columns: bool
+        self, name: str, views: Sequence[View], compute: DType, in_pairs: bool, by_columns: bool
     ) -> Port:
         """Adds its parameters. Reals may be taken `in_pairs`, as complex numbers."""
         size = scalar_parameter(f"{name}_size") if self.is_short else None
@@ -45,7 +46,7 @@ class Side(NamedTuple):
                 active=k.minimum(active, size * (1 + self.is_complex) - piece.start)
             )
 
-        def access(view: Strided) -> Callable[..., k.Expr | None]:
+        def access(view: View) -> Callable[..., k.Expr | None]:
             if name == "source":
                 return lambda at, piece: view.load(at, limited(at, piece)).astype(compute)
             return lambda at, piece, value: view.store(
@@ -53,12 +54,14 @@ class Side(NamedTuple):
             )
 
         def prefetch(at: Indices, position: k.Expr) -> None:
-            for view in filter(lambda view: view.contiguous, views):
-                view.memory.prefetch(view.offset(at, position), write=name == "result")
+            for view in views:
+                view.touch(at, position, write=name == "result")
 
         views = [view.in_parts(2) if self.is_complex else view for view in views]
         planes = list(map(access, views))
-        is_cheap = all(view.contiguous for view in views) and not self.is_short
+        is_cheap = not self.is_short and all(
+            isinstance(view, Strided) and view.contiguous for view in views
+        )
         count, factors = scalar_parameter(f"{name}_count"), self.factors(name, compute)
         return Port(planes, self.is_complex or in_pairs, count, factors, is_cheap, prefetch)
 
@@ -82,7 +85,7 @@ class TransformRecipe(NamedTuple):
         with tracing(target.vector_bytes) as trace:
             twiddles = Twiddles(self.compute)
             sizes, views = self.structure.declare(
-                [*self.source.declare("x"), *self.result.declare("out")]
+                **self.source.names("x"), **self.result.names("out")
             )
             outer, _, columns, *_ = *sizes, k.constant(1)
             by_columns, inputs = len(sizes) == 3, self.source.arrays
@@ -98,7 +101,7 @@ class TransformRecipe(NamedTuple):
                 Job(self.form, self.compute, source, result, twiddles, outer, columns, *lengths),
                 by_columns,
             )
-        return trace.function("fft")
+        return trace.kernel("fft")
 
 
 def run(plan: Plan, job: Job, by_columns: bool) -> None:

@@ -10,7 +10,7 @@ from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
-from lanewise.kernel.views import Indices
+from lanewise.kernel.views import Indices, Strided
 from lanewise.ops.fourier.job import Form, Job, Port
 from lanewise.ops.fourier.operator import compute_dtype, form_of, planned
 from lanewise.ops.fourier.passes import Twiddles
@@ -18,44 +18,42 @@ from lanewise.ops.fourier.plan import Plan
 from lanewise.ops.fourier.recipe import run
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.launch import Launch, streaming
+from lanewise.ops.layout import Layout, Structure, runs_of
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular")
 _SPAN = 4096  # Samples that a thread adds up at a time.
 
 
 class Frames(NamedTuple):
-    """Takes (signals, samples) and a dense window. Gives (signals, frames, frequencies)."""
+    """Takes (..., samples) and a window. Gives (..., frames, frequencies)."""
 
     hop: int
     padding: int
     mode: str
 
     def results(self, signals: Geometry, *others: Geometry) -> list[Geometry]:
-        (count, samples), (size,) = signals.shape, others[0].shape
-        shape = (count, (samples + 2 * self.padding - size) // self.hop + 1, size // 2 + 1)
-        return [Geometry.dense(shape, others[0].dtype, range(3))._replace(is_complex=True)]
+        (*batch, samples), (size,) = signals.shape, others[0].shape
+        shape = (*batch, (samples + 2 * self.padding - size) // self.hop + 1, size // 2 + 1)
+        return [Geometry.dense(shape, others[0].dtype, range(len(shape)))._replace(is_complex=True)]
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         signals, window, result = arrays
-        (count, frames, bins), form = result.shape, form_of("from_real", window.size)
-        plan, tables = planned(form, window.size, count * frames, False, window.dtype, target)
-        scalars = {
-            **tables.scalars,
-            **dict(zip(("signals", "samples"), signals.shape, strict=True)),
-            **dict(zip(("signal_stride", "sample_stride"), signals.strides, strict=True)),
-            "frames": frames,
-            "bins": bins,
-            "hop": self.hop,
-            "padding": self.padding,
-        }
+        form, layouts = form_of("from_real", window.size), list(map(_rows_in_order, arrays))
+        plan, tables = planned(form, window.size, layouts[2].sizes[0], False, window.dtype, target)
+        scalars = {**tables.scalars, "frames": result.shape[-2], "hop": self.hop}
+        scalars["padding"] = self.padding
+        for prefix, layout in zip(("x_", "window_", "out_"), layouts, strict=True):
+            scalars |= {prefix + name: value for name, value in layout.arguments.items()}
+        structures = tuple(layout.structure for layout in layouts)
+        recipe = FramesRecipe(form, signals.dtype, window.dtype, self.mode, structures, plan)
         spans = (signals.span(False), window.span(False), result.span(True))
-        return Launch(
-            FramesRecipe(form, signals.dtype, window.dtype, self.mode, plan),
-            scalars,
-            spans,
-            16 * result.size,
-            tables,
-        )
+        return Launch(recipe, scalars, spans, 16 * result.size, tables)
+
+
+def _rows_in_order(array: Geometry) -> Layout:
+    *outer, last = range(len(array.shape))
+    moving = [axis for axis in outer if array.shape[axis] > 1]
+    return Layout((runs_of([array], moving), runs_of([array], [last])), (array,))
 
 
 class FramesRecipe(NamedTuple):
@@ -65,69 +63,46 @@ class FramesRecipe(NamedTuple):
     source: DType
     compute: DType
     mode: str
+    structures: tuple[Structure, ...]
     plan: Plan
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
-            twiddles, x = Twiddles(self.compute), k.Array(buffer_parameter("x", self.source))
-            window, out = (
-                k.Array(buffer_parameter(name, self.compute)) for name in ("window", "out")
-            )
-            signals, samples, signal_stride, sample_stride = map(
-                scalar_parameter, ("signals", "samples", "signal_stride", "sample_stride")
-            )
-            frames, bins, hop, padding = map(scalar_parameter, ("frames", "bins", "hop", "padding"))
+            twiddles, halved = Twiddles(self.compute), self.form is Form.from_real
+            (_, samples), (x,) = self.structures[0].declare("x_", x=self.source)
+            _, (window,) = self.structures[1].declare("window_", window=self.compute)
+            (rows, bins), (out,) = self.structures[2].declare("out_", out=self.compute)
+            frames, hop, padding = map(scalar_parameter, ("frames", "hop", "padding"))
             points, inner = scalar_parameter("points"), scalar_parameter("inner")
-            halved = self.form is Form.from_real
 
             def load(at: Indices, piece: k.Chunk) -> k.Expr:
-                signal = k.let(at[0] // frames)
-                base, first = (
-                    signal * signal_stride,
-                    (at[0] - signal * frames) * hop - padding + piece.start,
-                )
+                signal = at[0] // frames
+                first = (at[0] - signal * frames) * hop - padding + piece.start
                 values = k.Variable(k.constant(0, self.source, piece.lanes), "samples")
-                with k.when((first >= 0) & (first + piece.lanes <= samples) & (sample_stride == 1)):
-                    values.set(x[piece._replace(start=base + first)])
+                with k.when((first >= 0) & (first + piece.lanes <= samples)):
+                    values.set(x.load((signal,), piece._replace(start=first)))
                 with k.otherwise():
                     staged = k.allocate(self.source, piece.lanes, "staged")
                     for lane in k.loop(piece.lanes, name="lane"):
                         place = self._padded(first + lane, samples)
-                        exists = (
-                            (place >= 0)
-                            & (place < samples)
-                            & (piece.active is None or lane < piece.active)
-                        )
-                        staged[lane] = x[
-                            k.chunk(base + place * sample_stride, 1, exists.astype("int64"))
-                        ]
+                        exists = (place >= 0) & (place < samples)
+                        exists &= piece.active is None or lane < piece.active
+                        staged[lane] = x.load((signal,), k.chunk(place, 1, exists.astype("int64")))
                     values.set(staged[k.chunk(0, piece.lanes)])
-                return values.get().astype(self.compute) * window[piece]
+                return values.get().astype(self.compute) * window.load((0,), piece)
 
             def store(at: Indices, piece: k.Chunk, value: k.Expr) -> None:
                 if not halved:  # The transform has both halves of the spectrum.
                     active = piece.lanes if piece.active is None else piece.active
                     piece = piece._replace(active=k.minimum(active, 2 * bins - piece.start))
-                out[piece.moved(at[0] * 2 * bins)] = value
+                out.in_parts(2).store(at, piece, value)
 
             half = k.constant(0.5, self.compute) if halved else None
-            source, result = (
-                Port([load], halved, points, (None, None), False),
-                Port([store], True, bins, (half, half), halved),
-            )
-            job = Job(
-                self.form,
-                self.compute,
-                source,
-                result,
-                twiddles,
-                signals * frames,
-                k.constant(1),
-                points,
-                inner,
-            )
-            run(self.plan, job, by_columns=False)
-        return trace.function("stft")
+            source = Port([load], halved, points, (None, None), False)
+            result = Port([store], True, bins, (half, half), halved and isinstance(out, Strided))
+            sizes = rows, k.constant(1), points, inner
+            run(self.plan, Job(self.form, self.compute, source, result, twiddles, *sizes), False)
+        return trace.kernel("stft")
 
     def _padded(self, place: k.Expr, samples: k.Expr) -> k.Expr:
         """The sample that stands at a place. For zeros, it stays outside the signal."""
@@ -146,6 +121,8 @@ class OverlapAdd(NamedTuple):
     hop: int
     start: int
     length: int
+    fuses_loads: bool = False
+    fuses_stores: bool = False
 
     def results(self, frames: Geometry, *others: Geometry) -> list[Geometry]:
         return [
@@ -155,7 +132,9 @@ class OverlapAdd(NamedTuple):
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         frames, _, result = arrays
         scalars = {
-            **self._asdict(),
+            "hop": self.hop,
+            "start": self.start,
+            "length": self.length,
             **dict(zip(("signals", "frames", "size"), frames.shape, strict=True)),
         }
         spans = tuple(each.span(each is result) for each in arrays)

@@ -84,10 +84,9 @@ class Order(NamedTuple):
         return OrderRecipe(named, self.descending, ranks, self.kept is not None, structure, plan)
 
     def _like_x(self, role: str, array: Geometry, x: Geometry) -> Geometry:
-        strides = list(array.strides)
         if role == "counts":
-            strides.insert(self.axis, 0)
-        return Geometry(x.shape, tuple(strides[: len(x.shape)]), array.dtype)
+            return array.restrided(x.shape, lambda own: [*own[: self.axis], 0, *own[self.axis :]])
+        return array.restrided(x.shape, lambda own: own[: len(x.shape)])
 
 
 def _check_counts(counts: Geometry, shape: tuple[int, ...]) -> None:

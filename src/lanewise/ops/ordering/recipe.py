@@ -9,8 +9,9 @@ from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.statements import Function
-from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.kernel.views import Indices, Strided
+from lanewise.ops.fused import View
 from lanewise.ops.layout import Structure
 from lanewise.ops.ordering.keys import key_dtype, to_element, to_key, with_ties
 from lanewise.ops.ordering.plan import Algorithm, Plan
@@ -35,8 +36,7 @@ class OrderRecipe(NamedTuple):
         from lanewise.ops.ordering import job, long_rows, selection, short_rows
 
         with tracing(target.vector_bytes) as trace:
-            memories = [k.Array(buffer_parameter(*each)) for each in self.arrays]
-            sizes, views = self.structure.declare(memories)
+            sizes, views = self.structure.declare(**dict(self.arrays))
             outer, length, columns, *_ = *sizes, k.constant(1)
             access = _Access(self, dict(zip(dict(self.arrays), views, strict=True)))
             work = job.Job(
@@ -53,12 +53,12 @@ class OrderRecipe(NamedTuple):
                     )
                 case Algorithm.threshold:
                     selection.by_threshold(work, access.least, self.plan.fits)
-        return trace.function("argsort" if self.ranks else "sort")
+        return trace.kernel("argsort" if self.ranks else "sort")
 
 
 class _Access:
-    def __init__(self, recipe: OrderRecipe, views: dict[str, Strided]) -> None:
-        self.recipe, self.views, self.element = recipe, views, views["x"].memory.dtype
+    def __init__(self, recipe: OrderRecipe, views: dict[str, View]) -> None:
+        self.recipe, self.views, self.element = recipe, views, views["x"].dtype
         self.by_columns = len(recipe.structure.runs) == 3
         self.parts = scalar_parameter("parts") if "payload" in views else None
 
@@ -95,22 +95,22 @@ class _Access:
         if "sorted" in views:
             views["sorted"].store(at, piece, views["x"].gather(*source))
         if "indices" in views:
-            views["indices"].store(at, piece, result.astype(views["indices"].memory.dtype))
+            views["indices"].store(at, piece, result.astype(views["indices"].dtype))
         if self.parts is not None:
+            payload, carried = views["payload"], views["carried"]
+            assert isinstance(payload, Strided) and isinstance(carried, Strided)
             for part in k.loop(self.parts, name="part"):
-                views["carried"].moved(part).store(
-                    at, piece, views["payload"].moved(part).gather(*source)
-                )
+                carried.moved(part).store(at, piece, payload.moved(part).gather(*source))
 
     def workspace(self) -> Callable[[k.Expr], Words] | None:
         """The output's own rows, if they are whole, have no gaps, and are as wide as a word."""
         word = INDEX if self.recipe.ranks else key_dtype(self.element)
         view = self.views.get("indices" if self.recipe.ranks else "sorted")
         if (
-            view is None
+            not isinstance(view, Strided)
             or self.recipe.truncates
             or not view.contiguous
-            or view.memory.dtype.bytes != word.bytes
+            or view.dtype.bytes != word.bytes
         ):
             return None
         return lambda row: Words(view.memory, word, view.offset((row,), k.constant(0)))

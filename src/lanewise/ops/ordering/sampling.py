@@ -16,7 +16,7 @@ from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.statements import Function
-from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.launch import Launch, row_ranges
 from lanewise.ops.layout import Structure, by_rows
@@ -69,11 +69,10 @@ class SampleRecipe(NamedTuple):
         with tracing(target.vector_bytes) as trace:
             names = ["seeds", *["candidates"] * (len(self.structure.contiguous) > 3), "out"]
             dtypes = {"logits": self.source, **dict.fromkeys(names, INDEX)}
-            arrays = [k.Array(buffer_parameter(*each)) for each in dtypes.items()]
             # With this kind, each +inf weighs 1 and all else nothing.
             kind, bits = Kind.logsumexp, self.compute.bits
             formula = Formula(kind, self.scaling, self.source, self.compute, bits)
-            (rows, length), (logits, seeds, *candidates, out) = self.structure.declare(arrays)
+            (rows, length), (logits, seeds, *candidates, out) = self.structure.declare(**dtypes)
             count, top_p = scalar_parameter("count"), scalar_parameter("top_p", DOUBLE)
             for begin, end in row_ranges(rows, count, shareable=count >= 64 * _BLOCK):
                 drawer, first = _Drawer(formula, count), k.chunk(0, 1)
@@ -90,7 +89,7 @@ class SampleRecipe(NamedTuple):
                     for indices in candidates:
                         chosen = indices.load((row,), k.chunk(chosen, 1))
                     out.store((row,), first, chosen)
-        return trace.function("sample")
+        return trace.kernel("sample")
 
 
 _NO_FINITE = "logits has a row with no finite value, but each must have one"

@@ -23,6 +23,11 @@ class Softmax(NamedTuple):
     beta: float = 1.0
     quantization: Quantization | None = None
     dtype: DType | None = None
+    any_beta: bool = False  # Use a kernel that serves every beta, though it is a little slower.
+
+    @property
+    def fuses_stores(self) -> bool:
+        return self.kind is not Kind.logsumexp
 
     def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
         dtype, shape, order = self._result_dtype(source.dtype), source.shape, source.order
@@ -42,6 +47,8 @@ class Softmax(NamedTuple):
         )
         if bytewise and scaling is Scaling.general:
             scaling = Scaling.positive  # Such small gaps cannot overflow.
+        if self.any_beta:
+            scaling, bytewise = Scaling.general, False
 
         layout = (
             along(self.axes, source)
@@ -51,7 +58,7 @@ class Softmax(NamedTuple):
         needs = Needs(
             compute,
             self.kind is Kind.softmax,
-            result.dtype is compute,
+            result.dtype is compute and not result.arithmetic,
             bytewise,
             has_integer_keys(source.dtype),
         )

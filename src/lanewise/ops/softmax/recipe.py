@@ -10,7 +10,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.elementary import rounder
 from lanewise.kernel.trace import buffer_parameter, tracing
-from lanewise.kernel.views import Indices
+from lanewise.kernel.views import Indices, Strided
 from lanewise.ops.layout import Structure
 from lanewise.ops.quantization import Quantization
 from lanewise.ops.softmax.formula import Formula, Job, Kind, Scaling
@@ -37,12 +37,12 @@ class SoftmaxRecipe(NamedTuple):
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
-            x, out = (
-                k.Array(buffer_parameter("x", self.source)),
-                k.Array(buffer_parameter("out", self.result)),
-            )
             formula = Formula(self.kind, self.scaling, self.source, self.compute, self.result.bits)
-            sizes, views = self.structure.declare([x, out] if formula.keeps_elements else [x])
+            if formula.keeps_elements:
+                sizes, views = self.structure.declare(x=self.source, out=self.result)
+            else:
+                sizes, views = self.structure.declare(x=self.source)
+                out = k.Array(buffer_parameter("out", self.result))
             outer, length, across, *_ = *sizes, k.constant(1)
 
             def load(at: Indices, piece: k.Chunk) -> k.Expr:
@@ -65,9 +65,10 @@ class SoftmaxRecipe(NamedTuple):
                     Job(formula, views[0].load, views[1].store, outer, length, across), self.narrow
                 )
             else:
-                reload = views[-1].load if self.result is self.compute else None
+                is_exact = self.result is self.compute and isinstance(views[-1], Strided)
+                reload = views[-1].load if is_exact else None
                 run(self.plan, Job(formula, load, store, outer, length, across, reload), target)
-        return trace.function(self.kind)
+        return trace.kernel(self.kind)
 
     def narrow(self, value: k.Expr) -> k.Expr:
         if self.result.is_float:

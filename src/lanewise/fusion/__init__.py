@@ -1,0 +1,1 @@
+"""Traces functions of arrays, and fuses them into the operators."""

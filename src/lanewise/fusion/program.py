@@ -1,0 +1,106 @@
+"""A traced function, ready to run: its launches, and the memory between them."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.codegen.targets import Target
+from lanewise.fusion.planning import Task, plan
+from lanewise.fusion.terms import Storage, Term
+from lanewise.ops.launch import Launch
+from lanewise.runtime.arrays import Host
+from lanewise.runtime.entry import Span
+from lanewise.runtime.kernels import Kernel
+
+# Memory that is fresh from the system costs a fault for each page, so a few buffers are kept.
+_SPARE_BYTES = 16 << 20
+_spare: deque[Host] = deque(maxlen=4)
+
+
+def _buffer(size: int) -> Host:
+    with suppress(IndexError):
+        if len(buffer := _spare.pop()) >= size:
+            return buffer
+    return np.empty(size, np.uint8)
+
+
+class Stage(NamedTuple):
+    task: Task
+    launch: Launch
+    storages: list[Storage]
+
+
+class Program:
+    def __init__(self, results: Sequence[Term], target: Target) -> None:
+        tasks, outputs = plan(results)
+        self.target, self.outputs = target, {each.windows[0].storage: each for each in outputs}
+        self.stages = list(map(self._stage, tasks))
+        self.sizes: list[int] = []  # Of the buffers that hold intermediate results, in bytes.
+        self.buffers: dict[Storage, int] = {}
+        self._share_buffers()
+
+    def _stage(self, task: Task) -> Stage:
+        arrays = list(task.arrays())
+        storages = [storage for _, behind in arrays for storage in behind]
+        launch = task.step.operator.launch([geometry for geometry, _ in arrays], self.target)
+        # What it writes is fresh, so the entry has no overlap to look for.
+        return Stage(task, launch._replace(spans=(Span(0, 0, False),) * len(storages)), storages)
+
+    def _share_buffers(self) -> None:
+        """A buffer serves again once the last reader of what it holds has run."""
+        last = {each: stage.task for stage in self.stages for each in stage.storages}
+        free: list[int] = []
+        for task, _, storages in self.stages:
+            passing = [
+                each for each in dict.fromkeys(storages) if each.step and each not in self.outputs
+            ]
+            for storage in (each for each in passing if each not in self.buffers):
+                size = storage.geometry.size * storage.geometry.numpy.itemsize
+                if not free:
+                    free.append(len(self.sizes))
+                    self.sizes.append(0)
+                chosen = self.buffers[storage] = min(
+                    free, key=lambda at: abs(self.sizes[at] - size)
+                )
+                free.remove(chosen)
+                self.sizes[chosen] = max(self.sizes[chosen], size)
+            free += [self.buffers[each] for each in passing if last[each] is task]
+
+    @functools.cached_property
+    def _calls(self) -> list[tuple[Kernel, Callable[..., int], list[int]]]:
+        """Each takes its arrays from one list: the call's own, the outputs, then the buffers."""
+        places = {storage: at - len(self.sizes) for storage, at in self.buffers.items()}
+        first = -len(self.sizes) - len(self.outputs)
+        places |= {each: at for at, each in enumerate(self.outputs, first)}
+        return [
+            (*launch.bind(self.target), [places.get(each, each.number) for each in storages])
+            for _, launch, storages in self.stages
+        ]
+
+    @functools.cached_property
+    def _allocators(self) -> list[Callable[[], Host]]:
+        return [term.geometry.allocator() for term in self.outputs.values()]
+
+    def run(self, inputs: list[Host]) -> list[Host]:
+        outputs = [allocate() for allocate in self._allocators]
+        buffers = list(map(_buffer, self.sizes))
+        arrays = inputs + outputs + buffers
+        for kernel, native, places in self._calls:
+            if status := native(*[arrays[at] for at in places]):
+                raise kernel.error(status)
+        _spare.extend(each for each in reversed(buffers) if len(each) <= _SPARE_BYTES)
+        return outputs
+
+    def __str__(self) -> str:
+        lines = [
+            f"kernel {number}, {task.step.name}: {launch.recipe.plan}{task}"
+            for number, (task, launch, _) in enumerate(self.stages, 1)
+        ]
+        sizes = " and ".join(f"{size:,}" for size in self.sizes)
+        return "\n".join([*lines, f"temporaries: {sizes} bytes" if sizes else "no temporaries"])

@@ -1,0 +1,89 @@
+"""The matrix product: tiles of the result stay in registers, beside a packed panel of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise import kernel as k
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ir.statements import Function
+from lanewise.kernel.trace import tracing
+from lanewise.ops.geometry import Geometry
+from lanewise.ops.launch import Launch
+from lanewise.ops.layout import Layout, Structure, runs_of
+
+_HEIGHT, _TILES = 6, 16  # Rows in a tile, and tiles in a task.
+_DEPTH = 512  # Terms that are summed in registers. Restarting also keeps a long sum accurate.
+
+
+class Product(NamedTuple):
+    """Both sources have the shape (..., rows, depth, columns), and in the result the depth is 1.
+
+    The first is broadcast along the columns, and the second along the rows.
+    """
+
+    def results(self, left: Geometry, *others: Geometry) -> list[Geometry]:
+        shape = [*left.shape[:-2], 1, left.shape[-1]]
+        return [Geometry.dense(shape, left.dtype, range(len(shape)))]
+
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        *outer, depth, columns = range(len(arrays[0].shape))
+        # A batch that shares its second matrix is just more rows.
+        batch = [axis for axis in outer if any(each.strides[axis] for each in arrays[1].members)]
+        groups = batch, [axis for axis in outer if axis not in batch], [depth], [columns]
+        layout = Layout(tuple(runs_of(arrays, axes) for axes in groups), tuple(arrays))
+        spans = tuple(each.span(at == 2) for at, each in enumerate(arrays))
+        recipe = ProductRecipe(arrays[0].dtype, layout.structure)
+        return Launch(recipe, layout.arguments, spans, arrays[0].size)
+
+
+class ProductRecipe(NamedTuple):
+    dtype: DType
+    structure: Structure
+
+    @property
+    def plan(self) -> str:
+        return "matmul: tiles stay in registers, beside a packed panel of columns"
+
+    def trace(self, target: Target) -> Function:
+        dtype = self.dtype
+        with tracing(target.vector_bytes) as trace:
+            sizes, (left, right, out) = self.structure.declare(left=dtype, right=dtype, out=dtype)
+            batch, rows, depth, columns = sizes
+            width = target.registers // 8 * k.lanes(dtype)
+            across, down = (columns - 1) // width + 1, (rows - 1) // (_HEIGHT * _TILES) + 1
+            every, one, zero = k.chunk(0, width), k.chunk(0, 1), k.constant(0, dtype, width)
+            cost = depth * (k.minimum(rows, _HEIGHT * _TILES) + 8) // 2
+            for begin, end in k.parallel_ranges(batch * across * down, cost=cost):
+                panel = k.allocate(dtype, (depth, width), "panel")
+                tile = k.allocate(dtype, (_HEIGHT, width), "tile")
+                for task in k.loop(begin, end, name="task"):
+                    own, start = task // down // across, task // down % across * width
+                    strip, first = k.chunk(start, width, columns - start), task % down * _TILES
+                    with k.when((task == begin) | (first == 0)):
+                        for at in k.loop(depth):
+                            panel[at, every] = right.load((own, 0, at), strip)
+                    stop = k.minimum((first + _TILES) * _HEIGHT, rows)
+                    for top in k.loop(first * _HEIGHT, stop, _HEIGHT, name="top"):
+                        for row in range(_HEIGHT):
+                            tile[row, every] = zero
+                        for block in k.loop(0, depth, _DEPTH, name="block"):
+                            sums = [k.Variable(zero, "sum") for _ in range(_HEIGHT)]
+                            for at in k.loop(block, k.minimum(block + _DEPTH, depth)):
+                                vector = panel[at, every]
+                                for row, total in enumerate(sums):
+                                    place = (own, k.minimum(top + row, rows - 1), at)
+                                    total.set(
+                                        add_product(total.get(), left.load(place, one), vector)
+                                    )
+                            for row, total in enumerate(sums):
+                                tile[row, every] += total.get()
+                        for line in k.loop(k.minimum(_HEIGHT, rows - top), name="line"):
+                            out.store((own, top + line, 0), strip, tile[line, every])
+        return trace.kernel("matmul")
+
+
+def add_product(total: k.Expr, first: k.Expr, second: k.Expr) -> k.Expr:
+    return k.multiply_add(first, second, total) if total.dtype.is_float else total + first * second

@@ -1,0 +1,145 @@
+"""Sums, maxima and minima along any axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanewise import kernel as k
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ir.statements import Function
+from lanewise.kernel.trace import tracing
+from lanewise.ops.fused import View
+from lanewise.ops.geometry import Geometry
+from lanewise.ops.launch import Launch, row_ranges, streaming
+from lanewise.ops.layout import Structure, along
+
+# A float sum goes in short runs, which are added up in float64. Kahan's way would turn inf to NaN.
+_RUN, _TILE = 2048, 8
+_PANEL = 512
+_LEAST_BAND, _MOST_BANDS = 1 << 15, 64  # Of one long problem, which threads share.
+
+
+class Reduce(NamedTuple):
+    """The result keeps the axes, with a size of 1. None of them may be empty."""
+
+    kind: str  # sum, max or min.
+    axes: tuple[int, ...]
+
+    def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
+        shape = [1 if axis in self.axes else size for axis, size in enumerate(source.shape)]
+        return [Geometry.dense(shape, source.dtype, source.order)]
+
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        source, result = arrays
+        spread = result.restrided(
+            source.shape, lambda steps: [0 if at in self.axes else s for at, s in enumerate(steps)]
+        )
+        layout = along(self.axes, source, spread)
+        is_long = math.prod(layout.sizes[1:]) >= 2 * _LEAST_BAND
+        recipe = ReduceRecipe(self.kind, source.dtype, layout.structure, is_long)
+        spans = source.span(False), result.span(True)
+        return Launch(recipe, layout.arguments, spans, 4 * source.size)
+
+
+@dataclass
+class Combiner:
+    kind: str
+    dtype: DType
+
+    @property
+    def total(self) -> DType:
+        return DType.float64 if self.kind == "sum" and self.dtype.is_float else self.dtype
+
+    def identity(self, lanes: int) -> k.Expr:
+        low, high = (-math.inf, math.inf) if self.dtype.is_float else self._limits
+        return k.constant({"sum": 0, "max": low, "min": high}[self.kind], self.dtype, lanes)
+
+    @property
+    def _limits(self) -> tuple[float, float]:
+        return self.dtype.lowest, self.dtype.highest
+
+    def __call__(self, first: k.Expr, second: k.Expr) -> k.Expr:
+        if self.kind == "sum":
+            return first + second
+        extreme = (k.maximum if self.kind == "max" else k.minimum)(first, second)
+        return k.where(first != first, first, extreme)
+
+
+class ReduceRecipe(NamedTuple):
+    kind: str
+    dtype: DType
+    structure: Structure
+    in_bands: bool
+
+    @property
+    def plan(self) -> str:
+        lanes = "across the columns" if len(self.structure.runs) == 3 else "along each row"
+        return f"{self.kind}: lanes lie {lanes}" + ", in bands that threads share" * self.in_bands
+
+    def trace(self, target: Target) -> Function:
+        with tracing(target.vector_bytes) as trace:
+            sizes, (source, result) = self.structure.declare(x=self.dtype, out=self.dtype)
+            kernel = self._columns if len(sizes) == 3 else self._rows
+            kernel(Combiner(self.kind, self.dtype), source, result, sizes)
+        return trace.kernel(self.kind)
+
+    def _count(self, elements: k.Expr) -> k.Expr:
+        bands = k.minimum(elements // _LEAST_BAND + 1, _MOST_BANDS)
+        return k.let(bands if self.in_bands else k.constant(1), "bands")
+
+    def _bands(self, bands: k.Expr, length: k.Expr) -> Iterator[tuple[k.Expr, k.Expr, k.Expr]]:
+        """The number, start and end of each."""
+        for band in k.parallel_loop(bands, name="band") if self.in_bands else [k.constant(0)]:
+            yield band, band * length // bands, (band + 1) * length // bands
+
+    def _rows(self, combine: Combiner, source: View, result: View, sizes: list[k.Expr]) -> None:
+        (rows, length), lanes, wide = sizes, k.lanes(self.dtype), combine.total
+        bands = self._count(length)
+        for first, last in row_ranges(rows, streaming(4 * length) + 4, shareable=bands > 1):
+            totals = k.allocate(wide, _MOST_BANDS, "totals")
+            for row in k.loop(first, last, name="row"):
+                for band, begin, end in self._bands(bands, length):
+                    total = k.Variable(combine.identity(1).astype(wide), "total")
+                    for start in k.loop(begin, end, _RUN, name="run"):
+                        run, stop = (
+                            k.Variable(combine.identity(lanes)),
+                            k.minimum(start + _RUN, end),
+                        )
+                        for piece in k.vector_loop(start, stop, lanes=lanes, unroll=4):
+                            terms = piece.fill(source.load((row,), piece), combine.identity(1))
+                            run.set(combine(run.get(), k.fold(combine, terms, lanes)))
+                        subtotal = k.across_lanes(combine, run.get()).astype(wide)
+                        total.set(combine(total.get(), subtotal))
+                    totals[band] = total.get()
+                for band in k.loop(1, bands):
+                    totals[0] = combine(totals[0], totals[band])
+                result.store((row,), k.chunk(0, 1), totals[0].astype(self.dtype))
+
+    def _columns(self, combine: Combiner, source: View, result: View, sizes: list[k.Expr]) -> None:
+        (outer, length, columns), lanes, wide = sizes, 2 * k.lanes(self.dtype), combine.total
+        across, size = (columns - 1) // _PANEL + 1, length * k.minimum(columns, _PANEL)
+        bands = self._count(size)
+        for first, last in row_ranges(outer * across, streaming(4 * size), shareable=bands > 1):
+            totals = k.allocate(wide, (bands, _PANEL), "totals")
+            for panel in k.loop(first, last, name="panel"):
+                own, left = panel // across, panel % across * _PANEL
+                width = k.minimum(_PANEL, columns - left)
+                for band, begin, end in self._bands(bands, length):
+                    for start in k.loop(0, width, lanes):
+                        totals[band, k.chunk(start, lanes)] = combine.identity(lanes).astype(wide)
+                    for top in k.loop(begin, end, _TILE, name="top"):
+                        for strip in k.vector_loop(width, lanes=lanes):
+                            run, at = k.Variable(combine.identity(lanes)), (band, strip.whole)
+                            for position in k.loop(top, k.minimum(top + _TILE, end)):
+                                terms = source.load((own, position), strip.moved(left))
+                                run.set(combine(run.get(), terms))
+                            totals[at] = combine(totals[at], run.get().astype(wide))
+                for strip in k.partial_loop(width, lanes=lanes):
+                    at = (k.constant(0), strip.whole)
+                    for band in k.loop(1, bands):
+                        totals[at] = combine(totals[at], totals[band, strip.whole])
+                    result.store((own, 0), strip.moved(left), totals[at].astype(self.dtype))
