@@ -1,9 +1,17 @@
+import importlib.util
 import os
+import random
+import shutil
+from collections import defaultdict
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import lanewise as lw
+from tests.support import devices, fusion
+
+if not devices.IS_THOROUGH:  # PoCL then compiles three times as fast.
+    os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 
 settings.register_profile(
     "seeded",
@@ -18,6 +26,47 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _own_kernel_cache(tmp_path_factory):
     os.environ["LANEWISE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cuda_shim():
+    can_build = shutil.which("g++") and importlib.util.find_spec("cuda")
+    if "cuda" in devices.KINDS and not devices.HAS_NVIDIA and can_build:
+        devices.shim_driver()
+
+
+@pytest.fixture(params=devices.KINDS)
+def each_device(request, monkeypatch):
+    """The test's module, and the helpers that it uses, find their operators on this device."""
+    device = devices.need_device(request.param)
+    for module in (request.module, fusion) if request.param != "cpu" else ():
+        monkeypatch.setattr(module, "lw", devices.OnDevice(lw, device))
+    return device
+
+
+@pytest.fixture(params=devices.GPUS)
+def gpu(request):
+    return devices.need_device(request.param)
+
+
+def pytest_collection_modifyitems(items):
+    """A device compiles slowly, so it takes one of the cases of each test."""
+    cases, dropped = defaultdict(list), set()
+    for item in items:
+        kind = getattr(item, "callspec", None) and item.callspec.params.get("each_device")
+        if kind not in (None, "cpu"):
+            cases[kind, item.path, item.originalname].append(item)
+    for (kind, _, name), own in cases.items():
+        is_for_cpu = own[0].get_closest_marker("cpu_only")
+        kept = (
+            []
+            if is_for_cpu
+            else own
+            if devices.IS_THOROUGH
+            else [random.Random(kind + name).choice(own)]
+        )
+        dropped |= {*own} - {*kept}
+    items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -6,8 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lanewise as lw
-from lanewise.api import dispatch
+from lanewise.api import calls
+from tests.support.devices import IS_THOROUGH, cpu_only, on_every_device
 from tests.support.fourier import assert_close, exact, has_large_factor, signal
+
+pytestmark = on_every_device
 
 PRECISIONS = ["complex64", "complex128"]
 
@@ -21,8 +25,13 @@ def check_all_four(x, axis):
         assert_close(result, exact(name, source, length, axis), 1 + has_large_factor(length))
 
 
-@pytest.mark.parametrize("dtype", PRECISIONS)
-@pytest.mark.parametrize("batch, axis", [(2, 1), (17, 1), (9, 0)])
+@pytest.mark.parametrize(
+    "dtype, batch, axis",
+    [*itertools.product(PRECISIONS, [2, 17], [0, 1])]
+    if IS_THOROUGH
+    else [("complex64", 17, 1), ("complex128", 2, 1), ("complex64", 9, 0)],
+)
+@cpu_only
 def test_every_length(dtype, batch, axis):
     for length in range(1, 1101):
         check_all_four(signal((batch, length) if axis else (length, batch), dtype, length), axis)
@@ -32,7 +41,9 @@ def test_every_length(dtype, batch, axis):
 @pytest.mark.parametrize(
     "length", [4096, 4099, 13**4, 30030, 2 * 32771, 7**6, 3**11, 5**8, 10**6, 1048573, 2**20, 2**22]
 )
-def test_long_transforms(dtype, length):
+def test_long_transforms(each_device, dtype, length):
+    if each_device.kind != "cpu" and length > 100_000 and not IS_THOROUGH:
+        length = 4099
     check_all_four(signal((length,), dtype), 0)
     if length < 100_000:
         check_all_four(signal((length, 3), dtype), 0)
@@ -49,6 +60,7 @@ LAYOUTS = [
 ]
 
 
+@cpu_only
 @settings(max_examples=40)
 @given(
     st.sampled_from(["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]),
@@ -76,6 +88,8 @@ def test_several_axes(name, suffix, keywords):
     assert getattr(lw.fft, name + suffix)(x, **keywords, out=out) is out
     assert_close(out, expected)
     assert np.array_equal(x, before)
+    if name == "rfft":
+        assert_close(lw.fft.rfftn(x, axes=(0, 0)), np.fft.rfftn(x.astype(float), axes=(0, 0)))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int16", "float16", "float32", "float64"])
@@ -112,6 +126,7 @@ def test_one_row_never_changes_another(name, dtype, length):
 
 
 @pytest.mark.parametrize("shape", [(500, 64), (40, 3000), (1, 2**17), (1, 40_009)])
+@cpu_only
 def test_threads_change_no_bit(threads, shape):
     x, results = signal(shape, "f4"), []
     for count in (1, 3):
@@ -161,10 +176,12 @@ def test_empty_batches_and_bad_arguments():
             call()
 
 
+@cpu_only
 def test_it_stands_in_for_numpy():
     assert set(np.fft.__all__) <= set(lw.fft.__all__)
 
 
+@cpu_only
 def test_new_lengths_reuse_kernels():
     before = lw.cache_info()
     for length in range(1, 2001):
@@ -172,8 +189,9 @@ def test_new_lengths_reuse_kernels():
     assert sum(lw.cache_info()) - sum(before) <= 30
 
 
+@cpu_only
 def test_tables_are_bounded(monkeypatch):
-    monkeypatch.setattr(dispatch, "MOST_TABLE_BYTES", 2 << 20)
+    monkeypatch.setattr(calls, "MOST_TABLE_BYTES", 2 << 20)
     lw.fft.fft(np.zeros(10_007, "c8"))
     tracemalloc.start()
     for length in range(10_001, 10_100, 2):  # Each has about 400 KiB.

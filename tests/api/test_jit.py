@@ -80,6 +80,10 @@ def test_hidden_state_is_seen():
     noisy, stepping = lambda x: x + np.random.rand(), lambda x: x + next(numbers)
     for jitted in map(lw.jit, (counting, importing, noisy, stepping)):
         assert len({jitted(np.zeros(1))[0] for _ in range(3)}) == 3
+    jitted, count = lw.jit(counting), 0
+    jitted(np.zeros(1))
+    count = 0
+    assert [jitted(np.zeros(1))[0] for _ in range(2)] == [1, 2]
 
 
 def test_an_array_that_changes_during_the_call_is_seen_or_refused():
@@ -91,10 +95,41 @@ def test_an_array_that_changes_during_the_call_is_seen_or_refused():
         return x
 
     agree(accumulate, np.ones(5))
-    jitted = lw.jit(accumulate)
+    agree(accumulate, np.ones(100_000))
+
+    def through_a_helper(x):
+        y = x + (ones := np.ones(len(x)))
+        clear(ones)
+        return y
+
+    def clear(array):
+        array[:] = 0
+
+    jitted = lw.jit(through_a_helper)
     for _ in range(2):
         with pytest.raises(ValueError, match="changed an array"):
             jitted(np.ones(100_000))
+
+
+def test_changes_in_place():
+    def running(x):
+        total, totals = x[0, 0], []
+        for row in x:
+            total += row.mean()
+            totals.append(total)
+        y = lw.logsumexp(x)
+        y *= 2
+        return *totals, y
+
+    agree(running, np.arange(6).reshape(3, 2))
+
+
+def test_an_exponent_that_varies_compiles_once():
+    norm, x = lw.jit(lambda x, p: (x**p).sum(1) ** (1 / p)), np.full((2, 9), 2.0)
+    norm(x, 0.3)
+    before = lw.cache_info()
+    assert [norm(x, p)[0] for p in (2.0, 1.0, 0.5)] == pytest.approx([6, 18, 162])
+    assert lw.cache_info() == before
 
 
 def test_arguments_and_results():

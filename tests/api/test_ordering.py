@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 import lanewise as lw
 from lanewise.ir.dtypes import DType
 from tests.api.test_dispatch import LAYOUTS
+from tests.support.devices import cpu_only, on_every_device
 from tests.support.guard import guarded
 from tests.support.ordering import PATTERNS, assert_sorted, awkward, same_bits, stable_order
 from tests.support.tools import need_module, run_python
 
-pytestmark = pytest.mark.filterwarnings("ignore:invalid value")
+pytestmark = [on_every_device, pytest.mark.filterwarnings("ignore:invalid value")]
 f4, inf, nan = np.float32, np.inf, np.nan
 
 
@@ -91,6 +92,7 @@ def test_each_threshold(dtype, descending):
             check(x, 1, descending, {1, length // 16, length // 16 + 1, length})
 
 
+@cpu_only
 def test_every_length_and_few_kernels():
     before = sum(lw.cache_info())
     for length in range(1, 2001):
@@ -163,8 +165,10 @@ def test_valid_count(shape, descending):
     "dtype", [bool, ">f4", ml_dtypes.bfloat16, np.complex128, "U3", "M8[s]", "u1,i8"]
 )
 @pytest.mark.parametrize(("shape", "axis"), [((20, 30), 0), ((20, 30), 1), ((2, 1500), None)])
-def test_sort_by_key(dtype, shape, axis):
+def test_sort_by_key(each_device, dtype, shape, axis):
     keys, dtype = awkward(shape, f4), np.dtype(dtype)
+    if each_device.kind != "cpu" and dtype.name not in ("bool", "bfloat16", "complex128"):
+        dtype = np.dtype("i8")  # A device holds only numbers.
     values = (
         np.random.default_rng(0)
         .integers(0, 2, (*shape, dtype.itemsize), np.uint8)
@@ -177,6 +181,7 @@ def test_sort_by_key(dtype, shape, axis):
         assert same_bits(result, np.take_along_axis(source, order, axis))
 
 
+@cpu_only
 def test_torch_and_device_arrays():
     torch = need_module("torch")
     x = torch.tensor([[3, 1, 2.0]], dtype=torch.bfloat16)
@@ -185,6 +190,7 @@ def test_torch_and_device_arrays():
     assert lw.argsort(lw.to_device([3, 1, 2])).numpy().tolist() == [1, 2, 0]
 
 
+@cpu_only
 def test_top_k_needs_little_memory():
     program = """
         import resource
@@ -198,6 +204,7 @@ def test_top_k_needs_little_memory():
     assert int(run_python(program)) < 2 << 20
 
 
+@cpu_only
 def test_explain():
     assert lw.explain(lw.topk, np.zeros(5000, f4), 3).plan.startswith("threshold")
     assert len(lw.explain(lw.sample, np.zeros(5000, f4), top_k=3).plan.splitlines()) == 2

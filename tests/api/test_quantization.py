@@ -5,6 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import lanewise as lw
+from tests.support.devices import on_every_device
+
+pytestmark = on_every_device
 
 integers = st.sampled_from(["uint8", "int8", "uint16", "int16", "int32"])
 quantizations = st.builds(lw.Quantization, st.floats(1e-6, 1e3), st.integers(-70000, 70000))

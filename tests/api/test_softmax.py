@@ -6,7 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lanewise as lw
+from tests.support.devices import cpu_only, on_every_device
 from tests.support.softmax import assert_close, reference, sample
+
+pytestmark = on_every_device
 
 f4, f2, inf, nan = np.float32, np.float16, np.inf, np.nan
 KINDS = ["softmax", "log_softmax"]
@@ -45,6 +48,7 @@ def test_a_probability_near_one_saturates():
     assert result.tolist() == [-128, 127, -128]
 
 
+@cpu_only
 def test_every_length_and_few_kernels():
     before = sum(lw.cache_info())
     for length in range(1, 2001):
@@ -203,6 +207,7 @@ def test_scalars():
     "shape",
     [(3000, 10), (3000, 50), (300, 999), (1, 500_001), (9, 99999), (3, 16, 9999), (1, 9999, 40)],
 )
+@cpu_only
 def test_threads_do_not_change_a_result(threads, shape):
     x, results = sample(shape, f4), set()
     for count in (1, 2, 5):

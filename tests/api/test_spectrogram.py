@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from tests.support.devices import cpu_only, on_every_device
 from tests.support.fourier import assert_close, signal
 from tests.support.tools import need_module
+
+pytestmark = on_every_device
 
 FRAMINGS = [(400, 160, 400), (64, None, 40), (15, 4, 15), (34, 9, 21), (4096, 1000, 4096)]
 
@@ -25,6 +28,7 @@ def test_stft_matches_torch(mode, size, hop, width):
 @pytest.mark.filterwarnings("ignore:The length of signal")
 @pytest.mark.parametrize("size, hop, width", FRAMINGS)
 @pytest.mark.parametrize("length", [None, 50, 30_000])
+@cpu_only
 def test_istft_matches_torch(size, hop, width, length):
     torch = need_module("torch")
     spectrum = torch.tensor(signal((2, size // 2 + 1, 21), "c8"))

@@ -7,8 +7,11 @@ import pytest
 
 import lanewise as lw
 from lanewise.fusion import program
+from tests.support.devices import cpu_only, on_every_device
 from tests.support.fourier import signal
 from tests.support.fusion import agree
+
+pytestmark = on_every_device
 
 
 def assert_one_kernel(plan):
@@ -65,6 +68,7 @@ def test_short_time_transforms():
     agree(lambda x: lw.fft.istft(lw.fft.stft(x, 64) * 0.5, 64) + 1, audio, of_largest=True)
 
 
+@cpu_only
 def test_the_other_operators():
     x, boxes, steps = signal((6, 40), "f4"), abs(signal((40, 4), "f4")), lw.Quantization(0.1, 3)
     agree(lambda x: lw.quantize(x * 2, steps, "int8") // 2, x)
@@ -87,6 +91,7 @@ def peak_bytes(function, *arguments):
 
 
 @pytest.mark.parametrize("keywords", [{}, {"beta": 0.5}, {"beta": -2.0}])
+@cpu_only
 def test_top_k_of_log_softmax_stores_no_row(keywords):
     x, beams = signal((6, 50_000), "f4"), signal((6, 1), "f4")
     x[0, :100], x[1], x[2, 7], x[3], x[4, 9] = -np.inf, -np.inf, np.nan, 3e8, np.inf
@@ -103,6 +108,7 @@ def test_softmax_of_dequantize_stores_no_floats():
     assert_one_kernel(agree(lambda q: lw.softmax(lw.dequantize(q, lw.Quantization(0.1, 9))), q))
 
 
+@cpu_only
 def test_temporaries_are_reused():
     def chain(x):
         for _ in range(6):
@@ -114,6 +120,7 @@ def test_temporaries_are_reused():
     assert peak_bytes(lw.jit(chain), x) < 3.2 * x.nbytes
 
 
+@cpu_only
 def test_a_result_that_is_read_twice_is_not_fused_away():
     def both(x):
         y = lw.softmax(x)

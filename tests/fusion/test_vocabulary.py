@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 import lanewise as lw
 from lanewise.fusion.complexes import COMPLEX
 from lanewise.fusion.ufuncs import REAL
+from tests.support.devices import cpu_only, on_every_device
 from tests.support.fusion import agree, assert_same
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [on_every_device, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 FLOATS = [0, -0.0, 1, -1, 0.5, -0.3, 2, -3, 7.25, 1e-4, 100, -2.5, np.inf, -np.inf, np.nan]
 
@@ -25,6 +26,7 @@ def samples(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float32", "float64", "c8"])
+@cpu_only
 def test_every_ufunc(dtype):
     x = samples(dtype)
     for name in COMPLEX if dtype == "c8" else REAL:
@@ -32,7 +34,12 @@ def test_every_ufunc(dtype):
         operands = (x[:, None], abs(x // 2) if name == "power" and dtype == "int8" else x)
         if name == "reciprocal" and x.dtype.kind in "biu":  # NumPy's result for 0 varies by CPU.
             operands = (x[x != 0],)
-        if dtype == "c8" and name in ("multiply", "square", "exp"):  # Likewise, past overflow.
+        if dtype == "c8" and name in (
+            "multiply",
+            "square",
+            "exp",
+            "power",
+        ):  # Likewise, past overflow.
             operands = [x[abs(x) < 10][:, None], x[abs(x) < 10]]
         try:
             ufunc(*operands[: ufunc.nin])
@@ -70,6 +77,14 @@ def test_reductions(kind, dtype):
         x.flat[3] = np.nan if dtype == "float32" else 0
         for axis in (0, -1, None):
             agree(lambda x: getattr(np, kind)(x, axis, keepdims=axis == 0), x)
+
+
+@cpu_only
+def test_the_less_usual_spellings():
+    x = np.linspace(-20, 31, 12).reshape(3, 4)
+    agree(lambda x: (x.sum(0, None, None, True), x.max(0, None, True), x.sum().max(0)), x)
+    agree(lambda x: (x.round(1), np.round(x, -1), np.real(val=x), lw.fft.fftshift(x * 2) + 1), x)
+    agree(lambda x: (x < 2**70, np.where(x > 1, x, -1)), np.uint8([1, 2]))
 
 
 def test_sums_stay_accurate_and_keep_infinities():
@@ -162,6 +177,7 @@ def steps(choices):
     steps(ENDINGS),
     st.integers(0, 1000),
 )
+@cpu_only
 def test_random_functions(shape, dtypes, body, ending, seed):
     """Its inputs are small whole numbers, so that all but the ending is exact."""
     random, arrays = np.random.default_rng(seed), []

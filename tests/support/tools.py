@@ -11,18 +11,18 @@ import textwrap
 import pytest
 
 
-def _missing(name):
+def missing(name):
     (pytest.fail if os.environ.get("LANEWISE_TEST_ALL") else pytest.skip)(
         f"{name} is not installed"
     )
 
 
 def need_program(name):
-    return shutil.which(name) or _missing(name)
+    return shutil.which(name) or missing(name)
 
 
 def need_module(name):
-    return importlib.import_module(name) if importlib.util.find_spec(name) else _missing(name)
+    return importlib.import_module(name) if importlib.util.find_spec(name) else missing(name)
 
 
 def start_python(program, **environment):

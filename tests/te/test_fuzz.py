@@ -91,7 +91,16 @@ def steps(block):
     return total
 
 
-def random_schedule(random, outputs, arguments):
+def bind_loops(random, stage):
+    tags = ["threadIdx.x", "threadIdx.x", "threadIdx.y", "blockIdx.x", "blockIdx.y", "vthread"]
+    for axis in stage.leaf_iter_vars:
+        with suppress(ProgramError):
+            if random.random() < 0.6:
+                stage.bind(axis, te.thread_axis(random.choice(tags)))
+    stage.set_scope(random.choice(["global", "local", "shared", "shared"]))
+
+
+def random_schedule(random, outputs, arguments, binds):
     schedule = te.create_schedule(outputs if random.random() < 0.5 else outputs[0])
     if outputs[-1].op not in schedule.stage_map:
         schedule = te.create_schedule(outputs)
@@ -105,6 +114,8 @@ def random_schedule(random, outputs, arguments):
                 add_stage(random, schedule, random.choice(stages()))
             else:
                 change_loops(random, random.choice(stages()))
+    for stage in stages() if binds else ():
+        bind_loops(random, stage)
     for _ in range(random.randint(0, 2 * len(stages()))):
         with suppress(ProgramError):
             mark_loop(random, random.choice(stages()))
@@ -116,8 +127,7 @@ def random_schedule(random, outputs, arguments):
     return schedule
 
 
-@pytest.mark.parametrize("seed", range(FIRST, LAST))
-def test_a_schedule_never_changes_a_result(seed):
+def random_case(seed, binds):
     generator = random.Random(seed)
     inputs, outputs = random_program(generator)
     results = [each.tensor for each in outputs]
@@ -125,10 +135,33 @@ def test_a_schedule_never_changes_a_result(seed):
     schedule = None
     while schedule is None:  # A reduction whose range varies rules some loop orders out.
         try:
-            schedule = random_schedule(generator, results, arguments)
+            schedule = random_schedule(generator, results, arguments, binds)
         except ProgramError as error:
             assert "range depends on" in str(error)
-    runs = [(te.create_schedule(results), "cpu"), (schedule, "interpreter"), (schedule, "cpu")]
+    return inputs, outputs, arguments, schedule
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + (LAST - FIRST) // 10))
+def test_a_binding_never_changes_a_result(gpu, seed):
+    inputs, outputs, arguments, schedule = random_case(seed, binds=True)
+    given = [known.value for known in inputs] + [np.full_like(known.value, 99) for known in outputs]
+    arrays = [
+        lw.to_device(np.asarray(x, each.dtype), gpu)
+        for x, each in zip(given, arguments, strict=True)
+    ]
+    lw.build(schedule, arguments, gpu.kind)(*arrays)
+    for result, known in zip(arrays[2:], outputs, strict=True):
+        assert np.array_equal(result.numpy(), known.value), lw.lower(schedule, arguments)
+
+
+@pytest.mark.parametrize("seed", range(FIRST, LAST))
+def test_a_schedule_never_changes_a_result(seed):
+    inputs, outputs, arguments, schedule = random_case(seed, binds=False)
+    runs = [
+        (te.create_schedule([each.tensor for each in outputs]), "cpu"),
+        (schedule, "interpreter"),
+        (schedule, "cpu"),
+    ]
     for each, target in runs:
         arrays = [
             guarded(known.value.astype(known.tensor.dtype), at_end=seed % 2) for known in inputs

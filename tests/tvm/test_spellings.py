@@ -99,7 +99,7 @@ def test_targets_and_devices():
     assert topi.testing.dispatch("llvm", {"generic": 1, "gpu": 2}) == 1
     assert topi.testing.dispatch("rocm", {"generic": 1, "gpu": 2}) == 2
     y = topi.nn.softmax(x := te.placeholder((3, 4)))
-    assert "threadIdx.x" in str(tvm.lower(topi.cuda.schedule_softmax(y), [x, y]))
+    assert "threadIdx.x" in str(tvm.lower(topi.cuda.schedule_injective(z := x + 1), [x, z]))
     with pytest.raises(tvm.TVMError, match="no metal back end"):
         tvm.build(topi.cuda.schedule_softmax(y), [x, y], "metal")
 

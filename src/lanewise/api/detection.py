@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from lanewise.api.arguments import integer
-from lanewise.api.dispatch import host_of, run_many
+from lanewise.api.dispatch import on_cpu, run_many
 from lanewise.ops.ordering.nms import Suppress
 from lanewise.ops.quantization import real_number
 from lanewise.runtime.arrays import like
@@ -44,7 +44,7 @@ def nms(
     if most is not None and most < 0:
         raise ValueError(f"max_output is {max_output}, but must not be negative")
     given = {"boxes": boxes, "scores": scores} | ({} if classes is None else {"classes": classes})
-    hosts = {name: host_of(value, name) for name, value in given.items()}
+    hosts = {name: on_cpu(value, name, "nms") for name, value in given.items()}
     if hosts["boxes"].shape == (0,):  # An empty list.
         hosts["boxes"] = hosts["boxes"].reshape(0, 4)
     (kept,) = run_many(_make, (overlap, least, most), hosts, None, boxes)

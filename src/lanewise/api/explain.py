@@ -9,7 +9,6 @@ from typing import Any
 from lanewise.api.dispatch import Recorder
 from lanewise.api.jit import Jitted
 from lanewise.driver.listing import Listing, source
-from lanewise.runtime.host import host_target
 
 
 def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Listing:
@@ -17,15 +16,14 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
 
     The result is text, and also has the parts as `.plan`, `.ir` and `.assembly`.
     """
-    target = host_target()
     if isinstance(jitted := getattr(function, "__func__", function), Jitted):
         own = [function.__self__] if isinstance(function, MethodType) else []
         programs = jitted.programs(*own, *arguments, **keywords)
         recipes = [stage.launch.recipe for program in programs for stage in program.stages]
-        plan = "\n".join(map(str, programs))
+        plan, target = "\n".join(map(str, programs)), programs[0].target
     elif getattr(function, "__module__", "").startswith("lanewise.api.") and arguments:
         function(recorder := Recorder(arguments[0]), *arguments[1:], **keywords)
-        recipes = [launch.recipe for launch in recorder.launches]
+        recipes, target = [launch.recipe for launch in recorder.launches], recorder.target
         plan = "\n".join(str(each.plan) for each in recipes)
         plan = plan or "the result is empty, so no kernel runs"
     else:

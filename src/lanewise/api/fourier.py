@@ -67,6 +67,8 @@ def _several_axes(
     ) -> Any:
         host, _ = array_of(a, "a"), _power(norm, False)
         steps = [(each, *step) for step in _lengths_and_axes(host.shape, s, axes)]
+        if last is irfft and s is None and steps:
+            steps[-1] = (each, None, steps[-1][2])
         if not steps:
             raise ValueError("axes is empty, but must name at least one axis")
         steps[-1] = (last, *steps[-1][1:])
@@ -96,7 +98,7 @@ def _lengths_and_axes(
 ) -> list[tuple[int | None, int]]:
     if axes is None:
         axes = range(-len(shape if s is None else s), 0)
-    lengths: Sequence[int | None] = [None] * len(axes) if s is None else s
+    lengths: Sequence[int | None] = [-1] * len(axes) if s is None else s
     if len(lengths) != len(axes):
         raise ValueError(f"s is {s}, but must have one length for each of the axes {tuple(axes)}")
     places = [np.lib.array_utils.normalize_axis_index(integer(axis), len(shape)) for axis in axes]

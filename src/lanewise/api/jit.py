@@ -14,12 +14,12 @@ import numpy as np
 
 from lanewise.fusion.program import Program
 from lanewise.fusion.purity import Purity
-from lanewise.fusion.tape import Tape, active
+from lanewise.fusion.tape import Tape, active, described
 from lanewise.fusion.terms import Term, copied
 from lanewise.fusion.traced import Traced
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
-from lanewise.runtime.arrays import Host, is_array, like, readable
-from lanewise.runtime.support import describer
+from lanewise.runtime.arrays import Host, is_array, like, place_of, readable
+from lanewise.runtime.gpu.backend import DeviceArray
 
 if TYPE_CHECKING:
     from lanewise.driver.module import Module
@@ -28,6 +28,7 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 _MOST_REMEMBERED = 10_000
 _PLAIN = (float, int, bool, complex, str, type(None))
+_ARRAYS, _SEEN = (np.ndarray, DeviceArray), {np.ndarray, *_PLAIN}
 
 
 class Jitted(Generic[Parameters, Result]):
@@ -50,12 +51,14 @@ class Jitted(Generic[Parameters, Result]):
             return self.function(*arguments, **keywords)
         values = [*arguments, *keywords.values()]
         first = next(filter(is_array, values), None)
-        if type(first) is not np.ndarray:
-            values = [readable(each, "an argument") if is_array(each) else each for each in values]
-        hosts = [each for each in values if type(each) is np.ndarray]
+        values = [
+            each if type(each) in _SEEN or not is_array(each) else readable(each, "an argument")
+            for each in values
+        ]
+        hosts: list[Any] = [each for each in values if type(each) in _ARRAYS]
         # Floats go by their text, since 0.0 equals -0.0.
         key = (
-            describer()(*values),
+            *described(values),
             *keywords,
             *[repr(each) for each in values if type(each) in _PLAIN],
         )
@@ -112,8 +115,9 @@ class Jitted(Generic[Parameters, Result]):
         call = _Call(self, *_map(contiguous, (bound.args, bound.kwargs)))
         if call.tape.programs or not call.terms:
             raise ArgumentError(
-                f"{self.function} must return a traced array, and call none of nms, sample and "
-                "sort_by_key, to be built"
+                f"to be built, {self.function} must return a traced array, and need no values on "
+                "the way, as nms, sample, sort_by_key, fftshift, a short window and a signed "
+                "integer exponent do"
             )
         in_order = [
             term
@@ -154,7 +158,7 @@ class _Call:
     def __init__(self, jitted: Jitted[..., Any], arguments: Any, keywords: Any) -> None:
         if len(jitted._memory) > _MOST_REMEMBERED:
             jitted._memory = {}
-        self.tape, self.first, self.terms = Tape(jitted._memory), None, list[Term]()
+        self.tape, self.first, self.terms = Tape(jitted._memory, jitted._purity), None, list[Term]()
         arguments, keywords = _map(self._traced, arguments), _map(self._traced, keywords)
         token = active.set(self.tape)
         try:
@@ -167,19 +171,24 @@ class _Call:
         """Whether its key says all about the arguments, and one program made all of the result."""
         results = self.result if type(self.result) is tuple else [self.result]
         return (
-            all(type(each) is np.ndarray or type(each) in _PLAIN for each in values)
-            and describer()(*hosts) == describer()(*self.tape.arrays[: len(hosts)])
+            all(type(each) in (*_ARRAYS, *_PLAIN) for each in values)
+            and described(hosts) == described(self.tape.arrays[: len(hosts)])
             and {type(each) for each in results} == {Traced}
             and len(self.tape.programs) == 1
         )
 
     def _traced(self, value: Any) -> Any:
-        if type(value) is float:
-            self.tape.floats.append(value)
-        elif is_array(value):
+        if isinstance(value, np.matrix):
+            raise ArgumentTypeError(
+                "an argument is a matrix, whose * differs: pass np.asarray of it"
+            )
+        if is_array(value):
             self.first = value if self.first is None else self.first
             host = value if type(value) is np.ndarray else readable(value, "an argument")
-            return Traced(self.tape, self.tape.input(host, "an argument"), is_shared=True)
+            if self.tape.arrays and place_of(host) != place_of(self.tape.arrays[0]):
+                places = f"{place_of(self.tape.arrays[0])} and {place_of(host)}"
+                raise ArgumentError(f"the arguments are on {places}, but must be on one device")
+            return Traced(self.tape, self.tape.guarded(host, "an argument"), True)
         return value
 
     def _collect(self, value: Any) -> Any:

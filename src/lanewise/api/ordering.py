@@ -6,6 +6,7 @@ They share one order: stable in both directions, with -0.0 equal to 0.0 and ever
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ import numpy as np
 from lanewise.api.arguments import integer, one_axis, resolve_axes
 from lanewise.api.dispatch import array_of, host_of, run, run_many
 from lanewise.ops.ordering.operator import Order
-from lanewise.runtime.arrays import Host, like
+from lanewise.runtime.arrays import as_numpy, like
+from lanewise.runtime.gpu.backend import DeviceArray
 
 
 def sort(x: Any, axis: int | None = -1, *, descending: bool = False, out: Any = None) -> Any:
@@ -64,18 +66,32 @@ def sort_by_key(
     if payload.dtype.hasobject:
         raise TypeError(f"the dtype of values is {payload.dtype}, but must have a fixed size")
     if axis is None:
-        own, payload = own.reshape(-1), payload.reshape(-1)
+        own, payload = _flattened(own), _flattened(payload)
     options = (one_axis(axis), bool(descending), ("x", "payload"), ("sorted", "carried"), None)
     ordered, carried = run_many(
         _make, options, {"keys": own, "values": _as_words(payload)}, None, keys
     )
-    moved = carried.view(payload.dtype)[..., 0] if payload.itemsize else payload.copy()
+    if isinstance(carried, DeviceArray):
+        moved = replace(carried.squeeze((own.ndim,)), dtype=payload.dtype)
+    else:
+        moved = carried.view(payload.dtype)[..., 0] if payload.itemsize else payload.copy()
     return like(keys, ordered), like(values, moved)
 
 
-def _as_words(values: Host) -> Host:
+def _flattened(array: Any) -> Any:
+    if not isinstance(array, DeviceArray):
+        return array.reshape(-1)
+    from lanewise.api.devices import flattened
+
+    return flattened(array)
+
+
+def _as_words(values: Any) -> Any:
     """The same memory, with one more axis for the words of each element."""
     width = math.gcd(8, values.itemsize, *values.strides)
+    if isinstance(values, DeviceArray):
+        shape, strides = (*values.shape, values.itemsize // width), (*values.strides, width)
+        return replace(values, shape=shape, strides=strides, dtype=np.dtype(f"u{width}"))
     if not values.itemsize:
         return np.empty((*values.shape, 0), np.uint8)
     return values[..., np.newaxis].view(f"u{width}")
@@ -91,8 +107,8 @@ def _order(
 ) -> list[Any]:
     hosts = {name: array_of(value, name) for name, value in sources.items()}
     if axis is None:
-        hosts["x"] = hosts["x"].reshape(-1)
-    if not hosts["x"].size and np.any(hosts.get("valid_count", 0)):
+        hosts["x"] = _flattened(hosts["x"])
+    if not hosts["x"].size and np.any(as_numpy(hosts.get("valid_count", 0))):
         raise ValueError("valid_count must be 0 for an empty axis")
     options = (one_axis(axis), bool(descending), ("x", "counts")[: len(hosts)], outputs, kept)
     results = run_many(_make, options, hosts, out, sources["x"])

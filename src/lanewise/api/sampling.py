@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.arguments import integer
-from lanewise.api.dispatch import host_of, run_many
+from lanewise.api.dispatch import on_cpu, run_many
 from lanewise.ir.dtypes import DType
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.ordering.sampling import Sample
@@ -31,7 +31,7 @@ def sample(
         top_p: Of those, draw from the fewest largest whose share reaches this. In (0, 1].
         rng: A seed, or a generator, from which each row takes one number.
     """
-    host, heat = host_of(logits, "logits"), real_number(temperature, "temperature")
+    host, heat = on_cpu(logits, "logits", "sample"), real_number(temperature, "temperature")
     share = 1.0 if top_p is None else real_number(top_p, "top_p")
     if heat < 0:
         raise ValueError(f"temperature is {temperature}, but must not be negative")

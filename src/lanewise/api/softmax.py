@@ -60,11 +60,8 @@ def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False) -> Any:
     result = run(_make, (Kind.logsumexp, axis, 1.0, None, None, False), x)
     if not keepdims:
         axes = resolve_axes(axis, len(result.shape))
-        shape = [size for at, size in enumerate(result.shape) if at not in axes]
         result = (
-            Array(result.host.reshape(shape))
-            if isinstance(result, Array)
-            else result.reshape(shape)
+            Array(result.data.squeeze(axes)) if isinstance(result, Array) else result.squeeze(axes)
         )
     return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from lanewise.api.arguments import integer
-from lanewise.api.dispatch import Recorder, array_of, host_of, run_many
+from lanewise.api.dispatch import Recorder, array_of, run_many
 from lanewise.api.fourier import irfft
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.fourier.operator import compute_dtype
+from lanewise.ops.fourier.overlap_add import OverlapAdd
 from lanewise.ops.fourier.plan import MOST_POINTS
-from lanewise.ops.fourier.short_time import PAD_MODES, Frames, OverlapAdd
-from lanewise.runtime.arrays import Deferred, like
+from lanewise.ops.fourier.short_time import PAD_MODES, Frames
+from lanewise.runtime.arrays import Deferred, as_numpy, like
+from lanewise.runtime.gpu.backend import DeviceArray
 
 
 def stft(
@@ -71,16 +72,17 @@ def istft(
     samples = (count - 1) * hop + size - 2 * start if length is None else integer(length, "length")
     if samples < 0:
         raise ValueError(f"length is {length}, but must not be negative")
-    weights = _window(window, size, as_dtype(host.real.dtype, "the dtype of spectrum"))
-    out = None if isinstance(host, Deferred) else np.empty((*batch, count, size), weights.dtype)
+    weights = _window(window, size, as_dtype(np.finfo(host.dtype).dtype, "the dtype of spectrum"))
+    shape = (*batch, count, size)
+    empty = host.queue.empty if isinstance(host, DeviceArray) else np.empty
+    out = None if isinstance(host, Deferred) else empty(shape, weights.dtype)
     source: Any = host.swapaxes(-1, -2)
     if isinstance(spectrum, Recorder):
         spectrum.array, source = source, spectrum
     frames = irfft(source, size, out=out)
-    weights = weights if isinstance(weights, Deferred) else np.ascontiguousarray(weights)
-    sources = {"frames": frames.reshape(math.prod(batch), count, size), "window": weights}
+    sources = {"frames": frames, "window": weights}
     (signals,) = run_many(_overlap_add, (hop, start, samples), sources, None, spectrum)
-    return like(spectrum, signals.reshape(*batch, samples))
+    return like(spectrum, signals)
 
 
 def _framing(n_fft: Any, hop_length: Any) -> tuple[int, int]:
@@ -97,11 +99,18 @@ def _window(window: Any, size: int, dtype: DType) -> Any:
         return np.ones(size, dtype.numpy)
     given, padded = array_of(window, "window"), np.zeros(size, dtype.numpy)
     as_dtype(given.dtype, "the dtype of window")
-    if given.shape == (size,):
-        return given.astype(dtype.numpy, copy=False)
+    if given.shape == (size,) and isinstance(given, Deferred):
+        return cast(Any, given).astype(dtype.numpy)
+    if (
+        isinstance(given, DeviceArray)
+        and given.is_contiguous
+        and given.shape == (size,)
+        and given.dtype == dtype.numpy
+    ):
+        return given
     if given.ndim != 1 or not 1 <= len(given) <= size:
         raise ValueError(f"the shape of window is {given.shape}, but must be (1,) to ({size},)")
-    padded[(size - len(given)) // 2 :][: len(given)] = host_of(given, "window")
+    padded[(size - len(given)) // 2 :][: len(given)] = as_numpy(given)
     return padded
 
 

@@ -15,7 +15,7 @@ from lanewise.runtime.devices import Array
 
 def _aligned(array: Any) -> Any:
     """FFTW asks for this, so every contender gets it."""
-    return Array.empty(array.nbytes, "uint8").host.view(array.dtype).reshape(array.shape)
+    return Array.empty(array.nbytes, "uint8").data.view(array.dtype).reshape(array.shape)
 
 
 def transforming(shape: tuple[int, ...], dtype: str = "complex64", axis: int = -1) -> Contest:

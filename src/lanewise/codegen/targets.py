@@ -1,13 +1,14 @@
-"""The CPUs that lanewise generates code for.
+"""The CPUs and GPUs that lanewise generates code for.
 
-A target is a level of an architecture, not a model of chip: it is chosen by feature flags, since
-hypervisors misname their CPUs, and machines of one level share cached code.
+A CPU's target is a level of an architecture, not a model of chip: it is chosen by feature flags,
+since hypervisors misname their CPUs, and machines of one level share cached code.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lanewise.kernel.trace import Group
 from lanewise.passes.capabilities import Capabilities
 
 
@@ -19,12 +20,15 @@ class Target:
     features: tuple[str, ...]
     vector_bytes: int
     registers: int
+    group: Group | None = None  # For a GPU.
 
     def has(self, feature: str) -> bool:
         return feature in self.features
 
     @property
     def capabilities(self) -> Capabilities:
+        if self.group:
+            return Capabilities(True, self.has("half-conversion"), (), ())
         masked = (8, 16, 32, 64) if self.has("avx512bw") else ()
         return Capabilities(
             rounding=self.has("sse4.1") or self.has("neon"),
@@ -79,3 +83,15 @@ def target_named(name: str) -> Target:
                 return target
     levels = ", ".join(target.name for target in TARGETS)
     raise ValueError(f"unknown CPU {name!r}: give an LLVM CPU name such as haswell, or {levels}")
+
+
+def gpu_target(kind: str, model: str, group: Group, *features: str) -> Target:
+    """`kind` is the language, and `model` the device or its architecture."""
+    return Target(f"{kind} on {model}", kind, model, features, 16, 32, group)
+
+
+def nvidia_target(kind: str, model: str = "sm_90", shared_bytes: int = 48 << 10) -> Target:
+    return gpu_target(kind, model, Group(1024, shared_bytes, 32), *C_FEATURES, "float64")
+
+
+C_FEATURES = ("half-conversion", "wide-access")

@@ -10,7 +10,7 @@ from lanewise.codegen.targets import Target
 from lanewise.driver.module import Module
 from lanewise.driver.runners import Foreign, Interpreted, Native, Runner
 from lanewise.driver.signature import Signature
-from lanewise.driver.targets import cpu_target, missing_features, split_target
+from lanewise.driver.targets import any_target, missing_features, split_target
 from lanewise.ir.errors import ArgumentTypeError, ProgramError
 from lanewise.ir.expressions import Var
 from lanewise.ir.statements import Function
@@ -18,6 +18,7 @@ from lanewise.ir.traversal import free_names
 from lanewise.ir.verifier import verify
 from lanewise.kernel.definition import Definition
 from lanewise.passes import check_bounds as bounds
+from lanewise.passes.in_grids import in_grids
 from lanewise.passes.pipeline import lower_loops
 from lanewise.runtime.host import host_target
 from lanewise.te.lowering import LoweredSchedule, lower_schedule
@@ -32,7 +33,7 @@ class Lowered:
 
     def function(self, target: Target) -> Function:
         if isinstance(self.program, Definition):
-            return replace(self.program.trace(target.vector_bytes), name=self.name)
+            return replace(self.program.trace(target.vector_bytes, target.group), name=self.name)
         return replace(self.program.for_target(target), name=self.name)
 
     def __repr__(self) -> str:
@@ -71,29 +72,42 @@ def build(
     name: str | None = None,
     *,
     check_bounds: bool = True,
-) -> Module:
+) -> Any:
     """Compile a kernel, a schedule with its arguments, or what `lower` gave.
 
     Args:
         args: The tensors and variables that the function takes, inputs and outputs alike.
-        target: "cpu" for this one, "interpreter", a CPU such as "haswell" or "aarch64", or
-            "llvm" with -mcpu or -mtriple.
+        target: "cpu" for this one, "interpreter", a CPU such as "haswell" or "aarch64",
+            "llvm" with -mcpu or -mtriple, or for a GPU "opencl", "cuda" or "nvptx".
         check_bounds: Whether the function checks the indices that cannot be proved safe.
     """
-    machine, interprets = cpu_target(str(target)), split_target(str(target))[0] == "interpreter"
+    machine, interprets = any_target(str(target)), split_target(str(target))[0] == "interpreter"
     lowered = lower(program, args, name, check_bounds=check_bounds)
+    if isinstance(lowered.program, LoweredSchedule) and not (interprets or machine.group):
+        for stage, axis in lowered.program.gpu_axes.items():
+            raise ProgramError(f"stage {stage!r}: it is bound to {axis}, but the target is a CPU")
+    function, signature = _finished(lowered, machine, check_bounds)
+    if not machine.group:
+        return module_of(function, machine, signature, interprets)
+    from lanewise.driver.device_module import DeviceModule
+
+    def for_device(own: Target) -> Function:
+        return function if own == machine else _finished(lowered, own, check_bounds)[0]
+
+    return DeviceModule(for_device, signature, machine)
+
+
+def _finished(lowered: Lowered, machine: Target, check_bounds: bool) -> tuple[Function, Signature]:
     function = lowered.function(machine)
     signature, body = Signature.of(function), function.body
     if isinstance(lowered.program, Definition):
         body = bounds.check_bounds(body) if check_bounds else body
-    elif not interprets:
-        for stage, axis in lowered.program.gpu_axes.items():
-            raise ProgramError(f"stage {stage!r}: it is bound to {axis}, but the target is a CPU")
+        body = in_grids(body, machine.group) if machine.group else body
     function = replace(function, parameters=(*signature.buffers, *signature.scalars), body=body)
     if isinstance(lowered.program, LoweredSchedule):
         _check_variables(function)
     verify(function)
-    return module_of(lower_loops(function, machine.vector_bytes), machine, signature, interprets)
+    return lower_loops(function, machine.vector_bytes, is_for_gpu=bool(machine.group)), signature
 
 
 def module_of(

@@ -67,20 +67,29 @@ class Callee:
         min_repeat_ms: float = 0,
     ) -> Callable[..., Timings]:
         """A function of the same arguments that times this one, after one warm-up call."""
-        function, _ = self[func_name], existing(dev)
+        function, device = self[func_name], existing(dev)
         if number < 1 or repeat < 1:
             raise ArgumentError(
                 f"number and repeat are {number} and {repeat}, but must be at least 1"
             )
         return lambda *arguments: time_calls(
-            functools.partial(function, *arguments), number, repeat, min_repeat_ms / 1000
+            functools.partial(function, *arguments),
+            device.sync,
+            number,
+            repeat,
+            min_repeat_ms / 1000,
         )
 
     @staticmethod
     def _host(buffer: Buffer, written: bool, value: Any) -> Host:
         if type(value) is np.ndarray:
             return value
-        return (arrays.writable if written else arrays.readable)(value, repr(buffer.name))
+        host = (arrays.writable if written else arrays.readable)(value, repr(buffer.name))
+        if not isinstance(host, np.ndarray):
+            raise ArgumentError(
+                f"{buffer.name!r} is on {arrays.place_of(host)}, but must be on the CPU"
+            )
+        return host
 
     def _bind(self, shapes: tuple[Shape, ...], scalars: tuple[Any, ...] = ()) -> Callable[..., int]:
         values = self.signature.bind(shapes, scalars)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lanewise.codegen.kernels import gpu_source
 from lanewise.codegen.llvm import machine
 from lanewise.codegen.llvm.generator import module_text
 from lanewise.codegen.targets import Target
@@ -20,7 +21,11 @@ class Listing(str):
     assembly: str
 
     def __new__(cls, plan: str, ir: str, assembly: str, target: Target) -> Listing:
-        parts = {"Plan": plan, "IR": ir, f"Assembly for {target.name}": assembly}
+        parts = {
+            "Plan": plan,
+            "IR": ir,
+            f"{'Source' if target.group else 'Assembly'} for {target.name}": assembly,
+        }
         text = "\n\n".join(f"== {title} ==\n{part}" for title, part in parts.items() if part)
         self = super().__new__(cls, text)
         self.plan, self.ir, self.assembly = plan, ir, assembly
@@ -36,6 +41,8 @@ def source(function: Function, target: Target, stage: str) -> str:
         raise ValueError(f"stage is {stage!r}, but must be one of {', '.join(STAGES)}")
     if stage == "ir":
         return str(function)
+    if target.group:
+        return gpu_source(function, target)[1]
     lowered = lower_for_cpu(as_program(function), target.capabilities)
     if stage == "lowered":
         return str(lowered)

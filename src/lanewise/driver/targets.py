@@ -2,18 +2,39 @@
 
 from __future__ import annotations
 
-from lanewise.codegen.targets import TARGETS, Target, target_named
+import re
+
+from lanewise.codegen.targets import TARGETS, Target, nvidia_target, target_named
 from lanewise.ir.errors import ArgumentError
+from lanewise.runtime.gpu import discovery
 from lanewise.runtime.host import host_target
 
+GPU_KINDS = {"opencl": "opencl", "cuda": "cuda", "nvptx": "cuda"}  # With the device that runs each.
 CPU_KINDS = ("cpu", "llvm", "interpreter")
-LATER_KINDS = ("c", "cuda", "nvptx", "opencl", "vulkan", "rocm", "metal", "hls", "sdaccel", "aocl")
+LATER_KINDS = ("c", "vulkan", "rocm", "metal", "hls", "sdaccel", "aocl")
 
 
 def split_target(text: str) -> tuple[str, dict[str, str]]:
     """The kind and the options of a string such as "llvm -mcpu=core-avx2"."""
     kind, *words = text.split() or [""]
     return kind, dict(word.lstrip("-").partition("=")[::2] for word in words)
+
+
+def device_kind(target: Target) -> str:
+    return GPU_KINDS[target.architecture]
+
+
+def any_target(text: str) -> Target:
+    """A GPU's is that of its first device. NVIDIA's code also compiles with none."""
+    kind, options = split_target(text)
+    if kind not in GPU_KINDS:
+        return cpu_target(text)
+    model = options.get("arch", options.get("mcpu"))
+    if GPU_KINDS[kind] == "cuda" and (model or not discovery.backends("cuda")):
+        if model and not re.fullmatch(r"sm_\d+[af]?", model):
+            raise ArgumentError(f"target is {text!r}, but its architecture must be like sm_90")
+        return nvidia_target(kind, model or "sm_90")
+    return discovery.backend(GPU_KINDS[kind], 0).target_for(kind)
 
 
 def cpu_target(text: str) -> Target:

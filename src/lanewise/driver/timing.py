@@ -21,14 +21,22 @@ class Timings:
         return f"Timings({', '.join(f'{name}={getattr(self, name):.3g}' for name in names)})"
 
 
-def time_calls(call: Callable[[], None], number: int, repeat: int, least_seconds: float) -> Timings:
+def time_calls(
+    call: Callable[[], None],
+    wait: Callable[[], None],
+    number: int,
+    repeat: int,
+    least_seconds: float,
+) -> Timings:
     """One warm-up, then repeats of `number` calls, or of as many more as take `least_seconds`."""
     call()
+    wait()
     results: list[float] = []
     while len(results) < repeat:
         start = time.perf_counter()
         for _ in range(number):
             call()
+        wait()
         elapsed = time.perf_counter() - start
         if elapsed >= least_seconds:
             results.append(elapsed / number)

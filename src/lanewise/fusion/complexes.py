@@ -34,6 +34,26 @@ def _exp(z: Parts) -> Parts:
     return re, k.where(vanishes | (z[1] == 0), 0, size * apply("sin", z[1]))
 
 
+def _log(z: Parts) -> Parts:
+    return k.log(apply("hypot", *z)), apply("atan2", z[1], z[0])
+
+
+def _power(z: Parts, w: Parts) -> Parts:
+    is_one, is_zero = (w[0] == 0) & (w[1] == 0), (z[0] == 0) & (z[1] == 0) & (w[0] > 0)
+    re, im = _exp(_multiply(_log(z), w))
+    return k.where(is_one, 1, k.where(is_zero, 0, re)), k.where(is_one | is_zero, 0, im)
+
+
+def _sqrt(z: Parts) -> Parts:
+    large = k.sqrt(apply("hypot", *z) * 0.5 + abs(z[0]) * 0.5)
+    large = k.where(abs(z[1]) == math.inf, math.inf, large)
+    small = k.where(
+        large == 0, 0, k.where(abs(z[1]) == math.inf, math.inf, abs(z[1]) / large * 0.5)
+    )
+    im = k.where(z[0] < 0, large, small)
+    return k.where(z[0] < 0, small, large), k.where(z[1].view(im.dtype.signed) < 0, -im, im)
+
+
 def _is_nan(z: Parts) -> k.Expr:
     return (z[0] != z[0]) | (z[1] != z[1])
 
@@ -54,7 +74,9 @@ COMPLEX: dict[str, Callable[..., Parts]] = {
     "conjugate": lambda z: (z[0], -z[1]),
     "absolute": lambda z: [apply("hypot", *z)],
     "exp": _exp,
-    "log": lambda z: (k.log(apply("hypot", *z)), apply("atan2", z[1], z[0])),
+    "log": _log,
+    "power": _power,
+    "sqrt": _sqrt,
     "equal": lambda z, w: [(z[0] == w[0]) & (z[1] == w[1])],
     "not_equal": lambda z, w: [(z[0] != w[0]) | (z[1] != w[1])],
     "isnan": lambda z: [_is_nan(z)],

@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 import math
 import warnings
-from collections.abc import Callable
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from lanewise.fusion import algebra, shapes
+from lanewise.fusion.refusals import is_literal
 from lanewise.fusion.tape import Tape
 from lanewise.fusion.terms import Shape, Term
+from lanewise.runtime.arrays import as_numpy
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _FIXED_EXPONENTS = (0.5, *range(-2, 9))
@@ -46,17 +46,19 @@ def ufunc(tape: Tape, function: np.ufunc, operands: list[Any]) -> Term:
 def _comparable(tape: Tape, operand: Any) -> Term:
     if type(operand) is Term:
         return operand
+    if not -(2**63) <= operand < 2**64:
+        return as_term(tape, math.copysign(math.inf, 1 if operand > 0 else -1))
     dtype = np.int32 if -(2**31) <= operand < 2**31 else np.uint64 if operand >= 2**63 else np.int64
     return as_term(tape, operand, dtype)
 
 
 def _power(tape: Tape, dtype: np.dtype[Any], base: Any, exponent: Any) -> Term | None:
-    """A small exponent becomes multiplications, unless it is an argument, which may vary."""
+    """A small exponent becomes multiplications, unless it is a float that may vary."""
     if dtype.kind == "i" and _least(tape, exponent) < 0:
         raise ValueError("integers to negative integer powers are not allowed")
     if type(exponent) is Term or exponent not in _FIXED_EXPONENTS:
         return None
-    if type(exponent) is complex or any(exponent is each for each in tape.floats):
+    if type(exponent) is not int and not is_literal(exponent):
         return None
     return tape.derive(algebra.fixed_power, tape.derive(algebra.astype, base, dtype), exponent)
 
@@ -65,12 +67,16 @@ def _least(tape: Tape, exponent: Any) -> Any:
     if type(exponent) is not Term:
         return exponent
     may_be_negative = exponent.dtype.kind == "i" and exponent.size
-    return may_be_negative and tape.evaluate([reduce(tape, exponent, "min", None, None, False)])[0]
+    least = [reduce(tape, exponent, "min", None, None, False)] if may_be_negative else []
+    return as_numpy(tape.evaluate(least)[0]) if least else 0
 
 
 def where(tape: Tape, condition: Any, *sides: Any) -> Term:
     dtype = np.result_type(*(each.dtype if type(each) is Term else each for each in sides))
-    terms = (as_term(tape, each, dtype) for each in sides)
+    terms = (  # Unlike a ufunc, it wraps an integer that does not fit.
+        as_term(tape, np.array(each).astype(dtype) if type(each) is int else each, dtype)
+        for each in sides
+    )
     return tape.derive(algebra.where, dtype, as_term(tape, condition), *terms)
 
 
@@ -100,42 +106,10 @@ def reduce(
 def _reduction(term: Term, kind: str, axis: Shape | None, *dtype: Any) -> tuple[Shape, Any, Any]:
     """The axes, the result's dtype, and the dtype to reduce in. NumPy raises what it would."""
     rank = len(term.shape)
-    axes = tuple(sorted(normalize_axis_tuple(range(rank) if axis is None else axis, rank)))
+    is_all = axis is None or (not rank and axis in ((0,), (-1,)))
+    axes = tuple(sorted(normalize_axis_tuple(range(rank) if is_all else axis or (), rank)))
     sample = np.zeros([min(size, 1) for size in term.shape], term.dtype)
     with warnings.catch_warnings(action="ignore"):
         result = getattr(sample, kind)(axes, *dtype).dtype
     is_short_mean = kind == "mean" and result.kind in "fV" and result.itemsize == 2
     return axes, result, np.dtype(np.float32) if is_short_mean else result
-
-
-def _method(name: str) -> Callable[..., Any]:
-    return lambda array, *given, **keywords: getattr(array, name)(*given, **keywords)
-
-
-def _like(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function that only adds or drops axes of size 1."""
-    return lambda a, *given, **keywords: a.reshape(
-        function(shapes.stand_in(a.shape), *given, **keywords).shape
-    )
-
-
-def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
-    numbered = shapes.stand_in(tuple(range(a.ndim)))
-    return a.transpose(np.moveaxis(numbered, source, destination).shape)
-
-
-_METHODS = "sum mean max min any all swapaxes ravel copy astype"
-BY_METHODS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): _method(name) for name in _METHODS.split()},
-    **{getattr(np, name): _like(getattr(np, name)) for name in ("squeeze", "expand_dims")},
-    **{getattr(np, name): attrgetter(name) for name in ("real", "imag", "shape", "ndim")},
-    np.amax: _method("max"),
-    np.amin: _method("min"),
-    np.reshape: lambda a, shape, order="C": a.reshape(shape, order=order),
-    np.transpose: lambda a, axes=None: a.transpose(axes),
-    np.moveaxis: _moveaxis,
-    np.clip: lambda a, a_min=None, a_max=None, **ends: a.clip(
-        **{"min": a_min, "max": a_max} | ends
-    ),
-    np.angle: lambda z: np.arctan2(z.imag, z.real),
-}

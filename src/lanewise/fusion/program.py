@@ -6,7 +6,7 @@ import functools
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from lanewise.fusion.terms import Storage, Term
 from lanewise.ops.launch import Launch
 from lanewise.runtime.arrays import Host
 from lanewise.runtime.entry import Span
+from lanewise.runtime.gpu.backend import Backend
 from lanewise.runtime.kernels import Kernel
 
 # Memory that is fresh from the system costs a fault for each page, so a few buffers are kept.
@@ -37,7 +38,10 @@ class Stage(NamedTuple):
 
 
 class Program:
-    def __init__(self, results: Sequence[Term], target: Target) -> None:
+    def __init__(
+        self, results: Sequence[Term], target: Target, backend: Backend | None = None
+    ) -> None:
+        self.backend = backend
         tasks, outputs = plan(results)
         self.target, self.outputs = target, {each.windows[0].storage: each for each in outputs}
         self.stages = list(map(self._stage, tasks))
@@ -73,13 +77,19 @@ class Program:
             free += [self.buffers[each] for each in passing if last[each] is task]
 
     @functools.cached_property
-    def _calls(self) -> list[tuple[Kernel, Callable[..., int], list[int]]]:
+    def _calls(self) -> list[tuple[Any, Callable[..., Any], list[int]]]:
         """Each takes its arrays from one list: the call's own, the outputs, then the buffers."""
         places = {storage: at - len(self.sizes) for storage, at in self.buffers.items()}
         first = -len(self.sizes) - len(self.outputs)
         places |= {each: at for at, each in enumerate(self.outputs, first)}
+
+        def bound(launch: Launch) -> tuple[Kernel | None, Callable[..., Any]]:
+            return (
+                (None, launch.bind_on(self.backend)) if self.backend else launch.bind(self.target)
+            )
+
         return [
-            (*launch.bind(self.target), [places.get(each, each.number) for each in storages])
+            (*bound(launch), [places.get(each, each.number) for each in storages])
             for _, launch, storages in self.stages
         ]
 
@@ -87,7 +97,21 @@ class Program:
     def _allocators(self) -> list[Callable[[], Host]]:
         return [term.geometry.allocator() for term in self.outputs.values()]
 
-    def run(self, inputs: list[Host]) -> list[Host]:
+    def _run_on_device(self, inputs: list[Any]) -> list[Any]:
+        from lanewise.runtime.gpu.functions import common_queue
+
+        with common_queue({f"array {at}": each for at, each in enumerate(inputs, 1)}) as queue:
+            outputs = [term.geometry.on(queue) for term in self.outputs.values()]
+            arrays = (
+                inputs + outputs + [queue.empty((size,), np.dtype("u1")) for size in self.sizes]
+            )
+            for _, native, places in self._calls:
+                native(queue, [arrays[at] for at in places])
+            return outputs
+
+    def run(self, inputs: list[Any]) -> list[Any]:
+        if self.backend:
+            return self._run_on_device(inputs)
         outputs = [allocate() for allocate in self._allocators]
         buffers = list(map(_buffer, self.sizes))
         arrays = inputs + outputs + buffers

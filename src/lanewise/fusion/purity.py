@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.fusion.functions import BY_METHODS
+from lanewise.fusion.aliases import BY_METHODS
 from lanewise.ops.quantization import Quantization
 
 _VALUES = (type(None), bool, int, float, complex, str, Quantization)
@@ -39,6 +39,10 @@ class Purity:
         self._modules, self._attributes = set[ModuleType](), set[str]()
         is_plain = type(function) is FunctionType
         self.is_proved = is_plain and self._is_pure(function) and self._has_pure_attributes()
+        code = getattr(function, "__code__", None)
+        self.may_write = not self.is_proved and bool(
+            code and any(map(_writes, _instructions(code)))
+        )
 
     def is_current(self) -> bool:
         """Whether every name that was watched still leads to the same object."""
@@ -88,6 +92,9 @@ class Purity:
             return False
         if any(each.opname.startswith(_EFFECTS) for each in steps):
             return False
+        outer = function.__code__.co_freevars
+        if any(each.opname == "STORE_DEREF" and each.argval in outer for each in steps):
+            return False
         names = {each.argval for each in steps if each.opname == "LOAD_GLOBAL"}
         defaults = self._watch(partial(getattr, function, "__kwdefaults__")) or {}
         getters = [
@@ -97,6 +104,17 @@ class Purity:
             *(partial(_contents, cell) for cell in function.__closure__ or ()),
         ]
         return all(self._is_pure(self._watch(getter)) for getter in getters)
+
+
+def _writes(step: dis.Instruction) -> bool:
+    """Whether it looks like a change to an array's elements."""
+    is_in_place = step.opname == "BINARY_OP" and step.argrepr.endswith("=")
+    is_named = step.opname.endswith(("_ATTR", "_METHOD")) and step.argval in (
+        "fill",
+        "copyto",
+        "put",
+    )
+    return is_in_place or is_named or step.opname in ("STORE_SUBSCR", "STORE_SLICE")
 
 
 def _contents(cell: Any) -> object:

@@ -6,32 +6,40 @@ stale. Each thing that it does is remembered: done again to the same terms, it i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
 
 from lanewise.fusion.program import Program
+from lanewise.fusion.purity import Purity
 from lanewise.fusion.terms import Storage, Term
 from lanewise.ir.errors import ArgumentError
 from lanewise.ops.geometry import Geometry
 from lanewise.runtime.arrays import Host
+from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.host import host_target
 from lanewise.runtime.support import describer
 
 Made = TypeVar("Made")
-_COPIED_BYTES = 64 << 10
+_COPIED_BYTES, _CHECKED_BYTES = 64 << 10, 256 << 20
 
 active: ContextVar[Tape | None] = ContextVar("tape", default=None)
 
 
+def described(values: Sequence[Any]) -> list[Hashable]:
+    """A key for the types of some values, and for the layouts and devices of the arrays."""
+    on_device = [each for each in values if type(each) is DeviceArray]
+    own = [(each.shape, each.strides, each.dtype, each.queue.backend) for each in on_device]
+    return [describer()(*values), *own]
+
+
 class Tape:
-    def __init__(self, memory: dict[Any, Any]) -> None:
-        self.memory = memory
-        self.arrays: list[Host] = []  # All that the kernels read, scalars too.
+    def __init__(self, memory: dict[Any, Any], purity: Purity | None) -> None:
+        self.memory, self.purity = memory, purity
+        self.arrays: list[Any] = []  # All that the kernels read, scalars too.
         self.programs: list[Program] = []  # That have run.
-        self.floats: list[float] = []  # The call's own arguments.
         self._snapshots: list[tuple[Host, Host]] = []
 
     def remember(self, make: Callable[..., Made], *arguments: Any) -> Made:
@@ -50,27 +58,42 @@ class Tape:
                 term.unstored = twin
         return term
 
-    def input(self, array: Host, name: str = "an array") -> Term:
-        known = self.memory.get(key := (len(self.arrays), describer()(array)))
+    def input(self, array: Any, name: str = "an array") -> Term:
+        known = self.memory.get(key := (len(self.arrays), *described([array])))
         if known is None:
             geometry = Geometry.of((array.shape, array.strides, array.dtype), name, True)
             if geometry is None:
                 return self.input(array.astype(array.dtype.newbyteorder("=")), name)
             # The key holds the address of the dtype, so that must stay alive.
-            known = self.memory[key] = Term.of(Storage(geometry, None, key[0])), array.dtype
+            known = self.memory[key] = (
+                Term.of(Storage(geometry, None, len(self.arrays))),
+                array.dtype,
+            )
         self.arrays.append(array)
         term: Term = known[0]
         return term
 
-    def captured(self, array: Host) -> Term:
-        """An array that the function found for itself, and might change before the kernels run."""
-        if array.nbytes <= _COPIED_BYTES:
-            return self.input(array.copy("K"))
+    def guarded(self, array: Any, name: str = "an array") -> Term:
+        """An array that the function might change before the kernels run.
+
+        If that looks likely, it is copied. If not, it is still checked when it is first traced.
+        """
+        if isinstance(array, DeviceArray) or (self.purity and self.purity.is_proved):
+            return self.input(array, name)
+        if self.purity and self.purity.may_write:
+            return self.input(array.copy("K"), name)
         count = len(self.memory)
-        term = self.input(array)
-        if len(self.memory) > count and array.flags.writeable:
+        term = self.input(array, name)
+        if len(self.memory) > count and array.nbytes <= _CHECKED_BYTES:
             self._snapshots.append((array, _bits(array).copy("K")))
         return term
+
+    def captured(self, array: Any) -> Term:
+        """One that the function found for itself."""
+        goes_to_device = any(type(each) is DeviceArray for each in self.arrays)
+        if type(array) is np.ndarray and (array.nbytes <= _COPIED_BYTES or goes_to_device):
+            return self.input(array.copy())
+        return self.guarded(array)
 
     def program(self, terms: Sequence[Term]) -> Program:
         for array, before in self._snapshots:
@@ -80,10 +103,24 @@ class Tape:
                     f"the jitted function changed an array of shape {array.shape} after using it, "
                     "but its kernels run at its end: change a copy"
                 )
-        self.programs.append(self.remember(Program, tuple(terms), host_target()))
+        on_device = (each for each in self.arrays if isinstance(each, DeviceArray))
+        if (first := next(on_device, None)) is not None:  # Scalars and the like must follow.
+            if any(
+                type(each) is np.ndarray and not each.flags.c_contiguous for each in self.arrays
+            ):
+                raise ArgumentError(
+                    f"some arrays are on {first.queue.backend}, and some on the CPU"
+                )
+            self.arrays = [
+                each if isinstance(each, DeviceArray) else first.queue.upload(each)
+                for each in self.arrays
+            ]
+        backend = first and first.queue.backend
+        target = backend.target if backend else host_target()
+        self.programs.append(self.remember(Program, tuple(terms), target, backend))
         return self.programs[-1]
 
-    def evaluate(self, terms: Sequence[Term]) -> list[Host]:
+    def evaluate(self, terms: Sequence[Term]) -> list[Any]:
         return self.program(terms).run(self.arrays)
 
 

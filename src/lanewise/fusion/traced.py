@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from lanewise.fusion import algebra, functions, operators, shapes
+from lanewise.fusion.aliases import BY_METHODS
 from lanewise.fusion.refusals import located, unsupported
 from lanewise.fusion.tape import Tape, active
 from lanewise.fusion.terms import Term
 from lanewise.ops.launch import Operator
-from lanewise.runtime.arrays import Deferred, Host, readable
+from lanewise.runtime.arrays import Deferred, readable
 
 
 def _binary(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
     def in_place(self: Traced, other: Any) -> Traced:
-        if self.is_shared:
-            raise unsupported("a change in place to an argument or a view", "write x = x + y")
         result = self._ufunc(ufunc, (self, other))
+        if not self.shape and not self.aliases.has_argument:  # NumPy's scalars never change.
+            return result
+        if self.aliases.has_argument or sum(each() is not None for each in self.aliases.views) > 1:
+            raise unsupported("a change in place to an argument or a view", "write x = x + y")
         if result.shape != self.shape:
             raise ValueError(f"a result of shape {result.shape} cannot replace one of {self.shape}")
         self.term = result.astype(self.dtype, casting="same_kind").term
@@ -39,11 +44,12 @@ def _unary(ufunc: np.ufunc) -> Callable[..., Any]:
 
 
 def _reduction(kind: str) -> Callable[..., Traced]:
-    def method(
-        self: Traced, axis: Any = None, *more: Any, keepdims: bool = False, **keywords: Any
-    ) -> Traced:
-        given = dict(zip(("dtype", "out")[kind not in ("sum", "mean") :], more, strict=False))
-        dtype = (given := given | keywords).pop("dtype", None)
+    names = ("axis", "dtype", "out", "keepdims", "initial", "where")
+
+    def method(self: Traced, *more: Any, **keywords: Any) -> Traced:
+        own = [name for name in names if name != "dtype" or kind in ("sum", "mean")]
+        given = dict(zip(own, more, strict=False)) | keywords
+        axis, dtype, keepdims = (given.pop(name, None) for name in ("axis", "dtype", "keepdims"))
         for name in (name for name, value in given.items() if value is not None):
             raise unsupported(f"{kind} with {name}=")
         axes = axis if axis is None else _integers([axis])
@@ -65,13 +71,21 @@ def _refusal(what: str, advice: str) -> Callable[..., NoReturn]:
     return refuse
 
 
+class _Aliases(NamedTuple):
+    """The arrays that in NumPy would have the same memory."""
+
+    has_argument: bool
+    views: list[weakref.ref[Traced]]
+
+
 class Traced(Deferred):
-    """`is_shared` says that in NumPy some other array would have the same memory."""
+    __slots__ = ("__weakref__", "aliases", "tape", "term")
 
-    __slots__ = ("is_shared", "tape", "term")
-
-    def __init__(self, tape: Tape, term: Term, is_shared: bool = False) -> None:
-        self.tape, self.term, self.is_shared = tape, term, is_shared
+    def __init__(self, tape: Tape, term: Term, aliases: _Aliases | bool = False) -> None:
+        """With True, it is an argument."""
+        self.tape, self.term = tape, term
+        self.aliases = _Aliases(aliases, []) if isinstance(aliases, bool) else aliases
+        self.aliases.views.append(weakref.ref(self))
 
     __add__, __radd__, __iadd__ = _binary(np.add)
     __sub__, __rsub__, __isub__ = _binary(np.subtract)
@@ -90,7 +104,7 @@ class Traced(Deferred):
     __le__, __ge__, _ = _binary(np.less_equal)
     __eq__, __ne__ = _binary(np.equal)[0], _binary(np.not_equal)[0]
     __neg__, __pos__, __invert__ = map(_unary, (np.negative, np.positive, np.invert))
-    __abs__, conj, conjugate = map(_unary, (np.absolute, np.conjugate, np.conjugate))
+    __abs__ = _unary(np.absolute)
     sum, mean, max, min, any, all = map(_reduction, ("sum", "mean", "max", "min", "any", "all"))
 
     __bool__ = _refusal("a branch on a traced value", "use np.where, and & | ~ for and, or, not")
@@ -156,16 +170,30 @@ class Traced(Deferred):
     def squeeze(self, axis: Any = None) -> Traced:
         return self.reshape(shapes.stand_in(self.shape).squeeze(axis).shape)
 
-    def ravel(self) -> Traced:
-        return self.reshape(-1)
+    def ravel(self, order: str = "C") -> Traced:
+        return self.reshape(-1, order=order)
 
-    def flatten(self) -> Traced:
-        return self.copy().ravel().copy()
+    def flatten(self, order: str = "C") -> Traced:
+        return self.copy().ravel(order).copy()
 
-    def copy(self) -> Traced:
+    def copy(self, order: str = "C") -> Traced:
         return self._new(self.term)
 
-    def astype(self, dtype: Any, *, casting: Any = "unsafe", copy: bool = True) -> Traced:
+    def conj(self) -> Traced:
+        return self._ufunc(np.conjugate, [self]) if self.dtype.kind == "c" else self
+
+    conjugate = conj
+
+    def round(self, decimals: int = 0) -> Any:
+        if self.dtype.kind in "iu" and decimals >= 0:
+            return self.copy()
+        scale = 10.0 ** abs(decimals)
+        rounded = np.rint(self * scale) / scale if decimals >= 0 else np.rint(self / scale) * scale
+        return rounded.astype(self.dtype) if self.dtype.kind in "iu" else rounded
+
+    def astype(
+        self, dtype: Any, order: str = "K", casting: Any = "unsafe", copy: bool = True
+    ) -> Traced:
         np.empty(0, self.dtype).astype(dtype, casting=casting)
         if not copy and self.dtype == dtype:
             return self
@@ -185,12 +213,12 @@ class Traced(Deferred):
     def __array_function__(self, function: Any, types: Any, given: Any, keywords: Any) -> Any:
         if function is np.where and len(given) == 3:
             return self._new(functions.where(self.tape, *map(self._operand, given)))
-        if function not in functions.BY_METHODS:
+        if function not in BY_METHODS:
             own = function.__module__ == "numpy.fft" or function in (np.sort, np.argsort)
             raise unsupported(f"{function.__module__}.{function.__name__}", "use lanewise's" * own)
-        first, *rest = given or [keywords.pop("a")]
+        first, *rest = given or [keywords.pop(next(iter(inspect.signature(function).parameters)))]
         array = first if isinstance(first, Traced) else self.wrap(readable(first, "an array"))
-        return functions.BY_METHODS[function](array, *rest, **keywords)
+        return BY_METHODS[function](array, *rest, **keywords)
 
     def apply(self, operator: Operator, sources: Mapping[str, Any]) -> list[Any]:
         terms = [functions.as_term(self.tape, self._operand(each)) for each in sources.values()]
@@ -199,18 +227,18 @@ class Traced(Deferred):
         made = self.tape.remember(_applied, type(operator), operator, tuple(sources), *terms)
         return list(map(self._new, made))
 
-    def evaluate(self) -> Host:
+    def evaluate(self) -> Any:
         return self.tape.evaluate([self._operand(self)])[0]
 
-    def wrap(self, array: Host) -> Traced:
-        return self._new(self.tape.input(np.asarray(array)))
+    def wrap(self, array: Any) -> Traced:
+        return self._new(self.tape.input(readable(array, "a result")))
 
     def _new(self, term: Term) -> Traced:
         return Traced(self.tape, term)
 
     def _view(self, make: Callable[..., Term], option: Any) -> Traced:
-        self.is_shared = True
-        return Traced(self.tape, self.tape.derive(make, self.term, option), True)
+        term = self.tape.derive(make, self.term, option)
+        return Traced(self.tape, term, self.aliases if term.shape else False)
 
     def _operand(self, value: Any) -> Any:
         """A term, or a Python number, whose dtype depends on what it meets."""

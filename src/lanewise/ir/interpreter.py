@@ -33,7 +33,7 @@ def interpret(
 
     `call_back` is given a callback's values, with a flat array for each address.
     """
-    machine = _Machine()
+    machine = Machine()
     machine.call_back = call_back
     for parameter in function.parameters:
         value = arguments[parameter]
@@ -48,14 +48,14 @@ def interpret(
 
 def evaluate(node: Expr, variables: Mapping[Var, Any]) -> Lanes:
     """The lanes of an expression that reads no memory."""
-    machine = _Machine()
+    machine = Machine()
     for var, value in variables.items():
         machine.values[var] = np.array(value, var.dtype.numpy).reshape(var.lanes)
     with np.errstate(all="ignore"):
         return machine.evaluate(node)
 
 
-class _Machine:
+class Machine:
     def __init__(self) -> None:
         self.values: dict[Expr, Lanes] = {}
         self.buffers: dict[Buffer, Memory] = {}

@@ -110,6 +110,12 @@ class _Printer:
             case s.Parallel(begin, end, extent, work, body):
                 ranges = f"parallel({text(extent)}, nanoseconds={text(work)})"
                 self.nest(f"for {name(begin)}, {name(end)} in {ranges}", body)
+            case s.Grid(block, thread, extent, threads, body):
+                self.nest(
+                    f"for {name(block)}, {name(thread)} in grid({text(extent)}, {threads})", body
+                )
+            case s.Call(_, "barrier"):
+                self.line("barrier()")
             case s.Routine(handle, parameters, body):
                 self.nest(f"def {name(handle)}({', '.join(map(name, parameters))})", body)
             case s.Invoke(handle, arguments):

@@ -80,6 +80,7 @@ class For(Statement):
     step: Expr
     body: Block
     kind: str = "serial"
+    reduces: bool = False  # Its steps add to the same totals.
     reads, blocks, defines = ("begin", "end", "step"), ("body",), ("var",)
 
 
@@ -116,6 +117,18 @@ class Parallel(Statement):
     work: Expr
     body: Block
     reads, blocks, defines = ("extent", "work"), ("body",), ("begin", "end")
+
+
+@dataclass(eq=False)
+class Grid(Statement):
+    """One launch on a GPU. The body runs once for each thread of each block."""
+
+    block: Var
+    thread: Var
+    extent: Expr
+    threads: int
+    body: Block
+    reads, blocks, defines = ("extent",), ("body",), ("block", "thread")
 
 
 @dataclass(eq=False)
@@ -191,6 +204,7 @@ INTRINSICS = (
     "atomic_compare_exchange",
     "pause",
 )
+# A grid has these too: barrier(), exchange(uint32, mask), block_index() and thread_index().
 
 
 class ArrayArgument(NamedTuple):

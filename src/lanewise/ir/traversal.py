@@ -155,3 +155,25 @@ def substitute(root: Expr, values: Mapping[Any, Expr]) -> Expr:
 
 def variables_of(*roots: Expr) -> list[Var]:
     return [node for node in postorder(roots) if isinstance(node, Var)]
+
+
+def shift_accesses(block: Block, offsets: Mapping[Buffer, Expr]) -> Block:
+    """Add to the index of every access to some buffers."""
+
+    def shifted(node: Expr) -> Expr:
+        if node.op != "load" or node.detail not in offsets:
+            return node
+        return load(
+            node.detail, node.operands[0] + offsets[node.detail], node.lanes, *node.operands[1:]
+        )
+
+    def rule(statement: Statement) -> list[Statement]:
+        if isinstance(statement, Store) and statement.buffer in offsets:
+            return [replace(statement, index=statement.index + offsets[statement.buffer])]
+        return [statement]
+
+    return (
+        rewrite_statements(rewrite_expressions(block, rewriter(shifted)), rule)
+        if offsets
+        else block
+    )

@@ -54,7 +54,7 @@ def _verify_statement(statement: s.Statement) -> None:
             raise ProgramError("a while loop's condition must be a variable")
         case s.While(condition) | s.If(condition) | s.Check(condition):
             _expect("a condition", DType.bool, 1, condition)
-        case s.Parallel(body=body) | s.Routine(body=body):
+        case s.Parallel(body=body) | s.Routine(body=body) | s.Grid(body=body):
             _expect("a parallel loop's size", INDEX, 1, *expressions_of(statement))
             for name in free_names(body):
                 if isinstance(name, Var) and not name.pure:

@@ -11,7 +11,7 @@ from lanewise.ir.expressions import Expr, Var, conform, is_constant
 from lanewise.ir.statements import Function
 from lanewise.kernel.arrays import Array
 from lanewise.kernel.control import check
-from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.kernel.trace import Group, buffer_parameter, scalar_parameter, tracing
 
 
 class ArrayType(NamedTuple):
@@ -37,11 +37,11 @@ class Definition:
         self.body, self.types = body, {name: types[name] for name in names}
         self.__doc__ = body.__doc__
 
-    def trace(self, vector_bytes: int) -> Function:
+    def trace(self, vector_bytes: int, group: Group | None = None) -> Function:
         """Its parameters are the arguments. Their shapes may mention further variables."""
         sizes: dict[str, Var] = {}
         arguments: dict[str, Array | Var] = {}
-        with tracing(vector_bytes) as trace:
+        with tracing(vector_bytes, group) as trace:
             for name, kind in self.types.items():
                 if isinstance(kind, ArrayType):
                     shape = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from lanewise.ir.dtypes import INDEX, as_dtype
 from lanewise.ir.expressions import Expr, Operand, Var, as_expr, conform
@@ -13,9 +13,22 @@ from lanewise.ir.memory import Buffer
 from lanewise.ir.statements import Assign, Block, Function, Let, Statement
 
 
+class Group(NamedTuple):
+    """What a GPU allows one block."""
+
+    threads: int
+    shared_bytes: int
+    subgroup: int = 1  # Threads that can exchange values directly.
+
+    @property
+    def usual(self) -> int:
+        """A good number of threads, which is a power of two."""
+        return min(256, 1 << self.threads.bit_length() - 1)
+
+
 class Trace:
-    def __init__(self, vector_bytes: int) -> None:
-        self.vector_bytes = vector_bytes
+    def __init__(self, vector_bytes: int, group: Group | None) -> None:
+        self.vector_bytes, self.group = vector_bytes, group
         self.parameters: list[Var | Buffer] = []
         self.blocks: list[list[Statement]] = [[]]
         self.abandoned = self.asked_width = False
@@ -42,8 +55,8 @@ _current: ContextVar[Trace] = ContextVar("trace")
 
 
 @contextmanager
-def tracing(vector_bytes: int = 16) -> Iterator[Trace]:
-    trace = Trace(vector_bytes)
+def tracing(vector_bytes: int = 16, group: Group | None = None) -> Iterator[Trace]:
+    trace = Trace(vector_bytes, group)
     token = _current.set(trace)
     try:
         yield trace

@@ -14,7 +14,7 @@ from lanewise.ir.expressions import Expr, Operand, as_index, constant, is_consta
 from lanewise.ir.vectors import shuffle
 from lanewise.kernel.arrays import Array, allocate
 from lanewise.kernel.control import Chunk, chunk, loop, otherwise, when, while_loop
-from lanewise.kernel.trace import Variable
+from lanewise.kernel.trace import Variable, current
 
 Indices: TypeAlias = tuple[Operand, ...]
 Load: TypeAlias = Callable[[Indices, Chunk], Expr]
@@ -66,6 +66,8 @@ class Strided:
     def load(self, at: Indices, piece: Chunk) -> Expr:
         if self.contiguous or piece.lanes == 1:
             return self.memory[self._consecutive(at, piece)]
+        if current().group:
+            return self.gather(at, piece)
         result = Variable(constant(0, self.memory.dtype, piece.lanes), "gathered")
         with when(self._is_consecutive(piece)):
             result.set(self.memory[self._consecutive(at, piece)])
@@ -80,6 +82,9 @@ class Strided:
     def store(self, at: Indices, piece: Chunk, value: Expr) -> None:
         if self.contiguous or piece.lanes == 1:
             self.memory[self._consecutive(at, piece)] = value
+            return
+        if current().group:
+            self.memory[piece.at(self.offset(at, piece.positions))] = value
             return
         with when(self._is_consecutive(piece)):
             self.memory[self._consecutive(at, piece)] = value

@@ -9,7 +9,7 @@ from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
-from lanewise.kernel.trace import tracing
+from lanewise.kernel.trace import current, tracing
 from lanewise.kernel.views import Indices, doubled
 from lanewise.ops.geometry import Geometry, spans_in_place
 from lanewise.ops.launch import Launch, streaming
@@ -22,6 +22,12 @@ def tiles(
     structure: Structure, rows: k.Expr, length: k.Expr, lanes: int
 ) -> Iterator[tuple[Indices, k.Chunk]]:
     """Every chunk, in tiles that threads share. Narrow ones keep a transposed array in cache."""
+    if current().group:
+        chunks = k.let((length + lanes - 1) // lanes, "chunks")
+        for index in k.grid_loop(rows * chunks):
+            start = index % chunks * lanes
+            yield (index // chunks,), k.chunk(start, lanes, length - start)
+        return
     width = k.minimum(length, _TILE if all(structure.contiguous) else _NARROW)
     height, across = k.let(_TILE // width, "height"), k.let((length - 1) // width + 1, "across")
     for task in k.parallel_loop(((rows - 1) // height + 1) * across, cost=streaming(8 * _TILE)):
@@ -56,7 +62,7 @@ class CopyRecipe(NamedTuple):
         return "elementwise: one pass, in tiles"
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes) as trace:
+        with tracing(target.vector_bytes, target.group) as trace:
             sizes, views = self.structure.declare(x=self.dtype, out=self.dtype)
             source, result = (view.in_parts(2) if self.is_complex else view for view in views)
             for at, piece in tiles(self.structure, sizes[0], sizes[1], k.lanes(DType.float32)):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.arithmetic import Arithmetic
 from lanewise.runtime.entry import Span
+from lanewise.runtime.gpu.backend import DeviceArray, Queue
 
 # A NumPy array's shape, strides and dtype.
 Description: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
@@ -63,6 +64,10 @@ class Geometry(NamedTuple):
     ) -> Geometry:
         operands = tuple(each.restrided(shape, change) for each in self.operands)
         return self._replace(shape=shape, strides=tuple(change(self.strides)), operands=operands)
+
+    def on(self, queue: Queue) -> DeviceArray:
+        """A new array on a device, for a geometry that is dense."""
+        return queue.empty(self.shape, self.numpy, self.strides)
 
     def allocator(self) -> Callable[[], NDArray[Any]]:
         """Makes dense arrays of this shape and order."""

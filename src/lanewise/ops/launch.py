@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -14,12 +15,20 @@ from lanewise.ir.expressions import Operand, as_index
 from lanewise.ir.statements import Function
 from lanewise.ops.geometry import Geometry
 from lanewise.runtime.entry import Span
+from lanewise.runtime.gpu.backend import Backend
 from lanewise.runtime.kernels import Kernel, load_kernel
+
+if TYPE_CHECKING:
+    from lanewise.runtime.gpu.functions import DeviceFunction
 
 # Less work than this never wants a second thread. It keeps the GIL too, since taking that back
 # could cost far more than the call.
 SMALL_BYTES = 96 << 10
 FEW_ROWS = 8
+
+_device_tables: weakref.WeakKeyDictionary[object, dict[Backend, list[Any]]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def streaming(size: Operand) -> k.Expr:
@@ -71,6 +80,20 @@ class Launch(NamedTuple):
             self.spans, scalars, releases_gil=is_large, threaded=is_large, tables=self.constants
         )
 
+    def bind_on(self, backend: Backend) -> Callable[..., None]:
+        """A function of a queue and the arrays."""
+        from lanewise.runtime.gpu.functions import uploaded
+
+        function = _device_function(self.recipe, backend)
+        names = function.program.host.parameters[len(self.constants) + len(self.spans) :]
+        tables = []
+        if self.tables is not None:
+            copies = _device_tables.setdefault(self.tables, {})
+            if backend not in copies:
+                copies[backend] = [uploaded(backend, each) for each in self.constants]
+            tables = copies[backend]
+        return function.bind([self.scalars[each.name] for each in names], tables)
+
 
 class Operator(Protocol):
     """An operator with its options chosen."""
@@ -85,3 +108,10 @@ class Operator(Protocol):
 @functools.lru_cache(1024)
 def _kernel(recipe: Recipe, target: Target) -> Kernel:
     return load_kernel(repr(recipe), target, lambda: recipe.trace(target))
+
+
+@functools.lru_cache(1024)
+def _device_function(recipe: Recipe, backend: Backend) -> DeviceFunction:
+    from lanewise.runtime.gpu.functions import DeviceFunction
+
+    return DeviceFunction(recipe.trace(backend.target), backend, backend.target)

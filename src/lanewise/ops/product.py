@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,11 +11,13 @@ from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import tracing
+from lanewise.ops.fused import View
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.launch import Launch
 from lanewise.ops.layout import Layout, Structure, runs_of
 
 _HEIGHT, _TILES = 6, 16  # Rows in a tile, and tiles in a task.
+_STRIP = 16  # Terms that a GPU's block stages at a time.
 _DEPTH = 512  # Terms that are summed in registers. Restarting also keeps a long sum accurate.
 
 
@@ -45,44 +48,86 @@ class ProductRecipe(NamedTuple):
 
     @property
     def plan(self) -> str:
-        return "matmul: tiles stay in registers, beside a packed panel of columns"
+        return "matmul: tiles stay in registers, beside a packed strip of the matrices"
 
     def trace(self, target: Target) -> Function:
         dtype = self.dtype
-        with tracing(target.vector_bytes) as trace:
-            sizes, (left, right, out) = self.structure.declare(left=dtype, right=dtype, out=dtype)
-            batch, rows, depth, columns = sizes
-            width = target.registers // 8 * k.lanes(dtype)
-            across, down = (columns - 1) // width + 1, (rows - 1) // (_HEIGHT * _TILES) + 1
-            every, one, zero = k.chunk(0, width), k.chunk(0, 1), k.constant(0, dtype, width)
-            cost = depth * (k.minimum(rows, _HEIGHT * _TILES) + 8) // 2
-            for begin, end in k.parallel_ranges(batch * across * down, cost=cost):
-                panel = k.allocate(dtype, (depth, width), "panel")
-                tile = k.allocate(dtype, (_HEIGHT, width), "tile")
-                for task in k.loop(begin, end, name="task"):
-                    own, start = task // down // across, task // down % across * width
-                    strip, first = k.chunk(start, width, columns - start), task % down * _TILES
-                    with k.when((task == begin) | (first == 0)):
-                        for at in k.loop(depth):
-                            panel[at, every] = right.load((own, 0, at), strip)
-                    stop = k.minimum((first + _TILES) * _HEIGHT, rows)
-                    for top in k.loop(first * _HEIGHT, stop, _HEIGHT, name="top"):
-                        for row in range(_HEIGHT):
-                            tile[row, every] = zero
-                        for block in k.loop(0, depth, _DEPTH, name="block"):
-                            sums = [k.Variable(zero, "sum") for _ in range(_HEIGHT)]
-                            for at in k.loop(block, k.minimum(block + _DEPTH, depth)):
-                                vector = panel[at, every]
-                                for row, total in enumerate(sums):
-                                    place = (own, k.minimum(top + row, rows - 1), at)
-                                    total.set(
-                                        add_product(total.get(), left.load(place, one), vector)
-                                    )
-                            for row, total in enumerate(sums):
-                                tile[row, every] += total.get()
-                        for line in k.loop(k.minimum(_HEIGHT, rows - top), name="line"):
-                            out.store((own, top + line, 0), strip, tile[line, every])
+        with tracing(target.vector_bytes, target.group) as trace:
+            sizes, views = self.structure.declare(left=dtype, right=dtype, out=dtype)
+            (_on_gpu if target.group else _on_cpu)(target, sizes, *views)
         return trace.kernel("matmul")
+
+
+def _on_cpu(target: Target, sizes: list[k.Expr], left: View, right: View, out: View) -> None:
+    dtype = left.dtype
+    batch, rows, depth, columns = sizes
+    width = target.registers // 8 * k.lanes(dtype)
+    across, down = (columns - 1) // width + 1, (rows - 1) // (_HEIGHT * _TILES) + 1
+    every, one, zero = k.chunk(0, width), k.chunk(0, 1), k.constant(0, dtype, width)
+    cost = depth * (k.minimum(rows, _HEIGHT * _TILES) + 8) // 2
+    for begin, end in k.parallel_ranges(batch * across * down, cost=cost):
+        panel = k.allocate(dtype, (depth, width), "panel")
+        tile = k.allocate(dtype, (_HEIGHT, width), "tile")
+        for task in k.loop(begin, end, name="task"):
+            own, start = task // down // across, task // down % across * width
+            strip, first = k.chunk(start, width, columns - start), task % down * _TILES
+            with k.when((task == begin) | (first == 0)):
+                for at in k.loop(depth):
+                    panel[at, every] = right.load((own, 0, at), strip)
+            stop = k.minimum((first + _TILES) * _HEIGHT, rows)
+            for top in k.loop(first * _HEIGHT, stop, _HEIGHT, name="top"):
+                for row in range(_HEIGHT):
+                    tile[row, every] = zero
+                for block in k.loop(0, depth, _DEPTH, name="block"):
+                    sums = [k.Variable(zero, "sum") for _ in range(_HEIGHT)]
+                    for at in k.loop(block, k.minimum(block + _DEPTH, depth)):
+                        vector = panel[at, every]
+                        for row, total in enumerate(sums):
+                            place = (own, k.minimum(top + row, rows - 1), at)
+                            total.set(add_product(total.get(), left.load(place, one), vector))
+                    for row, total in enumerate(sums):
+                        tile[row, every] += total.get()
+                for line in k.loop(k.minimum(_HEIGHT, rows - top), name="line"):
+                    out.store((own, top + line, 0), strip, tile[line, every])
+
+
+def _on_gpu(target: Target, sizes: list[k.Expr], left: View, right: View, out: View) -> None:
+    """A block stages strips of both matrices in shared memory. Each thread has 4 by 4 results."""
+    (batch, rows, depth, columns), dtype = sizes, left.dtype
+    side = 1 << (k.group().usual.bit_length() - 1) // 2
+    size, own = 4 * side, range(4)
+    down, across = ((each + size - 1) // size for each in (rows, columns))
+    for block, thread in k.grid(batch * down * across, side * side):
+        number, top, start = (
+            block // across // down,
+            block // across % down * size,
+            block % across * size,
+        )
+        first, second = (k.shared(dtype, _STRIP * (size + 1), "strip") for _ in range(2))
+        sums = [[k.Variable(k.constant(0, dtype), "sum") for _ in own] for _ in own]
+        row, column = thread // side, thread % side
+        for strip in k.loop(0, depth, _STRIP, name="strip"):
+            for at in k.loop(thread, _STRIP * size, side * side):
+                line, term = k.minimum(top + at // _STRIP, rows - 1), strip + at % _STRIP
+                value = left.load((number, line, term), k.chunk(0, 1, depth - term))
+                first[at % _STRIP * (size + 1) + at // _STRIP] = value
+                place, term = k.minimum(start + at % size, columns - 1), strip + at // size
+                second[at] = right.load((number, 0, term), k.chunk(place, 1, depth - term))
+            k.barrier()
+            for term in k.loop(_STRIP):
+                terms = [second[term * size + column + j * side] for j in own]
+                for i, totals in enumerate(sums):
+                    factor = first[term * (size + 1) + row + i * side]
+                    for total, other in zip(totals, terms, strict=True):
+                        total.set(add_product(total.get(), factor, other))
+            k.barrier()
+        results = k.allocate(dtype, (4, 4), "results")
+        for i, j in itertools.product(own, own):
+            results[i, j] = sums[i][j].get()
+        for at in k.loop(16):
+            line, place = top + row + at // 4 * side, start + column + at % 4 * side
+            with k.when((line < rows) & (place < columns)):
+                out.store((number, line, 0), k.chunk(place, 1), results[at // 4, at % 4])
 
 
 def add_product(total: k.Expr, first: k.Expr, second: k.Expr) -> k.Expr:

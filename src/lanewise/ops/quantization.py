@@ -106,7 +106,7 @@ class ConvertRecipe(NamedTuple):
         return "elementwise: one pass, in float64, so that each result is rounded once"
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes) as trace:
+        with tracing(target.vector_bytes, target.group) as trace:
             (rows, length), (x, out) = self.structure.declare(x=self.source, out=self.result)
             scale, zero_point = (
                 scalar_parameter(name, DType.float64) for name in ("scale", "zero_point")

@@ -16,6 +16,7 @@ from lanewise.ops.fused import View
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.launch import Launch, row_ranges, streaming
 from lanewise.ops.layout import Structure, along
+from lanewise.ops.spread import Share, Spread
 
 # A float sum goes in short runs, which are added up in float64. Kahan's way would turn inf to NaN.
 _RUN, _TILE = 2048, 8
@@ -40,7 +41,10 @@ class Reduce(NamedTuple):
         )
         layout = along(self.axes, source, spread)
         is_long = math.prod(layout.sizes[1:]) >= 2 * _LEAST_BAND
-        recipe = ReduceRecipe(self.kind, source.dtype, layout.structure, is_long)
+        threads = target.group and Spread.of(layout.sizes, source.dtype, source.dtype, target.group)
+        recipe = ReduceRecipe(
+            self.kind, source.dtype, layout.structure, is_long and not threads, threads
+        )
         spans = source.span(False), result.span(True)
         return Launch(recipe, layout.arguments, spans, 4 * source.size)
 
@@ -74,18 +78,51 @@ class ReduceRecipe(NamedTuple):
     dtype: DType
     structure: Structure
     in_bands: bool
+    spread: Spread | None
 
     @property
     def plan(self) -> str:
+        if self.spread:
+            return str(self.spread)
         lanes = "across the columns" if len(self.structure.runs) == 3 else "along each row"
         return f"{self.kind}: lanes lie {lanes}" + ", in bands that threads share" * self.in_bands
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes) as trace:
+        with tracing(target.vector_bytes, target.group) as trace:
             sizes, (source, result) = self.structure.declare(x=self.dtype, out=self.dtype)
             kernel = self._columns if len(sizes) == 3 else self._rows
+            kernel = self._on_gpu if self.spread else kernel
             kernel(Combiner(self.kind, self.dtype), source, result, sizes)
         return trace.kernel(self.kind)
+
+    def _on_gpu(self, combine: Combiner, source: View, result: View, sizes: list[k.Expr]) -> None:
+        plan = self.spread
+        assert plan
+        outer, length, columns, *_ = *sizes, k.constant(1)
+        parts = 1 if plan.held else plan.parts(outer * columns, length)
+        totals = k.allocate(self.dtype, (0 if plan.held else parts, outer * columns), "totals")
+
+        def store(share: Share, total: k.Expr) -> None:
+            at, piece = share.place(k.constant(0))
+            result.store(at, k.chunk(piece.start, 1), total)
+
+        for share in plan.shares(outer, length, columns, parts):
+            run = k.Variable(combine.identity(plan.lanes), "run")
+            for at, piece in share.places():
+                run.set(combine(run.get(), piece.fill(source.load(at, piece), combine.identity(1))))
+            total = share.across(combine, run.get())
+            with k.when(share.leads):
+                if plan.held:
+                    store(share, total)
+                else:
+                    totals[share.part, share.problem] = total
+        for share in () if plan.held else plan.shares(outer, length, columns):
+            run = k.Variable(combine.identity(1), "run")
+            for part in k.loop(share.rank, parts, plan.width):
+                run.set(combine(run.get(), totals[part, share.problem]))
+            total = share.across(combine, run.get())
+            with k.when(share.leads):
+                store(share, total)
 
     def _count(self, elements: k.Expr) -> k.Expr:
         bands = k.minimum(elements // _LEAST_BAND + 1, _MOST_BANDS)

@@ -3,25 +3,30 @@
 from dataclasses import replace
 
 from lanewise.ir.expressions import Var
+from lanewise.ir.memory import Buffer
 from lanewise.ir.statements import Failure, Function, Program
 from lanewise.ir.verifier import verify
+from lanewise.kernel.trace import Group
 from lanewise.passes.capabilities import Capabilities
 from lanewise.passes.expand_operations import expand_operations
 from lanewise.passes.expand_partial_accesses import expand_partial_accesses
 from lanewise.passes.lift_allocations import lift_allocations
 from lanewise.passes.manage_memory import manage_memory
+from lanewise.passes.outline_grids import GridProgram, outline_grids
 from lanewise.passes.outline_parallel import outline_parallel
 from lanewise.passes.place_values import place_values
+from lanewise.passes.scalarize import scalarize
 from lanewise.passes.share_loops import share_loops
 from lanewise.passes.unroll_loops import unroll_loops
 from lanewise.passes.vectorize_loops import vectorize_loops
 from lanewise.passes.widen_halves import widen_halves
 
 
-def lower_loops(function: Function, vector_bytes: int) -> Function:
+def lower_loops(function: Function, vector_bytes: int, *, is_for_gpu: bool = False) -> Function:
     """Carry out what a schedule asked of each loop. The interpreter can still run the result."""
-    body = lift_allocations(function.body)
-    body = share_loops(body, vector_bytes)
+    body = function.body
+    if not is_for_gpu:
+        body = share_loops(lift_allocations(body), vector_bytes)
     body = vectorize_loops(body, vector_bytes)
     return replace(function, body=unroll_loops(body))
 
@@ -39,3 +44,17 @@ def lower_for_cpu(program: Program, capabilities: Capabilities, pool: Var | None
             body = expand_partial_accesses(body, capabilities)
             lowered.append(replace(function, body=place_values(body)))
     return Program(tuple(lowered), tuple(failures), program.constants)
+
+
+def lower_for_gpu(
+    function: Function, limits: Group, capabilities: Capabilities, has_wide_access: bool
+) -> GridProgram:
+    """Bring a function of grids down to what the generators read."""
+    verify(function)
+    program = outline_grids(function, limits)
+    for key, kernel in program.kernels.items():
+        wide = {each for each in kernel.function.parameters if isinstance(each, Buffer)}
+        body = scalarize(kernel.function.body, wide if has_wide_access else ())
+        body = place_values(expand_operations(widen_halves(body, capabilities), capabilities))
+        program.kernels[key] = kernel._replace(function=replace(kernel.function, body=body))
+    return program

@@ -1,4 +1,4 @@
-"""Users' arrays as NumPy arrays on the same memory, and back again."""
+"""Users' arrays as NumPy's or a device's, on the same memory, and back again."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
-from lanewise.runtime.devices import Array, Device, existing
+from lanewise.runtime.devices import CPU, Array, Device, existing
+from lanewise.runtime.gpu.backend import DeviceArray
 
 Host: TypeAlias = NDArray[Any]
 
@@ -27,7 +28,7 @@ class Deferred:
         """The results of an operator, of whose sources this is one."""
 
     @abstractmethod
-    def evaluate(self) -> Host:
+    def evaluate(self) -> Host | DeviceArray:
         """Compute it now, for an operator that does not fuse."""
 
     @abstractmethod
@@ -36,7 +37,21 @@ class Deferred:
 
 
 def is_array(value: object) -> bool:
-    return isinstance(value, (np.ndarray, Array)) or is_tensor(value)
+    return isinstance(value, (np.ndarray, Array)) or is_tensor(value) or _is_cupy(value)
+
+
+def _is_cupy(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def place_of(array: Any) -> str:
+    return str(array.queue.backend if isinstance(array, DeviceArray) else CPU)
+
+
+def as_numpy(value: Any) -> Host:
+    """Copied from its device, if it is on one."""
+    array = readable(value, "x")
+    return array.numpy() if isinstance(array, DeviceArray) else array
 
 
 def is_tensor(value: object) -> bool:
@@ -44,10 +59,16 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def readable(value: Any, argument: str) -> Host:
+def readable(value: Any, argument: str) -> Host | DeviceArray:
     """An input. It is copied only if it is not yet an array."""
     if isinstance(value, Array):
-        return value.host
+        value = value.data
+    if isinstance(value, DeviceArray):
+        return value
+    if _is_cupy(value):
+        from lanewise.runtime.gpu.foreign import from_cupy
+
+        return from_cupy(value)
     if isinstance(value, Deferred):
         return value.evaluate()
     if is_tensor(value):
@@ -59,10 +80,10 @@ def readable(value: Any, argument: str) -> Host:
         raise ArgumentError(f"{argument} cannot be read as an array: {error}") from None
 
 
-def writable(value: Any, argument: str) -> Host:
+def writable(value: Any, argument: str) -> Host | DeviceArray:
     """An output, which is never a copy."""
-    if isinstance(value, Array):
-        array = value.host
+    if isinstance(value, Array | DeviceArray) or _is_cupy(value):
+        array = readable(value, argument)
     elif is_tensor(value):
         array = _tensor_memory(value, argument)
     elif isinstance(value, np.ndarray):
@@ -71,7 +92,7 @@ def writable(value: Any, argument: str) -> Host:
     else:
         kind = type(value).__name__
         raise ArgumentTypeError(f"{argument} is a {kind}, but must be an array or a torch tensor")
-    if not array.flags.writeable:
+    if isinstance(array, np.ndarray) and not array.flags.writeable:
         raise ArgumentError(f"{argument} is read-only, but must be writable")
     return array
 
@@ -84,10 +105,12 @@ def mark_written(value: Any) -> None:
 
 def like(original: Any, result: Any) -> Any:
     """A result as the kind of array that the user gave."""
-    if type(original) is np.ndarray or isinstance(result, Deferred):
+    if type(original) in (np.ndarray, DeviceArray) or isinstance(result, Deferred):
         return result
     if isinstance(original, Deferred):
         return original.wrap(result)
+    if isinstance(result, DeviceArray):
+        return Array(result) if (own := result.queue.export(result)) is None else own
     if not is_tensor(original):
         return Array(result) if isinstance(original, Array) else result
     torch = sys.modules["torch"]
@@ -98,7 +121,7 @@ def like(original: Any, result: Any) -> Any:
 
 def to_device(x: Any, device: Device | str = "cpu") -> Array:
     """A copy of an array, on a device."""
-    host = readable(x, "x")
+    host = as_numpy(x)
     return Array.empty(host.shape, host.dtype, existing(device)).copyfrom(host)
 
 
@@ -119,7 +142,7 @@ def _holds(value: Any, kind: type, depth: int = 64) -> bool:
     return any(_holds(each, kind, depth - 1) for each in value)
 
 
-def _tensor_memory(tensor: Any, argument: str) -> Host:
+def _tensor_memory(tensor: Any, argument: str) -> Host | DeviceArray:
     torch = sys.modules["torch"]
     if tensor.requires_grad:
         if torch.is_grad_enabled():
@@ -130,8 +153,12 @@ def _tensor_memory(tensor: Any, argument: str) -> Host:
         tensor = tensor.detach()
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise ArgumentError(f"{argument} has a tangent, and lanewise records no gradient")
+    if tensor.is_cuda and tensor.layout is torch.strided:
+        from lanewise.runtime.gpu.foreign import from_torch
+
+        return from_torch(tensor)
     if not tensor.is_cpu:
-        raise ArgumentError(f"{argument} is on {tensor.device}, but must be on the CPU")
+        raise ArgumentError(f"{argument} is on {tensor.device}, but must be on the CPU or CUDA")
     try:
         if tensor.dtype is torch.bfloat16:
             return np.asarray(tensor.view(torch.int16).numpy().view(DType.bfloat16.numpy))

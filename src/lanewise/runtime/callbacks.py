@@ -54,7 +54,7 @@ def call_back(callback: Callback, values: Sequence[Any]) -> None:
         outputs += [(memory, arguments[-1])] * kind.written
     get_global_func(callback.name)(*arguments)
     for memory, array in outputs:
-        np.copyto(memory, array.host)
+        np.copyto(memory, array.data)
 
 
 class NativeCallbacks:

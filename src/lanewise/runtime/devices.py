@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.ir.dtypes import DType, as_dtype
-from lanewise.ir.errors import ArgumentError
+from lanewise.ir.errors import ArgumentError, ArgumentTypeError
+from lanewise.runtime.gpu import discovery
+from lanewise.runtime.gpu.backend import Backend, DeviceArray
 
 _ALIGNMENT = 64
 
@@ -23,15 +26,26 @@ class Device(NamedTuple):
 
     @property
     def exist(self) -> bool:
-        return self in devices()
+        return self == CPU or 0 <= self.device_id < len(discovery.backends(self.kind))
+
+    @property
+    def backend(self) -> Backend | None:
+        """None for the CPU. Raises if the device does not exist."""
+        return None if self == CPU else discovery.backend(*self)
 
     @property
     def max_threads_per_block(self) -> int | None:
         """None on a CPU, which has no blocks."""
-        return None
+        return (
+            self.backend.target.group.threads
+            if self.backend and self.backend.target.group
+            else None
+        )
 
     def sync(self) -> None:
         """Wait for the device's work. A CPU's is done by the time that a call returns."""
+        if self.backend:
+            self.backend.wait()
 
     def __repr__(self) -> str:
         return f"{self.kind}({self.device_id})"
@@ -42,14 +56,18 @@ CPU = Device("cpu")
 
 def devices() -> list[Device]:
     """The devices that lanewise can run on here."""
-    return [CPU]
+    found = (each for kind in discovery.KINDS for each in discovery.backends(kind))
+    return [CPU, *(Device(each.kind, each.number) for each in found)]
 
 
 def existing(device: Device | str) -> Device:
-    named = Device(device) if isinstance(device, str) else device
-    if named not in devices():
-        raise ArgumentError(f"device is {device!r}, but must be one of {devices()}")
-    return named
+    """From a device, or a name such as "opencl" or "cuda:1"."""
+    if isinstance(device, str) and (parts := re.fullmatch(r"(\w+)(?::(\d+))?", device)):
+        device = Device(parts[1], int(parts[2] or 0))
+    if not isinstance(device, Device):
+        raise ArgumentTypeError(f"device is {device!r}, but must be like 'opencl' or 'cuda:1'")
+    _ = device.backend
+    return device
 
 
 def _element_name(dtype: Any) -> str:
@@ -61,37 +79,47 @@ def _element_name(dtype: Any) -> str:
 class Array:
     """An array on a device."""
 
-    def __init__(self, host: NDArray[Any]) -> None:
-        self.host, self.device = host, CPU
-        self.shape, self.dtype = host.shape, _element_name(host.dtype)
+    def __init__(self, data: Any) -> None:
+        """`data` is a NumPy array, or a `DeviceArray`."""
+        self.data, self.shape, self.dtype = data, data.shape, _element_name(data.dtype)
+        self.ndim, self.size, self.device = data.ndim, data.size, CPU
+        if isinstance(data, DeviceArray):
+            self.device = Device(data.queue.backend.kind, data.queue.backend.number)
 
     @classmethod
     def empty(cls, shape: Any, dtype: Any = "float32", device: Device | str = CPU) -> Array:
-        existing(device)
+        backend = existing(device).backend
         sizes, name = (
             tuple(map(operator.index, np.atleast_1d(np.array(shape, object)))),
             _element_name(dtype),
         )
         element = name.numpy if isinstance(name, DType) else np.dtype(name)
+        if min(sizes, default=0) < 0:
+            raise ArgumentError(f"shape is {sizes}, but no size may be negative")
+        if backend:
+            return cls(backend.queue.empty(sizes, element))
         length = math.prod(sizes) * element.itemsize
         memory = np.empty(length + _ALIGNMENT, np.uint8)
         start = -memory.ctypes.data % _ALIGNMENT
         return cls(memory[start : start + length].view(element).reshape(sizes))
 
-    def numpy(self) -> NDArray[Any]:
+    def numpy(self) -> Any:
         """A copy."""
-        return self.host.copy()
+        return self.data.copy() if self.device == CPU else self.data.numpy()
 
     asnumpy = numpy
 
     def copyfrom(self, source: Any) -> Array:
         """Fill it from an array of the same shape, converting the elements."""
-        values = np.asarray(source)
+        values = source.numpy() if isinstance(source, Array) else np.asarray(source)
         if values.shape != self.shape:
             raise ArgumentError(
                 f"source has shape {values.shape}, but must have shape {self.shape}"
             )
-        np.copyto(self.host, values, casting="unsafe")
+        if self.device == CPU:
+            np.copyto(self.data, values, casting="unsafe")
+        else:
+            self.data.fill(values)
         return self
 
     def copyto(self, target: Array | Device) -> Array:
@@ -100,13 +128,22 @@ class Array:
         return array.copyfrom(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.host, dtype, copy=copy)
+        if self.device != CPU:
+            raise ArgumentTypeError(f"this array is on {self.device}: copy it with .numpy()")
+        return np.array(self.data, dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.host.__dlpack__(**options)
+        if self.device == CPU:
+            return self.data.__dlpack__(**options)
+        if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
+            raise BufferError(f"an array on {self.device} is shared only in place")
+        from lanewise.runtime.gpu.foreign import to_dlpack
+
+        return to_dlpack(self.data, options.get("stream"))
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.host.__dlpack_device__()
+        backend = self.device.backend
+        return (backend.dlpack_type, backend.number) if backend else (1, 0)
 
     def __repr__(self) -> str:
-        return f"Array({self.host!r}, device={self.device})"
+        return f"Array({self.numpy()!r}, device={self.device})"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from lanewise.te.axes import Axis, thread_axis
+from lanewise.ir.traversal import variables_of
+from lanewise.te.axes import Axis, Counter, thread_axis
 from lanewise.te.computes import ComputeOp
 from lanewise.te.reads import reads_in
 from lanewise.te.schedules import Schedule
@@ -61,9 +62,19 @@ def _reads_along(op: Operation, axis: Axis) -> bool:
 
 
 def schedule_for_gpu(schedule: Schedule) -> Schedule:
-    """One thread for each element."""
+    """One thread for each element. A long reduction along rows gets a block for each."""
     for stage in _looping_stages(schedule):
-        block, thread = stage.split(stage.fuse(*stage.op.axis), _BLOCK)
-        stage.bind(block, thread_axis("blockIdx.x"))
+        op = stage.op
+        sizes = [axis.domain.size for axis in op.reduce_axis]
+        is_long = bool(sizes) and not all(
+            size.op == "constant" and size.detail < 32 for size in sizes
+        )
+        is_box = not any(isinstance(each, Counter) for each in variables_of(*sizes))
+        if is_long and is_box and not (op.axis and _reads_along(op, op.axis[-1])):
+            stage.bind(stage.fuse(*op.axis), thread_axis("blockIdx.x"))
+            _, thread = stage.split(stage.fuse(*op.reduce_axis), _BLOCK)
+        else:
+            block, thread = stage.split(stage.fuse(*op.axis), _BLOCK)
+            stage.bind(block, thread_axis("blockIdx.x"))
         stage.bind(thread, thread_axis("threadIdx.x"))
     return schedule

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from lanewise.ir import statements as s
@@ -17,6 +16,7 @@ from lanewise.te.nests import Guard, Loop, Nest
 from lanewise.te.placement import Placement, Storage
 from lanewise.te.reads import ALWAYS
 from lanewise.te.reducers import Reduction
+from lanewise.te.sections import Extern, Gather, Section
 
 _MOST_TOTALS = 1024  # In a tile that is kept apart.
 
@@ -24,17 +24,12 @@ Statements: TypeAlias = list[s.Statement]
 Place: TypeAlias = tuple[Buffer, Expr]
 
 
-@dataclass(eq=False)
-class Extern(s.Statement):
-    """Stands for an extern stage until the target is known."""
-
-    op: ExternOp
-    buffers: list[Buffer]
-
-
 class Emitter:
     def __init__(self, placement: Placement, checks_bounds: bool) -> None:
         self.storage, self.checks_bounds = placement.storage, checks_bounds
+        kinds = (loop.kind for nest in placement.nests.values() for loop in nest.loops)
+        # Loops then keep their bounds, which are the same on every thread.
+        self.has_threads = any("Idx" in kind for kind in kinds)
         self.allocated = {storage.buffer for storage in placement.arguments.values()}
 
     def nests(self, nests: Iterable[Nest]) -> Statements:
@@ -50,8 +45,11 @@ class Emitter:
             if isinstance(stage.op, ExternOp):
                 arrays = [*(self.storage[tensor] for tensor in stage.op.arguments), *outputs]
                 statements.append(Extern(stage.op, [each.buffer for each in arrays]))
-            else:
+            elif nest.op is None:
                 statements += _StageWriter(self, nest).statements(outputs)
+            else:
+                body = tuple(_StageWriter(self, nest).statements(outputs))
+                statements.append(Section([each.buffer for each in outputs], stage.scope, body))
         return statements
 
 
@@ -94,6 +92,19 @@ class _StageWriter:
         pairs = zip(values, so_far, strict=True)
         steps = [where(reduction.condition, known(value), old) for value, old in pairs]
 
+        counters = tuple(loop.var for loop in loops if loop.kind.startswith("threadIdx"))
+        if counters and not tile:  # Each thread starts from the identity, and `init` counts once.
+            combiner, initial = reduction.combiner, reduction.initial
+            is_plain = all(a is b for a, b in zip(initial, combiner.identity, strict=True))
+            final = so_far if is_plain else combiner.combine(initial, so_far)
+            return [
+                *(s.Allocate(buffer, buffer.size, "local") for buffer, _ in apart),
+                *self.stores(totals, combiner.identity),
+                *self.loops(loops, guards, self.stores(totals, steps, reducing=True)),
+                Gather(tuple(so_far), combiner, counters),
+                *self.stores(results, final),
+            ]
+
         def version(kept: list[Guard]) -> s.Block:
             exists = [guard for guard in kept if not guard.reduces]
             return (
@@ -111,6 +122,7 @@ class _StageWriter:
         if (
             apart
             and interior.op != "constant"
+            and not self.emitter.has_threads
             and not any(self.attached[each.var] for each in loops)
         ):
             unguarded = version([guard for guard in guards if guard.reduces])
@@ -125,11 +137,14 @@ class _StageWriter:
         for guard in guards:
             conditions[_last_used(loops, guard)].append(guard.condition)
         for at, loop in reversed(list(enumerate(loops))):
-            begin, end, rest = _tightened(loop, conditions[at])
+            begin, end, rest = constant(0), loop.extent, conditions[at]
+            if not self.emitter.has_threads:
+                begin, end, rest = _tightened(loop, rest)
             body = self.under(rest, body if bare else self.attached[loop.var] + body)
             if not loop.is_trivial:
                 checks, (begin, end) = self.lowered([begin, end])
-                body = [*checks, s.For(loop.var, begin, end, constant(1), tuple(body), loop.kind)]
+                bounds = begin, end, constant(1)
+                body = [*checks, s.For(loop.var, *bounds, tuple(body), loop.kind, loop.reduces)]
         return self.under(conditions[-1], body)
 
     def under(self, conditions: list[Expr], body: Statements) -> Statements:

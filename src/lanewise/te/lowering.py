@@ -15,17 +15,20 @@ from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer
 from lanewise.ir.ranges import Ranges
 from lanewise.ir.statements import Block, Check, Failure, Function, Statement
-from lanewise.ir.traversal import rewrite_statements, rewriter
+from lanewise.ir.traversal import rewriter, with_blocks
 from lanewise.passes.check_bounds import check_bounds
+from lanewise.passes.in_grids import in_grids
 from lanewise.te.axes import Axis
 from lanewise.te.computes import ComputeOp
-from lanewise.te.emission import Emitter, Extern
+from lanewise.te.emission import Emitter
 from lanewise.te.placement import Placement, Storage
 from lanewise.te.reads import read
 from lanewise.te.scans import ScanOp
 from lanewise.te.schedules import Schedule
+from lanewise.te.sections import Extern, Gather, Section
 from lanewise.te.stages import Stage
 from lanewise.te.tensors import Operation, PlaceholderOp, Tensor, producers_first
+from lanewise.te.threads import as_grid
 from lanewise.te.values import Symbol
 
 
@@ -38,14 +41,24 @@ class LoweredSchedule(NamedTuple):
 
     def for_target(self, target: Target) -> Function:
         def rule(statement: Statement) -> Block:
+            if isinstance(statement, Section) and target.group:
+                return (as_grid(statement, target.group),)
+            if isinstance(statement, Section):
+                return block(statement.body)
             if not isinstance(statement, Extern):
-                return (statement,)
+                return () if isinstance(statement, Gather) else (with_blocks(statement, block),)
             inner = statement.op.trace(target)
             checked = self.checks_bounds and not statement.op.trusted
             body = check_bounds(inner.body) if checked else inner.body
-            return copy_block(body, dict(zip(inner.parameters, statement.buffers, strict=True)))
+            body = copy_block(body, dict(zip(inner.parameters, statement.buffers, strict=True)))
+            return (
+                in_grids(body, target.group) if target.group and not statement.op.trusted else body
+            )
 
-        return replace(self.function, body=rewrite_statements(self.function.body, rule))
+        def block(statements: Block) -> Block:
+            return tuple(new for each in statements for new in rule(each))
+
+        return replace(self.function, body=block(self.function.body))
 
 
 def lower_schedule(

@@ -3,7 +3,6 @@
 from typing import Any
 
 from lanewise.driver import build as _driver
-from lanewise.driver.module import Module
 from lanewise.tvm.aliasing import missing
 from lanewise.tvm.target import Target
 
@@ -20,7 +19,7 @@ def build(
     target: Any = None,
     target_host: Any = None,
     name: str | None = None,
-) -> Module:
+) -> Any:
     return _driver.build(inputs, args, str(target or Target.current() or "llvm"), name)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.runtime.arrays import as_numpy
 from lanewise.runtime.devices import Device
 from lanewise.tvm.aliasing import missing
 from lanewise.tvm.runtime import device, enabled
@@ -22,7 +23,7 @@ _EVERY_TARGET = "llvm;cuda;nvptx;opencl;vulkan;rocm"
 
 def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7) -> None:
     np.testing.assert_equal(np.shape(actual), np.shape(desired), "the shapes differ")
-    np.testing.assert_allclose(np.asarray(actual), np.asarray(desired), rtol, atol)
+    np.testing.assert_allclose(as_numpy(actual), as_numpy(desired), rtol, atol)
 
 
 def requested_targets() -> list[str]:

@@ -31,7 +31,7 @@ _INT = Type("i32")
 def module_text(program: s.Program, target: Target) -> str:
     """Function names must be plain identifiers. No other name reaches the text."""
     declarations: dict[str, str] = {}
-    definitions = [_Writer(target, declarations).function(each) for each in program.functions]
+    definitions = [Writer(target, declarations).function(each) for each in program.functions]
     for function in program.functions:
         declarations.pop(function.name, None)
     for name, data in program.constants:
@@ -45,8 +45,13 @@ def _stored_type(dtype: DType, lanes: int = 1) -> Type:
     return Type("i8" if dtype is DType.bool else element_of(dtype), lanes)
 
 
-class _Writer(Builder):
+class Writer(Builder):
     def function(self, function: s.Function) -> str:
+        return self.definition(
+            function, "internal " * (not function.exported) + "i64", "#0", "i64 0"
+        )
+
+    def definition(self, function: s.Function, kind: str, attributes: str, result: str) -> str:
         self.architecture = x86 if self.target.architecture == "x86_64" else arm
         self.names: dict[Var | Buffer, Value] = {
             name: Value(
@@ -54,10 +59,10 @@ class _Writer(Builder):
             )
             for name in function.parameters
         }
-        linkage, parameters = "internal " * (not function.exported), map(str, self.names.values())
-        head = f"define {linkage}i64 @{function.name}({', '.join(parameters)}) #0 {{"
+        parameters = ", ".join(map(str, self.names.values()))
+        head = f"define {kind} @{function.name}({parameters}) {attributes} {{"
         self.block(function.body)
-        return "\n".join([head, "entry:", *self.slots, *self.lines, "  ret i64 0", "}\n"])
+        return "\n".join([head, "entry:", *self.slots, *self.lines, f"  ret {result}", "}\n"])
 
     def block(self, block: s.Block) -> None:
         for statement in block:
@@ -157,8 +162,14 @@ class _Writer(Builder):
             case "symbol":
                 self.declarations.setdefault(node.detail, f"@{node.detail} = external global i8")
                 return self.convert("ptrtoint", Value(POINTER, f"@{node.detail}"), WORD)
-        operands = [self.expression(operand) for operand in node.operands]
+        return self.operation(node, [self.expression(operand) for operand in node.operands])
+
+    def operation(self, node: Expr, operands: list[Value]) -> Value:
         return self.architecture.override(self, node, operands) or generic(self, node, operands)
+
+    def alignment(self, node: Expr) -> int:
+        """Of an access that moves such a value."""
+        return 1
 
     def pointer(self, buffer: Buffer, index: Expr) -> Value:
         element, offset = _stored_type(buffer.dtype), self.expression(index)
@@ -177,7 +188,7 @@ class _Writer(Builder):
         index, active = access_of(node)
         kind, pointer = _stored_type(node.dtype, node.lanes), self.pointer(node.detail, index)
         if active is None and index.lanes == 1:
-            value = self.value(kind, f"load {kind}, {pointer}, align 1")
+            value = self.value(kind, f"load {kind}, {pointer}, align {self.alignment(node)}")
         else:
             name, *arguments = self.masked(("load", "gather"), kind, pointer, active)
             value = self.call(kind, name, *arguments, Value(kind, "zeroinitializer"))
@@ -190,7 +201,7 @@ class _Writer(Builder):
         value = self.convert("zext", self.expression(store.value), kind)
         pointer = self.pointer(store.buffer, store.index)
         if store.active is None and store.index.lanes == 1:
-            self.line(f"store {value}, {pointer}, align 1")
+            self.line(f"store {value}, {pointer}, align {self.alignment(store.value)}")
         else:
             name, *arguments = self.masked(("store", "scatter"), kind, pointer, store.active)
             self.call(VOID, name, value, *arguments)

@@ -11,6 +11,7 @@ from typing import Any
 
 from lanewise.codegen.targets import Target
 
+_GPU_TRIPLES = {"nvptx": "nvptx64-nvidia-cuda"}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM in the middle of another thread's work.
@@ -37,6 +38,8 @@ def _binding() -> Any:
 
 def triple_of(target: Target) -> str:
     """This system's triple for this architecture, and Linux for any other."""
+    if target.group:
+        return _GPU_TRIPLES.get(target.architecture, target.architecture)
     with llvm() as binding:
         native: str = binding.get_process_triple()
     if native.replace("arm64", "aarch64").startswith(target.architecture):
@@ -56,7 +59,7 @@ def assembly(text: str, target: Target) -> str:
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    features = ",".join(f"+{feature}" for feature in target.features)
+    features = ",".join(f"+{feature}" for feature in target.features if not target.group)
     return (
         _binding()
         .Target.from_triple(triple_of(target))

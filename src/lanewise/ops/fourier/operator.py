@@ -74,7 +74,8 @@ class Transform(NamedTuple):
         )
         if by_columns and plan.algorithm is not Algorithm.lanes:
             layout = by_rows([self.axis], *alike)
-            plan, tables = planned(form, length, layout.sizes[0], False, compute, target)
+            if not target.group:
+                plan, tables = planned(form, length, layout.sizes[0], False, compute, target)
 
         sizes = source.shape[self.axis], result.shape[self.axis]
         needed = length // 2 + 1 if self.kind == "to_real" else length
@@ -126,7 +127,7 @@ def planned(
     form: Form, length: int, problems: int, by_columns: bool, dtype: DType, target: Target
 ) -> tuple[Plan, Tables]:
     halved, lanes = form in (Form.from_real, Form.to_real), target.vector_bytes // dtype.bytes
-    plan, inner = choose(length >> halved, problems, by_columns, lanes, dtype.bytes)
+    plan, inner = choose(length >> halved, problems, by_columns, lanes, dtype.bytes, target.group)
     return plan, tables_for(plan, length >> halved, inner, halved, dtype, lanes, _transform_table)
 
 

@@ -7,15 +7,22 @@ import math
 from enum import StrEnum
 from typing import NamedTuple
 
+from lanewise.kernel.trace import Group
+
 PRIMES = (2, 3, 5, 7, 11, 13)
 LONGEST_ROW_IN_LANES_BYTES, LONGEST_COLUMN_BYTES = 16 << 10, 256 << 10  # Of a vector of problems.
 ONE_PANEL_BYTES = 32 << 10
 MOST_POINTS = 1 << 30
+MOST_STAGES, FINE_BITS = 10, 12  # A stage's twiddle is a product, of a fine root and a coarse one.
+_SHARED_BYTES, _LEAST_CAPACITY, _ABREAST = 64 << 10, 1024, 8
 
 
 class Algorithm(StrEnum):
     lanes = "one transform a lane, in Stockham passes"
     matrix = "a transform is a matrix: passes down its columns, twiddles, a transpose, passes again"
+    # For a GPU:
+    shared = "a block does some transforms in shared memory, in Stockham passes"
+    stages = "Stockham passes through global memory, whose butterflies are transforms of a block's"
 
 
 class Plan(NamedTuple):
@@ -23,6 +30,8 @@ class Plan(NamedTuple):
     largest_prime: int  # That the kernel has a pass for.
     chirps: bool  # Bluestein's method: a convolution of a convenient length.
     in_panels: bool = False  # Which fit the cache, and which threads share.
+    capacity: int = 0  # Points in a GPU's block.
+    across: bool = False  # Its neighbouring threads take neighbouring transforms.
 
     @property
     def radices(self) -> tuple[int, ...]:
@@ -79,14 +88,41 @@ def convolution_length(length: int, lanes: int) -> int:
     )
 
 
+def stages_of(length: int, capacity: int) -> list[int]:
+    """As few factors as leave room for several butterflies abreast, and of much the same size."""
+    radices = sorted(radices_of(length) or [], reverse=True)
+    primes = [
+        prime
+        for each in radices
+        for prime in ([each] if each % 2 else [2] * (each.bit_length() - 1))
+    ]
+    for count in range(1, MOST_STAGES + 1):
+        stages = [1] * count
+        for prime in sorted(primes, reverse=True):
+            stages[stages.index(min(stages))] *= prime
+        if max(stages) * _ABREAST <= capacity:
+            break
+    return stages
+
+
 def choose(
-    length: int, problems: int, by_columns: bool, lanes: int, element: int
+    length: int, problems: int, by_columns: bool, lanes: int, element: int, group: Group | None
 ) -> tuple[Plan, int]:
     """For complex transforms of a length. Also gives the length that the passes have."""
     chirps = radices_of(length) is None
     inner = convolution_length(length, lanes) if chirps else length
     largest = max((each for each in radices_of(inner) or () if each % 2), default=2)
     prime = next(each for each in (2, 5, 7, 13) if each >= largest)
+    if group:
+        most = 1 << (min(group.shared_bytes, _SHARED_BYTES) // (4 * element)).bit_length() - 1
+        if inner > most:
+            return Plan(Algorithm.stages, prime, chirps, capacity=min(most, 2048)), inner
+        wanted = max(
+            1 << (inner * (_ABREAST if by_columns else 1) - 1).bit_length(), _LEAST_CAPACITY
+        )
+        return Plan(
+            Algorithm.shared, prime, chirps, capacity=min(wanted, most), across=by_columns
+        ), inner
     size, spare = 2 * inner * element, (problems + -problems % lanes) / problems
     if by_columns:
         in_lanes = size * lanes <= LONGEST_COLUMN_BYTES and (spare <= 4 or inner <= lanes**2)

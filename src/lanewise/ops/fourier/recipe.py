@@ -82,7 +82,7 @@ class TransformRecipe(NamedTuple):
     plan: Plan
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes) as trace:
+        with tracing(target.vector_bytes, target.group) as trace:
             twiddles = Twiddles(self.compute)
             sizes, views = self.structure.declare(
                 **self.source.names("x"), **self.result.names("out")
@@ -105,7 +105,11 @@ class TransformRecipe(NamedTuple):
 
 
 def run(plan: Plan, job: Job, by_columns: bool) -> None:
-    if plan.algorithm is Algorithm.lanes:
+    if plan.capacity:
+        from lanewise.ops.fourier.gpu import on_gpu
+
+        on_gpu(job, plan)
+    elif plan.algorithm is Algorithm.lanes:
         from lanewise.ops.fourier.lanes import in_lanes
 
         in_lanes(job, plan, by_columns)

@@ -1,4 +1,4 @@
-"""The short-time transform and its inverse."""
+"""The short-time transform."""
 
 from __future__ import annotations
 
@@ -9,19 +9,18 @@ from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
-from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.kernel.views import Indices, Strided
 from lanewise.ops.fourier.job import Form, Job, Port
-from lanewise.ops.fourier.operator import compute_dtype, form_of, planned
+from lanewise.ops.fourier.operator import form_of, planned
 from lanewise.ops.fourier.passes import Twiddles
 from lanewise.ops.fourier.plan import Plan
 from lanewise.ops.fourier.recipe import run
 from lanewise.ops.geometry import Geometry
-from lanewise.ops.launch import Launch, streaming
+from lanewise.ops.launch import Launch
 from lanewise.ops.layout import Layout, Structure, runs_of
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular")
-_SPAN = 4096  # Samples that a thread adds up at a time.
 
 
 class Frames(NamedTuple):
@@ -67,7 +66,7 @@ class FramesRecipe(NamedTuple):
     plan: Plan
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes) as trace:
+        with tracing(target.vector_bytes, target.group) as trace:
             twiddles, halved = Twiddles(self.compute), self.form is Form.from_real
             (_, samples), (x,) = self.structures[0].declare("x_", x=self.source)
             _, (window,) = self.structures[1].declare("window_", window=self.compute)
@@ -113,83 +112,3 @@ class FramesRecipe(NamedTuple):
                 place < 0, place + samples, k.where(place < samples, place, place - samples)
             ),
         }.get(self.mode, place)
-
-
-class OverlapAdd(NamedTuple):
-    """Takes dense (signals, frames, size) and a window. Gives `length` samples from `start` on."""
-
-    hop: int
-    start: int
-    length: int
-    fuses_loads: bool = False
-    fuses_stores: bool = False
-
-    def results(self, frames: Geometry, *others: Geometry) -> list[Geometry]:
-        return [
-            Geometry.dense((frames.shape[0], self.length), compute_dtype(frames.dtype), range(2))
-        ]
-
-    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
-        frames, _, result = arrays
-        scalars = {
-            "hop": self.hop,
-            "start": self.start,
-            "length": self.length,
-            **dict(zip(("signals", "frames", "size"), frames.shape, strict=True)),
-        }
-        spans = tuple(each.span(each is result) for each in arrays)
-        return Launch(OverlapAddRecipe(result.dtype), scalars, spans, 4 * frames.size)
-
-
-class OverlapAddRecipe(NamedTuple):
-    dtype: DType
-
-    @property
-    def plan(self) -> str:
-        return (
-            "overlap-add: each span of samples sums its windowed frames, and the window's squares"
-        )
-
-    def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes) as trace:
-            x, window, out = (
-                k.Array(buffer_parameter(name, self.dtype)) for name in ("frames", "window", "out")
-            )
-            signals, frames, size = map(scalar_parameter, ("signals", "frames", "size"))
-            hop, start, length = map(scalar_parameter, ("hop", "start", "length"))
-            spans, lanes, covered = (
-                (length + _SPAN - 1) // _SPAN,
-                k.lanes(self.dtype),
-                (frames - 1) * hop + size,
-            )
-            for task in k.parallel_loop(
-                signals * spans, cost=streaming(8 * _SPAN * (size // hop + 1))
-            ):
-                signal, first = task // spans, start + task % spans * _SPAN
-                count = k.minimum(_SPAN, start + length - first)
-                sums, weights = (
-                    k.allocate(self.dtype, _SPAN + lanes, name) for name in ("sums", "weights")
-                )
-                for at in k.loop(0, count + lanes, lanes):
-                    sums[k.chunk(at, lanes)] = weights[k.chunk(at, lanes)] = 0
-                for frame in k.loop(
-                    k.maximum((first - size) // hop + 1, 0),
-                    k.minimum((first + count - 1) // hop + 1, frames),
-                ):
-                    offset = frame * hop - first
-                    for piece in k.vector_loop(
-                        k.maximum(-offset, 0), k.minimum(size, count - offset), lanes=lanes
-                    ):
-                        shape, place = window[piece], piece.whole.moved(offset)
-                        sums[place] += x[piece.moved((signal * frames + frame) * size)] * shape
-                        weights[place] += shape * shape
-                for piece in k.partial_loop(count, lanes=lanes):
-                    # Past the last frame, a longer result is zeros.
-                    inside = piece._replace(active=k.minimum(count, covered - first) - piece.start)
-                    weight = inside.fill(weights[piece.whole], 1)
-                    k.check(~k.any_lane(weight < 1e-11), _GAP)
-                    out[piece.moved(signal * length + first - start)] = sums[piece.whole] / weight
-        return trace.function("overlap_add")
-
-
-_GAP = "window and hop_length leave a sample that no frame covers, but each must be covered"

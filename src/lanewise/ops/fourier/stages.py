@@ -25,7 +25,7 @@ def dft(re: te.Tensor, im: te.Tensor, inverse: bool = False) -> list[te.Tensor]:
     results = operator.results(*given)
 
     def trace(target: Target) -> Function:
-        with tracing(target.vector_bytes) as traced:
+        with tracing(target.vector_bytes, target.group) as traced:
             buffers = [buffer_parameter("part", each.dtype) for each in (*given, *results)]
             if given[0].size:
                 launch = operator.launch([dense(given[0].shape, each) for each in buffers], target)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.ir.dtypes import DType
-from lanewise.ops.fourier.plan import Algorithm, Plan, as_matrix, radices_of
+from lanewise.ops.fourier.plan import (
+    FINE_BITS,
+    MOST_STAGES,
+    Algorithm,
+    Plan,
+    as_matrix,
+    radices_of,
+    stages_of,
+)
 from lanewise.runtime.devices import Array
 
 Numbers = NDArray[Any]
@@ -42,7 +51,9 @@ class Tables:
         self._dtype, self._lanes = dtype.numpy, lanes
         self._passes: list[int] = []
         self._twiddles: list[Numbers] = []
-        if plan.algorithm is Algorithm.lanes:
+        if plan.algorithm is Algorithm.stages:
+            self._add_stages(inner, stages_of(inner, plan.capacity))
+        elif plan.algorithm is not Algorithm.matrix:
             self._add_passes("passes", inner)
         else:
             self._add_matrix(inner, plan.in_panels)
@@ -57,7 +68,7 @@ class Tables:
             self._add_planes("chirp", chirp)
             self._add_planes("kernel", transform(kernel) / inner)
         joined = np.concatenate([np.zeros(0, self._dtype), *self._twiddles])
-        aligned = Array.empty(len(joined), dtype).copyfrom(joined).host
+        aligned = Array.empty(len(joined), dtype).copyfrom(joined).data
         self.arrays: tuple[Numbers, ...] = np.array(self._passes, np.int64), aligned
         del self._twiddles
 
@@ -85,6 +96,14 @@ class Tables:
             powers = np.outer(np.arange(length // radix), np.arange(1, radix))
             self._passes += [radix, length // radix, self._add_pairs(roots(powers, length), -1)]
             length //= radix
+
+    def _add_stages(self, length: int, stages: list[int]) -> None:
+        self.scalars["stages"] = len(stages)
+        for at, radix in enumerate([*stages, *[1] * (MOST_STAGES - len(stages))]):
+            self.scalars |= {f"length_{at}": radix, f"run_{at}": math.prod(stages[:at])}
+            self._add_passes(f"passes_{at}", radix)
+        self._add_planes("fine", roots(np.arange(2**FINE_BITS), length))
+        self._add_planes("coarse", roots(np.arange(0, length, 2**FINE_BITS), length))
 
     def _add_matrix(self, length: int, in_panels: bool) -> None:
         """The twiddle of a row and a column. For panels it is a product, from two small tables."""

@@ -69,7 +69,7 @@ class SuppressRecipe(NamedTuple):
         return "greedy: a vector test against the kept boxes, and an exact one where that is close"
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes) as trace:
+        with tracing(target.vector_bytes, target.group) as trace:
             dtypes = dict(zip(("boxes", "scores", "classes"), self.dtypes, strict=False))
             arrays = [k.Array(buffer_parameter(*each)) for each in dtypes.items()]
             out = k.Array(buffer_parameter("out", INDEX))

@@ -60,7 +60,11 @@ class Order(NamedTuple):
         )
         if by_columns and plan.algorithm is not Algorithm.lanes:
             layout = by_rows([self.axis], *aligned)
-            plan = choose(layout.sizes[0], length, kept, x.dtype, False, target)
+            plan = (
+                plan
+                if target.group
+                else choose(layout.sizes[0], length, kept, x.dtype, False, target)
+            )
         scalars = {
             **layout.arguments,
             "kept": kept,

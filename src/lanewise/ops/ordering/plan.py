@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
+from lanewise.kernel.trace import Group
 
 RUN = 16  # Vectors that a network sorts in registers.
+ITEMS = 8  # That a GPU's thread sorts in registers.
+SEGMENT = 16384  # Of a row, for one block to select from.
 # With 32-bit words, a longer row would not leave room to break its ties.
 LONGEST_IN_LANES = 1024
 # For a threshold: the shortest row, and the longest that does better in lanes if it can.
@@ -19,6 +22,10 @@ class Algorithm(StrEnum):
     lanes = "one problem a lane, through a sorting network"
     quicksort = "vector quicksort, down to pieces that a network finishes"
     threshold = "the best of each group give a bound, and a second scan collects what meets it"
+    # For a GPU:
+    tiles = "a block sorts some rows: a network in each thread, then merges in shared memory"
+    merges = "blocks sort tiles, which are then merged in pairs"
+    bounds = "the best of each thread give a bound, and a block sorts only what meets it"
 
 
 class Plan(NamedTuple):
@@ -26,6 +33,8 @@ class Plan(NamedTuple):
     run: int = 0
     merges: bool = False
     fits: bool = False  # A whole key and its index fit one word.
+    threads: int = 0  # In a GPU's block.
+    across: bool = False  # Its neighbouring threads take neighbouring problems.
 
     def __str__(self) -> str:
         chosen = [f"{name}={value}" for name, value in list(self._asdict().items())[1:] if value]
@@ -40,6 +49,8 @@ def choose(
     problems: int, length: int, kept: int, element: DType, by_columns: bool, target: Target
 ) -> Plan:
     """`problems` is how many could share a vector."""
+    if target.group:
+        return _for_gpu(length, kept, element, by_columns, target.group)
     lanes = target.vector_bytes // max(element.bytes, 4)
     selects = length >= max(16 * kept, SHORTEST_SELECTED)
     fills_lanes = 2 * problems >= lanes or length <= RUN
@@ -50,3 +61,14 @@ def choose(
     return Plan(
         Algorithm.threshold if selects else Algorithm.quicksort, fits=fits_a_word(element, length)
     )
+
+
+def _for_gpu(length: int, kept: int, element: DType, by_columns: bool, group: Group) -> Plan:
+    fits = fits_a_word(element, length)
+    room = group.shared_bytes // ((ITEMS + 2) * (8 if fits else 16))
+    threads = min(group.usual, 1 << room.bit_length() - 1)
+    if length <= threads * ITEMS:
+        return Plan(Algorithm.tiles, fits=fits, threads=threads, across=by_columns)
+    if kept <= threads * ITEMS // 4:
+        return Plan(Algorithm.bounds, merges=length > SEGMENT, fits=fits, threads=threads)
+    return Plan(Algorithm.merges, fits=fits, threads=threads)

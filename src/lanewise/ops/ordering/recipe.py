@@ -35,7 +35,7 @@ class OrderRecipe(NamedTuple):
     def trace(self, target: Target) -> Function:
         from lanewise.ops.ordering import job, long_rows, selection, short_rows
 
-        with tracing(target.vector_bytes) as trace:
+        with tracing(target.vector_bytes, target.group) as trace:
             sizes, views = self.structure.declare(**dict(self.arrays))
             outer, length, columns, *_ = *sizes, k.constant(1)
             access = _Access(self, dict(zip(dict(self.arrays), views, strict=True)))
@@ -53,6 +53,10 @@ class OrderRecipe(NamedTuple):
                     )
                 case Algorithm.threshold:
                     selection.by_threshold(work, access.least, self.plan.fits)
+                case _:
+                    from lanewise.ops.ordering.gpu import on_gpu
+
+                    on_gpu(work, self.plan)
         return trace.kernel("argsort" if self.ranks else "sort")
 
 
@@ -117,7 +121,7 @@ class _Access:
 
     def check_counts(self, outer: k.Expr, length: k.Expr, columns: k.Expr) -> None:
         if "counts" in self.views:
-            for problem in k.loop(outer * columns):
+            for problem in (k.grid_loop if self.recipe.plan.threads else k.loop)(outer * columns):
                 at = (problem // columns, 0)[: 1 + self.by_columns]
                 count = self.views["counts"].load(at, k.chunk(problem % columns, 1)).astype(INDEX)
                 k.check(

@@ -66,7 +66,7 @@ class SampleRecipe(NamedTuple):
         return "rejection: draw, then weigh what ranks above the draw, with no sort"
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes) as trace:
+        with tracing(target.vector_bytes, target.group) as trace:
             names = ["seeds", *["candidates"] * (len(self.structure.contiguous) > 3), "out"]
             dtypes = {"logits": self.source, **dict.fromkeys(names, INDEX)}
             # With this kind, each +inf weighs 1 and all else nothing.

@@ -15,7 +15,7 @@ from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.ops.layout import Structure
 from lanewise.ops.ordering.operator import Order
-from lanewise.ops.ordering.plan import Algorithm, Plan
+from lanewise.ops.ordering.plan import choose
 from lanewise.ops.stages import dense, emit_recipe
 
 
@@ -41,7 +41,7 @@ def tuned(operator: Order, tensors: Sequence[te.Tensor]) -> list[te.Tensor]:
     arrays = [*((each.sizes, each.dtype) for each in tensors), *results]
 
     def trace(target: Target) -> Function:
-        with tracing(target.vector_bytes) as traced:
+        with tracing(target.vector_bytes, target.group) as traced:
             buffers = [
                 buffer_parameter(role, dtype)
                 for role, (_, dtype) in zip(roles, arrays, strict=True)
@@ -65,7 +65,7 @@ def _emit_symbolic(
     kept: Expr,
     target: Target,
 ) -> None:
-    """Quicksort takes any shape."""
+    """The plan for the longest rows takes any shape."""
     outer, length, inner = sizes
     scalars = {
         "size_0_0": outer,
@@ -83,9 +83,8 @@ def _emit_symbolic(
             f"stride_{at}_1_0": step,
         }
     contiguous = tuple(is_constant(inner, 1) and each.name != "counts" for each in buffers)
-    recipe = operator.recipe(
-        [each.dtype for each in buffers], Structure((2, 1), contiguous), Plan(Algorithm.quicksort)
-    )
+    plan = choose(1, 2**40, 2**40, buffers[0].dtype, False, target)
+    recipe = operator.recipe([each.dtype for each in buffers], Structure((2, 1), contiguous), plan)
     k.check(kept <= length, "k must be at most the length of the axis")
     with k.when(outer * kept * inner > 0):
         emit_recipe(recipe, buffers, scalars, target)

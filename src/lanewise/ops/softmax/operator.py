@@ -15,6 +15,7 @@ from lanewise.ops.quantization import Quantization, check_quantized
 from lanewise.ops.softmax.formula import Kind, Scaling, has_integer_keys, scaling_arguments
 from lanewise.ops.softmax.plan import Needs, choose
 from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION, SoftmaxRecipe
+from lanewise.ops.spread import Spread
 
 
 class Softmax(NamedTuple):
@@ -62,7 +63,11 @@ class Softmax(NamedTuple):
             bytewise,
             has_integer_keys(source.dtype),
         )
-        plan = choose(layout, needs, target)
+        plan = (
+            Spread.of(layout.sizes, source.dtype, compute, target.group)
+            if target.group
+            else choose(layout, needs, target)
+        )
         return Launch(
             SoftmaxRecipe(
                 self.kind, scaling, source.dtype, compute, result.dtype, layout.structure, plan

@@ -15,6 +15,7 @@ from lanewise.ops.layout import Structure
 from lanewise.ops.quantization import Quantization
 from lanewise.ops.softmax.formula import Formula, Job, Kind, Scaling
 from lanewise.ops.softmax.plan import Algorithm, Plan
+from lanewise.ops.spread import Spread
 
 # As in LiteRT.
 OUTPUT_QUANTIZATION = {
@@ -33,10 +34,10 @@ class SoftmaxRecipe(NamedTuple):
     compute: DType
     result: DType
     structure: Structure
-    plan: Plan
+    plan: Plan | Spread
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes) as trace:
+        with tracing(target.vector_bytes, target.group) as trace:
             formula = Formula(self.kind, self.scaling, self.source, self.compute, self.result.bits)
             if formula.keeps_elements:
                 sizes, views = self.structure.declare(x=self.source, out=self.result)
@@ -45,20 +46,26 @@ class SoftmaxRecipe(NamedTuple):
                 out = k.Array(buffer_parameter("out", self.result))
             outer, length, across, *_ = *sizes, k.constant(1)
 
+            streams = isinstance(self.plan, Plan) and self.plan.streams
+
             def load(at: Indices, piece: k.Chunk) -> k.Expr:
-                if self.plan.streams:
+                if streams:
                     views[0].prefetch(at, piece)
                 return formula.key(views[0].load(at, piece))
 
             def store(at: Indices, piece: k.Chunk, value: k.Expr) -> None:
                 if formula.keeps_elements:
-                    if self.plan.streams:
+                    if streams:
                         views[1].prefetch(at, piece, write=True)
                     views[1].store(at, piece, self.narrow(value))
                 else:
                     out[piece] = self.narrow(value)
 
-            if self.plan.algorithm is Algorithm.table:
+            if isinstance(self.plan, Spread):
+                from lanewise.ops.softmax.gpu import on_gpu
+
+                on_gpu(Job(formula, load, store, outer, length, across), self.plan)
+            elif self.plan.algorithm is Algorithm.table:
                 from lanewise.ops.softmax.table import by_table
 
                 by_table(

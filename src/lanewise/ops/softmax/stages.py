@@ -77,7 +77,7 @@ def tuned(operator: Softmax, x: te.Tensor) -> te.Tensor:
         )
 
     def trace(target: Target) -> Function:
-        with tracing(target.vector_bytes) as traced:
+        with tracing(target.vector_bytes, target.group) as traced:
             buffers = buffer_parameter("x", x.dtype), buffer_parameter("out", dtype)
             if known:
                 _emit(operator, [size.detail for size in x.sizes], buffers, target, {})
@@ -119,6 +119,8 @@ def _emit(
         return
     launch = operator.launch([dense(shape, buffer) for buffer in buffers], target)
     recipe: Any = launch.recipe
-    if values and recipe.plan.algorithm is Algorithm.table:  # It takes only some lengths.
+    if (
+        values and not target.group and recipe.plan.algorithm is Algorithm.table
+    ):  # It takes only some lengths.
         recipe = recipe._replace(plan=Plan(Algorithm.pipelined, vectors=4))
     emit_recipe(recipe, buffers, {**launch.scalars, **values}, target)

@@ -1,16 +1,17 @@
-"""`tvm.topi.cuda`: schedules for a GPU. They lower and print."""
+"""`tvm.topi.cuda`: schedules for a GPU."""
 
 from typing import Any
 
 from lanewise import te
 from lanewise.ops.fourier import stages as fourier
+from lanewise.ops.softmax.stages import use_tuned_kernels
 from lanewise.te.automatic import schedule_for_gpu
 from lanewise.tvm.aliasing import missing
 from lanewise.tvm.topi import sorting
 
 
 def schedule_injective(outs: Any) -> te.Schedule:
-    return schedule_for_gpu(te.create_schedule(outs))
+    return schedule_for_gpu(use_tuned_kernels(te.create_schedule(outs)))
 
 
 schedule_elemwise = schedule_broadcast = schedule_reduce = schedule_extern = schedule_injective

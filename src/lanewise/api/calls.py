@@ -1,0 +1,95 @@
+"""Plans an operator's call for arrays of some description, and remembers it."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeAlias
+
+from lanewise.ops.geometry import Description, Geometry
+from lanewise.ops.launch import Launch, Operator
+from lanewise.runtime.arrays import Host
+from lanewise.runtime.entry import OVERLAP
+from lanewise.runtime.gpu.backend import Backend
+from lanewise.runtime.host import host_target
+from lanewise.runtime.kernels import Kernel
+
+# Makes an operator from the first array's rank and the call's options, or raises.
+Maker: TypeAlias = Callable[..., Operator]
+Options: TypeAlias = tuple[Hashable, ...]
+
+MOST_TABLE_BYTES, MOST_CALLS = 128 << 20, 4096
+
+# For NumPy's arrays: a call, its native function, its one allocator, and what must stay alive.
+shortcuts: dict[Hashable, tuple[Call, Callable[..., int], Callable[[], Host] | None, object]] = {}
+_table_bytes: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
+
+
+class Call(NamedTuple):
+    native: Callable[..., Any]
+    results: list[Geometry]
+    allocators: list[Callable[[], Host]]
+    kernel: Kernel | None = None
+    launch: Launch | None = None
+    reaches_out: bool = True
+
+
+class NeedsCopyError(ValueError):
+    """The source `name` has an odd byte order, or strides that split its elements."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the strides of {name} split its elements, but on a device must not")
+        self.name = name
+
+
+@functools.lru_cache(MOST_CALLS)
+def prepare(
+    make: Maker,
+    options: Options,
+    names: tuple[str, ...],
+    out: Description | None,
+    backend: Backend | None,
+    *given: Description,
+) -> Call:
+    operator, sources = make(len(given[0][0]), *options), []
+    for name, description in zip(names, given, strict=True):
+        if not (
+            source := Geometry.of(description, name, getattr(operator, "takes_complex", False))
+        ):
+            raise NeedsCopyError(name)
+        sources.append(source)
+    results = operator.results(*sources)
+    call = Call(lambda *_: 0, results, [each.allocator() for each in results])
+    if out is not None:
+        if (reachable := _checked_out(out, results[0])) is None:
+            # Like one that overlaps a source, it is filled from a fresh result.
+            return call._replace(native=lambda *_: OVERLAP, reaches_out=False)
+        results = [reachable]
+    if not results[0].size:
+        return call
+    launch = operator.launch([*sources, *results], backend.target if backend else host_target())
+    kernel, native = (None, launch.bind_on(backend)) if backend else launch.bind(host_target())
+    _make_room(launch)
+    return call._replace(native=native, kernel=kernel, launch=launch)
+
+
+def _make_room(launch: Launch) -> None:
+    """Prepared calls hold their tables. When those grow too large, all are dropped."""
+    if launch.tables is not None:
+        _table_bytes[launch.tables] = sum(each.nbytes for each in launch.constants)
+        if len(_table_bytes) > 1 and sum(_table_bytes.values()) > MOST_TABLE_BYTES:
+            prepare.cache_clear()
+            shortcuts.clear()
+
+
+def _checked_out(out: Description, wanted: Geometry) -> Geometry | None:
+    shape, _, dtype = out
+    if dtype.name != wanted.numpy.name:
+        raise TypeError(f"the dtype of out is {dtype}, but must be {wanted.numpy}, the result's")
+    if shape != wanted.shape:
+        raise ValueError(f"the shape of out is {shape}, but must be {wanted.shape}, the result's")
+    result = Geometry.of(out, "out", wanted.is_complex)
+    if result is not None and result.size and result.repeats:
+        raise ValueError("out is broadcast, but must have a place for each element")
+    return None if result is None or result.may_overlap_itself else result

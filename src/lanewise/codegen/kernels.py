@@ -1,0 +1,28 @@
+"""The text of a function's GPU kernels, in the target's language."""
+
+from __future__ import annotations
+
+from lanewise.codegen.llvm.gpu import gpu_module_text
+from lanewise.codegen.source.dialects import Cuda, OpenCl
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ir.errors import ArgumentTypeError
+from lanewise.ir.statements import Function, Let
+from lanewise.ir.traversal import walk
+from lanewise.passes.outline_grids import GridProgram
+from lanewise.passes.pipeline import lower_for_gpu
+
+DIALECTS = {"opencl": OpenCl, "cuda": Cuda}
+
+
+def gpu_source(function: Function, target: Target) -> tuple[GridProgram, str]:
+    assert target.group
+    program = lower_for_gpu(function, target.group, target.capabilities, target.has("wide-access"))
+    kernels = program.kernels.values()
+    values = (each for kernel in kernels for each in walk(kernel.function.body))
+    used = {each.var.dtype for each in values if isinstance(each, Let)}
+    if DType.float64 in used and not target.has("float64"):
+        raise ArgumentTypeError(f"this needs float64, which {target.name} does not have")
+    if target.architecture in DIALECTS:
+        return program, DIALECTS[target.architecture]().text(kernels)
+    return program, gpu_module_text(kernels, target)

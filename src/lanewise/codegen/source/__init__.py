@@ -1,0 +1,1 @@
+"""Generates source text: one generator, and a small dialect for each language."""

@@ -1,0 +1,111 @@
+"""A function that was built for a GPU."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from lanewise.codegen.kernels import gpu_source
+from lanewise.codegen.targets import Target
+from lanewise.driver import export
+from lanewise.driver.callee import Callee
+from lanewise.driver.runners import Foreign
+from lanewise.driver.signature import Shape, Signature, check_dtype
+from lanewise.driver.targets import device_kind
+from lanewise.ir.errors import ArgumentError
+from lanewise.ir.statements import Function
+from lanewise.runtime import arrays
+from lanewise.runtime.gpu import discovery
+from lanewise.runtime.gpu.backend import Backend, DeviceArray
+from lanewise.runtime.gpu.compilers import compile_offline
+from lanewise.runtime.gpu.functions import DeviceFunction, Run, common_queue
+
+
+class DeviceModule(Callee):
+    """It runs on any device of its kind. A call does not wait, unless a kernel checks an index."""
+
+    def __init__(
+        self, lowered: Callable[[Target], Function], signature: Signature, target: Target
+    ) -> None:
+        self._lowered, self.target, self.kind = (
+            functools.cache(lowered),
+            target,
+            device_kind(target),
+        )
+        self.function = self._lowered(target)
+        super().__init__(self.function.name, signature, Foreign(f"it is for {target.name}"))
+        _, self._source = gpu_source(self.function, target)
+        self.imported_modules = [self]
+        self._compiled = functools.cache(self._compile)
+        self._bound = functools.lru_cache(64)(self._bind_on)
+        if devices := discovery.backends(self.kind):
+            self._compiled(devices[0])
+
+    def _compile(self, backend: Backend) -> DeviceFunction:
+        target = backend.target_for(self.target.architecture)
+        return DeviceFunction(self._lowered(target), backend, target)
+
+    def _bind_on(
+        self, backend: Backend, shapes: tuple[Shape, ...], scalars: tuple[Any, ...]
+    ) -> Run:
+        return self._compiled(backend).bind([*self.signature.bind(shapes, scalars).values()])
+
+    def __call__(self, *arguments: Any) -> None:
+        self.signature.check_count(self.entry_name, len(arguments))
+        given = [each for each, is_array in zip(arguments, self._is_array, strict=True) if is_array]
+        scalars = tuple(each for each, own in zip(arguments, self._is_scalar, strict=True) if own)
+        found = list(map(self._checked, self._buffers, self._written, given))
+        for buffer, array, is_written in zip(self._buffers, found, self._written, strict=True):
+            for other, its in zip(self._buffers, found, strict=True):
+                if is_written and other is not buffer and array.overlaps(its):
+                    raise ArgumentError(
+                        f"{buffer.name!r} is written, but overlaps {other.name!r}: pass a copy"
+                    )
+        names = (f"{each.name!r} (argument {at})" for at, each in enumerate(self._buffers, 1))
+        with common_queue(dict(zip(names, found, strict=True))) as queue:
+            bind = self._bind_on if scalars else self._bound
+            bind(queue.backend, tuple(each.shape for each in found), scalars)(queue, found)
+        for each, is_written in zip(given, self._written, strict=True):
+            if is_written:
+                arrays.mark_written(each)
+
+    def _checked(self, buffer: Any, is_written: bool, value: Any) -> DeviceArray:
+        array = (arrays.writable if is_written else arrays.readable)(value, repr(buffer.name))
+        if not isinstance(array, DeviceArray) or array.queue.backend.kind != self.kind:
+            raise ArgumentError(
+                f"{buffer.name!r} is on {arrays.place_of(array)}, but must be on {self.kind}"
+            )
+        check_dtype(buffer, array.dtype)
+        if not array.is_contiguous:
+            raise ArgumentError(
+                f"{buffer.name!r} has strides {array.strides}, but must be contiguous"
+            )
+        return array
+
+    def get_source(self, fmt: str = "") -> str:
+        """The kernels as the device's compiler gets them, or "ir", or for nvptx "ptx"."""
+        if fmt == "ptx" and self.target.architecture == "nvptx":
+            return compile_offline(self._source, self.target).rstrip(b"\0").decode()
+        return str(self.function) if fmt == "ir" else self._source
+
+    def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
+        """Write the kernels: their source, or with the suffix ptx or cubin their compiled code."""
+        path = Path(file_name)
+        kind, own = fmt or path.suffix[1:], _FORMATS[self.target.architecture]
+        if kind not in own:
+            raise ArgumentError(
+                f"the format of {path.name} is {kind!r}, but must be {' or '.join(own)}"
+            )
+        data = (
+            self._source.encode() if kind == own[0] else compile_offline(self._source, self.target)
+        )
+        export.write_files({path: data.rstrip(b"\0") if kind == "ptx" else data})
+
+    def export_library(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise ArgumentError("only a CPU's module becomes a library: save() writes a GPU's kernels")
+
+
+_FORMATS = {"opencl": ("cl",), "cuda": ("cu", "cubin"), "nvptx": ("ll", "ptx")}

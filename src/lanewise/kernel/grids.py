@@ -1,0 +1,107 @@
+"""GPU kernels: a grid of blocks, whose threads share memory and can wait for each other.
+
+Every thread of a block must reach each `barrier` and each `across_threads`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from lanewise.ir.dtypes import DType, as_dtype
+from lanewise.ir.errors import ProgramError
+from lanewise.ir.expressions import Expr, Operand, Var, as_index, minimum, where
+from lanewise.ir.memory import Buffer
+from lanewise.ir.statements import Allocate, Grid
+from lanewise.kernel.arrays import Array
+from lanewise.kernel.control import loop, when
+from lanewise.kernel.native import call
+from lanewise.kernel.trace import Group, Variable, current, emit, let, nested
+
+Values = Sequence[Expr]
+_RUN = 16  # Values that each thread combines by itself, from shared memory.
+
+
+def group() -> Group:
+    """The device's limits."""
+    if (limits := current().group) is None:
+        raise ProgramError("this kernel has a grid, so it must be built for a GPU")
+    return limits
+
+
+def grid(blocks: Operand, threads: int) -> Iterator[tuple[Expr, Expr]]:
+    """`for block, thread in grid(n, 256)`: one launch."""
+    if not 1 <= threads <= group().threads:
+        raise ProgramError(f"threads is {threads}, but the device takes 1 to {group().threads}")
+    block, thread = Var("block"), Var("thread")
+    with nested() as body:
+        yield block, thread
+    emit(Grid(block, thread, as_index(blocks), threads, tuple(body)))
+
+
+def grid_loop(extent: Operand) -> Iterator[Expr]:
+    """A loop with a thread for each iteration."""
+    threads = group().usual
+    for block, thread in grid((as_index(extent) + threads - 1) // threads, threads):
+        with when((index := let(block * threads + thread, "index")) < extent):
+            yield index
+
+
+def barrier() -> None:
+    """Wait for the block's other threads, and see what they have stored."""
+    call("barrier")
+
+
+def shared(dtype: Any, size: int, name: str = "shared") -> Array:
+    """Uninitialised memory, one for the whole block."""
+    buffer = Buffer(name, as_dtype(dtype), [size])
+    emit(Allocate(buffer, buffer.size, "shared"))
+    return Array(buffer)
+
+
+def across_threads(
+    combine: Callable[[Values, Values], Values],
+    values: Values,
+    thread: Expr,
+    threads: int,
+    width: int,
+    stride: int = 1,
+) -> Values:
+    """Combine the values of each `width` threads that are `stride` apart. All get the result."""
+    if width & width - 1 == stride & stride - 1 == 0:
+        while width > 1 and stride < group().subgroup:
+            others = [_exchange(let(value), stride) for value in values]
+            # Both take the lower thread's first, so that they agree to the bit.
+            pairs = [(own, other) for own, other in zip(values, others, strict=True)]
+            is_low = thread & stride == 0
+            low, high = ([where(is_low, *pair[::step]) for pair in pairs] for step in (1, -1))
+            values, width, stride = list(map(let, combine(low, high))), width // 2, stride * 2
+    memories = [shared(value.dtype, threads, "partials") for value in values if width > 1]
+    place = thread // stride % width
+    step = 1
+    while step < width:
+        barrier()
+        for memory, value in zip(memories, values, strict=True):
+            memory[thread] = value
+        barrier()
+        first, origin = place - place % (step * _RUN), thread - place * stride
+        totals = [Variable(memory[origin + first * stride], "total") for memory in memories]
+        for at in loop(first + step, minimum(first + step * _RUN, width), step):
+            terms = [memory[origin + at * stride] for memory in memories]
+            combined = list(map(let, combine([total.get() for total in totals], terms)))
+            for total, value in zip(totals, combined, strict=True):
+                total.set(value)
+        values, step = [total.get() for total in totals], step * _RUN
+    return values
+
+
+def _exchange(value: Expr, mask: int) -> Expr:
+    """The value of the thread whose number differs in these bits. The instruction moves 32."""
+    dtype, word = value.dtype, DType.uint32
+    bits = value.astype(word) if dtype is DType.bool else value.view(dtype.unsigned)
+    moved = call("exchange", bits.astype(word), mask, returns=word).astype(bits.dtype)
+    if dtype.bits == 64:
+        moved |= (
+            call("exchange", (bits >> 32).astype(word), mask, returns=word).astype(bits.dtype) << 32
+        )
+    return moved.astype(dtype) if dtype is DType.bool else moved.view(dtype)

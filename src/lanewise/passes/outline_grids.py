@@ -1,0 +1,150 @@
+"""Moves each grid's body into a kernel. What is left is the host's part, which reads no memory.
+
+Memory that a block or a thread cannot hold becomes a slice of a global buffer. A failed check
+stores its status, and skips the work that it guards.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import takewhile
+from typing import NamedTuple
+
+from lanewise.ir import statements as s
+from lanewise.ir.dtypes import DType
+from lanewise.ir.errors import ProgramError
+from lanewise.ir.expressions import Expr, Var, constant, maximum
+from lanewise.ir.memory import Buffer
+from lanewise.ir.traversal import (
+    definitions_of,
+    expressions_of,
+    free_names,
+    rewrite_statements,
+    rewriter,
+    shift_accesses,
+    variables_of,
+    walk,
+    with_blocks,
+)
+from lanewise.kernel.trace import Group
+from lanewise.passes.serialize import serialize
+
+_PRIVATE_BYTES = 2048  # For one buffer of one thread.
+_ALIGNMENT = 16
+
+
+class Shared(NamedTuple):
+    start: int  # In bytes, in the block's memory.
+    elements: int
+
+
+class GridKernel(NamedTuple):
+    """Its buffers come before its scalars."""
+
+    function: s.Function
+    threads: int
+    shared: dict[Buffer, Shared]
+    shared_bytes: int
+
+
+class GridProgram(NamedTuple):
+    host: s.Function  # Its grids have no bodies.
+    kernels: dict[Var, GridKernel]  # By their grid's `block`.
+    failures: list[s.Failure]
+    status: Buffer  # Of one int32, which is n for `failures[n - 1]`.
+
+
+def has_barrier(block: s.Block) -> bool:
+    calls = (each.callee for each in walk(block) if isinstance(each, s.Call))
+    return any(callee in ("barrier", "exchange") for callee in calls)
+
+
+def outline_grids(function: s.Function, limits: Group) -> GridProgram:
+    program = GridProgram(function, {}, [], Buffer("status", DType.int32))
+    reads: list[s.Let] = []  # Of memory, and so to be done by each kernel that needs them.
+
+    def is_for_device(node: Expr) -> bool:
+        return not node.pure or any(var is each.var for var in variables_of(node) for each in reads)
+
+    def host(block: s.Block) -> s.Block:
+        result: list[s.Statement] = []
+        for statement in block:
+            if isinstance(statement, s.Grid):
+                needed = [*statement.body]
+                for read in reversed(reads):
+                    needed[:0] = [read] * any(read.var is name for name in free_names((*needed,)))
+                result += _outline(replace(statement, body=tuple(needed)), program, limits)
+            elif isinstance(statement, s.Let) and is_for_device(statement.value):
+                reads.append(statement)
+            elif isinstance(statement, _FOR_HOST) and not any(
+                map(is_for_device, expressions_of(statement))
+            ):
+                result.append(with_blocks(statement, host))
+            else:
+                kind = "call of Python" if isinstance(statement, s.Callback) else "use of memory"
+                raise ProgramError(f"a GPU's program can have no {kind} outside its grids")
+        return tuple(result)
+
+    return program._replace(host=replace(function, body=host(function.body)))
+
+
+_FOR_HOST = (s.Let, s.Allocate, s.Constants, s.For, s.If, s.Check)
+
+
+def _outline(grid: s.Grid, program: GridProgram, limits: Group) -> s.Block:
+    before: list[s.Statement] = []
+    shared, used, body = dict[Buffer, Shared](), 0, serialize(grid.body)
+    inside = {each.var: each.value for each in walk(body) if isinstance(each, s.Let)}
+    bound = {name for each in walk((replace(grid, body=body),)) for name in definitions_of(each)}
+    slices: dict[Buffer, Expr] = {}
+
+    def place(statement: s.Statement) -> s.Block:
+        nonlocal used
+        if isinstance(statement, s.Callback):
+            raise ProgramError(f"a GPU cannot call the Python function {statement.name!r}")
+        if isinstance(statement, s.Constants):
+            before.append(statement)
+            return ()
+        if not isinstance(statement, s.Allocate):
+            return (statement,)
+        buffer, size, is_shared = statement.buffer, statement.size, statement.scope == "shared"
+        room = limits.shared_bytes - used if is_shared else _PRIVATE_BYTES
+        if size.op == "constant" and (length := max(size.detail, 1) * buffer.dtype.bytes) <= room:
+            if is_shared:
+                shared[buffer] = Shared(used, max(size.detail, 1))
+                used += length + -length % _ALIGNMENT
+            return (replace(statement, size=maximum(size, 1)),)
+        while known := {v: inside[v] for v in variables_of(size) if v in inside and v.pure}:
+            size = rewriter(done=known)(size)
+        if not size.pure or not bound.isdisjoint(variables_of(size)):
+            raise ProgramError(f"on a GPU, the size of {buffer.name!r} must be known at the launch")
+        copies = 1 if is_shared else grid.threads
+        before.append(s.Allocate(buffer, size * grid.extent * copies))
+        slices[buffer] = (grid.block * copies + (0 if is_shared else grid.thread)) * size
+        return ()
+
+    body = _report_checks(shift_accesses(rewrite_statements(body, place), slices), program)
+    body = (s.Call(grid.block, "block_index", ()), s.Call(grid.thread, "thread_index", ()), *body)
+    parameters = sorted(free_names(body), key=lambda name: isinstance(name, Var))
+    function = s.Function(f"kernel_{len(program.kernels)}", tuple(parameters), body)
+    program.kernels[grid.block] = GridKernel(function, grid.threads, shared, used)
+    return (*before, replace(grid, body=()))
+
+
+def _report_checks(block: s.Block, program: GridProgram) -> s.Block:
+    """A thread that fails skips what follows, but must still meet the others at later barriers."""
+    result: list[s.Statement] = []
+    for statement in reversed(block):
+        if not isinstance(statement, s.Check):
+            result.insert(0, with_blocks(statement, lambda inner: _report_checks(inner, program)))
+            continue
+        if statement.failure not in program.failures:
+            program.failures.append(statement.failure)
+        code = constant(program.failures.index(statement.failure) + 1, DType.int32)
+        report = (s.Store(program.status, constant(0), code),)
+        count = len([*takewhile(lambda each: not has_barrier((each,)), result)])
+        defined = {name for each in result[:count] for name in definitions_of(each)}
+        if not count or not defined.isdisjoint(free_names(tuple(result[count:]))):
+            count = len(result)
+        result[:count] = [s.If(statement.condition, tuple(result[:count]), report)]
+    return tuple(result)

@@ -1,0 +1,24 @@
+"""Makes a kernel for one thread out of a CPU's: no pool, and no calls."""
+
+from lanewise.ir import statements as s
+from lanewise.ir.copying import copy_block
+from lanewise.ir.expressions import Var, constant
+from lanewise.ir.traversal import rewrite_statements
+
+
+def serialize(block: s.Block) -> s.Block:
+    routines: dict[Var, s.Routine] = {}
+
+    def rule(statement: s.Statement) -> s.Block:
+        match statement:
+            case s.Parallel(begin, end, extent, _, body):
+                return (s.If(extent > 0, (s.Let(begin, constant(0)), s.Let(end, extent), *body)),)
+            case s.Routine(handle):
+                routines[handle] = statement
+                return ()
+            case s.Invoke(handle, arguments):
+                own = routines[handle]
+                return copy_block((*map(s.Let, own.parameters, arguments), *own.body), {})
+        return (statement,)
+
+    return rewrite_statements(block, rule)

@@ -1,0 +1,1 @@
+"""Compiles for GPUs, and launches on them."""

@@ -1,0 +1,175 @@
+"""What lanewise needs of a GPU's driver, and the arrays in its memory."""
+
+from __future__ import annotations
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.codegen.targets import Target
+from lanewise.ir.errors import Error
+
+Shape = tuple[int, ...]
+
+
+class Backend(ABC):
+    """One device. Its memory and its loaded kernels are whatever objects its driver has."""
+
+    kind: str
+    dlpack_type: int
+
+    def __init__(self, number: int, target: Target) -> None:
+        self.number, self.target, self.queue = number, target, Queue(self)
+        self._process = os.getpid()
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.number})"
+
+    def target_for(self, language: str) -> Target:
+        """The same device, for another of the languages that it runs."""
+        return replace(
+            self.target, name=f"{language} on {self.target.llvm_cpu}", architecture=language
+        )
+
+    def check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise Error(f"{self} was opened before a fork, which no driver survives: use spawn")
+
+    @abstractmethod
+    def compile(self, source: str, target: Target) -> bytes: ...
+
+    @abstractmethod
+    def load(self, binary: bytes, shared_bytes: Mapping[str, int]) -> list[Any]:
+        """The kernels of these names, which each need so much shared memory."""
+
+    @abstractmethod
+    def launch(
+        self, kernel: Any, blocks: int, threads: int, arguments: Sequence[Any], stream: int
+    ) -> None:
+        """It does not wait. An argument is memory, or a NumPy array of one element."""
+
+    @abstractmethod
+    def allocate(self, size: int, stream: int) -> Any:
+        """From a pool, to which it goes back when it is dropped."""
+
+    @abstractmethod
+    def write(self, memory: Any, data: NDArray[Any], stream: int) -> None: ...
+
+    @abstractmethod
+    def read(self, memory: Any, start: int, data: NDArray[Any], stream: int) -> None: ...
+
+    @abstractmethod
+    def address(self, memory: Any) -> int:
+        """What DLPack calls it."""
+
+    @abstractmethod
+    def wait(self) -> None: ...
+
+    def order(self, first: int, then: int) -> None:  # noqa: B027
+        """Make one stream wait for what another has been given. Most drivers have just one."""
+
+
+class Queue:
+    """Where a call's work goes, and where its memory comes from."""
+
+    def __init__(self, backend: Backend, stream: int = 0) -> None:
+        self.backend, self.stream = backend, stream
+
+    def allocate(self, size: int) -> Any:
+        self.backend.check_process()
+        return self.backend.allocate(max(size, 1), self.stream)
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any], steps: Shape | None = None) -> DeviceArray:
+        """`steps` count elements, and leave no gaps."""
+        steps = (
+            tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
+            if steps is None
+            else steps
+        )
+        memory = self.allocate(math.prod(shape) * dtype.itemsize)
+        return DeviceArray(
+            self, memory, shape, tuple(each * dtype.itemsize for each in steps), dtype
+        )
+
+    def upload(self, host: NDArray[Any]) -> DeviceArray:
+        dense = np.asarray(host, host.dtype.newbyteorder("="), "C")
+        array = self.empty(dense.shape, dense.dtype)
+        if dense.size:
+            self.backend.write(array.memory, dense.reshape(-1).view(np.uint8), self.stream)
+        return array
+
+    def export(self, array: DeviceArray) -> Any:
+        """As the kind of array whose library this queue belongs to, if there is one."""
+
+
+@dataclass(slots=True, eq=False)
+class DeviceArray:
+    """It answers as a NumPy array does, as far as the operators ask."""
+
+    queue: Queue
+    memory: Any
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype[Any]
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+    itemsize = property(lambda self: self.dtype.itemsize)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The bytes that it covers, counted from its first element."""
+        ends = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
+        return (low, high + self.itemsize) if self.size else (0, 0)
+
+    @property
+    def is_contiguous(self) -> bool:
+        steps = zip(self.shape, self.strides, strict=True)
+        return not self.size or all(
+            size == 1 or step == math.prod(self.shape[at:]) * self.itemsize
+            for at, (size, step) in enumerate(steps, 1)
+        )
+
+    def overlaps(self, other: DeviceArray) -> bool:
+        if self.queue.backend.kind != "cuda":  # Elsewhere, memory has no address to compare.
+            return self.memory is other.memory and bool(self.size and other.size)
+        (low, high), (other_low, other_high) = (
+            [each.memory.address + end for end in each.reach] for each in (self, other)
+        )
+        return bool(max(low, other_low) < min(high, other_high))
+
+    def swapaxes(self, first: int, second: int) -> DeviceArray:
+        shape, strides = list(self.shape), list(self.strides)
+        for each in (shape, strides):
+            each[first], each[second] = each[second], each[first]
+        return replace(self, shape=tuple(shape), strides=tuple(strides))
+
+    def squeeze(self, axes: Shape) -> DeviceArray:
+        shape, strides = (
+            tuple(each for at, each in enumerate(own) if at not in axes)
+            for own in (self.shape, self.strides)
+        )
+        return replace(self, shape=shape, strides=strides)
+
+    def fill(self, values: NDArray[Any]) -> None:
+        """For an array that lanewise made, which has no gaps."""
+        if self.size:
+            data = np.empty(self.reach[1], np.uint8)
+            np.copyto(np.ndarray(self.shape, self.dtype, data, 0, self.strides), values, "unsafe")
+            self.queue.backend.check_process()
+            self.queue.backend.write(self.memory, data, self.queue.stream)
+
+    def numpy(self) -> NDArray[Any]:
+        (low, high), backend = self.reach, self.queue.backend
+        backend.check_process()
+        if high == low:
+            return np.empty(self.shape, self.dtype)
+        backend.read(self.memory, low, data := np.empty(high - low, np.uint8), self.queue.stream)
+        return np.asarray(np.ndarray(self.shape, self.dtype, data, -low, self.strides), order="C")

@@ -1,0 +1,135 @@
+"""A function of grids, compiled for a device. Its host part runs once for each set of scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.codegen.kernels import gpu_source
+from lanewise.codegen.llvm.machine import llvm
+from lanewise.codegen.targets import Target
+from lanewise.ir import statements as s
+from lanewise.ir.errors import FAILURES, ArgumentError
+from lanewise.ir.expressions import Var
+from lanewise.ir.interpreter import Machine
+from lanewise.ir.memory import Buffer
+from lanewise.ir.traversal import walk
+from lanewise.runtime.arrays import place_of
+from lanewise.runtime.artifacts import Artifact
+from lanewise.runtime.gpu.backend import Backend, DeviceArray, Queue
+from lanewise.runtime.kernels import counted
+
+Run = Callable[[Queue, Sequence[DeviceArray]], None]
+
+
+class _Launch(NamedTuple):
+    kernel: Any
+    blocks: int
+    threads: int
+    buffers: list[Buffer]
+    scalars: list[Any]
+
+
+class DeviceFunction:
+    def __init__(self, function: s.Function, backend: Backend, target: Target) -> None:
+        backend.check_process()
+        self.backend, (self.program, source) = backend, gpu_source(function, target)
+        sizes = {each.function.name: each.shared_bytes for each in self.program.kernels.values()}
+        with llvm():  # Threads that want one kernel compile it once.
+            code = counted(
+                source, target, lambda: Artifact(backend.compile(source, target), ())
+            ).code
+            self.kernels = dict(zip(self.program.kernels, backend.load(code, sizes), strict=True))
+        tables = [each for each in walk(self.program.host.body) if isinstance(each, s.Constants)]
+        self.tables = {
+            each.buffer: uploaded(backend, np.frombuffer(each.data, np.uint8)) for each in tables
+        }
+
+    def bind(self, scalars: Sequence[int | float], tables: Sequence[Any] = ()) -> Run:
+        """The function takes the `tables`' memory, then a call's arrays, then the scalars."""
+        parameters, host = self.program.host.parameters, _Host(self)
+        for var, value in zip(parameters[len(parameters) - len(scalars) :], scalars, strict=True):
+            assert isinstance(var, Var)
+            host.values[var] = np.array([value], var.dtype.numpy)
+        with np.errstate(all="ignore"):
+            host.run(self.program.host.body)
+        launches, sizes, backend, status = (
+            host.launches,
+            host.sizes,
+            self.backend,
+            self.program.status,
+        )
+
+        def run(queue: Queue, arrays: Sequence[DeviceArray]) -> None:
+            backend.check_process()
+            given = [*tables, *(each.memory for each in arrays)]
+            memory: dict[Any, Any] = {**self.tables, **dict(zip(parameters, given, strict=False))}
+            memory |= {buffer: queue.allocate(size) for buffer, size in sizes.items()}
+            if self.program.failures:
+                memory[status] = (report := queue.upload(np.zeros((), np.int32))).memory
+            for kernel, blocks, threads, buffers, values in launches:
+                arguments = [*map(memory.__getitem__, buffers), *values]
+                backend.launch(kernel, blocks, threads, arguments, queue.stream)
+                if status in buffers and (code := report.numpy()):
+                    exception, message = self.program.failures[int(code) - 1]
+                    raise FAILURES[exception](message)
+
+        return run
+
+
+def uploaded(backend: Backend, table: Any) -> Any:
+    """Memory that any stream may read."""
+    memory = backend.queue.upload(table).memory
+    backend.wait()
+    return memory
+
+
+class _Host(Machine):
+    def __init__(self, function: DeviceFunction) -> None:
+        super().__init__()
+        self.function, self.launches, self.sizes = function, list[_Launch](), dict[Buffer, int]()
+
+    def execute(self, statement: s.Statement) -> None:
+        match statement:
+            case s.Allocate(buffer, size):
+                length = max(self.exact(size), 0) * buffer.dtype.bytes
+                self.sizes[buffer] = max(self.sizes.get(buffer, 0), length)
+            case s.Grid(key, _, extent, threads):
+                parameters = self.function.program.kernels[key].function.parameters
+                buffers = [each for each in parameters if isinstance(each, Buffer)]
+                scalars = [self.values[each] for each in parameters if isinstance(each, Var)]
+                if (blocks := self.scalar(extent)) > 0:
+                    kernel = self.function.kernels[key]
+                    self.launches.append(_Launch(kernel, blocks, threads, buffers, scalars))
+            case s.Constants():
+                pass
+            case _:
+                super().execute(statement)
+
+    def exact(self, size: Any) -> int:
+        """A product that cannot overflow, and look small."""
+        if size.op == "multiply":
+            return self.exact(size.operands[0]) * self.exact(size.operands[1])
+        return self.scalar(size)
+
+
+@contextmanager
+def common_queue(arrays: Mapping[str, Any]) -> Iterator[Queue]:
+    """That of the first array on a device. Work on it is kept in order with the others' streams."""
+    name, first = next(each for each in arrays.items() if isinstance(each[1], DeviceArray))
+    queue, streams = first.queue, set[int]()
+    for other, array in arrays.items():
+        if not isinstance(array, DeviceArray) or array.queue.backend is not queue.backend:
+            raise ArgumentError(
+                f"{name} is on {queue.backend}, but {other} is on {place_of(array)}: "
+                "move it with to_device"
+            )
+        streams.add(array.queue.stream)
+    for stream in streams:
+        queue.backend.order(stream, queue.stream)
+    yield queue
+    for stream in streams:
+        queue.backend.order(queue.stream, stream)

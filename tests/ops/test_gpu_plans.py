@@ -1,0 +1,107 @@
+"""Every GPU plan: against the CPU, under a race detector, and through NVIDIA's compilers."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.api.dispatch import Recorder
+from lanewise.codegen.kernels import gpu_source
+from lanewise.runtime.gpu.compilers import compile_offline
+from tests.support.devices import GPUS, moved, need_device
+from tests.support.fourier import signal
+from tests.support.fusion import assert_same
+from tests.support.ordering import awkward
+from tests.support.tools import need_module, need_program
+
+STEPS = lw.Quantization(0.1, 3)
+
+
+def top(x):
+    return lw.topk(x, 5)
+
+
+def fused(x):
+    return (lw.softmax(x * 2 + x[0]) @ x.T).max(0) + 1
+
+
+# Each takes an input for blocks of so many threads, and names the plan that it is for.
+CASES = {
+    "softmax rows": (lw.softmax, lambda n: signal((5, 150), "f4"), "registers"),
+    "softmax halves": (lw.log_softmax, lambda n: signal((70, 6), "f2"), "registers"),
+    "softmax columns": (lambda x: lw.softmax(x, 0), lambda n: signal((30, 9), "f4"), "registers"),
+    "softmax parts": (lw.softmax, lambda n: signal((1, 130 * n + 1), "f4"), "parts"),
+    "logsumexp": (lambda x: lw.logsumexp(x, 0), lambda n: signal((17 * n, 3), "f4"), "parts"),
+    "quantize": (lambda x: lw.quantize(x, STEPS, "i1"), lambda n: signal((7, 9), "f4"), "element"),
+    "sort": (lw.sort, lambda n: awkward((9, 20), "f4"), "tiles"),
+    "argsort": (lambda x: lw.argsort(x, 0), lambda n: awkward((33, 5), "i8"), "tiles"),
+    "merges": (lw.argsort, lambda n: awkward((1, 17 * n), "f4"), "merges"),
+    "top-k": (top, lambda n: awkward((2, 9 * n), "f8"), "bounds"),
+    "top-k in segments": (top, lambda n: np.arange(17000, dtype="f4") % 256, "bounds"),
+    "fft": (lw.fft.ifft, lambda n: signal((3, 60), "c8"), "shared"),
+    "fft of a prime": (lambda x: lw.fft.irfft(x, 17, 0), lambda n: signal((9, 3), "c16"), "shared"),
+    "long fft": (lw.fft.rfft, lambda n: signal((5120,), "f8"), "stages"),
+    "stft": (lambda x: lw.fft.stft(x, 16), lambda n: signal((2, 50), "f4"), "shared"),
+    "istft": (lambda x: lw.fft.istft(x, 16), lambda n: signal((9, 7), "c8"), "overlap-add"),
+    "fused": (lw.jit(fused), lambda n: signal((20, 18), "f4"), "matmul"),
+    "sum": (lw.jit(np.sum), lambda n: abs(signal((130 * n + 1,), "f4")), "parts"),
+}
+every_case = pytest.mark.parametrize("name", CASES)
+
+
+def recipes_of(name, device):
+    function, make, plan = CASES[name]
+    x = make(min(device.max_threads_per_block, 256))
+    if hasattr(function, "programs"):
+        (program,) = function.programs(moved(x, device))
+        launches = [stage.launch for stage in program.stages]
+    else:
+        function(recorder := Recorder(moved(x, device)))
+        launches = recorder.launches
+    assert any(str(each.recipe.plan).startswith(plan) for each in launches)
+    return x, [each.recipe for each in launches]
+
+
+@every_case
+def test_it_agrees_with_the_cpu(gpu, name):
+    function, (x, _) = CASES[name][0], recipes_of(name, gpu)
+    results = function(moved(x, gpu))
+    results = tuple(each.numpy() for each in results) if function is top else results.numpy()[()]
+    assert_same(results, function(x), of_largest=True)
+
+
+@pytest.mark.skipif("opencl" not in GPUS, reason="OpenCL is not among the devices")
+@pytest.mark.parametrize("threads", [8, 48])
+def test_no_kernel_has_a_race(threads, tmp_path):
+    log, here = tmp_path / "oclgrind.log", os.path.dirname(__file__)
+    checker = [need_program("oclgrind"), "--data-races", "--max-wgsize", str(threads), "--log", log]
+    tests = [__file__, f"{here}/../te/test_fuzz.py", f"{here}/../te/test_threads.py"]
+    chosen = "agrees_with_the_cpu or test_a_binding or classic"
+    finished = subprocess.run(
+        [*checker, sys.executable, "-m", "pytest", "-q", *tests, "-k", chosen],
+        env={**os.environ, "LANEWISE_TEST_DEVICES": "opencl", "LANEWISE_TEST_ALL": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert finished.returncode == 0, finished.stdout[-3000:]
+    assert log.read_text()[:3000] == ""
+
+
+@pytest.mark.skipif("cuda" not in GPUS, reason="CUDA is not among the devices")
+@every_case
+def test_it_compiles_for_sm_90(name):
+    device, core = need_device("cuda"), need_module("cuda.core")
+    for recipe in recipes_of(name, device)[1]:
+        cuda, nvptx = map(device.backend.target_for, ("cuda", "nvptx"))
+        function = recipe.trace(cuda)
+        cubin, ptx = (
+            compile_offline(gpu_source(function, each)[1], each) for each in (cuda, nvptx)
+        )
+        options = core.ProgramOptions(arch=cuda.llvm_cpu)
+        assembled = core.Program(ptx.rstrip(b"\0").decode(), "ptx", options).compile("cubin").code
+        assert cubin[:4] == assembled[:4] == b"\x7fELF"
+        if name == "softmax rows":
+            assert b"shfl.sync" in ptx and b"ld.global.v4" in ptx.replace(b".nc", b"")

@@ -1,0 +1,123 @@
+"""Runs one suite on every device. Without NVIDIA's driver, a shim on the host is the cuda device.
+
+LANEWISE_TEST_DEVICES narrows the kinds. A device takes a sample of each test's cases, unless
+LANEWISE_TEST_THOROUGH is set.
+"""
+
+import ctypes
+import ctypes.util
+import functools
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.runtime.devices import Device
+from tests.support.tools import missing, need_module, need_program
+
+KINDS = os.environ.get("LANEWISE_TEST_DEVICES", "cpu,opencl,cuda").split(",")
+GPUS = [kind for kind in KINDS if kind != "cpu"]
+IS_THOROUGH = bool(os.environ.get("LANEWISE_TEST_THOROUGH"))
+HAS_NVIDIA = bool(ctypes.util.find_library("cuda"))
+
+# For a module whose operators come from the name `lw`, and for a test in it of the CPU alone.
+on_every_device = pytest.mark.usefixtures("each_device")
+cpu_only = pytest.mark.cpu_only
+
+_HERE, _BUILT = Path(__file__).parent, tempfile.TemporaryDirectory()
+
+
+def host_library(source, subgroup):
+    """CUDA C or HIP as a library, with a function `launch_` for each kernel."""
+    path = Path(_BUILT.name, f"{hashlib.sha256(source.encode()).hexdigest()}.so")
+    launchers = [f"LAUNCHER({name})" for name in re.findall(r"void (kernel_\d+)", source)]
+    options = ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", f"-DSUBGROUP={subgroup}"]
+    checks = ["-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"]
+    include = ["-include", _HERE / "gpu_shim.h", "-x", "c++", "-", "-o", path]
+    text = "\n".join([source, *launchers])
+    subprocess.run(
+        [need_program("g++"), *options, *checks, *include], input=text.encode(), check=True
+    )
+    return path
+
+
+@functools.cache
+def shim_driver():
+    """It must be loaded before anything looks for CUDA devices."""
+    path = Path(_BUILT.name, "libcuda.so.1")
+    options = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", path]
+    subprocess.run([need_program("cc"), _HERE / "libcuda.c", *options], check=True)
+    driver = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+    need_module("lanewise.runtime.gpu.cuda").Cuda.compile = lambda _, source, target: (
+        bytes(host_library(source, 32)) + b"\0"
+    )
+    return driver
+
+
+def need_device(kind):
+    return Device(kind) if Device(kind).exist else missing(f"the {kind} device")
+
+
+def moved(value, device):
+    """With its strides, where a device can have them."""
+    if not isinstance(value, np.ndarray | np.generic | list | float) or device.kind == "cpu":
+        return value
+    try:
+        host = np.asarray(value)
+        dense = lw.to_device(host, device)
+    except (TypeError, ValueError):  # The operator is to refuse it.
+        return value
+    steps = host.strides
+    if not host.size or not host.dtype.isnative or any(s < 0 or s % host.itemsize for s in steps):
+        return dense
+    spread = lw.Array(replace(dense.data, strides=steps))
+    spread.data.memory = dense.data.queue.allocate(spread.data.reach[1])
+    return spread.copyfrom(host)
+
+
+class OnDevice:
+    """Stands in for a module of operators. Arrays go to the device, and results come back."""
+
+    def __init__(self, module, device):
+        self._module, self._device = module, device
+
+    def __getattr__(self, name):
+        found = getattr(self._module, name)
+        if name == "fft" and self._module is lw:
+            return OnDevice(found, self._device)
+        if name == "jit":
+            return lambda function: self._wrapped(found(function), 99)
+        is_operator = found.__class__.__name__ == "function" and ".api." in found.__module__
+        counts = {"sort_by_key": 2, "dft": 2, "explain": 2}
+        return self._wrapped(found, counts.get(name, 1)) if is_operator else found
+
+    def _wrapped(self, function, arrays):
+        def call(*arguments, **keywords):
+            given = [
+                moved(each, self._device) if at < arrays and (arrays < 9 or np.ndim(each)) else each
+                for at, each in enumerate(arguments)
+            ]
+            if (out := keywords.get("out")) is None:
+                return self._back(function(*given, **keywords))
+            keywords["out"] = given[0] if out is arguments[0] else moved(out, self._device)
+            assert function(*given, **keywords) is keywords["out"]
+            out[...] = keywords["out"].numpy()
+            return out
+
+        call.programs = lambda *own: function.programs(*(moved(x, self._device) for x in own))
+        return call
+
+    def _back(self, result):
+        if isinstance(result, tuple):
+            return tuple(map(self._back, result))
+        if isinstance(result, str):
+            return result
+        assert result.device == self._device
+        return result.numpy()[()]

@@ -1,0 +1,84 @@
+/* Stands in for NVIDIA's driver: one device, whose memory is the host's.
+   A module is the path of a library that was built with gpu_shim.h. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OK, INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT = 201, LAUNCH_FAILED = 719 };
+typedef int Launcher(unsigned, unsigned, unsigned, void **);
+typedef struct { Launcher *launch; unsigned shared_limit; } Function;
+
+static __thread int contexts;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+size_t launch_stream, waits, live_allocations;
+#define IN_CONTEXT(status) (contexts ? (status) : INVALID_CONTEXT)
+
+int cuInit(void) { return OK; }
+int cuGetExportTable(void) { return INVALID_VALUE; } /* NVRTC asks. */
+int cuDriverGetVersion(int *version) { *version = 13000; return OK; }
+int cuDeviceGetCount(int *count) { *count = 1; return OK; }
+int cuDeviceGet(int *device) { *device = 0; return OK; }
+int cuDeviceGetAttribute(int *value, int which) {
+  *value = which == 75 ? 9 : which == 97 ? 227 << 10 : 0; /* The major version, and shared memory. */
+  return OK;
+}
+int cuDevicePrimaryCtxRetain(void **context) { *context = &lock; return OK; }
+int cuDeviceGetDefaultMemPool(void **pool) { *pool = &lock; return OK; }
+int cuMemPoolSetAttribute(void) { return OK; }
+int cuCtxPushCurrent(void *context) { contexts++; return context == &lock ? OK : INVALID_CONTEXT; }
+int cuCtxPopCurrent(void) { contexts--; return OK; }
+int cuCtxSynchronize(void) { return IN_CONTEXT(OK); }
+int cuStreamSynchronize(void) { return IN_CONTEXT(OK); }
+int cuEventCreate(void **event) { *event = &lock; return IN_CONTEXT(OK); }
+int cuEventRecord(void) { return IN_CONTEXT(OK); }
+int cuStreamWaitEvent(void) { waits++; return IN_CONTEXT(OK); }
+int cuEventDestroy(void) { return IN_CONTEXT(OK); }
+
+int cuMemAllocAsync(void **memory, size_t size) {
+  if (size > 4UL << 30 || posix_memalign(memory, 256, size)) return OUT_OF_MEMORY;
+  memset(*memory, 0xA5, size);
+  __sync_fetch_and_add(&live_allocations, 1);
+  return IN_CONTEXT(OK);
+}
+int cuMemFreeAsync(void *memory) {
+  free(memory);
+  __sync_fetch_and_sub(&live_allocations, 1);
+  return IN_CONTEXT(OK);
+}
+int cuMemcpyHtoDAsync(void *to, void *from, size_t size) { memcpy(to, from, size); return IN_CONTEXT(OK); }
+int cuMemcpyDtoHAsync(void *to, void *from, size_t size) { memcpy(to, from, size); return IN_CONTEXT(OK); }
+
+int cuModuleLoadData(void **module, const char *path) {
+  return IN_CONTEXT((*module = dlopen(path, RTLD_NOW)) ? OK : INVALID_VALUE);
+}
+int cuModuleGetFunction(Function **function, void *module, const char *name) {
+  char symbol[256];
+  snprintf(symbol, sizeof symbol, "launch_%s", name);
+  *function = malloc(sizeof(Function));
+  **function = (Function){dlsym(module, symbol), 48 << 10};
+  return (*function)->launch ? OK : INVALID_VALUE;
+}
+int cuFuncSetAttribute(Function *function, int which, int value) {
+  function->shared_limit = value;
+  return which == 8 && value <= 227 << 10 ? OK : INVALID_VALUE;
+}
+int cuLaunchKernel(Function *function, unsigned blocks, unsigned grid_y, unsigned grid_z,
+                   unsigned threads, unsigned block_y, unsigned block_z, unsigned shared,
+                   size_t stream, void **words) {
+  if (!blocks || threads > 1024 || shared > function->shared_limit) return INVALID_VALUE;
+  pthread_mutex_lock(&lock);
+  launch_stream = stream;
+  int failed = function->launch(blocks, threads, shared, words);
+  pthread_mutex_unlock(&lock);
+  return IN_CONTEXT(failed ? LAUNCH_FAILED : OK);
+}
+
+int cuGetProcAddress_v2(const char *name, void **function) {
+  static void *self;
+  if (!self) self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  *function = dlsym(self, name);
+  return OK;
+}
