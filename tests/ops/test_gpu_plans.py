@@ -78,6 +78,7 @@ def test_it_agrees_with_the_cpu(gpu, name):
 def test_no_kernel_has_a_race(threads, tmp_path):
     log, here = tmp_path / "oclgrind.log", os.path.dirname(__file__)
     checker = [need_program("oclgrind"), "--data-races", "--max-wgsize", str(threads), "--log", log]
+    checker += ["--build-options", "-O0"]  # It cannot run all that its own optimiser makes.
     tests = [__file__, f"{here}/../te/test_fuzz.py", f"{here}/../te/test_threads.py"]
     chosen = "agrees_with_the_cpu or test_a_binding or classic"
     finished = subprocess.run(
