@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: .venv/.core
 	$(BIN)/lanewise demo
@@ -17,6 +17,16 @@ lint: .venv/.dev
 
 bench: .venv/.core
 	$(BIN)/lanewise bench
+
+# On a machine with an NVIDIA GPU, CUDA's compute-sanitizer, and torch in .venv.
+gpu: export LANEWISE_TEST_DEVICES = cuda
+gpu: .venv/.dev
+	LANEWISE_TEST_THOROUGH=1 $(BIN)/pytest -n 4 -k "cuda or side_stream"
+	for tool in memcheck racecheck synccheck; do \
+	    compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/python -m pytest -q \
+	        tests/ops/test_gpu_plans.py tests/te/test_threads.py -k "agrees or classic" || exit; \
+	done
+	$(BIN)/lanewise bench --gpu
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -17,9 +17,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Array", "Error", "Quantization", "argsort", "build", "cache_info", "dequantize", "devices",
-    "explain", "fft", "get_num_threads", "jit", "kernel", "load", "log_softmax", "logsumexp",
-    "lower", "nms", "quantize", "register_func", "sample", "set_num_threads", "softmax", "sort",
-    "sort_by_key", "te", "to_device", "topk",
+    "explain", "fft", "get_num_threads", "jit", "kernel", "layers", "load", "log_softmax",
+    "logsumexp", "lower", "nms", "quantize", "register_func", "sample", "set_num_threads",
+    "softmax", "sort", "sort_by_key", "te", "to_device", "topk",
 ]  # fmt: skip
 
 # Loaded on first use, so that a program starts at the cost of what it calls.
@@ -34,11 +34,12 @@ _LATE = {
     "lower": "driver.build",
     "register_func": "runtime.callbacks",
     "fft": "fft",
+    "layers": "layers",
     "te": "te",
 }
 
 if TYPE_CHECKING:
-    from lanewise import fft, te
+    from lanewise import fft, layers, te
     from lanewise.api.detection import nms
     from lanewise.api.explain import explain
     from lanewise.api.jit import jit

@@ -19,6 +19,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime.artifacts import disk_cache
 from lanewise.runtime.cores import checked_threads
+from lanewise.runtime.devices import devices
 from lanewise.runtime.host import host_target, runnable_targets
 from lanewise.runtime.support import get_num_threads
 
@@ -72,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--threads", type=int, default=1, help="for each contender (default: 1)")
     bench.add_argument("--rounds", type=int, default=9, help="to take the median of (default: 9)")
     bench.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    bench.add_argument("--gpu", action="store_true", help="time the cases for an NVIDIA GPU")
     bench.set_defaults(command=_bench)
     return parser
 
@@ -90,6 +92,10 @@ def _info(options: argparse.Namespace) -> str:
         "python": platform.python_version(),
         "target": f"{target.name}, with {8 * target.vector_bytes}-bit vectors",
         "can run": ", ".join(each.name for each in runnable_targets()),
+        "devices": ", ".join(
+            f"{each} {each.backend.target.llvm_cpu if each.backend else ''}".strip()
+            for each in devices()
+        ),
         "threads": get_num_threads(),
         "cache": disk_cache().folder,
     }
@@ -132,6 +138,10 @@ def _bench(options: argparse.Namespace) -> str:
 
     if options.rounds < 1:
         raise ValueError(f"--rounds is {options.rounds}, but must be at least 1")
+    if options.gpu:
+        from lanewise.bench import gpu
+
+        return gpu.report(options.rounds)
     results = report.run(
         report.select(options.cases), checked_threads(options.threads, "--threads"), options.rounds
     )

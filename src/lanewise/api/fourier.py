@@ -23,7 +23,7 @@ def _power(norm: Any, backward: bool) -> float:
     return 1 - _POWERS[norm] if backward else _POWERS[norm]
 
 
-def _make(
+def transform_of(
     kind: str, inverse: bool, backward: bool, rank: int, axis: int, length: int | None, norm: Any
 ) -> Transform:
     if not rank:
@@ -32,13 +32,13 @@ def _make(
 
 
 def _make_split(rank: int, inverse: bool) -> Transform:
-    return _make("split", inverse, inverse, rank, -1, None, None)
+    return transform_of("split", inverse, inverse, rank, -1, None, None)
 
 
 def _one_axis(
     name: str, kind: str, inverse: bool, backward: bool, summary: str
 ) -> Callable[..., Any]:
-    make = partial(_make, kind, inverse, backward)
+    make = partial(transform_of, kind, inverse, backward)
 
     def function(
         a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None

@@ -19,7 +19,7 @@ from lanewise.runtime.gpu.backend import Backend
 from lanewise.runtime.kernels import Kernel, load_kernel
 
 if TYPE_CHECKING:
-    from lanewise.runtime.gpu.functions import DeviceFunction
+    from lanewise.runtime.gpu.functions import DeviceFunction, Run
 
 # Less work than this never wants a second thread. It keeps the GIL too, since taking that back
 # could cost far more than the call.
@@ -71,16 +71,20 @@ class Launch(NamedTuple):
         """Arrays that the kernel takes before the call's own."""
         return () if self.tables is None else self.tables.arrays
 
-    def bind(self, target: Target) -> tuple[Kernel, Callable[..., int]]:
+    def bind(
+        self, target: Target, imports: Mapping[str, int] | None = None
+    ) -> tuple[Kernel, Callable[..., int]]:
         """The kernel, and a native function of the arrays that runs it."""
         kernel, is_large = _kernel(self.recipe, target), self.work >= SMALL_BYTES
+        if imports:  # The same code, linked anew.
+            kernel = Kernel(kernel.artifact, imports)
         names = kernel.artifact.parameters[len(self.constants) + len(self.spans) :]
         scalars = [self.scalars[name] for name in names]
         return kernel, kernel.bind(
             self.spans, scalars, releases_gil=is_large, threaded=is_large, tables=self.constants
         )
 
-    def bind_on(self, backend: Backend) -> Callable[..., None]:
+    def bind_on(self, backend: Backend) -> Run:
         """A function of a queue and the arrays."""
         from lanewise.runtime.gpu.functions import uploaded
 

@@ -43,6 +43,13 @@ class Spread(NamedTuple):
             return cls(usual, min(width, usual), lanes, 0, by_columns)
         return cls(max(usual, width), width, lanes, chunks // width, by_columns)
 
+    def resized(self, length: int, lanes: int, is_shared: bool, compute: DType) -> Spread:
+        """With these lanes, and with one thread to a row unless rows are shared."""
+        width = max(self.width, 2) if is_shared else 1
+        held = power_of_two_above(-(-length // (lanes * width)))
+        fits = held * lanes * compute.bytes <= _HELD_BYTES
+        return self._replace(width=width, lanes=lanes, held=held * fits)
+
     def __str__(self) -> str:
         how = (
             f"{self.held} chunks in the registers of each" if self.held else "in parts, then merged"

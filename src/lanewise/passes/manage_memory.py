@@ -15,7 +15,7 @@ from lanewise.kernel.native import attach, call, leave
 from lanewise.kernel.trace import Variable, emit, tracing
 
 STACK_BYTES = 32 << 10  # For one function. Some systems give a thread only 128 KiB.
-ALIGNMENT = 64
+ALIGNMENT, ALWAYS_ON_STACK_BYTES = 64, 512
 _LARGEST_BYTES = 1 << 56
 _NO_MEMORY = Failure("MemoryError", "a kernel could not allocate its temporary memory")
 
@@ -49,7 +49,7 @@ def manage_memory(function: Function, failures: list[Failure]) -> Function:
     def fits_stack(size: Expr) -> bool:
         nonlocal stack_left
         # Closures and staged vectors are always welcome, however many there are.
-        if size.op != "constant" or not 0 <= size.detail <= max(stack_left, 512):
+        if size.op != "constant" or not 0 <= size.detail <= max(stack_left, ALWAYS_ON_STACK_BYTES):
             return False
         stack_left -= size.detail
         return True

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.ir.dtypes import DType, as_dtype
+from lanewise.ir.dtypes import as_dtype
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.gpu.backend import Backend, DeviceArray
@@ -70,10 +70,14 @@ def existing(device: Device | str) -> Device:
     return device
 
 
-def _element_name(dtype: Any) -> str:
+def element_name(dtype: Any) -> str:
     """Kernels have no complex types, but arrays do."""
     name = getattr(dtype, "name", getattr(dtype, "__name__", dtype))
     return name if name in ("complex64", "complex128") else as_dtype(dtype)
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(name) if name.startswith("complex") else as_dtype(name).numpy
 
 
 class Array:
@@ -81,7 +85,7 @@ class Array:
 
     def __init__(self, data: Any) -> None:
         """`data` is a NumPy array, or a `DeviceArray`."""
-        self.data, self.shape, self.dtype = data, data.shape, _element_name(data.dtype)
+        self.data, self.shape, self.dtype = data, data.shape, element_name(data.dtype)
         self.ndim, self.size, self.device = data.ndim, data.size, CPU
         if isinstance(data, DeviceArray):
             self.device = Device(data.queue.backend.kind, data.queue.backend.number)
@@ -91,9 +95,9 @@ class Array:
         backend = existing(device).backend
         sizes, name = (
             tuple(map(operator.index, np.atleast_1d(np.array(shape, object)))),
-            _element_name(dtype),
+            element_name(dtype),
         )
-        element = name.numpy if isinstance(name, DType) else np.dtype(name)
+        element = numpy_dtype(name)
         if min(sizes, default=0) < 0:
             raise ArgumentError(f"shape is {sizes}, but no size may be negative")
         if backend:

@@ -13,6 +13,7 @@ from lanewise.ops.launch import Launch
 from lanewise.ops.layout import along
 from lanewise.ops.quantization import Quantization, check_quantized
 from lanewise.ops.softmax.formula import Kind, Scaling, has_integer_keys, scaling_arguments
+from lanewise.ops.softmax.padded import RESULT_STEP, SHARED_FROM
 from lanewise.ops.softmax.plan import Needs, choose
 from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION, SoftmaxRecipe
 from lanewise.ops.spread import Spread
@@ -25,6 +26,7 @@ class Softmax(NamedTuple):
     quantization: Quantization | None = None
     dtype: DType | None = None
     any_beta: bool = False  # Use a kernel that serves every beta, though it is a little slower.
+    step: int = 0  # If rows are padded: the source's to a multiple of this, and the result's too.
 
     @property
     def fuses_stores(self) -> bool:
@@ -36,13 +38,27 @@ class Softmax(NamedTuple):
             shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
         return [Geometry.dense(shape, dtype, order)]
 
-    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
-        source, result = arrays
+    @property
+    def _rate(self) -> float:
         beta = self.beta * (self.quantization.scale if self.quantization else 1)
-        beta = math.copysign(min(abs(beta), DType.float64.highest), beta)
-        exact_in_single = source.dtype.bits <= 16 or source.dtype is DType.float32
-        single = exact_in_single and result.dtype is not DType.float64 and abs(beta) <= 2.0**127
-        compute, scaling = DType.float32 if single else DType.float64, Scaling.of(beta, self.kind)
+        return math.copysign(min(abs(beta), DType.float64.highest), beta)
+
+    def compute_dtype(self, source: DType, result: DType) -> DType:
+        is_exact = source.bits <= 16 or source is DType.float32
+        single = is_exact and result is not DType.float64 and abs(self._rate) <= 2.0**127
+        return DType.float32 if single else DType.float64
+
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        (source, result), beta, spans = arrays, self._rate, spans_in_place(*arrays)
+        width = source.shape[-1] if self.step else 0
+        if self.step:
+            shape = (*source.shape[:-1], width + -width % RESULT_STEP)
+            source, result = (each.restrided(shape, lambda own: [*own[:-1], 1]) for each in arrays)
+        compute, scaling = (
+            self.compute_dtype(source.dtype, result.dtype),
+            Scaling.of(beta, self.kind),
+        )
+        single = compute is DType.float32 and not self.step
         bytewise = (
             source.dtype.bits == result.dtype.bits == 8 and single and 2.0**-100 <= beta <= 2.0**100
         )
@@ -59,21 +75,35 @@ class Softmax(NamedTuple):
         needs = Needs(
             compute,
             self.kind is Kind.softmax,
-            result.dtype is compute and not result.arithmetic,
+            result.dtype is compute and not (result.arithmetic or self.step),
             bytewise,
             has_integer_keys(source.dtype),
+            not self.step,
         )
         plan = (
             Spread.of(layout.sizes, source.dtype, compute, target.group)
             if target.group
             else choose(layout, needs, target)
         )
+        if self.step and isinstance(plan, Spread) and not plan.by_columns:
+            plan = plan.resized(layout.sizes[1], self.step, width >= SHARED_FROM, compute)
         return Launch(
             SoftmaxRecipe(
-                self.kind, scaling, source.dtype, compute, result.dtype, layout.structure, plan
+                self.kind,
+                scaling,
+                source.dtype,
+                compute,
+                result.dtype,
+                layout.structure,
+                plan,
+                self.step,
             ),
-            {**layout.arguments, **scaling_arguments(beta, scaling, source.dtype, compute)},
-            spans_in_place(source, result),
+            {
+                **layout.arguments,
+                **scaling_arguments(beta, scaling, source.dtype, compute),
+                "width": width,
+            },
+            spans,
             source.size * compute.bytes,
         )
 

@@ -53,6 +53,7 @@ class Needs(NamedTuple):
     exact_output: bool  # It can hold them meanwhile.
     bytewise: bool  # It has 8 bits, as the source does, and beta is positive.
     integer_keys: bool  # No key then stands for a missing element.
+    joins_rows: bool  # A chunk may run on into the next row, where that follows in memory.
 
 
 def choose(layout: Layout, needs: Needs, target: Target) -> Plan:
@@ -62,7 +63,7 @@ def choose(layout: Layout, needs: Needs, target: Target) -> Plan:
     vectors, size = max(-(-length // lanes), 1), length * needs.compute.bytes
     if needs.bytewise and target.has("avx512vbmi") and SHORTEST_TABLE <= length <= LONGEST_TABLE:
         return Plan(Algorithm.table)
-    if layout.is_dense and 0 < length < max(2 * lanes, 16):
+    if needs.joins_rows and layout.is_dense and 0 < length < max(2 * lanes, 16):
         return Plan(Algorithm.transposed, length, vectors=2 if length * lanes <= 96 else 1)
     # Each access to a row with gaps is a loop, so a kernel for such rows has few.
     gapless = all(layout.structure.contiguous) and layout.structure.runs[1] == 1
@@ -81,7 +82,12 @@ def _for_columns(layout: Layout, needs: Needs, target: Target) -> Plan:
     if length <= LONGEST_STRIP:
         return Plan(Algorithm.strips, vectors=vectors)
     keeps_weights = needs.weights and needs.exact_output
-    if layout.is_dense and columns <= MOST_FOLDED_COLUMNS and not needs.integer_keys:
+    if (
+        needs.joins_rows
+        and layout.is_dense
+        and columns <= MOST_FOLDED_COLUMNS
+        and not needs.integer_keys
+    ):
         return Plan(Algorithm.panels, vectors=2, keeps_weights=keeps_weights, folds=True)
     return Plan(Algorithm.panels, vectors=vectors, keeps_weights=keeps_weights)
 

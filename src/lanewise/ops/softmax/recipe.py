@@ -14,6 +14,7 @@ from lanewise.kernel.views import Indices, Strided
 from lanewise.ops.layout import Structure
 from lanewise.ops.quantization import Quantization
 from lanewise.ops.softmax.formula import Formula, Job, Kind, Scaling
+from lanewise.ops.softmax.padded import whole_vectors
 from lanewise.ops.softmax.plan import Algorithm, Plan
 from lanewise.ops.spread import Spread
 
@@ -35,6 +36,7 @@ class SoftmaxRecipe(NamedTuple):
     result: DType
     structure: Structure
     plan: Plan | Spread
+    step: int = 0
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
@@ -61,10 +63,14 @@ class SoftmaxRecipe(NamedTuple):
                 else:
                     out[piece] = self.narrow(value)
 
+            accesses: tuple[k.Load, k.Store] = load, store
+            if self.step:
+                accesses = whole_vectors(load, store, self.step, len(sizes) == 3)
+            job = Job(formula, *accesses, outer, length, across)
             if isinstance(self.plan, Spread):
                 from lanewise.ops.softmax.gpu import on_gpu
 
-                on_gpu(Job(formula, load, store, outer, length, across), self.plan)
+                on_gpu(job, self.plan)
             elif self.plan.algorithm is Algorithm.table:
                 from lanewise.ops.softmax.table import by_table
 
@@ -73,8 +79,8 @@ class SoftmaxRecipe(NamedTuple):
                 )
             else:
                 is_exact = self.result is self.compute and isinstance(views[-1], Strided)
-                reload = views[-1].load if is_exact else None
-                run(self.plan, Job(formula, load, store, outer, length, across, reload), target)
+                reload = views[-1].load if is_exact and not self.step else None
+                run(self.plan, job._replace(reload=reload), target)
         return trace.kernel(self.kind)
 
     def narrow(self, value: k.Expr) -> k.Expr:

@@ -23,6 +23,7 @@ class Backend(ABC):
 
     kind: str
     dlpack_type: int
+    largest_array = 1 << 40  # In bytes.
 
     def __init__(self, number: int, target: Target) -> None:
         self.number, self.target, self.queue = number, target, Queue(self)
@@ -108,6 +109,13 @@ class Queue:
         """As the kind of array whose library this queue belongs to, if there is one."""
 
 
+def reach_of(array: Any) -> tuple[int, int]:
+    """The bytes that an array covers, counted from its first element."""
+    ends = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)]
+    low, high = sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
+    return (low, high + array.itemsize) if array.size else (0, 0)
+
+
 @dataclass(slots=True, eq=False)
 class DeviceArray:
     """It answers as a NumPy array does, as far as the operators ask."""
@@ -124,10 +132,7 @@ class DeviceArray:
 
     @property
     def reach(self) -> tuple[int, int]:
-        """The bytes that it covers, counted from its first element."""
-        ends = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
-        return (low, high + self.itemsize) if self.size else (0, 0)
+        return reach_of(self)
 
     @property
     def is_contiguous(self) -> bool:
@@ -159,9 +164,9 @@ class DeviceArray:
         return replace(self, shape=shape, strides=strides)
 
     def fill(self, values: NDArray[Any]) -> None:
-        """For an array that lanewise made, which has no gaps."""
+        """Whatever lies in its gaps is overwritten."""
         if self.size:
-            data = np.empty(self.reach[1], np.uint8)
+            data = np.zeros(self.reach[1], np.uint8)
             np.copyto(np.ndarray(self.shape, self.dtype, data, 0, self.strides), values, "unsafe")
             self.queue.backend.check_process()
             self.queue.backend.write(self.memory, data, self.queue.stream)

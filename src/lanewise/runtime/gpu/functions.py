@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +22,6 @@ from lanewise.runtime.arrays import place_of
 from lanewise.runtime.artifacts import Artifact
 from lanewise.runtime.gpu.backend import Backend, DeviceArray, Queue
 from lanewise.runtime.kernels import counted
-
-Run = Callable[[Queue, Sequence[DeviceArray]], None]
 
 
 class _Launch(NamedTuple):
@@ -56,28 +55,31 @@ class DeviceFunction:
             host.values[var] = np.array([value], var.dtype.numpy)
         with np.errstate(all="ignore"):
             host.run(self.program.host.body)
-        launches, sizes, backend, status = (
-            host.launches,
-            host.sizes,
-            self.backend,
-            self.program.status,
-        )
+        return Run(self, host.launches, host.sizes, tables)
 
-        def run(queue: Queue, arrays: Sequence[DeviceArray]) -> None:
-            backend.check_process()
-            given = [*tables, *(each.memory for each in arrays)]
-            memory: dict[Any, Any] = {**self.tables, **dict(zip(parameters, given, strict=False))}
-            memory |= {buffer: queue.allocate(size) for buffer, size in sizes.items()}
-            if self.program.failures:
-                memory[status] = (report := queue.upload(np.zeros((), np.int32))).memory
-            for kernel, blocks, threads, buffers, values in launches:
-                arguments = [*map(memory.__getitem__, buffers), *values]
-                backend.launch(kernel, blocks, threads, arguments, queue.stream)
-                if status in buffers and (code := report.numpy()):
-                    exception, message = self.program.failures[int(code) - 1]
-                    raise FAILURES[exception](message)
 
-        return run
+@dataclass
+class Run:
+    function: DeviceFunction
+    launches: list[_Launch]
+    sizes: dict[Buffer, int]  # Of its scratch, which it takes from the queue in this order.
+    tables: Sequence[Any]
+
+    def __call__(self, queue: Queue, arrays: Sequence[DeviceArray]) -> None:
+        program, backend = self.function.program, self.function.backend
+        backend.check_process()
+        given = [*self.tables, *(each.memory for each in arrays)]
+        memory: dict[Any, Any] = dict(zip(program.host.parameters, given, strict=False))
+        memory |= self.function.tables
+        memory |= {buffer: queue.allocate(size) for buffer, size in self.sizes.items()}
+        if program.failures:
+            memory[program.status] = (report := queue.upload(np.zeros((), np.int32))).memory
+        for kernel, blocks, threads, buffers, values in self.launches:
+            arguments = [*map(memory.__getitem__, buffers), *values]
+            backend.launch(kernel, blocks, threads, arguments, queue.stream)
+            if program.status in buffers and (code := report.numpy()):
+                exception, message = program.failures[int(code) - 1]
+                raise FAILURES[exception](message)
 
 
 def uploaded(backend: Backend, table: Any) -> Any:

@@ -38,6 +38,7 @@ class OpenCl(Backend):
         model = f"{device.name.strip()} {device.driver_version}"
         super().__init__(number, gpu_target("opencl", model, group, *features))
         self._device, self._lock = device, threading.Lock()
+        self.largest_array = device.max_mem_alloc_size
         # Asked for a binary, PoCL would compile every kernel a second time.
         self._caches_itself = device.platform.name == "Portable Computing Language"
 
@@ -73,7 +74,7 @@ class OpenCl(Backend):
 
     def allocate(self, size: int, stream: int) -> Any:
         message = f"{self} cannot allocate {size:,} bytes"
-        if size > (most := self._device.max_mem_alloc_size):
+        if size > (most := self.largest_array):
             raise MemoryError(f"{message}: its limit for one array is {most:,}")
         try:
             # The pool rounds a size up, which near the limit could pass it.
