@@ -25,7 +25,7 @@ def test_transforms(machine, name, kind, dtype):
     inverse = name.startswith("i")
     calls = [(Transform(kind, 1, x.shape[1], inverse, float(inverse)), x) for x in inputs]
     outputs, plans = run_operators(machine, calls)
-    assert {plan.algorithm for plan in plans} == set(Algorithm)
+    assert {plan.algorithm for plan in plans} == {Algorithm.lanes, Algorithm.matrix}
     for x, (result,) in zip(inputs, outputs, strict=True):
         assert_close(result, exact(name, x, x.shape[1], 1), 2)
 

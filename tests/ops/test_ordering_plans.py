@@ -10,7 +10,6 @@ from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.ordering import keys, quicksort
 from lanewise.ops.ordering.nms import Suppress
 from lanewise.ops.ordering.operator import Order
-from lanewise.ops.ordering.plan import Algorithm
 from lanewise.ops.ordering.sampling import Sample
 from lanewise.ops.ordering.words import Words
 from tests.api.test_detection import reference
@@ -48,7 +47,7 @@ def test_ranking_and_selecting(machine, dtype):
     inputs, counts = [*inputs, inputs[3]], [*counts, 9]
     operators = [Order(1, False, outputs=("sorted", "indices"), kept=count) for count in counts]
     outputs, plans = run_operators(machine, zip(operators, inputs, strict=True))
-    assert {plan.algorithm for plan in plans} == set(Algorithm)
+    assert {plan.algorithm.name for plan in plans} == {"lanes", "quicksort", "threshold"}
     for x, count, (values, indices) in zip(inputs, counts, outputs, strict=True):
         assert same_bits(indices, stable_order(x, 1)[:, :count].copy())
         assert same_bits(values, np.take_along_axis(x, indices, 1))

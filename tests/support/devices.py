@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.fusion.traced import Traced
 from lanewise.runtime.devices import Device
 from tests.support.tools import missing, need_module, need_program
 
@@ -100,6 +101,8 @@ class OnDevice:
 
     def _wrapped(self, function, arrays):
         def call(*arguments, **keywords):
+            if any(isinstance(each, Traced) for each in arguments):
+                return function(*arguments, **keywords)
             given = [
                 moved(each, self._device) if at < arrays and (arrays < 9 or np.ndim(each)) else each
                 for at, each in enumerate(arguments)
