@@ -29,7 +29,7 @@ _LATE = {
     "sample": "api.sampling",
     "build": "driver.build",
     "explain": "api.explain",
-    "jit": "api.jit",
+    "jit": "fusion.jitted",
     "load": "driver.capsule",
     "lower": "driver.build",
     "register_func": "runtime.callbacks",
@@ -42,11 +42,11 @@ if TYPE_CHECKING:
     from lanewise import fft, layers, te
     from lanewise.api.detection import nms
     from lanewise.api.explain import explain
-    from lanewise.api.jit import jit
     from lanewise.api.ordering import argsort, sort, sort_by_key, topk
     from lanewise.api.sampling import sample
     from lanewise.driver.build import build, lower
     from lanewise.driver.capsule import load
+    from lanewise.fusion.jitted import jit
     from lanewise.runtime.callbacks import register_func
 else:
 

@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         print(options.command(options))
-    except (ValueError, TypeError, MemoryError) as error:
+    except (ValueError, TypeError, MemoryError, ModuleNotFoundError, OSError) as error:
         print(f"lanewise: {error}", file=sys.stderr)
         return 2
     return 0
@@ -74,6 +74,13 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--rounds", type=int, default=9, help="to take the median of (default: 9)")
     bench.add_argument("--json", action="store_true", help="print JSON in place of the table")
     bench.add_argument("--gpu", action="store_true", help="time the cases for an NVIDIA GPU")
+    bench.add_argument(
+        "--plot",
+        metavar="FILE",
+        nargs="?",
+        const="speed.svg",
+        help="also draw a chart (default: speed.svg)",
+    )
     bench.set_defaults(command=_bench)
     return parser
 
@@ -142,7 +149,12 @@ def _bench(options: argparse.Namespace) -> str:
         from lanewise.bench import gpu
 
         return gpu.report(options.rounds)
-    results = report.run(
-        report.select(options.cases), checked_threads(options.threads, "--threads"), options.rounds
-    )
+    cases, threads = report.select(options.cases), checked_threads(options.threads, "--threads")
+    if options.plot:  # What it lacks is found before the long run.
+        from lanewise.bench import chart
+
+        chart.check(options.plot)
+    results = report.run(cases, threads, options.rounds)
+    if options.plot:
+        chart.draw(results, options.plot)
     return json.dumps(results, indent=2) if options.json else report.text(results)

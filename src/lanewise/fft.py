@@ -1,7 +1,8 @@
-"""Fourier transforms. This module can stand in for `numpy.fft`."""
+"""Fourier transforms. This module can stand in for `numpy.fft`, and is a `scipy.fft` backend."""
 
 from numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
 
+from lanewise.api import scipy_backend as _scipy
 from lanewise.api.fourier import (
     dft,
     fft,
@@ -26,3 +27,5 @@ __all__ = [
     "ifftshift", "ihfft", "irfft", "irfft2", "irfftn", "istft", "rfft", "rfft2", "rfftfreq",
     "rfftn", "stft",
 ]  # fmt: skip
+
+__ua_domain__, __ua_function__ = _scipy.DOMAIN, _scipy.answer

@@ -170,8 +170,9 @@ def test_torch_in_torch_out(name):
 def test_gradients_are_not_dropped():
     torch = need_module("torch")
     x = torch.ones(4, requires_grad=True)
-    with pytest.raises(ValueError, match="detach"):
-        lw.softmax(x)
+    for call in (lw.sort, lw.fft.fft, lambda x: lw.softmax(x, out=torch.ones(4))):
+        with pytest.raises(ValueError, match="detach"):
+            call(x)
     with torch.no_grad():
         assert lw.softmax(x).tolist() == [0.25] * 4
     saved = torch.ones(4)

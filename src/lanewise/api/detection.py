@@ -7,20 +7,21 @@ from typing import Any
 
 from lanewise.api.arguments import integer
 from lanewise.api.dispatch import on_cpu, run_many
+from lanewise.api.hints import Plain, Same
 from lanewise.ops.ordering.nms import Suppress
 from lanewise.ops.quantization import real_number
 from lanewise.runtime.arrays import like
 
 
 def nms(
-    boxes: Any,
+    boxes: Same | Plain,
     scores: Any,
     iou_threshold: float,
     *,
     classes: Any = None,
     score_threshold: float | None = None,
     max_output: int | None = None,
-) -> Any:
+) -> Same:
     """The int64 indices of the boxes that no better box suppresses, by falling score.
 
     Args:

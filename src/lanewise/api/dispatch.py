@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from operator import is_
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from lanewise.api.calls import MOST_CALLS, Call, Maker, NeedsCopyError, Options, prepare, shortcuts
 from lanewise.codegen.targets import Target
-from lanewise.ops.launch import Launch
+from lanewise.ops.launch import Launch, Operator
+from lanewise.ops.softmax.operator import Softmax
 from lanewise.runtime import arrays
 from lanewise.runtime.arrays import Deferred, Host
 from lanewise.runtime.entry import OVERLAP, READ_ONLY
@@ -55,6 +57,10 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
         if out is not None:
             raise TypeError("out must be None for a te tensor")
         return _one_or_tuple(as_stages(make(x.ndim, *options), [x]))
+    elif out is None and arrays.needs_gradient(x) and type(make(x.ndim, *options)) is Softmax:
+        from lanewise.interop.gradients import recorded
+
+        return recorded(cast(Softmax, make(x.ndim, *options)), x, partial(run, make, options))
     results = run_many(make, options, {"x": array_of(x, "x")}, out, x)
     return _one_or_tuple([arrays.like(x, each) for each in results]) if out is None else out
 
@@ -76,8 +82,8 @@ def _one_or_tuple(results: list[Any]) -> Any:
 
 
 def array_of(value: Any, name: str) -> Any:
-    """As `host_of`, but inside a jitted function the array stays traced, so that the call fuses."""
-    return value if isinstance(value, Deferred) else host_of(value, name)
+    """As `host_of`, but an array that has no elements yet stays so: a traced one, or Dask's."""
+    return value if isinstance(value, Deferred) or arrays.is_lazy(value) else host_of(value, name)
 
 
 def on_cpu(value: Any, name: str, operator: str) -> Host:
@@ -107,7 +113,13 @@ def run_many(
             if out is not None:
                 raise TypeError("out must be None inside a jitted function")
             return source.apply(make(next(iter(sources.values())).ndim, *options), sources)
-    hosts, target = list(sources.values()), None if out is None else arrays.writable(out, "out")
+    if any(map(arrays.is_lazy, hosts := list(sources.values()))):
+        from lanewise.interop.chunks import graphs
+
+        if out is not None:
+            raise TypeError("out must be None for a Dask array")
+        return graphs(make(hosts[0].ndim, *options), sources, _run_on_chunks)
+    target = None if out is None else arrays.writable(out, "out")
     if DeviceArray in map(type, (*hosts, target)):
         from lanewise.api.devices import run_on_device
 
@@ -134,6 +146,16 @@ def run_many(
     if out is not None:
         arrays.mark_written(out)
     return results
+
+
+def _run_on_chunks(operator: Any, **chunks: Any) -> list[Any]:
+    hosts = {name: host_of(chunk, f"a chunk of {name}") for name, chunk in chunks.items()}
+    return run_many(_given, (type(operator).__name__, operator), hosts)
+
+
+def _given(rank: int, kind: str, operator: Operator) -> Operator:
+    """With its `kind` in the cache's key, since named tuples of two kinds may be equal."""
+    return operator
 
 
 def _raise_failure(call: Call, status: int) -> None:

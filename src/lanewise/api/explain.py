@@ -7,8 +7,8 @@ from types import MethodType
 from typing import Any
 
 from lanewise.api.dispatch import Recorder
-from lanewise.api.jit import Jitted
 from lanewise.driver.listing import Listing, source
+from lanewise.fusion.jitted import Jitted
 
 
 def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Listing:

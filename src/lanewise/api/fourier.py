@@ -4,17 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from lanewise.api.arguments import integer, resolve_axes
 from lanewise.api.dispatch import Recorder, array_of, run, run_many
+from lanewise.api.hints import Plain, Same
 from lanewise.ops.fourier.operator import Transform
 from lanewise.runtime.arrays import like
 
 Sizes = Sequence[int] | None
 _POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
+
+
+class OneAxis(Protocol):
+    __name__: str
+
+    def __call__(
+        self,
+        a: Same | Plain,
+        n: int | None = None,
+        axis: int = -1,
+        norm: str | None = None,
+        out: Any = None,
+    ) -> Same: ...
+
+
+class SeveralAxes(Protocol):
+    def __call__(
+        self,
+        a: Same | Plain,
+        s: Sizes = None,
+        axes: Sizes = ...,
+        norm: str | None = None,
+        out: Any = None,
+    ) -> Same: ...
 
 
 def _power(norm: Any, backward: bool) -> float:
@@ -35,9 +60,7 @@ def _make_split(rank: int, inverse: bool) -> Transform:
     return transform_of("split", inverse, inverse, rank, -1, None, None)
 
 
-def _one_axis(
-    name: str, kind: str, inverse: bool, backward: bool, summary: str
-) -> Callable[..., Any]:
+def _one_axis(name: str, kind: str, inverse: bool, backward: bool, summary: str) -> OneAxis:
     make = partial(transform_of, kind, inverse, backward)
 
     def function(
@@ -61,7 +84,7 @@ ihfft = _one_axis("ihfft", "from_real", True, True, "The inverse of `hfft`.")
 
 def _several_axes(
     name: str, each: Callable[..., Any], last: Callable[..., Any], default: Sizes
-) -> Callable[..., Any]:
+) -> SeveralAxes:
     def function(
         a: Any, s: Sizes = None, axes: Sizes = default, norm: str | None = None, out: Any = None
     ) -> Any:
@@ -115,7 +138,7 @@ irfftn = _several_axes("irfftn", ifft, irfft, None)
 irfft2 = _several_axes("irfft2", ifft, irfft, (-2, -1))
 
 
-def dft(re: Any, im: Any, inverse: bool = False) -> tuple[Any, Any]:
+def dft(re: Same | Plain, im: Any, inverse: bool = False) -> tuple[Same, Same]:
     """`fft` or `ifft` over the last axis, of separate real and imaginary arrays of one dtype."""
     sources = {"re": array_of(re, "re"), "im": array_of(im, "im")}
     parts = run_many(_make_split, (bool(inverse),), sources, None, re)

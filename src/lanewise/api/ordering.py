@@ -13,12 +13,15 @@ import numpy as np
 
 from lanewise.api.arguments import integer, one_axis, resolve_axes
 from lanewise.api.dispatch import array_of, host_of, run, run_many
+from lanewise.api.hints import Plain, Same
 from lanewise.ops.ordering.operator import Order
-from lanewise.runtime.arrays import as_numpy, like
+from lanewise.runtime.arrays import as_numpy, is_lazy, like
 from lanewise.runtime.gpu.backend import DeviceArray
 
 
-def sort(x: Any, axis: int | None = -1, *, descending: bool = False, out: Any = None) -> Any:
+def sort(
+    x: Same | Plain, axis: int | None = -1, *, descending: bool = False, out: Any = None
+) -> Same:
     """The elements in order along `axis`, or flattened if that is None. -0.0 is below 0.0."""
     if type(axis) is int:
         return run(_make, (axis, bool(descending), ("x",), ("sorted",), None), x, out)
@@ -26,13 +29,13 @@ def sort(x: Any, axis: int | None = -1, *, descending: bool = False, out: Any = 
 
 
 def argsort(
-    x: Any,
+    x: Same | Plain,
     axis: int | None = -1,
     *,
     descending: bool = False,
     valid_count: Any = None,
     out: Any = None,
-) -> Any:
+) -> Same:
     """The int64 indices that put `x` in stable order.
 
     `valid_count` has the shape of `x` without the axis. Only that many leading elements of each
@@ -44,7 +47,9 @@ def argsort(
     return _order(sources, axis, descending, ("indices",), None, out)[0]
 
 
-def topk(x: Any, k: int, axis: int | None = -1, *, largest: bool = True) -> tuple[Any, Any]:
+def topk(
+    x: Same | Plain, k: int, axis: int | None = -1, *, largest: bool = True
+) -> tuple[Same, Same]:
     """The values and int64 indices of the `k` largest or smallest, best first."""
     outputs, count = ("sorted", "indices"), integer(k, "k")
     if type(axis) is int:
@@ -55,10 +60,10 @@ def topk(x: Any, k: int, axis: int | None = -1, *, largest: bool = True) -> tupl
 
 
 def sort_by_key(
-    keys: Any, values: Any, axis: int | None = -1, *, descending: bool = False
-) -> tuple[Any, Any]:
+    keys: Same | Plain, values: Any, axis: int | None = -1, *, descending: bool = False
+) -> tuple[Same, Any]:
     """The keys in stable order, and the values in the same. These may have any fixed-size dtype."""
-    own, payload = host_of(keys, "keys"), host_of(values, "values")
+    own, payload = _untraced(keys, "keys"), _untraced(values, "values")
     if payload.shape != own.shape:
         raise ValueError(
             f"the shape of values is {payload.shape}, but must be {own.shape}, the keys'"
@@ -78,6 +83,10 @@ def sort_by_key(
     return like(keys, ordered), like(values, moved)
 
 
+def _untraced(value: Any, name: str) -> Any:
+    return value if is_lazy(value) else host_of(value, name)
+
+
 def _flattened(array: Any) -> Any:
     if not isinstance(array, DeviceArray):
         return array.reshape(-1)
@@ -88,7 +97,7 @@ def _flattened(array: Any) -> Any:
 
 def _as_words(values: Any) -> Any:
     """The same memory, with one more axis for the words of each element."""
-    width = math.gcd(8, values.itemsize, *values.strides)
+    width = math.gcd(8, values.itemsize, *getattr(values, "strides", ()))
     if isinstance(values, DeviceArray):
         shape, strides = (*values.shape, values.itemsize // width), (*values.strides, width)
         return replace(values, shape=shape, strides=strides, dtype=np.dtype(f"u{width}"))

@@ -6,19 +6,20 @@ from typing import Any
 
 from lanewise.api.arguments import checked_quantization
 from lanewise.api.dispatch import array_of, run, run_many
+from lanewise.api.hints import Plain, Same
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.quantization import Convert, Quantization, check_quantized
 from lanewise.runtime.arrays import like
 
 
-def quantize(x: Any, quantization: Quantization, dtype: Any) -> Any:
+def quantize(x: Same | Plain, quantization: Quantization, dtype: Any) -> Same:
     """`x / scale`, rounded half to even, plus the zero point, saturated. NaN counts as 0."""
     integer = as_dtype(dtype)
     check_quantized(integer, "dtype")
     return run(_make, (checked_quantization(quantization), integer), x)
 
 
-def dequantize(q: Any, quantization: Quantization) -> Any:
+def dequantize(q: Same | Plain, quantization: Quantization) -> Same:
     """`scale * (q - zero_point)`, as float32."""
     options = (checked_quantization(quantization), DType.float32)
     return like(q, run_many(_make, options, {"q": array_of(q, "q")}, None, q)[0])

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from lanewise.api.arguments import integer
 from lanewise.api.dispatch import on_cpu, run_many
+from lanewise.api.hints import Plain, Same
 from lanewise.ir.dtypes import DType
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.ordering.sampling import Sample
 from lanewise.ops.quantization import real_number
-from lanewise.runtime.arrays import like
+from lanewise.runtime.arrays import like, unboxed
 
 
 def sample(
-    logits: Any,
+    logits: Same | Plain,
     *,
     temperature: float = 1.0,
     top_k: int | None = None,
     top_p: float | None = None,
     rng: int | np.random.Generator | None = None,
-) -> Any:
+) -> Same:
     """One int64 index from each row of the last axis, drawn by its softmax.
 
     Args:
@@ -48,8 +47,7 @@ def sample(
         (sources["candidates"],) = run_many(_best, (count,), {"logits": host}, None, logits)
     beta = min(1 / (heat or 1), DType.float64.highest)
     (drawn,) = run_many(_make, (beta, share), sources, None, logits)
-    result = like(logits, drawn)
-    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
+    return unboxed(like(logits, drawn))
 
 
 def _best(rank: int, count: int) -> Order:

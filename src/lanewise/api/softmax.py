@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from lanewise.api.arguments import Axes, checked_quantization, plain_axes, resolve_axes
 from lanewise.api.dispatch import run
+from lanewise.api.hints import Plain, Same
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.quantization import Quantization, real_number
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
-from lanewise.runtime.arrays import Deferred
+from lanewise.runtime.arrays import Deferred, unboxed
 from lanewise.runtime.devices import Array
 
 _SOFTMAX, _LOG_SOFTMAX = Kind.softmax, Kind.log_softmax
@@ -20,14 +19,14 @@ _UNIT = 1.0  # This very object is the default. A jitted function that passes an
 
 
 def softmax(
-    x: Any,
+    x: Same | Plain,
     axis: Axes = -1,
     *,
     beta: float = _UNIT,
     quantization: Quantization | None = None,
     dtype: Any = None,
     out: Any = None,
-) -> Any:
+) -> Same:
     """`exp(beta * x)`, scaled so that it sums to 1 along `axis`.
 
     Args:
@@ -42,19 +41,19 @@ def softmax(
 
 
 def log_softmax(
-    x: Any,
+    x: Same | Plain,
     axis: Axes = -1,
     *,
     beta: float = _UNIT,
     quantization: Quantization | None = None,
     dtype: Any = None,
     out: Any = None,
-) -> Any:
+) -> Same:
     """The logarithm of `softmax`, with the same arguments. Tiny probabilities stay exact."""
     return run(_make, _options(_LOG_SOFTMAX, x, axis, beta, quantization, dtype), x, out)
 
 
-def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False) -> Any:
+def logsumexp(x: Same | Plain, axis: Axes = -1, *, keepdims: bool = False) -> Same:
     """`log(sum(exp(x)))` along `axis`, with no overflow. An empty sum gives `-inf`."""
     axis = plain_axes(axis)
     result = run(_make, (Kind.logsumexp, axis, 1.0, None, None, False), x)
@@ -63,7 +62,7 @@ def logsumexp(x: Any, axis: Axes = -1, *, keepdims: bool = False) -> Any:
         result = (
             Array(result.data.squeeze(axes)) if isinstance(result, Array) else result.squeeze(axes)
         )
-    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
+    return unboxed(result)
 
 
 def _options(

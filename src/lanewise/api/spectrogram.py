@@ -7,8 +7,9 @@ from typing import Any, cast
 import numpy as np
 
 from lanewise.api.arguments import integer
-from lanewise.api.dispatch import Recorder, array_of, run_many
+from lanewise.api.dispatch import Recorder, host_of, run_many
 from lanewise.api.fourier import irfft
+from lanewise.api.hints import Plain, Same
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.fourier.operator import compute_dtype
 from lanewise.ops.fourier.overlap_add import OverlapAdd
@@ -19,14 +20,14 @@ from lanewise.runtime.gpu.backend import DeviceArray
 
 
 def stft(
-    x: Any,
+    x: Same | Plain,
     n_fft: int,
     hop_length: int | None = None,
     *,
     window: Any = None,
     center: bool = True,
     pad_mode: str = "reflect",
-) -> Any:
+) -> Same:
     """The one-sided spectra of a real signal's frames, as (..., frequencies, frames).
 
     Args:
@@ -35,7 +36,7 @@ def stft(
         center: Whether to pad each end by `n_fft // 2`, so that frame t is centred on t hops.
         pad_mode: "reflect", "constant", "replicate" or "circular".
     """
-    host, (size, hop) = array_of(x, "x"), _framing(n_fft, hop_length)
+    host, (size, hop) = _whole(x, "x"), _framing(n_fft, hop_length)
     if pad_mode not in PAD_MODES:
         raise ValueError(f"pad_mode is {pad_mode!r}, but must be one of {', '.join(PAD_MODES)}")
     padding = size // 2 if center else 0
@@ -51,16 +52,16 @@ def stft(
 
 
 def istft(
-    spectrum: Any,
+    spectrum: Same | Plain,
     n_fft: int,
     hop_length: int | None = None,
     *,
     window: Any = None,
     center: bool = True,
     length: int | None = None,
-) -> Any:
+) -> Same:
     """The signal whose `stft` is nearest to `spectrum`. `length` cuts it, or pads it with zeros."""
-    host, (size, hop) = array_of(spectrum, "spectrum"), _framing(n_fft, hop_length)
+    host, (size, hop) = _whole(spectrum, "spectrum"), _framing(n_fft, hop_length)
     if host.dtype.kind != "c":
         raise TypeError(f"the dtype of spectrum is {host.dtype}, but must be complex")
     if host.ndim < 2 or host.shape[-2] != size // 2 + 1 or not host.shape[-1]:
@@ -85,6 +86,11 @@ def istft(
     return like(spectrum, signals)
 
 
+def _whole(value: Any, name: str) -> Any:
+    """Frames would straddle a Dask array's chunks, so it is refused."""
+    return value if isinstance(value, Deferred) else host_of(value, name)
+
+
 def _framing(n_fft: Any, hop_length: Any) -> tuple[int, int]:
     size = integer(n_fft, "n_fft")
     hop = size // 4 if hop_length is None else integer(hop_length, "hop_length")
@@ -97,7 +103,7 @@ def _framing(n_fft: Any, hop_length: Any) -> tuple[int, int]:
 def _window(window: Any, size: int, dtype: DType) -> Any:
     if window is None:
         return np.ones(size, dtype.numpy)
-    given, padded = array_of(window, "window"), np.zeros(size, dtype.numpy)
+    given, padded = _whole(window, "window"), np.zeros(size, dtype.numpy)
     as_dtype(given.dtype, "the dtype of window")
     if given.shape == (size,) and isinstance(given, Deferred):
         return cast(Any, given).astype(dtype.numpy)

@@ -37,7 +37,19 @@ class Deferred:
 
 
 def is_array(value: object) -> bool:
-    return isinstance(value, (np.ndarray, Array)) or is_tensor(value) or _is_cupy(value)
+    return hasattr(type(value), "__dlpack__")
+
+
+def is_lazy(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def _is_on_cpu(value: Any) -> bool:
+    """One that cannot say, such as an Arrow array with nulls, is left to `__array__`."""
+    try:
+        return bool(value.__dlpack_device__()[0] == 1)
+    except (TypeError, BufferError):
+        return True
 
 
 def _is_cupy(value: object) -> bool:
@@ -59,6 +71,10 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def needs_gradient(value: Any) -> bool:
+    return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
 def readable(value: Any, argument: str) -> Host | DeviceArray:
     """An input. It is copied only if it is not yet an array."""
     if isinstance(value, Array):
@@ -73,7 +89,15 @@ def readable(value: Any, argument: str) -> Host | DeviceArray:
         return value.evaluate()
     if is_tensor(value):
         return _tensor_memory(value.resolve_conj().resolve_neg(), argument)
+    if is_lazy(value):
+        raise ArgumentTypeError(
+            f"{argument} is a Dask array, which this would gather: compute it, or use map_blocks"
+        )
     _refuse_masks(value, argument)
+    if is_array(value) and not (hasattr(value, "__array__") and _is_on_cpu(value)):
+        from lanewise.runtime.gpu.foreign import from_dlpack
+
+        return from_dlpack(value, argument)
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -107,6 +131,8 @@ def like(original: Any, result: Any) -> Any:
     """A result as the kind of array that the user gave."""
     if type(original) in (np.ndarray, DeviceArray) or isinstance(result, Deferred):
         return result
+    if is_lazy(result):
+        return result
     if isinstance(original, Deferred):
         return original.wrap(result)
     if isinstance(result, DeviceArray):
@@ -117,6 +143,11 @@ def like(original: Any, result: Any) -> Any:
     if result.dtype.kind == "V":
         return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(result)
+
+
+def unboxed(result: Any) -> Any:
+    """As in NumPy, a result with no axes is a scalar."""
+    return result[()] if type(result) is np.ndarray and not result.ndim else result
 
 
 def to_device(x: Any, device: Device | str = "cpu") -> Array:
@@ -145,14 +176,14 @@ def _holds(value: Any, kind: type, depth: int = 64) -> bool:
 def _tensor_memory(tensor: Any, argument: str) -> Host | DeviceArray:
     torch = sys.modules["torch"]
     if tensor.requires_grad:
-        if torch.is_grad_enabled():
+        if needs_gradient(tensor):
             raise ArgumentError(
-                f"{argument} requires grad, and lanewise records no gradient: "
-                f"pass {argument}.detach(), or call under torch.no_grad()"
+                f"{argument} requires grad, which only softmax, log_softmax and logsumexp record, "
+                f"without out= and outside lw.jit: detach it, or call under torch.no_grad()"
             )
         tensor = tensor.detach()
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-        raise ArgumentError(f"{argument} has a tangent, and lanewise records no gradient")
+        raise ArgumentError(f"{argument} has a tangent, but lanewise has no forward-mode gradients")
     if tensor.is_cuda and tensor.layout is torch.strided:
         from lanewise.runtime.gpu.foreign import from_torch
 

@@ -9,13 +9,18 @@ MOST_THREADS = 1024
 
 
 def default_threads() -> int:
-    """`LANEWISE_NUM_THREADS`, or else the cores that affinity and container quotas leave us."""
+    """`LANEWISE_NUM_THREADS`, or else the cores that affinity and container quotas leave us.
+
+    Dask, joblib and torchrun give each worker process its share in `OMP_NUM_THREADS`.
+    """
     if text := os.environ.get("LANEWISE_NUM_THREADS", "").strip():
         if not text.isdecimal():
             raise ValueError(f"LANEWISE_NUM_THREADS is {text!r}, but must be a whole number")
         return checked_threads(int(text), "LANEWISE_NUM_THREADS")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cores or 1, cpu_quota(), MOST_THREADS))
+    share = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    most = int(share) if share.isdecimal() and int(share) else MOST_THREADS
+    return math.ceil(min(cores or 1, cpu_quota(), most, MOST_THREADS))
 
 
 def checked_threads(count: int, argument: str) -> int:

@@ -26,7 +26,7 @@ STATE_SYMBOL = "lanewise_pool"
 # and then one for each thread, of which the first is the caller's.
 RECORD_WORDS = 16
 STATE_WORDS = (2 + MOST_THREADS) * RECORD_WORDS
-THREADS, WORKERS, BUSY, DECLINED = range(4)
+THREADS, WORKERS, BUSY, DECLINED, HELD = range(5)
 TASK, CLOSURE, EXTENT, MEMBERS, SHARE, STATUS = range(RECORD_WORDS, RECORD_WORDS + 6)
 PHASE, TAKEN, LOCK = range(3)
 IDLE, ASLEEP, INVITED, WORKING = range(4)
@@ -91,7 +91,7 @@ def _parallel_for() -> Function:
             leave(call(task, closure, 0, extent))
         grains, present = work // GRAIN, call("atomic_load", _word(WORKERS)) + 1
         members = k.minimum(k.minimum(grains, extent), k.minimum(state[THREADS], present))
-        with k.when((members < 2) | (state[BUSY] != 0)):
+        with k.when((members < 2) | (state[BUSY] | state[HELD] != 0)):
             leave(call(task, closure, 0, extent))
         with k.when((grains < GRAINS_TO_WAKE) & (_phase(1) == ASLEEP)):
             with k.when((call("atomic_add", _word(DECLINED), 1) + 1) % JOBS_TO_WAKE != 0):

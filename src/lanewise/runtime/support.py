@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -48,11 +50,13 @@ def _immortal_words(count: int) -> Any:
 
 
 _state = _immortal_words(pool.STATE_WORDS)
+_holding = threading.Lock()
 
 
 def _forget_workers() -> None:
     """A forked child has none of them, and starts its own when it needs to."""
-    threads = _state[pool.THREADS]
+    global _holding
+    threads, _holding = _state[pool.THREADS], threading.Lock()
     ctypes.memset(_state, 0, ctypes.sizeof(_state))
     _state[pool.THREADS] = threads
 
@@ -71,6 +75,18 @@ def get_num_threads() -> int:
 def set_num_threads(n: int) -> None:
     """Set how many threads a call may use. Results do not depend on it."""
     _state[pool.THREADS] = checked_threads(n, "n")
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """While any thread is inside, each call in this process keeps to its caller's thread."""
+    with _holding:
+        _state[pool.HELD] += 1
+    try:
+        yield
+    finally:
+        with _holding:
+            _state[pool.HELD] = max(_state[pool.HELD] - 1, 0)  # A fork has cleared it.
 
 
 def kernel_imports() -> dict[str, int]:

@@ -39,17 +39,18 @@ class Softmax(NamedTuple):
         return [Geometry.dense(shape, dtype, order)]
 
     @property
-    def _rate(self) -> float:
+    def rate(self) -> float:
+        """What multiplies a difference of two stored elements."""
         beta = self.beta * (self.quantization.scale if self.quantization else 1)
         return math.copysign(min(abs(beta), DType.float64.highest), beta)
 
     def compute_dtype(self, source: DType, result: DType) -> DType:
         is_exact = source.bits <= 16 or source is DType.float32
-        single = is_exact and result is not DType.float64 and abs(self._rate) <= 2.0**127
+        single = is_exact and result is not DType.float64 and abs(self.rate) <= 2.0**127
         return DType.float32 if single else DType.float64
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
-        (source, result), beta, spans = arrays, self._rate, spans_in_place(*arrays)
+        (source, result), beta, spans = arrays, self.rate, spans_in_place(*arrays)
         width = source.shape[-1] if self.step else 0
         if self.step:
             shape = (*source.shape[:-1], width + -width % RESULT_STEP)

@@ -1,15 +1,18 @@
-"""Shares GPU memory with other libraries, with no copy."""
+"""Shares memory with other libraries, with no copy."""
 
 from __future__ import annotations
 
 import ctypes
 import sys
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lanewise.ir.dtypes import as_dtype
+from lanewise.ir.dtypes import DType, as_dtype
+from lanewise.ir.errors import ArgumentError
 from lanewise.runtime.gpu.backend import DeviceArray, Queue
 from lanewise.runtime.gpu.discovery import backend
 
@@ -79,11 +82,62 @@ class _Described:
         }
 
 
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-# In a DLTensor: where the device's type and number are, and the code of the dtype.
-_DEVICE_AT, _CODE_AT, _BFLOAT = 8, 20, 4
+_CPU, _CUDA, _PINNED = 1, 2, 3  # DLPack's kinds of device,
+_UNSIGNED, _BFLOAT = 1, 4  # and its codes for dtypes.
+
+
+class _Head(ctypes.Structure):
+    """The start of a DLTensor."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+    )
+
+    @classmethod
+    def of(cls, capsule: Any) -> _Head:
+        name = _name_of(capsule)
+        return cls.from_address(_pointer_of(capsule, name) + 32 * name.endswith(b"versioned"))
+
+
+@dataclass
+class _Relabelled:
+    """Passes a capsule to NumPy as something that it accepts: on the CPU, and not bfloat16."""
+
+    producer: Any
+    options: dict[str, int]
+    is_brain: bool = False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        head = _Head.of(capsule := self.producer.__dlpack__(**options, **self.options))
+        head.device[:], self.is_brain = [_CPU, 0], head.code == _BFLOAT
+        head.code = _UNSIGNED if self.is_brain else head.code
+        return capsule
+
+
+def from_dlpack(value: Any, argument: str) -> NDArray[Any] | DeviceArray:
+    kind, number = value.__dlpack_device__()
+    if kind not in (_CPU, _CUDA, _PINNED):
+        raise ArgumentError(
+            f"{argument} is on DLPack device {kind}, but must be on the CPU or CUDA"
+        )
+    relabelled: Any = _Relabelled(value, {"stream": 1} if kind == _CUDA else {})
+    host = np.from_dlpack(relabelled)
+    host = host.view(DType.bfloat16.numpy) if relabelled.is_brain else host
+    if kind != _CUDA:
+        return host
+    queue, memory = backend("cuda", number).queue, Memory(host.ctypes.data, host)
+    # Its owner knows nothing of our stream, and would reuse memory that a kernel has yet to read.
+    weakref.finalize(memory, queue.backend.wait).atexit = False
+    return DeviceArray(queue, memory, host.shape, host.strides, host.dtype)
 
 
 def to_dlpack(array: DeviceArray, stream: int | None) -> Any:
@@ -96,8 +150,9 @@ def to_dlpack(array: DeviceArray, stream: int | None) -> Any:
     capsule = np.asarray(
         _Described(array, np.dtype("u2") if is_brain else array.dtype)
     ).__dlpack__()
-    tensor = _pointer_of(capsule, b"dltensor")
-    (ctypes.c_int32 * 2).from_address(tensor + _DEVICE_AT)[:] = [device.dlpack_type, device.number]
-    if is_brain:
-        ctypes.c_uint8.from_address(tensor + _CODE_AT).value = _BFLOAT
+    head = _Head.of(capsule)
+    head.device[:], head.code = (
+        [device.dlpack_type, device.number],
+        _BFLOAT if is_brain else head.code,
+    )
     return capsule

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import sys
 import types
 from collections.abc import Callable
 from operator import is_
@@ -18,7 +19,7 @@ from lanewise.fusion.tape import Tape, active, described
 from lanewise.fusion.terms import Term, copied
 from lanewise.fusion.traced import Traced
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
-from lanewise.runtime.arrays import Host, is_array, like, place_of, readable
+from lanewise.runtime.arrays import Host, is_array, is_lazy, like, place_of, readable, unboxed
 from lanewise.runtime.gpu.backend import DeviceArray
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ class Jitted(Generic[Parameters, Result]):
     """
 
     __name__: str
+    __qualname__: str
 
     def __init__(self, function: Callable[Parameters, Result]) -> None:
         if not callable(function):
@@ -51,10 +53,10 @@ class Jitted(Generic[Parameters, Result]):
             return self.function(*arguments, **keywords)
         values = [*arguments, *keywords.values()]
         first = next(filter(is_array, values), None)
-        values = [
-            each if type(each) in _SEEN or not is_array(each) else readable(each, "an argument")
-            for each in values
-        ]
+        if not _SEEN.issuperset(map(type, values)):
+            if any(map(is_lazy, values)):  # Each of its steps then joins Dask's graph.
+                return self.function(*arguments, **keywords)
+            values = [readable(each, "an argument") if is_array(each) else each for each in values]
         hosts: list[Any] = [each for each in values if type(each) in _ARRAYS]
         # Floats go by their text, since 0.0 equals -0.0.
         key = (
@@ -64,7 +66,9 @@ class Jitted(Generic[Parameters, Result]):
         )
         replay = self._memory.get(key)
         if replay and replay.purity.is_current():
-            made = [_finished(first, each) for each in replay.program.run(hosts + replay.constants)]
+            made = [
+                unboxed(like(first, each)) for each in replay.program.run(hosts + replay.constants)
+            ]
             return cast(Result, tuple(made) if replay.gives_tuple else made[0])
 
         if (purity := self._purity) is None or (purity.is_proved and not purity.is_current()):
@@ -80,13 +84,35 @@ class Jitted(Generic[Parameters, Result]):
         return cast(
             Result,
             _map(
-                lambda each: _finished(call.first, next(results)) if type(each) is Traced else each,
+                lambda each: (
+                    unboxed(like(call.first, next(results))) if type(each) is Traced else each
+                ),
                 call.result,
             ),
         )
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """Pickle finds a function by its name, which a decorator has given to this object."""
+        named: Any = sys.modules.get(getattr(self, "__module__", ""))
+        for name in getattr(self, "__qualname__", "").split("."):
+            named = getattr(named, name, None)
+        if named is not self:
+            return Jitted, (self.function,)
+        # A script's functions cannot be imported, so cloudpickle must get at the code.
+        return (Jitted, (self.twin,)) if self.__module__ == "__main__" else self.__qualname__
+
+    @functools.cached_property
+    def twin(self) -> Callable[..., Any]:
+        """The function, under a name that leads to it."""
+        own: Any = self.function
+        twin = types.FunctionType(
+            own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__
+        )
+        twin.__kwdefaults__, twin.__qualname__ = own.__kwdefaults__, f"{self.__qualname__}.twin"
+        return twin
 
     def programs(self, *arguments: Any, **keywords: Any) -> list[Program]:
         """What a call runs: one, and one more for each input of an operator that does not fuse."""
@@ -145,11 +171,6 @@ class _Replay(NamedTuple):
     constants: list[Host]
     gives_tuple: bool
     dtypes: object  # Its key holds their addresses, so they must stay alive.
-
-
-def _finished(first: Any, result: Host) -> Any:
-    array = like(first, result)
-    return array[()] if type(array) is np.ndarray and not array.ndim else array
 
 
 class _Call:

@@ -162,7 +162,7 @@ def test_a_branch_points_at_its_line():
             return x
         return -x
 
-    with pytest.raises(TypeError, match=r'(?s)branch.*test_jit.py", line \d+.*if x.sum\(\) > 0'):
+    with pytest.raises(TypeError, match=r'(?s)branch.*test_jitted.py", line \d+.*if x.sum\(\) > 0'):
         function(np.ones(3))
 
 

@@ -1,0 +1,39 @@
+"""What makes `lw.fft` a backend of `scipy.fft`. Whatever it declines, SciPy does itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.api import fourier
+
+DOMAIN = "numpy.scipy.fft"
+_ONE_AXIS = {"fft", "ifft", "rfft", "irfft", "hfft", "ihfft"}
+_SEVERAL_AXES = {name + rank for name in ("fft", "ifft", "rfft", "irfft") for rank in "2n"}
+_LATER = ("norm", "overwrite_x", "workers")  # Of SciPy's parameters.
+
+
+def answer(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    name = method.__name__
+    if name not in _ONE_AXIS | _SEVERAL_AXES:
+        return NotImplemented
+    names = ("x", "n", "axis") if name in _ONE_AXIS else ("x", "s", "axes")
+    given = dict(zip((*names, *_LATER), arguments, strict=False)) | keywords
+    is_foreign = hasattr(given["x"], "__dlpack__") and not isinstance(given["x"], np.ndarray)
+    if is_foreign or given.get("plan") is not None:
+        return NotImplemented
+    x = np.asarray(given["x"])
+    if x.dtype.kind not in "biufc" or x.dtype.char in "gG":
+        return NotImplemented
+    options = {each: given[each] for each in (*names[1:], "norm") if each in given}
+    if name in _SEVERAL_AXES:
+        for each in ("s", "axes"):  # SciPy takes one number for a sequence of one.
+            if options.get(each) is not None:
+                options[each] = tuple(np.atleast_1d(options[each]))
+        axes = options.get("axes")
+        is_odd = axes is not None and len({each % (x.ndim or 1) for each in axes}) < len(axes)
+        if is_odd or not x.ndim or () in (axes, options.get("s")):
+            return NotImplemented
+    # From float16, SciPy gives float32 where NumPy would give float16.
+    return getattr(fourier, name)(x.astype(np.float32) if x.dtype.char == "e" else x, **options)

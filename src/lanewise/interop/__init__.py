@@ -1,0 +1,1 @@
+"""Fits the operators to other libraries: Dask graphs and torch gradients."""

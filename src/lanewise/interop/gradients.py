@@ -1,0 +1,69 @@
+"""The softmax family as steps of torch's autograd. Their backward kernels are jitted."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from lanewise.fusion.jitted import jit
+from lanewise.ir.dtypes import as_dtype
+from lanewise.ops.softmax.formula import Kind
+from lanewise.ops.softmax.operator import Softmax
+
+
+def recorded(operator: Softmax, x: Any, forward: Callable[[Any], Any]) -> Any:
+    """`forward(x)`, which runs the operator, with its gradient recorded."""
+    return _Recorded.apply(x, operator, forward)
+
+
+class _Recorded(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, x: Any, operator: Softmax, forward: Callable[[Any], Any]) -> Any:
+        result = forward(x)
+        context.backward_kernel = _backward(operator, as_dtype(x.dtype).numpy)
+        context.save_for_backward(x if operator.kind is Kind.logsumexp else result)
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> tuple[Any, None, None]:
+        return _Final.apply(context.backward_kernel, *context.saved_tensors, gradient), None, None
+
+
+class _Final(torch.autograd.Function):  # type: ignore[misc]
+    """torch's `once_differentiable` would drop a second derivative through what was saved."""
+
+    @staticmethod
+    def forward(context: Any, kernel: Callable[..., Any], saved: Any, gradient: Any) -> Any:
+        return kernel(saved, gradient)
+
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> NoReturn:
+        raise RuntimeError("lanewise's operators cannot be differentiated twice: use torch's")
+
+
+@functools.lru_cache(256)
+def _backward(operator: Softmax, dtype: np.dtype[Any]) -> Callable[..., Any]:
+    """From what was saved and the result's gradient, the gradient of an `x` of this dtype."""
+    axes, beta = operator.axes, operator.beta
+    wide = np.float64 if dtype.itemsize == 8 or operator.dtype == "float64" else np.float32
+
+    def softmax(result: Any, gradient: Any) -> Any:
+        result, gradient = result.astype(wide), gradient.astype(wide)
+        mean = (result * gradient).sum(axes, keepdims=True)
+        return (beta * result * (gradient - mean)).astype(dtype)
+
+    def log_softmax(result: Any, gradient: Any) -> Any:
+        result, gradient = result.astype(wide), gradient.astype(wide)
+        total = gradient.sum(axes, keepdims=True)
+        return (beta * (gradient - np.exp(result) * total)).astype(dtype)
+
+    def logsumexp(x: Any, gradient: Any) -> Any:
+        (shares,) = x.apply(Softmax(Kind.softmax, axes), {"x": x.astype(wide)})
+        return (shares * gradient).astype(dtype)
+
+    kernels = {Kind.softmax: softmax, Kind.log_softmax: log_softmax, Kind.logsumexp: logsumexp}
+    return jit(kernels[operator.kind])

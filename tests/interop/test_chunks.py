@@ -1,0 +1,175 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lanewise as lw
+from tests.support.fourier import signal
+from tests.support.ordering import awkward, same_bits, stable_order
+from tests.support.softmax import assert_close, reference, sample
+from tests.support.tools import need_module, run_python
+
+da, distributed = need_module("dask.array"), need_module("distributed")
+SHAPE = (5, 40)
+
+
+def cuts(size):
+    """Sizes of chunks, some of them empty."""
+    places = st.lists(st.integers(0, size), max_size=4 if size < 9 else 24).map(sorted)
+    return places.map(lambda own: tuple(np.diff([0, *own, size]).tolist()))
+
+
+chunkings = st.tuples(*map(cuts, SHAPE))
+
+
+def computed(lazy):
+    """Each chunk must be what the array says that it is."""
+    assert isinstance(lazy, da.Array)
+    blocks = lazy.to_delayed().ravel()
+    result, *chunks = da.compute(lazy, *blocks, scheduler="sync")
+    for place, chunk in zip(np.ndindex(lazy.numblocks), chunks, strict=True):
+        assert chunk.shape == tuple(own[at] for own, at in zip(lazy.chunks, place, strict=True))
+        assert chunk.dtype == lazy.dtype
+    return np.asarray(result)
+
+
+@settings(max_examples=25)
+@given(chunkings, st.sampled_from([0, 1, None]), st.sampled_from([1.0, -0.5, 0.0]))
+def test_softmax(chunks, axis, beta):
+    x = sample(SHAPE, "f4") + np.float32(1e4)
+    x[0, :33] = -np.inf
+    if axis is not None:
+        x[1], x[2, 7], x[3, -1] = -np.inf, np.inf, np.nan
+    lazy = da.from_array(x, chunks)
+    for kind in ("softmax", "log_softmax"):
+        result = computed(getattr(lw, kind)(lazy, axis, beta=beta))
+        assert_close(kind, result, reference(kind, x, axis, beta))
+    result = computed(lw.logsumexp(lazy, axis, keepdims=True))
+    assert_close("logsumexp", result, reference("logsumexp", x, axis))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float16", ">f8"])
+def test_softmax_of_other_dtypes(dtype):
+    x, is_integer = sample(SHAPE, dtype), "int" in dtype
+    quantization = lw.Quantization(0.01, 3) if is_integer else None
+    result = computed(lw.softmax(da.from_array(x, 7), quantization=quantization))
+    assert result.dtype.name == x.dtype.name
+    assert_close("softmax", result, reference("softmax", x, beta=0.01 if is_integer else 1))
+
+
+@settings(max_examples=25)
+@given(chunkings, st.sampled_from([0, 1]), st.booleans(), st.floats(0, 1), st.integers(0, 99))
+def test_ordering(chunks, axis, descending, share, seed):
+    x, count = awkward(SHAPE, "f4", seed), round(share * SHAPE[axis])
+    lazy, order = da.from_array(x, chunks), stable_order(x, axis, descending)
+    values, indices = map(computed, lw.topk(lazy, count, axis, largest=descending))
+    assert np.array_equal(indices, order.take(range(count), axis))
+    assert same_bits(values, np.take_along_axis(x, indices, axis))
+    assert np.array_equal(computed(lw.argsort(lazy, axis, descending=descending)), order)
+
+
+def test_operators_of_whole_lanes():
+    x, counts, names = signal(SHAPE, "f4"), np.arange(5) * 9, signal(SHAPE, "f4", 1).astype("U3")
+    for call in (
+        lambda put: lw.sort(put(x), None),
+        lambda put: lw.topk(put(x), 3, None),
+        lambda put: lw.argsort(put(x), valid_count=put(counts)),
+        lambda put: lw.sort_by_key(put(x), put(names)),
+        lambda put: lw.sort_by_key(x, put(x * 2), 0),
+        lambda put: lw.fft.rfft(put(x), 64),
+        lambda put: lw.fft.irfft2(lw.fft.rfft2(put(x))),
+        lambda put: lw.fft.dft(put(x), x),
+        lambda put: lw.logsumexp(put(x), 0),
+        lambda put: lw.softmax(put(x[:0])),
+        lambda put: lw.logsumexp(put(x[:0]), 0),
+        lambda put: lw.quantize(put(x), lw.Quantization(0.1, 0), "int8"),
+        lambda put: lw.jit(lambda x: lw.softmax(x * 2) + 1)(put(x)),
+    ):
+        results, expected = call(lambda x: da.from_array(x, 3)), call(np.asarray)
+        pairs = (
+            zip(results, expected, strict=True) if type(results) is tuple else [(results, expected)]
+        )
+        for lazy, wanted in pairs:
+            result = computed(lazy)
+            assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
+            exact = wanted.dtype.kind not in "fc"
+            assert same_bits(result, wanted) if exact else np.allclose(result, wanted, atol=1e-5)
+
+
+def test_bad_calls_fail_before_anything_is_computed():
+    lazy = da.ones(SHAPE, chunks=3).map_blocks(lambda _: 1 / 0, meta=np.ones((0, 0)))
+    for error, words, call in (
+        (np.exceptions.AxisError, "axis 2", lambda: lw.softmax(lazy, 2)),
+        (ValueError, "k is 41", lambda: lw.topk(lazy, 41)),
+        (TypeError, "complex", lambda: lw.sort(lazy * 1j)),
+        (TypeError, "out must be None", lambda: lw.sort(lazy, out=np.ones(SHAPE))),
+        (ValueError, "compute_chunk_sizes", lambda: lw.softmax(lazy[lazy > 0])),
+        (TypeError, "Dask", lambda: lw.sample(lazy)),
+        (TypeError, "Dask", lambda: lw.fft.stft(lazy, 8)),
+    ):
+        with pytest.raises(error, match=words):
+            call()
+    with pytest.raises(TypeError, match="masked"):
+        lw.softmax(da.ma.masked_less(da.ones(4), 0)).compute()
+    with pytest.raises(TypeError, match="masked"):
+        lw.softmax(da.ma.masked_less(da.ones(4, chunks=2), 0)).compute()
+
+
+@lw.jit
+def halved(x, *, share=0.5):
+    return lw.softmax(x * share)
+
+
+def test_jitted_functions_pickle():
+    assert pickle.loads(pickle.dumps(halved)) is halved
+    assert pickle.loads(pickle.dumps(lw.jit(np.negative)))(np.ones(1)) == -1
+    sent = run_python("""
+        import cloudpickle, pickle
+        @lw.jit
+        def scaled(x, *, by=3):
+            return lw.sort(x) * by
+        assert pickle.loads(pickle.dumps(scaled))(np.ones(1)) == 3
+        print(cloudpickle.dumps(scaled).hex())
+    """)
+    assert pickle.loads(bytes.fromhex(sent))(np.array([2, 1])).tolist() == [3, 6]
+
+
+def test_a_cluster_with_less_memory_than_the_array(tmp_path):
+    limit, count, size = 400 << 20, 112, 1 << 21
+    base = sample(size, "f4")
+    for number in range(count):
+        np.save(tmp_path / f"{number}.npy", base + np.float32(number % 7))
+    delayed = need_module("dask").delayed
+    parts = [delayed(np.load)(tmp_path / f"{number}.npy") for number in range(count)]
+    large = da.concatenate([da.from_delayed(each, (size,), "f4") for each in parts])
+    assert large.nbytes > 2 * limit
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    with (
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, memory_limit=limit, **options
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        assert set(client.run(lw.get_num_threads).values()) == {1}
+        x = signal((30, 500), "f4")
+        small = da.from_array(x, (8, 130)).persist()
+        for call in (lw.log_softmax, lw.argsort, lw.fft.fft, lambda x: lw.topk(x, 9)[1]):
+            np.testing.assert_allclose(call(small).compute(), call(x), 1e-5, 1e-4)
+        rows = small.rechunk({1: -1}).map_blocks(lw.jit(lambda x: lw.softmax(x * 0.5)))
+        np.testing.assert_allclose(rows.compute(), halved(x), 1e-5)
+
+        shares = lw.softmax(large)
+        total, first = da.compute(shares.sum(dtype="f8"), shares[:1000].copy())
+        values, indices = da.compute(*lw.topk(large, 20))
+    whole = sum(np.exp(base + np.float32(each), dtype="f8").sum() for each in range(7)) * count / 7
+    assert total == pytest.approx(1, 1e-6)
+    np.testing.assert_allclose(first, np.exp(base[:1000], dtype="f8") / whole, 1e-5)
+    best = stable_order(base + np.float32(6), descending=True)[:20]
+    candidates = np.concatenate([np.sort(best) + size * number for number in range(6, count, 7)])
+    order = stable_order(base[candidates % size] + np.float32(6), descending=True)[:20]
+    assert np.array_equal(indices, candidates[order])
+    assert np.array_equal(values, base[indices % size] + np.float32(6))
+    for each in tmp_path.glob("*.npy"):
+        each.unlink()
