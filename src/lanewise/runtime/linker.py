@@ -37,6 +37,7 @@ def _engine() -> Any:
     import ctypes
 
     with llvm() as binding:
-        engine = binding.create_lljit_compiler(suppress_errors=True)
+        # The other linker maps each section by itself, and aborts if two land 2 GiB apart.
+        engine = binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # Destroying it would unload everything.
     return engine
