@@ -10,7 +10,7 @@ import lanewise as lw
 
 @lw.jit
 def scaled(x: NDArray[Any], by: float) -> NDArray[Any]:
-    return lw.softmax(x * by)
+    return lw.softmax(x, beta=by)
 
 def use(x: NDArray[np.int8], there: lw.Array) -> None:
     assert_type(lw.softmax(x), NDArray[Any])

@@ -10,9 +10,9 @@ from lanewise.ir.memory import load
 from lanewise.ir.operations import LIBRARY, OPERATIONS
 from lanewise.ir.statements import Store
 from lanewise.kernel.trace import buffer_parameter, emit, scalar_parameter, tracing
-from tests.support.machines import COMPILED, Interpreter, name_of
+from tests.support.machines import COMPILED, AsC, Interpreter, name_of
 
-pytestmark = pytest.mark.parametrize("machine", COMPILED, ids=name_of)
+every_machine = pytest.mark.parametrize("machine", [*COMPILED, AsC()], ids=name_of)
 every_dtype = pytest.mark.parametrize("dtype", list(DType))
 
 
@@ -74,6 +74,7 @@ def assert_same(name, result, expected, dtype):
             assert (np.signbit(result) == np.signbit(expected))[expected == 0].all(), name
 
 
+@every_machine
 @every_dtype
 def test_elementwise_operations(machine, dtype):
     def expressions(a, b, c):
@@ -93,6 +94,7 @@ def test_elementwise_operations(machine, dtype):
     compare(machine, dtype, expressions)
 
 
+@every_machine
 @every_dtype
 def test_casts(machine, dtype):
     def cast(a, result):
@@ -105,6 +107,7 @@ def test_casts(machine, dtype):
     compare(machine, dtype, lambda a, b, c: {result: cast(a, result) for result in DType})
 
 
+@every_machine
 @pytest.mark.parametrize("dtype", [DType.uint8, DType.int16, DType.uint32, DType.int64])
 def test_moves_between_lanes(machine, dtype):
     def expressions(a, b, c):
@@ -127,11 +130,16 @@ def test_moves_between_lanes(machine, dtype):
         if dtype is DType.uint8:
             table = k.concatenate([a + c * at for at in range(256 // lanes)])
             results["table"] = k.lookup(table, indices)
+        if isinstance(machine, AsC):  # Only plans for a CPU's own instructions use the others.
+            return {
+                name: results[name] for name in results.keys() - {"lookup", "byte_sums", "table"}
+            }
         return results
 
     compare(machine, dtype, expressions)
 
 
+@every_machine
 @pytest.mark.parametrize(
     "dtype", [DType.bool, DType.uint8, DType.float16, DType.float32, DType.int64]
 )

@@ -1,6 +1,7 @@
-"""Every GPU plan: against the CPU, under a race detector, and through NVIDIA's compilers."""
+"""Every GPU plan: against the CPU, under a race detector, and for NVIDIA's and AMD's cards."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -10,8 +11,9 @@ import pytest
 import lanewise as lw
 from lanewise.api.dispatch import Recorder
 from lanewise.codegen.kernels import gpu_source
+from lanewise.codegen.targets import amd_target
 from lanewise.runtime.gpu.compilers import compile_offline
-from tests.support.devices import GPUS, moved, need_device
+from tests.support.devices import GPUS, HAS_NVIDIA, hip_backend, need_device
 from tests.support.fourier import signal
 from tests.support.fusion import assert_same
 from tests.support.ordering import awkward
@@ -52,25 +54,31 @@ CASES = {
 every_case = pytest.mark.parametrize("name", CASES)
 
 
-def recipes_of(name, device):
+def recipes_of(name, backend):
+    """Its input, that input on the device, and the kernels that it runs."""
     function, make, plan = CASES[name]
-    x = make(min(device.max_threads_per_block, 256))
+    x = make(min(backend.target.group.threads, 256))
+    there = lw.Array(backend.queue.upload(x))
     if hasattr(function, "programs"):
-        (program,) = function.programs(moved(x, device))
+        (program,) = function.programs(there)
         launches = [stage.launch for stage in program.stages]
     else:
-        function(recorder := Recorder(moved(x, device)))
+        function(recorder := Recorder(there))
         launches = recorder.launches
     assert any(str(each.recipe.plan).startswith(plan) for each in launches)
-    return x, [each.recipe for each in launches]
+    return x, there, [each.recipe for each in launches]
+
+
+def check_against_the_cpu(name, backend):
+    function, (x, there, _) = CASES[name][0], recipes_of(name, backend)
+    results = function(there)
+    results = tuple(each.numpy() for each in results) if function is top else results.numpy()[()]
+    assert_same(results, function(x), of_largest=True)
 
 
 @every_case
 def test_it_agrees_with_the_cpu(gpu, name):
-    function, (x, _) = CASES[name][0], recipes_of(name, gpu)
-    results = function(moved(x, gpu))
-    results = tuple(each.numpy() for each in results) if function is top else results.numpy()[()]
-    assert_same(results, function(x), of_largest=True)
+    check_against_the_cpu(name, gpu.backend)
 
 
 @pytest.mark.skipif("opencl" not in GPUS, reason="OpenCL is not among the devices")
@@ -95,7 +103,7 @@ def test_no_kernel_has_a_race(threads, tmp_path):
 @every_case
 def test_it_compiles_for_sm_90(name):
     device, core = need_device("cuda"), need_module("cuda.core")
-    for recipe in recipes_of(name, device)[1]:
+    for recipe in recipes_of(name, device.backend)[2]:
         cuda, nvptx = map(device.backend.target_for, ("cuda", "nvptx"))
         function = recipe.trace(cuda)
         cubin, ptx = (
@@ -106,3 +114,15 @@ def test_it_compiles_for_sm_90(name):
         assert cubin[:4] == assembled[:4] == b"\x7fELF"
         if name == "softmax rows":
             assert b"shfl.sync" in ptx and b"ld.global.v4" in ptx.replace(b".nc", b"")
+
+
+@pytest.mark.skipif("cuda" not in GPUS or HAS_NVIDIA, reason="it runs on the shim")
+@every_case
+def test_it_compiles_for_gfx90a_and_runs_as_hip(name, tmp_path):
+    check_against_the_cpu(name, hip_backend())
+    for recipe in recipes_of(name, hip_backend())[2]:
+        text = gpu_source(recipe.trace(target := amd_target()), target)[1]
+        (path := tmp_path / "kernels.o").write_bytes(compile_offline(text, target))
+        symbols = subprocess.check_output([need_program("readelf"), "-sW", path], text=True)
+        assert "kernel_0.kd" in symbols and not re.search(r"UND +\S", symbols)
+        assert name != "softmax rows" or "ds.bpermute" in text

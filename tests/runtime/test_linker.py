@@ -7,7 +7,8 @@ from tests.support.tools import run_python
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it shapes Linux's address space")
 def test_the_only_free_pages_are_far_apart():
-    assert "right" == run_python("""
+    assert (
+        run_python("""
         import ctypes, mmap
         lw.softmax(np.ones(500, "f4"))
         libc, word, page = ctypes.CDLL(None), ctypes.c_size_t, mmap.PAGESIZE
@@ -21,3 +22,5 @@ def test_the_only_free_pages_are_far_apart():
         assert all(np.allclose(lw.softmax(np.ones((30, n), "f4")), 1 / n) for n in range(1, 6))
         print("right")
     """)
+        == "right"
+    )

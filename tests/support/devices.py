@@ -19,11 +19,12 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.codegen.targets import amd_target
 from lanewise.fusion.traced import Traced
 from lanewise.runtime.devices import Device
 from tests.support.tools import missing, need_module, need_program
 
-KINDS = os.environ.get("LANEWISE_TEST_DEVICES", "cpu,opencl,cuda").split(",")
+KINDS = os.environ.get("LANEWISE_TEST_DEVICES", "cpu,opencl,vulkan,cuda").split(",")
 GPUS = [kind for kind in KINDS if kind != "cpu"]
 IS_THOROUGH = bool(os.environ.get("LANEWISE_TEST_THOROUGH"))
 HAS_NVIDIA = bool(ctypes.util.find_library("cuda"))
@@ -42,7 +43,7 @@ def host_library(source, subgroup):
     options = ["-std=c++17", "-shared", "-fPIC", "-ffp-contract=off", f"-DSUBGROUP={subgroup}"]
     checks = ["-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"]
     include = ["-include", _HERE / "gpu_shim.h", "-x", "c++", "-", "-o", path]
-    text = "\n".join([source, *launchers])
+    text = "\n".join([source.replace("#include <hip/hip_runtime.h>", ""), *launchers])
     subprocess.run(
         [need_program("g++"), *options, *checks, *include], input=text.encode(), check=True
     )
@@ -57,9 +58,18 @@ def shim_driver():
     subprocess.run([need_program("cc"), _HERE / "libcuda.c", *options], check=True)
     driver = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
     need_module("lanewise.runtime.gpu.cuda").Cuda.compile = lambda _, source, target: (
-        bytes(host_library(source, 32)) + b"\0"
+        bytes(host_library(source, target.group.subgroup)) + b"\0"
     )
     return driver
+
+
+@functools.cache
+def hip_backend():
+    """The shim's device again, with AMD's limits, running HIP."""
+    need_device("cuda")
+    backend = need_module("lanewise.runtime.gpu.cuda").Cuda(0)
+    backend.target = replace(amd_target(), architecture="hip")
+    return backend
 
 
 def need_device(kind):

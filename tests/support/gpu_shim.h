@@ -7,7 +7,11 @@
 
 #define __global__
 #define __device__
+#if SUBGROUP == 64  // HIP declares each shared array, and CUDA C cuts them from block_memory.
+#define __shared__ static
+#else
 #define __shared__
+#endif
 #define __launch_bounds__(threads)
 
 static struct { unsigned x; } threadIdx, blockIdx;

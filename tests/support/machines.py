@@ -10,19 +10,26 @@ import struct
 import subprocess
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from lanewise.codegen.targets import target_named
+from lanewise.codegen.source.c import C99
+from lanewise.codegen.targets import SOURCE_TARGETS, target_named
 from lanewise.ir.dtypes import as_dtype
 from lanewise.ir.interpreter import Memory, interpret
+from lanewise.ir.memory import Buffer
 from lanewise.ops.geometry import Geometry
+from lanewise.passes.pipeline import lower_for_c
 from lanewise.runtime.entry import Span, scalar_words
 from lanewise.runtime.host import runnable_targets
 from lanewise.runtime.kernels import Kernel, compile_kernel
 from tests.support.guard import guarded
 from tests.support.tools import need_program
+
+STRICT_C = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 
 def _split(call):
@@ -69,15 +76,6 @@ class Emulated:
 
     def run(self, function, calls):
         compiler, emulator = need_program("aarch64-linux-gnu-gcc"), need_program("qemu-aarch64")
-        request, outputs = io.BytesIO(), []
-        for arrays, scalars in map(_split, calls):
-            request.write(struct.pack("qq", len(arrays), len(scalars)))
-            for data, origin, _ in arrays:
-                request.write(
-                    struct.pack("qq", data.nbytes, origin * data.itemsize) + data.tobytes()
-                )
-                outputs.append(data)
-            request.write(scalar_words(scalars))
         with tempfile.TemporaryDirectory() as folder:
             kernel, harness, program = (
                 Path(folder, name) for name in ("kernel.o", "harness.o", "run")
@@ -85,12 +83,53 @@ class Emulated:
             kernel.write_bytes(compile_kernel(function, self.target).code)
             harness.write_bytes(_harness(compiler))
             subprocess.run([compiler, "-static", harness, kernel, "-lm", "-o", program], check=True)
-            reply = subprocess.run(
-                [emulator, program], input=request.getvalue(), capture_output=True, check=True
+            _exchange([emulator, program], calls)
+
+
+class AsC:
+    """Portable C, under the strictest warnings and the sanitizers."""
+
+    target, name = SOURCE_TARGETS["c"], "c"
+
+    def run(self, function, calls):
+        generator, named = C99(), replace(function, name="function")
+        values = (
+            f"({generator.type(each.dtype)} *)words[{at}].whole"
+            if isinstance(each, Buffer)
+            else f"words[{at}].{'real' if each.dtype.is_float else 'whole'}"
+            for at, each in enumerate(function.parameters)
+        )
+        source = generator.whole(lower_for_c(named)) + (
+            "typedef union { int64_t whole; double real; } word;\n"
+            f"int64_t lanewise_kernel(word *words) {{ return function({', '.join(values)}); }}\n"
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            kernel, harness, program = (
+                Path(folder, name) for name in ("kernel.c", "harness.o", "run")
             )
-        stream = io.BytesIO(reply.stdout)
-        for data in outputs:
-            data[...] = np.frombuffer(stream.read(data.nbytes), data.dtype)
+            kernel.write_text(source)
+            harness.write_bytes(_harness(compiler := need_program("cc")))
+            subprocess.run(
+                [compiler, *STRICT_C, *SANITIZERS, harness, kernel, "-lm", "-o", program],
+                check=True,
+            )
+            _exchange([program], calls)
+
+
+def _exchange(command, calls):
+    """With a program that is linked with the harness."""
+    request, outputs = io.BytesIO(), []
+    for arrays, scalars in map(_split, calls):
+        request.write(struct.pack("qq", len(arrays), len(scalars)))
+        for data, origin, _ in arrays:
+            request.write(struct.pack("qq", data.nbytes, origin * data.itemsize) + data.tobytes())
+            outputs.append(data)
+        request.write(scalar_words(scalars))
+    reply = subprocess.run(command, input=request.getvalue(), capture_output=True)
+    assert reply.returncode == 0, reply.stderr.decode()
+    stream = io.BytesIO(reply.stdout)
+    for data in outputs:
+        data[...] = np.frombuffer(stream.read(data.nbytes), data.dtype)
 
 
 @functools.cache

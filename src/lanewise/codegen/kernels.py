@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from lanewise.codegen.llvm.gpu import gpu_module_text
-from lanewise.codegen.source.dialects import Cuda, OpenCl
+from lanewise.codegen.source.dialects import Cuda, Hip, OpenCl
+from lanewise.codegen.source.wgsl import Wgsl
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentTypeError
@@ -11,12 +14,15 @@ from lanewise.ir.statements import Function, Let
 from lanewise.ir.traversal import walk
 from lanewise.passes.outline_grids import GridProgram
 from lanewise.passes.pipeline import lower_for_gpu
+from lanewise.passes.watch_loops import watch_loops
 
-DIALECTS = {"opencl": OpenCl, "cuda": Cuda}
+DIALECTS = {"opencl": OpenCl, "cuda": Cuda, "hip": Hip, "vulkan": Wgsl}
 
 
 def gpu_source(function: Function, target: Target) -> tuple[GridProgram, str]:
     assert target.group
+    if target.has("loop-limit"):
+        function = replace(function, body=watch_loops(function.body))
     program = lower_for_gpu(function, target.group, target.capabilities, target.has("wide-access"))
     kernels = program.kernels.values()
     values = (each for kernel in kernels for each in walk(kernel.function.body))

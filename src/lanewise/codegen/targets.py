@@ -26,6 +26,11 @@ class Target:
         return feature in self.features
 
     @property
+    def is_source(self) -> bool:
+        """Whether a whole function becomes text, for some other compiler."""
+        return self.name in SOURCE_TARGETS
+
+    @property
     def capabilities(self) -> Capabilities:
         if self.group:
             return Capabilities(True, self.has("half-conversion"), (), ())
@@ -58,6 +63,9 @@ TARGETS = (
     Target("x86-64-v4-vbmi", "x86_64", "x86-64-v4", _ICELAKE, 64, 32),
     Target("aarch64", "aarch64", "generic", ("neon",), 16, 32),
 )
+
+# Their vectors are taken apart, so they get the narrowest that every kernel works with.
+SOURCE_TARGETS = {name: Target(name, name, "", (), 16, 16) for name in ("c", "hls")}
 
 # LLVM's names for the CPUs of each level. A final * stands for any ending.
 _MODELS = {
@@ -94,4 +102,10 @@ def nvidia_target(kind: str, model: str = "sm_90", shared_bytes: int = 48 << 10)
     return gpu_target(kind, model, Group(1024, shared_bytes, 32), *C_FEATURES, "float64")
 
 
+def amd_target(model: str = "gfx90a") -> Target:
+    return gpu_target("rocm", model, Group(1024, 64 << 10, 64), *C_FEATURES, "float64")
+
+
+# Those whose wavefronts are always 64 wide.
+AMD_MODELS = ("gfx900", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950")
 C_FEATURES = ("half-conversion", "wide-access")

@@ -10,6 +10,7 @@ from lanewise.codegen.targets import Target
 from lanewise.driver.module import Module
 from lanewise.driver.runners import Foreign, Interpreted, Native, Runner
 from lanewise.driver.signature import Signature
+from lanewise.driver.source_module import SourceModule
 from lanewise.driver.targets import any_target, missing_features, split_target
 from lanewise.ir.errors import ArgumentTypeError, ProgramError
 from lanewise.ir.expressions import Var
@@ -78,7 +79,8 @@ def build(
     Args:
         args: The tensors and variables that the function takes, inputs and outputs alike.
         target: "cpu" for this one, "interpreter", a CPU such as "haswell" or "aarch64",
-            "llvm" with -mcpu or -mtriple, or for a GPU "opencl", "cuda" or "nvptx".
+            "llvm" with -mcpu or -mtriple, "c" or "hls" for source,
+            or for a GPU "opencl", "vulkan", "cuda", "nvptx" or "rocm".
         check_bounds: Whether the function checks the indices that cannot be proved safe.
     """
     machine, interprets = any_target(str(target)), split_target(str(target))[0] == "interpreter"
@@ -107,12 +109,15 @@ def _finished(lowered: Lowered, machine: Target, check_bounds: bool) -> tuple[Fu
     if isinstance(lowered.program, LoweredSchedule):
         _check_variables(function)
     verify(function)
-    return lower_loops(function, machine.vector_bytes, is_for_gpu=bool(machine.group)), signature
+    vector_bytes = 0 if machine.is_source else machine.vector_bytes
+    return lower_loops(function, vector_bytes, is_for_gpu=bool(machine.group)), signature
 
 
 def module_of(
     function: Function, machine: Target, signature: Signature, interprets: bool = False
-) -> Module:
+) -> Module | SourceModule:
+    if machine.is_source:
+        return SourceModule(function, signature, machine)
     runner: Runner
     if interprets:
         runner = Interpreted(function)

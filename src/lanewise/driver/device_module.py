@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
+import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 from lanewise.codegen.kernels import gpu_source
+from lanewise.codegen.llvm import machine
 from lanewise.codegen.targets import Target
 from lanewise.driver import export
 from lanewise.driver.callee import Callee
@@ -37,7 +40,7 @@ class DeviceModule(Callee):
         )
         self.function = self._lowered(target)
         super().__init__(self.function.name, signature, Foreign(f"it is for {target.name}"))
-        _, self._source = gpu_source(self.function, target)
+        self._program, self._source = gpu_source(self.function, target)
         self.imported_modules = [self]
         self._compiled = functools.cache(self._compile)
         self._bound = functools.lru_cache(64)(self._bind_on)
@@ -86,26 +89,56 @@ class DeviceModule(Callee):
         return array
 
     def get_source(self, fmt: str = "") -> str:
-        """The kernels as the device's compiler gets them, or "ir", or for nvptx "ptx"."""
-        if fmt == "ptx" and self.target.architecture == "nvptx":
-            return compile_offline(self._source, self.target).rstrip(b"\0").decode()
-        return str(self.function) if fmt == "ir" else self._source
+        """The kernels as the device's compiler gets them, or in another form.
+
+        That is "ir", "launches", for nvptx "ptx", and for rocm "hip" or "s".
+        """
+        match self.target.architecture, fmt:
+            case _, "ir":
+                return str(self.function)
+            case _, "launches":
+                return self._program.launches()
+            case ("nvptx", "ptx") | ("rocm", "s" | "asm"):
+                return machine.assembly(self._source, self.target)
+            case "rocm", "hip":
+                return gpu_source(self.function, replace(self.target, architecture="hip"))[1]
+        return self._source
 
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
-        """Write the kernels: their source, or with the suffix ptx or cubin their compiled code."""
+        """Write the kernels: their source or their compiled code, as the suffix says."""
         path = Path(file_name)
         kind, own = fmt or path.suffix[1:], _FORMATS[self.target.architecture]
         if kind not in own:
             raise ArgumentError(
                 f"the format of {path.name} is {kind!r}, but must be {' or '.join(own)}"
             )
-        data = (
-            self._source.encode() if kind == own[0] else compile_offline(self._source, self.target)
-        )
-        export.write_files({path: data.rstrip(b"\0") if kind == "ptx" else data})
+        if kind == "hsaco":
+            data = _linked(compile_offline(self._source, self.target))
+        elif kind in ("cubin", "o"):
+            data = compile_offline(self._source, self.target)
+        else:
+            data = self.get_source(kind).encode()
+        export.write_files({path: data})
 
     def export_library(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ArgumentError("only a CPU's module becomes a library: save() writes a GPU's kernels")
 
 
-_FORMATS = {"opencl": ("cl",), "cuda": ("cu", "cubin"), "nvptx": ("ll", "ptx")}
+def _linked(code: bytes) -> bytes:
+    """ROCm loads only a code object that has been linked as a shared one."""
+    with tempfile.TemporaryDirectory() as folder:
+        part, whole = Path(folder, "kernels.o"), Path(folder, "kernels.hsaco")
+        part.write_bytes(code)
+        export.run_compiler(
+            ["-shared", "--no-undefined", part, "-o", whole], "for a .hsaco", "ld.lld"
+        )
+        return whole.read_bytes()
+
+
+_FORMATS = {
+    "opencl": ("cl",),
+    "vulkan": ("wgsl",),
+    "cuda": ("cu", "cubin"),
+    "nvptx": ("ll", "ptx"),
+    "rocm": ("ll", "s", "o", "hsaco", "hip"),
+}

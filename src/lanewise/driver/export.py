@@ -6,9 +6,10 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lanewise.codegen.llvm.generator import module_text
 from lanewise.codegen.targets import Target
@@ -17,7 +18,7 @@ from lanewise.driver.header import header
 from lanewise.driver.runners import compiled
 from lanewise.driver.signature import Signature
 from lanewise.ir.dtypes import INDEX
-from lanewise.ir.errors import Error, ProgramError
+from lanewise.ir.errors import ArgumentError, Error, ProgramError
 from lanewise.ir.expressions import Expr, Var, constant, where
 from lanewise.ir.memory import Buffer, address, symbol
 from lanewise.ir.printer import identifier
@@ -43,16 +44,8 @@ def standalone(
                 f"{function.name!r} calls the Python function {statement.name!r}, "
                 "so cannot be exported"
             )
-    # With the prefix, a function called `free` or `sin` does not replace the C library's.
-    name, pool = f"lw_{identifier(function.name)}", Var("pool")
-    sizes = dict.fromkeys(
-        size for each in signature.buffers for size in each.shape or () if isinstance(size, Var)
-    )
-    checks = (
-        Check(size >= 0, Failure("ValueError", f"the size {size.name!r} is negative"))
-        for size in sizes
-    )
-    body = Function(_BODY, (*function.parameters, pool), (*checks, *function.body))
+    name, pool = symbol_of(function), Var("pool")
+    body = Function(_BODY, (*function.parameters, pool), (*size_checks(signature), *function.body))
     functions = (
         replace(pack_arguments(body), exported=False),
         _serial_for(),
@@ -63,6 +56,22 @@ def standalone(
     program = Program(functions, constants=((f"{name}_module", record),))
     lowered = lower_for_cpu(program, target.capabilities, pool)
     return module_text(lowered, target), header(name, signature, target, lowered.failures)
+
+
+def symbol_of(function: Function) -> str:
+    """With the prefix, a function called `free` or `sin` does not replace the C library's."""
+    return f"lw_{identifier(function.name)}"
+
+
+def size_checks(signature: Signature) -> list[Check]:
+    """A C caller gives the sizes itself."""
+    sizes = dict.fromkeys(
+        size for each in signature.buffers for size in each.shape or () if isinstance(size, Var)
+    )
+    return [
+        Check(size >= 0, Failure("ValueError", f"the size {size.name!r} is negative"))
+        for size in sizes
+    ]
 
 
 def _serial_for() -> Function:
@@ -96,23 +105,47 @@ def link_shared(
     cc: str | None = None,
 ) -> None:
     """Link object files into a shared library, with `cc`, or `$CC`, or the system's C compiler."""
-    compiler = [cc] if cc else shlex.split(os.environ.get("CC") or "cc")
     files = [objects] if isinstance(objects, str | os.PathLike) else objects
     paths = [os.path.abspath(each) for each in (output, *files)]
+    arguments = ["-shared", "-fPIC", "-o", *paths, *(options or ()), "-lm"]
+    run_compiler(arguments, "as a shared library's linker", cc)
+
+
+def run_compiler(arguments: Sequence[str | Path], purpose: str, program: str | None = None) -> None:
+    """By default `$CC`, or the system's C compiler."""
+    command = [program] if program else shlex.split(os.environ.get("CC") or "cc")
     try:
-        subprocess.run(
-            [*compiler, "-shared", "-fPIC", "-o", *paths, *(options or ()), "-lm"],
-            capture_output=True,
-            text=True,
-            check=True,
-        )
+        subprocess.run([*command, *arguments], capture_output=True, text=True, check=True)
     except FileNotFoundError:
-        raise Error(
-            f"a shared library needs a linker, and {compiler[0]!r} is not installed: "
-            "set CC, or save an object file"
-        ) from None
+        advice = "" if program else ": set CC"
+        raise Error(f"{command[0]!r} is needed {purpose}, but is not installed{advice}") from None
     except subprocess.CalledProcessError as error:
-        raise Error(f"{compiler[0]} could not link {os.fspath(output)}:\n{error.stderr}") from None
+        raise Error(f"{command[0]} failed {purpose}:\n{error.stderr}") from None
+
+
+def header_beside(path: Path) -> Path:
+    """Where a file's header goes. It never replaces one that somebody wrote."""
+    own = path.with_suffix(".h")
+    if path == own or (own.exists() and not own.read_bytes().startswith(b"/* Made by lanewise")):
+        raise ArgumentError(f"the header would replace {own}: choose another name")
+    return own
+
+
+def write_library(
+    path: Path,
+    code: bytes,
+    header_text: str,
+    link: Callable[..., None] | None,
+    options: Mapping[str, Any],
+) -> None:
+    header_path = header_beside(path)
+    with tempfile.TemporaryDirectory() as folder:
+        part, library = Path(folder, "code", "module.o"), Path(folder, path.name)
+        part.parent.mkdir()
+        part.write_bytes(code)
+        (link or link_shared)(str(library), [str(part)], **options)
+        data = library.read_bytes()
+    write_files({path: data + capsule.seal(data), header_path: header_text.encode()})
 
 
 def write_files(files: dict[Path, bytes]) -> None:

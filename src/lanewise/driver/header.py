@@ -13,7 +13,7 @@ from lanewise.ir.printer import identifier
 from lanewise.ir.statements import Failure
 
 _TEMPLATE = """\
-/* Made by lanewise for {target}. The CPU must have {features}. */
+/* Made by lanewise for {target}.{needs} */
 #ifndef {symbol}_H
 #define {symbol}_H
 
@@ -24,24 +24,11 @@ _TEMPLATE = """\
 extern "C" {{
 #endif
 
-#ifndef LANEWISE_TYPES
-#define LANEWISE_TYPES
-typedef int64_t (*lanewise_task)(void *closure, int64_t begin, int64_t end);
-/* Must call task on ranges that cover [0, extent) once, on any threads, and then return 0, or any
- * other result that a task gave. It would all take about `nanoseconds` on one thread.
- * A task may call it too. */
-typedef int64_t (*lanewise_parallel_for)(lanewise_task task, void *closure, int64_t extent,
-                                         int64_t nanoseconds);
-#endif
-
 /* Arrays are row-major, with no gaps. One that is written must not overlap another.
  * The result is 0, or a status for {symbol}_error. */
 int64_t {symbol}({parameters});
 
-/* The same, sharing the work through the caller's threads. */
-int64_t {symbol}_parallel({with_pool});
-
-static inline const char *{symbol}_error(int64_t status) {{
+{parallel}static inline const char *{symbol}_error(int64_t status) {{
     switch (status) {{
     case 0: return "success";
 {cases}    default: return "unknown status";
@@ -53,6 +40,21 @@ static inline const char *{symbol}_error(int64_t status) {{
 #endif
 #endif
 """
+_PARALLEL = """\
+#ifndef LANEWISE_TYPES
+#define LANEWISE_TYPES
+typedef int64_t (*lanewise_task)(void *closure, int64_t begin, int64_t end);
+/* Must call task on ranges that cover [0, extent) once, on any threads, and then return 0, or any
+ * other result that a task gave. It would all take about `nanoseconds` on one thread.
+ * A task may call it too. */
+typedef int64_t (*lanewise_parallel_for)(lanewise_task task, void *closure, int64_t extent,
+                                         int64_t nanoseconds);
+#endif
+
+/* The same, sharing the work through the caller's threads. */
+int64_t {symbol}_parallel({with_pool});
+
+"""
 
 
 def header(symbol: str, signature: Signature, target: Target, failures: Sequence[Failure]) -> str:
@@ -60,12 +62,13 @@ def header(symbol: str, signature: Signature, target: Target, failures: Sequence
     cases = (
         f"    case {at}: return {_string(each.message)};\n" for at, each in enumerate(failures, 1)
     )
+    with_pool = ",".join([*parameters, "\n    lanewise_parallel_for"])
     return _TEMPLATE.format(
         symbol=symbol,
         target=target.name,
-        features=", ".join(target.features),
+        needs=f" The CPU must have {', '.join(target.features)}." * bool(target.features),
         parameters=",".join(parameters) or "void",
-        with_pool=",".join([*parameters, "\n    lanewise_parallel_for"]),
+        parallel="" if target.is_source else _PARALLEL.format(symbol=symbol, with_pool=with_pool),
         cases="".join(cases),
     )
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 from lanewise.codegen.llvm import machine
 from lanewise.codegen.targets import Target
-from lanewise.driver import capsule, export
+from lanewise.driver import export
 from lanewise.driver.callee import Callee
 from lanewise.driver.listing import source
 from lanewise.driver.runners import Runner
@@ -65,19 +64,6 @@ class Module(Callee):
         `cc=` names the linker, and `options=` adds to its command. `fcompile(output, objects)`
         replaces that step.
         """
-        path = Path(file_name)
-        header_path = path.with_suffix(".h")
-        if path == header_path or (
-            header_path.exists() and not header_path.read_bytes().startswith(b"/* Made by lanewise")
-        ):
-            raise ArgumentError(
-                f"the header would replace {header_path}: choose another name for the library"
-            )
         text, header = export.standalone(self.function, self.signature, self.target, sealed=True)
-        with tempfile.TemporaryDirectory() as folder:
-            code, library = Path(folder, "code", "module.o"), Path(folder, path.name)
-            code.parent.mkdir()
-            code.write_bytes(machine.object_code(text, self.target))
-            (fcompile or export.link_shared)(str(library), [str(code)], **options)
-            data = library.read_bytes()
-        export.write_files({path: data + capsule.seal(data), header_path: header.encode()})
+        code = machine.object_code(text, self.target)
+        export.write_library(Path(file_name), code, header, fcompile, options)

@@ -49,8 +49,10 @@ class Native:
         artifact = compiled(replace(function, body=body), target)
         return cls(artifact, callbacks.NativeCallbacks(found) if found else None)
 
-    def bind(self, spans: Sequence[Span], scalars: Scalars) -> Callable[..., int]:
-        native = self.kernel.bind(spans, scalars, releases_gil=True, threaded=True)
+    def bind(
+        self, spans: Sequence[Span], scalars: Scalars, releases_gil: bool = True
+    ) -> Callable[..., int]:
+        native = self.kernel.bind(spans, scalars, releases_gil=releases_gil, threaded=True)
 
         def run(*hosts: Host) -> int:
             status = native(*hosts)

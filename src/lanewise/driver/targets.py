@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import re
 
-from lanewise.codegen.targets import TARGETS, Target, nvidia_target, target_named
+from lanewise.codegen.targets import (
+    AMD_MODELS,
+    SOURCE_TARGETS,
+    TARGETS,
+    Target,
+    amd_target,
+    nvidia_target,
+    target_named,
+)
 from lanewise.ir.errors import ArgumentError
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.host import host_target
 
-GPU_KINDS = {"opencl": "opencl", "cuda": "cuda", "nvptx": "cuda"}  # With the device that runs each.
+# With the device that runs each. There is never a rocm device.
+GPU_KINDS = {"nvptx": "cuda", **{kind: kind for kind in ("opencl", "cuda", "vulkan", "rocm")}}
 CPU_KINDS = ("cpu", "llvm", "interpreter")
-LATER_KINDS = ("c", "vulkan", "rocm", "metal", "hls", "sdaccel", "aocl")
+_OTHER_KINDS = ("metal", "webgpu", "stackvm", "sdaccel", "aocl", "aocl_sw_emu")  # Of TVM's.
 
 
 def split_target(text: str) -> tuple[str, dict[str, str]]:
@@ -25,11 +34,15 @@ def device_kind(target: Target) -> str:
 
 
 def any_target(text: str) -> Target:
-    """A GPU's is that of its first device. NVIDIA's code also compiles with none."""
+    """A GPU's is that of its first device. NVIDIA's and AMD's code also compiles with none."""
     kind, options = split_target(text)
     if kind not in GPU_KINDS:
         return cpu_target(text)
     model = options.get("arch", options.get("mcpu"))
+    if kind == "rocm":
+        if model not in (None, *AMD_MODELS):
+            raise ArgumentError(f"target is {text!r}, but must be for {', '.join(AMD_MODELS)}")
+        return amd_target(model or "gfx90a")
     if GPU_KINDS[kind] == "cuda" and (model or not discovery.backends("cuda")):
         if model and not re.fullmatch(r"sm_\d+[af]?", model):
             raise ArgumentError(f"target is {text!r}, but its architecture must be like sm_90")
@@ -39,7 +52,11 @@ def any_target(text: str) -> Target:
 
 def cpu_target(text: str) -> Target:
     kind, options = split_target(text)
-    if kind in LATER_KINDS:
+    if kind in SOURCE_TARGETS:
+        return SOURCE_TARGETS[kind]
+    if kind in GPU_KINDS:
+        raise ArgumentError(f"target is {text!r}, but must be a CPU, c or hls")
+    if kind in _OTHER_KINDS:
         raise ArgumentError(f"target is {text!r}, but lanewise has no {kind} back end")
     try:
         if kind not in CPU_KINDS:

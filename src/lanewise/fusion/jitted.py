@@ -24,6 +24,7 @@ from lanewise.runtime.gpu.backend import DeviceArray
 
 if TYPE_CHECKING:
     from lanewise.driver.module import Module
+    from lanewise.driver.source_module import SourceModule
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -120,7 +121,7 @@ class Jitted(Generic[Parameters, Result]):
         call.tape.program(call.terms)
         return call.tape.programs
 
-    def build(self, *arguments: Any, target: str = "cpu", **keywords: Any) -> Module:
+    def build(self, *arguments: Any, target: str = "cpu", **keywords: Any) -> Module | SourceModule:
         """A module for arrays of these shapes. It takes them, and then an array for each result.
 
         Scalars and closed-over arrays are built in, with the values that they have now.

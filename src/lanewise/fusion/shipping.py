@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from lanewise import kernel as k
 from lanewise.fusion.program import Program
 from lanewise.fusion.terms import Storage
 from lanewise.ir.dtypes import DType
-from lanewise.ir.memory import Buffer, address
+from lanewise.ir.expressions import Expr, constant
+from lanewise.ir.memory import Buffer
 from lanewise.ir.statements import Function
-from lanewise.kernel.native import attach
+from lanewise.ir.traversal import shift_accesses
 from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.stages import emit_recipe
@@ -33,14 +35,21 @@ def as_function(
             storage: parameter(f"result_{at}", term.geometry)
             for at, (storage, term) in enumerate(program.outputs.items())
         }
-        memory = [k.allocate(DType.uint8, size, "temporary").buffer for size in program.sizes]
+        temporaries, origins = dict[tuple[int, DType], Buffer](), dict[Buffer, Expr]()
 
         def buffer(storage: Storage) -> Buffer:
+            """Memory is reused only within one dtype, as C's rules on aliasing ask."""
             if storage.step:
-                return attach(
-                    address(memory[program.buffers[storage]]), storage.geometry.dtype
-                ).buffer
-            return given.get(storage.number) or _built_in(arrays[storage.number], storage.geometry)
+                key = number, dtype = program.buffers[storage], storage.geometry.dtype
+                if key not in temporaries:
+                    size = -(-program.sizes[number] // dtype.bytes)
+                    temporaries[key] = k.allocate(dtype, size, "temporary").buffer
+                return temporaries[key]
+            if storage.number in given:
+                return given[storage.number]
+            built_in, origin = _built_in(arrays[storage.number], storage.geometry)
+            origins[built_in] = constant(origin)
+            return built_in
 
         for _, launch, storages in program.stages:
             tables = [k.constants(each).buffer for each in launch.constants]
@@ -49,7 +58,8 @@ def as_function(
             }
             own = [*tables, *(buffers[each] for each in storages)]
             emit_recipe(launch.recipe, own, launch.scalars, program.target)
-    return trace.function(name)
+    function = trace.function(name)
+    return replace(function, body=shift_accesses(function.body, origins))
 
 
 def _geometry(array: Host) -> Geometry:
@@ -58,9 +68,9 @@ def _geometry(array: Host) -> Geometry:
     return geometry
 
 
-def _built_in(array: Host, geometry: Geometry) -> Buffer:
-    """With the gaps that its strides leave, since the kernels were planned for those."""
+def _built_in(array: Host, geometry: Geometry) -> tuple[Buffer, int]:
+    """With the gaps that the kernels were planned for, and where its first element is."""
     low, high, *_ = geometry.span(False)
     memory = np.zeros(high - low, np.uint8)
     np.ndarray(array.shape, array.dtype, memory, -low, array.strides)[...] = array
-    return attach(address(k.constants(memory).buffer) - low, geometry.dtype).buffer
+    return k.constants(memory.view(geometry.dtype.numpy)).buffer, -low // geometry.dtype.bytes

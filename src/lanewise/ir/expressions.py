@@ -266,6 +266,10 @@ def _fold(name: str, left: Expr, right: Expr) -> Expr | None:
             return constant(0, left.dtype, left.lanes)
         if OPERATIONS[name].compares:
             return constant(name in ("equal", "less_equal"), DType.bool, left.lanes)
+    if name in ("less", "less_equal"):
+        low, high = (right, left) if name == "less" else (left, right)
+        if is_constant(low, low.dtype.lowest) or is_constant(high, high.dtype.highest):
+            return constant(name == "less_equal", DType.bool, left.lanes)
     if name in ("subtract", "shift_left", "shift_right") and is_constant(right, 0):
         return left
     if name == "modulo" and is_constant(right, 1):

@@ -8,8 +8,17 @@ and there is no `Check` and no call that can fail.
 from dataclasses import replace
 
 from lanewise.ir.expressions import Expr, where
-from lanewise.ir.statements import Allocate, Attach, Block, Call, Check, Failure, Function
-from lanewise.ir.traversal import with_blocks
+from lanewise.ir.statements import (
+    Allocate,
+    Attach,
+    Block,
+    Call,
+    Check,
+    Failure,
+    Function,
+    Statement,
+)
+from lanewise.ir.traversal import rewrite_statements, with_blocks
 from lanewise.kernel.control import when, while_loop
 from lanewise.kernel.native import attach, call, leave
 from lanewise.kernel.trace import Variable, emit, tracing
@@ -17,7 +26,7 @@ from lanewise.kernel.trace import Variable, emit, tracing
 STACK_BYTES = 32 << 10  # For one function. Some systems give a thread only 128 KiB.
 ALIGNMENT, ALWAYS_ON_STACK_BYTES = 64, 512
 _LARGEST_BYTES = 1 << 56
-_NO_MEMORY = Failure("MemoryError", "a kernel could not allocate its temporary memory")
+NO_MEMORY = Failure("MemoryError", "a kernel could not allocate its temporary memory")
 
 
 def _unwrapped(size: Expr) -> Expr:
@@ -25,6 +34,17 @@ def _unwrapped(size: Expr) -> Expr:
     if size.op == "multiply":
         return _unwrapped(size.operands[0]) * _unwrapped(size.operands[1])
     return size.astype("float64")
+
+
+def check_sizes(block: Block) -> Block:
+    """For a target that allocates by itself: a size whose product would overflow is a failure."""
+
+    def rule(statement: Statement) -> Block:
+        if isinstance(statement, Allocate) and statement.size.op == "multiply":
+            return Check(_unwrapped(statement.size) < _LARGEST_BYTES, NO_MEMORY), statement
+        return (statement,)
+
+    return rewrite_statements(block, rule)
 
 
 def manage_memory(function: Function, failures: list[Failure]) -> Function:
@@ -64,7 +84,7 @@ def manage_memory(function: Function, failures: list[Failure]) -> Function:
                         possible = (size >= 0) & (extent < _LARGEST_BYTES // buffer.dtype.bytes)
                         wanted = where(possible, size * buffer.dtype.bytes, _LARGEST_BYTES)
                         pointer = call("malloc", wanted + 8 + ALIGNMENT)
-                        fail_when(pointer == 0, status_of(_NO_MEMORY), held)
+                        fail_when(pointer == 0, status_of(NO_MEMORY), held)
                         attach(pointer)[0] = held[-1] if held else 0
                         emit(Attach(buffer, pointer + 7 + ALIGNMENT & -ALIGNMENT))
                         held.append(pointer)

@@ -53,6 +53,19 @@ class GridProgram(NamedTuple):
     failures: list[s.Failure]
     status: Buffer  # Of one int32, which is n for `failures[n - 1]`.
 
+    def launches(self) -> str:
+        """The host's part as text, for whoever launches saved kernels."""
+        lines = [str(self.host), "", "Its grids are these kernels, in order:"]
+        for function, threads, _, shared_bytes in self.kernels.values():
+            names = ", ".join(
+                f"{each.name!r}: {each.dtype}" + "[]" * isinstance(each, Buffer)
+                for each in function.parameters
+            )
+            lines.append(
+                f"{function.name}({names}), {threads} threads, {shared_bytes} shared bytes"
+            )
+        return "\n".join(lines)
+
 
 def has_barrier(block: s.Block) -> bool:
     calls = (each.callee for each in walk(block) if isinstance(each, s.Call))

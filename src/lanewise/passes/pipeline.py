@@ -11,11 +11,13 @@ from lanewise.passes.capabilities import Capabilities
 from lanewise.passes.expand_operations import expand_operations
 from lanewise.passes.expand_partial_accesses import expand_partial_accesses
 from lanewise.passes.lift_allocations import lift_allocations
-from lanewise.passes.manage_memory import manage_memory
+from lanewise.passes.manage_memory import check_sizes, manage_memory
 from lanewise.passes.outline_grids import GridProgram, outline_grids
 from lanewise.passes.outline_parallel import outline_parallel
 from lanewise.passes.place_values import place_values
+from lanewise.passes.remove_unused import remove_unused
 from lanewise.passes.scalarize import scalarize
+from lanewise.passes.serialize import serialize
 from lanewise.passes.share_loops import share_loops
 from lanewise.passes.unroll_loops import unroll_loops
 from lanewise.passes.vectorize_loops import vectorize_loops
@@ -23,8 +25,13 @@ from lanewise.passes.widen_halves import widen_halves
 
 
 def lower_loops(function: Function, vector_bytes: int, *, is_for_gpu: bool = False) -> Function:
-    """Carry out what a schedule asked of each loop. The interpreter can still run the result."""
+    """Carry out what a schedule asked of each loop. The interpreter can still run the result.
+
+    A target with no vectors has 0 `vector_bytes`, and its loops stay as they were written.
+    """
     body = function.body
+    if not vector_bytes:
+        return replace(function, body=unroll_loops(lift_allocations(body)))
     if not is_for_gpu:
         body = share_loops(lift_allocations(body), vector_bytes)
     body = vectorize_loops(body, vector_bytes)
@@ -44,6 +51,15 @@ def lower_for_cpu(program: Program, capabilities: Capabilities, pool: Var | None
             body = expand_partial_accesses(body, capabilities)
             lowered.append(replace(function, body=place_values(body)))
     return Program(tuple(lowered), tuple(failures), program.constants)
+
+
+def lower_for_c(function: Function) -> Function:
+    """Bring a function down to scalars on one thread, which is what portable C has."""
+    verify(function)
+    capabilities = Capabilities(True, False, (), ())
+    body = scalarize(check_sizes(serialize(function.body, keeps_routines=True)), ())
+    body = expand_operations(widen_halves(body, capabilities), capabilities)
+    return replace(function, body=remove_unused(place_values(body)))
 
 
 def lower_for_gpu(

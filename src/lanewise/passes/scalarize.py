@@ -14,7 +14,7 @@ from operator import or_
 from lanewise.ir import statements as s
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.errors import ProgramError
-from lanewise.ir.expressions import Expr, Var, constant, constant_lanes, from_lanes
+from lanewise.ir.expressions import Expr, Var, constant, constant_lanes, from_lanes, where
 from lanewise.ir.memory import Buffer, access_of, address, load
 from lanewise.ir.traversal import postorder, rebuild, with_blocks, with_expressions
 from lanewise.ir.vectors import concatenate, lane
@@ -81,8 +81,25 @@ class _Scalarizer:
                 ]
             case "view" if node.lanes == len(operands[0]):
                 pass
-            case "view" | "lookup" | "partition" | "byte_sums":
-                raise ProgramError(f"{node.op} across lanes works only on a CPU")
+            case "view" if node.lanes > len(operands[0]):
+                bits, wide = node.dtype.bits, node.operands[0].dtype
+                words = [each.view(wide.unsigned) for each in operands[0]]
+                parts = (word >> at for word in words for at in range(0, wide.bits, bits))
+                return [each.astype(node.dtype.unsigned).view(node.dtype) for each in parts]
+            case "view":
+                narrow, count = node.operands[0].dtype, len(operands[0]) // node.lanes
+                parts = (
+                    each.view(narrow.unsigned).astype(node.dtype.unsigned)
+                    << at % count * narrow.bits
+                    for at, each in enumerate(operands[0])
+                )
+                return [
+                    reduce(or_, own).view(node.dtype) for own in zip(*[parts] * count, strict=True)
+                ]
+            case "partition":
+                return _partition(*operands)
+            case "lookup" | "byte_sums":
+                raise ProgramError(f"{node.op} across lanes needs a CPU's vectors")
         lanes = ([own[at % len(own)] for own in operands] for at in range(node.lanes))
         return [rebuild(node, each) for each in lanes]
 
@@ -108,6 +125,16 @@ class _Scalarizer:
         with otherwise() if is_wide else nullcontext():
             for at, place in access.each():
                 emit(s.Store(access.buffer, place, values[at]))
+
+
+def _partition(values: Scalars, masks: Scalars) -> Scalars:
+    """A chosen lane goes after the chosen ones before it. The others fill in from the end."""
+    results, count = list(values), constant(0, DType.int32)
+    for at, (value, mask) in enumerate(zip(values, masks, strict=True)):
+        place = where(mask, count, count + (len(values) - 1 - at))
+        results = [where(place == own, value, each) for own, each in enumerate(results)]
+        count += mask.astype(count.dtype)
+    return results
 
 
 class _Access:

@@ -1,4 +1,4 @@
-"""Makes a kernel for one thread out of a CPU's: no pool, and no calls."""
+"""Makes a kernel for one thread out of a CPU's: no pool, and on a GPU no calls."""
 
 from lanewise.ir import statements as s
 from lanewise.ir.copying import copy_block
@@ -6,17 +6,17 @@ from lanewise.ir.expressions import Var, constant
 from lanewise.ir.traversal import rewrite_statements
 
 
-def serialize(block: s.Block) -> s.Block:
+def serialize(block: s.Block, keeps_routines: bool = False) -> s.Block:
     routines: dict[Var, s.Routine] = {}
 
     def rule(statement: s.Statement) -> s.Block:
         match statement:
             case s.Parallel(begin, end, extent, _, body):
                 return (s.If(extent > 0, (s.Let(begin, constant(0)), s.Let(end, extent), *body)),)
-            case s.Routine(handle):
+            case s.Routine(handle) if not keeps_routines:
                 routines[handle] = statement
                 return ()
-            case s.Invoke(handle, arguments):
+            case s.Invoke(handle, arguments) if not keeps_routines:
                 own = routines[handle]
                 return copy_block((*map(s.Let, own.parameters, arguments), *own.body), {})
         return (statement,)

@@ -106,9 +106,12 @@ def reduce_axis(dom: Any, name: str = "rv") -> Axis:
 
 
 def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> Axis:
-    """A GPU axis to bind a loop to: blockIdx.x, threadIdx.y and so on, or vthread."""
+    """A GPU axis to bind a loop to: blockIdx.x, threadIdx.y and so on, or vthread.
+
+    Classic FPGA schedules bind to "pipeline", which leaves the loop as it is.
+    """
     if isinstance(dom, str):
         dom, tag = None, dom
-    if not re.fullmatch(r"(blockIdx|threadIdx)\.[xyz]|[vc]thread(\.[xyz])?", tag):
+    if not re.fullmatch(r"(blockIdx|threadIdx)\.[xyz]|[vc]thread(\.[xyz])?|pipeline", tag):
         raise ProgramError(f"tag is {tag!r}, but must be like blockIdx.x, threadIdx.x or vthread")
     return Axis(name or tag, "thread", None if dom is None else _domain(dom), tag)

@@ -161,7 +161,9 @@ class Stage:
         """Run a loop on a GPU axis. The threads of one block can share a reduction."""
         if not isinstance(thread_ivar, Axis) or thread_ivar.role != "thread":
             self.refuse(f"{thread_ivar!r} is not from te.thread_axis")
-        tag = thread_ivar.thread_tag
+        if (tag := thread_ivar.thread_tag) == "pipeline":
+            self.position(ivar)
+            return
         if "Idx" in tag and any(
             each.thread_tag == tag and axis is not ivar for axis, each in self.threads.items()
         ):

@@ -94,6 +94,10 @@ def test_threads_share_a_device(gpu):
 
 def test_dlpack_describes_the_devices_memory(gpu):
     array = lw.fft.stft(lw.to_device(np.ones(40, "f4"), gpu), 16)
+    if gpu.kind == "vulkan":
+        with pytest.raises(BufferError, match="numpy"):
+            array.__dlpack__()
+        return
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     capsule = array.__dlpack__()
     tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")

@@ -82,6 +82,8 @@ def _double_bits(single: int) -> int:
 
 
 class Builder:
+    stack_space = ""  # Where that is not the default address space.
+
     def __init__(self, target: Target, declarations: dict[str, str]) -> None:
         self.target, self.declarations = target, declarations
         self.slots: list[str] = []
@@ -105,8 +107,9 @@ class Builder:
     def slot(self, kind: object, alignment: int = 64) -> Value:
         """Stack memory. It goes at the top of the function, where LLVM can make it registers."""
         name = self.fresh("%slot")
-        self.slots.append(f"  {name} = alloca {kind}, align {alignment}")
-        return Value(POINTER, name)
+        space = f", {self.stack_space}" * bool(self.stack_space)
+        self.slots.append(f"  {name} = alloca {kind}, align {alignment}{space}")
+        return Value(Type(f"ptr {self.stack_space}") if space else POINTER, name)
 
     def binary(self, instruction: str, left: Value, right: Value) -> Value:
         kind = left.type.of("i1") if "cmp" in instruction else left.type

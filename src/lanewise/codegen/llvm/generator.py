@@ -174,7 +174,7 @@ class Writer(Builder):
     def pointer(self, buffer: Buffer, index: Expr) -> Value:
         element, offset = _stored_type(buffer.dtype), self.expression(index)
         text = f"getelementptr {element}, {self.names[buffer]}, {offset}"
-        return self.value(Type("ptr", index.lanes), text)
+        return self.value(Type(self.names[buffer].type.element, index.lanes), text)
 
     def masked(
         self, names: tuple[str, str], kind: Type, pointer: Value, active: Expr | None

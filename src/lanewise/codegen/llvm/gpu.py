@@ -1,9 +1,9 @@
-"""GPU kernels as LLVM text. A table says how each architecture spells what differs."""
+"""GPU kernels as LLVM text. A subclass for each architecture spells what differs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import ClassVar
 
 from lanewise.codegen.llvm.builder import POINTER, VOID, WORD, Type, Value, uniform
 from lanewise.codegen.llvm.generator import Writer
@@ -18,42 +18,36 @@ from lanewise.passes.outline_grids import GridKernel
 _INT = Type("i32")
 
 
-class _Spelling(NamedTuple):
-    convention: str
-    attributes: str  # A format of the number of threads.
-    block_index: str
-    thread_index: str
-
-
-_SPELLINGS = {
-    "nvptx": _Spelling(
-        "ptx_kernel",
-        '"nvvm.maxntid"="{0}"',
-        "llvm.nvvm.read.ptx.sreg.ctaid.x",
-        "llvm.nvvm.read.ptx.sreg.tid.x",
-    ),
-}
-
-
 def gpu_module_text(kernels: Iterable[GridKernel], target: Target) -> str:
-    declarations = {
-        "block_memory": "@block_memory = external addrspace(3) global [0 x i8], align 16"
-    }
-    definitions = [_GpuWriter(target, declarations).kernel(each) for each in kernels]
-    return "\n".join([*definitions, *declarations.values()])
+    declarations, writer = dict[str, str](), {"nvptx": _Nvidia, "rocm": _Amd}[target.architecture]
+    definitions = [writer(target, declarations).kernel(each) for each in kernels]
+    return "\n".join([writer.prelude, *definitions, *declarations.values()])
 
 
 class _GpuWriter(Writer):
+    prelude: ClassVar[str]
+    convention: ClassVar[str]
+    attributes: ClassVar[str]  # A format of the number of threads.
+    indices: ClassVar[dict[str, str]]  # The intrinsics for block_index and thread_index.
+
     def kernel(self, kernel: GridKernel) -> str:
-        self.spelling, self.shared = _SPELLINGS[self.target.architecture], kernel.shared
-        attributes = f"convergent nounwind {self.spelling.attributes.format(kernel.threads)}"
-        return self.definition(
-            kernel.function, f"{self.spelling.convention} void", attributes, "void"
-        )
+        self.shared, self.memory = kernel.shared, self.block_memory(kernel)
+        attributes = f"convergent nounwind {self.attributes.format(kernel.threads)}"
+        return self.definition(kernel.function, f"{self.convention} void", attributes, "void")
+
+    def block_memory(self, kernel: GridKernel) -> str:
+        """The name of the kernel's shared memory."""
+        raise NotImplementedError
+
+    def barrier(self) -> Value:
+        raise NotImplementedError
+
+    def exchange(self, value: Value, mask: Value) -> Value:
+        raise NotImplementedError
 
     def statement(self, statement: s.Statement) -> None:
         if isinstance(statement, s.Allocate) and statement.buffer in self.shared:
-            memory = "ptr addrspacecast (ptr addrspace(3) @block_memory to ptr)"
+            memory = f"ptr addrspacecast (ptr addrspace(3) @{self.memory} to ptr)"
             start = self.shared[statement.buffer].start
             self.names[statement.buffer] = self.value(
                 POINTER, f"getelementptr i8, {memory}, i32 {start}"
@@ -72,10 +66,60 @@ class _GpuWriter(Writer):
         return generic(self, node, operands)
 
     def invoke(self, kind: Type, callee: str | None, values: list[Value]) -> Value:
-        if callee in ("block_index", "thread_index"):
-            return self.convert("zext", self.call(_INT, getattr(self.spelling, callee)), WORD)
+        if callee in self.indices:
+            return self.convert("zext", self.call(_INT, self.indices[callee]), WORD)
         if callee == "barrier":
-            return self.call(VOID, "llvm.nvvm.barrier.cta.sync.aligned.all", uniform(_INT, 0))
-        mask = self.convert("trunc", values[1], _INT)
-        arguments = uniform(_INT, -1), values[0], mask, uniform(_INT, 31)
-        return self.call(kind, "llvm.nvvm.shfl.sync.bfly.i32", *arguments)
+            return self.barrier()
+        return self.exchange(values[0], self.convert("trunc", values[1], _INT))
+
+
+class _Nvidia(_GpuWriter):
+    prelude = "@block_memory = external addrspace(3) global [0 x i8], align 16"
+    convention, attributes = "ptx_kernel", '"nvvm.maxntid"="{0}"'
+    indices: ClassVar = {
+        "block_index": "llvm.nvvm.read.ptx.sreg.ctaid.x",
+        "thread_index": "llvm.nvvm.read.ptx.sreg.tid.x",
+    }
+
+    def block_memory(self, kernel: GridKernel) -> str:
+        return "block_memory"  # The launch gives its size.
+
+    def barrier(self) -> Value:
+        return self.call(VOID, "llvm.nvvm.barrier.cta.sync.aligned.all", uniform(_INT, 0))
+
+    def exchange(self, value: Value, mask: Value) -> Value:
+        arguments = uniform(_INT, -1), value, mask, uniform(_INT, 31)
+        return self.call(_INT, "llvm.nvvm.shfl.sync.bfly.i32", *arguments)
+
+
+class _Amd(_GpuWriter):
+    # Every ROCm since 4.1 loads version 4 of the format, and every linker of that age reads it.
+    prelude = """\
+!llvm.module.flags = !{!0}
+!0 = !{i32 1, !"amdhsa_code_object_version", i32 400}"""
+    convention, attributes = "protected amdgpu_kernel", '"amdgpu-flat-work-group-size"="{0},{0}"'
+    indices: ClassVar = {
+        "block_index": "llvm.amdgcn.workgroup.id.x",
+        "thread_index": "llvm.amdgcn.workitem.id.x",
+    }
+    stack_space = "addrspace(5)"
+
+    def block_memory(self, kernel: GridKernel) -> str:
+        name, size = f"{kernel.function.name}.shared", kernel.shared_bytes
+        if size:
+            self.declarations[name] = (
+                f"@{name} = internal addrspace(3) global [{size} x i8] poison, align 16"
+            )
+        return name
+
+    def barrier(self) -> Value:
+        self.line('fence syncscope("workgroup") release')
+        result = self.call(VOID, "llvm.amdgcn.s.barrier")
+        self.line('fence syncscope("workgroup") acquire')
+        return result
+
+    def exchange(self, value: Value, mask: Value) -> Value:
+        """The instruction takes the other lane's number in bytes, modulo the wavefront."""
+        other = self.binary("xor", self.call(_INT, self.indices["thread_index"]), mask)
+        place = self.binary("shl", other, uniform(_INT, 2))
+        return self.call(_INT, "llvm.amdgcn.ds.bpermute", place, value)

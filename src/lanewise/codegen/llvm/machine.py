@@ -11,7 +11,7 @@ from typing import Any
 
 from lanewise.codegen.targets import Target
 
-_GPU_TRIPLES = {"nvptx": "nvptx64-nvidia-cuda"}
+_GPU_TRIPLES = {"nvptx": "nvptx64-nvidia-cuda", "rocm": "amdgcn-amd-amdhsa"}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM in the middle of another thread's work.

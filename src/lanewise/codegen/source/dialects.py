@@ -1,4 +1,4 @@
-"""OpenCL C and CUDA C."""
+"""OpenCL C, CUDA C and HIP."""
 
 from __future__ import annotations
 
@@ -49,29 +49,35 @@ ushort float_to_half(float x) { ushort bits; vstore_half_rte(x, 0, (half *)&bits
         return f"({self.wide_type(node)})({', '.join(lanes)})"
 
 
-class Cuda(Generator):
-    """It includes no header, since NVRTC finds none by default."""
-
-    prelude = """\
+_CUDA_TYPES = """\
 typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
 typedef unsigned long long u64;
-extern __shared__ __attribute__((aligned(16))) char block_memory[];
 template <class T, int N> struct alignas(sizeof(T) * N) Wide { T lanes[N]; };
 template <class To, class From> __device__ inline To view(From x) {
   To y; memcpy(&y, &x, sizeof y); return y;
 }
-#ifdef __CUDA_ARCH__
-__device__ inline float half_to_float(u16 bits) {
-  float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x;
-}
-__device__ inline u16 float_to_half(float x) {
-  u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits;
-}
-#else
+"""
+_PLAIN_HALVES = """\
 __device__ inline float half_to_float(u16 bits) { return view<_Float16>(bits); }
 __device__ inline u16 float_to_half(float x) { return view<u16>((_Float16)x); }
-#endif
+"""
+
+
+class Cuda(Generator):
+    """It includes no header, since NVRTC finds none by default."""
+
+    prelude = f"""{_CUDA_TYPES}\
+extern __shared__ __attribute__((aligned(16))) char block_memory[];
+#ifdef __CUDA_ARCH__
+__device__ inline float half_to_float(u16 bits) {{
+  float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x;
+}}
+__device__ inline u16 float_to_half(float x) {{
+  u16 bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); return bits;
+}}
+#else
+{_PLAIN_HALVES}#endif
 """
     types: ClassVar = {
         **{
@@ -103,3 +109,15 @@ __device__ inline u16 float_to_half(float x) { return view<u16>((_Float16)x); }
     def wide_value(self, node: Expr, lanes: list[str]) -> str:
         typed = (self.cast(each, node.dtype) for each in lanes)
         return f"{self.wide_type(node)}{{{{{', '.join(typed)}}}}}"
+
+
+class Hip(Cuda):
+    prelude = (
+        "#include <hip/hip_runtime.h>\n#pragma clang fp contract(off)\n"
+        + _CUDA_TYPES
+        + _PLAIN_HALVES
+    )
+    intrinsics: ClassVar = {**Cuda.intrinsics, "exchange": "__shfl_xor({}, (int){})"}
+
+    def shared(self, buffer: Buffer) -> str:
+        return f"__shared__ {self.array(buffer, self.kernel.shared[buffer].elements)}"

@@ -41,7 +41,11 @@ class Generator:
         for kernel in kernels:
             self.names, self.kernel = {}, kernel
             self.function(kernel.function)
-        return "\n".join([self.prelude, *self.lines])
+        return "\n".join([self.preamble(), *self.lines])
+
+    def preamble(self) -> str:
+        """What comes before the lines, once they are known."""
+        return self.prelude
 
     def name(self, named: Var | Buffer) -> str:
         """The number keeps it apart from every other, and from the language's own words."""
@@ -57,7 +61,7 @@ class Generator:
         self.lines.append("  " * self.depth + text)
 
     def nest(self, head: str, block: s.Block) -> None:
-        self.line(f"{head} {{")
+        self.line(f"{head} {{".lstrip())
         self.body(block)
         self.line("}")
 

@@ -24,6 +24,7 @@ class Backend(ABC):
     kind: str
     dlpack_type: int
     largest_array = 1 << 40  # In bytes.
+    most_arrays = 1024  # For one kernel.
 
     def __init__(self, number: int, target: Target) -> None:
         self.number, self.target, self.queue = number, target, Queue(self)

@@ -8,7 +8,9 @@ from lanewise.ir.errors import Error
 
 
 def compile_offline(source: str, target: Target) -> bytes:
-    """A cubin for CUDA C, and PTX for LLVM text."""
+    """A cubin for CUDA C, and from LLVM text PTX or an AMDGPU object."""
+    if target.architecture == "rocm":
+        return machine.object_code(source, target)
     if target.architecture == "nvptx":
         return machine.assembly(source, target).encode() + b"\0"
     try:

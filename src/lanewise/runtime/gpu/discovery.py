@@ -9,13 +9,15 @@ import threading
 from lanewise.ir.errors import ArgumentError
 from lanewise.runtime.gpu.backend import Backend
 
-KINDS = ("cuda", "opencl")
+KINDS = ("cuda", "opencl", "vulkan")
 _lock = threading.Lock()
 
 
 @functools.cache
 def _search(kind: str) -> tuple[list[Backend], str]:
     """The devices, and why there may be none."""
+    if kind == "rocm":
+        return [], "rocm code is only compiled: run an AMD card through opencl or vulkan"
     if kind not in KINDS:
         return [], f"the kinds of device are cpu, {', '.join(KINDS)}"
     try:

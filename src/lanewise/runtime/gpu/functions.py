@@ -37,6 +37,12 @@ class DeviceFunction:
         backend.check_process()
         self.backend, (self.program, source) = backend, gpu_source(function, target)
         sizes = {each.function.name: each.shared_bytes for each in self.program.kernels.values()}
+        for kernel in self.program.kernels.values():
+            count = sum(isinstance(each, Buffer) for each in kernel.function.parameters)
+            if count > backend.most_arrays:
+                raise ArgumentError(
+                    f"a kernel uses {count} arrays, but {backend} allows {backend.most_arrays}"
+                )
         with llvm():  # Threads that want one kernel compile it once.
             code = counted(
                 source, target, lambda: Artifact(backend.compile(source, target), ())

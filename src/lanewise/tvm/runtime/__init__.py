@@ -18,8 +18,8 @@ __all__ = ["Device", "Module", "NDArray", "const", "load_module", "num_threads"]
 
 _DEVICE_OF = {
     "llvm": "cpu",
-    "stackvm": "cpu",
     "c": "cpu",
+    "hls": "cpu",
     "nvptx": "cuda",
     "gpu": "cuda",
     "cl": "opencl",
@@ -40,7 +40,7 @@ gpu, cl = cuda, opencl
 
 def enabled(target: Any) -> bool:
     """Whether lanewise can build for a target, and run the result here."""
-    return split_target(str(target))[0] != "c" and device(target).exist
+    return device(target).exist
 
 
 def convert(value: Any) -> Any:

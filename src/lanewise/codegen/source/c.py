@@ -1,0 +1,243 @@
+"""A whole function as portable C99, or as C++ for high-level synthesis. It runs on one thread."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lanewise.codegen.source.generator import Generator
+from lanewise.ir import statements as s
+from lanewise.ir.dtypes import DType
+from lanewise.ir.errors import ProgramError
+from lanewise.ir.expressions import Expr, Var
+from lanewise.ir.memory import Buffer
+from lanewise.ir.traversal import definitions_of, free_names, walk, written_buffers
+from lanewise.passes.manage_memory import ALWAYS_ON_STACK_BYTES, NO_MEMORY
+
+_VIEW = """\
+static inline {1} lanewise_{0}_as_{1}({0} x) {{
+  union {{ {0} from; {1} to; }} bits;
+  bits.from = x;
+  return bits.to;
+}}
+"""
+_HEAP = """\
+/* Define both of these to take temporary memory from somewhere else. */
+#ifndef LANEWISE_MALLOC
+#include <stdlib.h>
+#define LANEWISE_MALLOC malloc
+#define LANEWISE_FREE free
+#endif
+static void *lanewise_allocate(int64_t count, size_t size) {
+  if (count < 0 || (uint64_t)count > PTRDIFF_MAX / size) return NULL;
+  return LANEWISE_MALLOC((size_t)(count ? count : 1) * size);
+}
+"""
+
+
+class C99(Generator):
+    prelude = """\
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#ifdef __FAST_MATH__
+#error "this code needs exact floating point: compile it without -ffast-math"
+#endif
+"""
+    types: ClassVar = {
+        **{each: f"{each}_t" for each in DType},
+        "bool": "bool",
+        "float32": "float",
+        "float64": "double",
+    }
+    intrinsics: ClassVar = {"long": "LL"}
+    linkage: ClassVar = ""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.failures: list[s.Failure] = []  # A status of n stands for `failures[n - 1]`.
+        self.helpers: dict[str, None] = {}  # What comes before the function, in order.
+        self.captured: dict[Var | Buffer, list[Var | Buffer]] = {}  # By each routine.
+        self.heap: list[Buffer] = []
+        self.can_fail = False
+
+    def whole(self, function: s.Function) -> str:
+        self.writable = written_buffers(function.body)
+        head = f"{self.linkage}int64_t {function.name}"
+        self.lines = self.definition(head, function.parameters, function.body, is_top=True)
+        return "\n".join([self.prelude, *self.helpers, *self.lines])
+
+    def definition(
+        self, head: str, parameters: Sequence[Var | Buffer], body: s.Block, is_top: bool = False
+    ) -> list[str]:
+        """A failure jumps to its end, which frees whatever is still held."""
+        outer = self.lines, self.depth, self.heap, self.can_fail
+        listed = ",".join(f"\n    {self.parameter(each)}" for each in parameters) or "void"
+        self.lines, self.depth, self.heap, self.can_fail = [], 1, [], False
+        if is_top:
+            self.interface(parameters)
+        used = self.uses(body)
+        self.lines += [f"  (void){self.name(each)};" for each in parameters if each not in used]
+        self.nest("", body)
+        lines = [
+            f"{head}({listed}) {{",
+            "  int64_t status = 0;",
+            *(f"  {self.stored_type(each.dtype)} *{self.name(each)} = NULL;" for each in self.heap),
+            *self.lines,
+            *["done:"] * self.can_fail,
+            *(f"  if ({name}) LANEWISE_FREE({name});" for name in map(self.name, self.heap)),
+            "  return status;\n}\n",
+        ]
+        self.lines, self.depth, self.heap, self.can_fail = outer
+        return lines
+
+    def uses(self, body: s.Block) -> Collection[Var | Buffer]:
+        """What a body needs from outside, for itself and for the routines that it calls."""
+        defined = {name for each in walk(body) for name in definitions_of(each)}
+        defined |= {each.handle for each in walk(body) if isinstance(each, s.Routine)}
+        names = (each for name in free_names(body) for each in self.captured.get(name, [name]))
+        return {name: None for name in names if name not in defined}
+
+    def interface(self, parameters: Sequence[Var | Buffer]) -> None:
+        """What the top function says about its parameters."""
+
+    def stored_type(self, dtype: DType) -> str:
+        return self.type(dtype)
+
+    def load(self, node: Expr) -> str:
+        """A bool is read as its byte, which in a user's array may be neither 0 nor 1."""
+        if node.dtype is not DType.bool:
+            return super().load(node)
+        index = self.expression(node.operands[0])
+        return f"((const unsigned char *){self.name(node.detail)})[{index}] != 0"
+
+    def parameter(self, named: Var | Buffer) -> str:
+        is_read_only = isinstance(named, Buffer) and named not in self.writable
+        return "const " * is_read_only + super().parameter(named)
+
+    def body(self, block: s.Block) -> None:
+        super().body(block)
+        for each in block:
+            if isinstance(each, s.Allocate) and each.buffer in self.heap:
+                self.line(
+                    f"  LANEWISE_FREE({self.name(each.buffer)}), {self.name(each.buffer)} = NULL;"
+                )
+
+    def fail_when(self, condition: str, failure: s.Failure | None = None) -> None:
+        """With no failure, the condition has set the status."""
+        self.failures += [failure] if failure and failure not in self.failures else []
+        status = f"status = {self.failures.index(failure) + 1}; " if failure else ""
+        self.line(f"if ({condition}) {{ {status}goto done; }}")
+        self.can_fail = True
+
+    def statement(self, statement: s.Statement) -> None:
+        match statement:
+            case s.Allocate(buffer, size):
+                self.allocate(buffer, size)
+            case s.Constants(buffer, data):
+                values = np.frombuffer(data or bytes(8), buffer.dtype.numpy)
+                self.line(f"static const {self.type(buffer.dtype)} {self.name(buffer)}[] = {{")
+                listed = ", ".join(self.literal(each, buffer.dtype) for each in values)
+                for text in textwrap.wrap(listed, 96, break_on_hyphens=False):
+                    self.line(f"  {text}")
+                self.line("};")
+            case s.Check(condition, failure):
+                self.fail_when(f"!{self.expression(condition)}", failure)
+            case s.Routine(handle, parameters, body):
+                self.captured[handle] = [*self.uses((statement,))]
+                head = f"static int64_t {self.name(handle)}"
+                lines = self.definition(head, [*self.captured[handle], *parameters], body)
+                self.helpers["\n".join(lines)] = None
+            case s.Invoke(handle, arguments):
+                given = [*map(self.name, self.captured[handle]), *map(self.expression, arguments)]
+                self.fail_when(f"(status = {self.name(handle)}({', '.join(given)})) != 0")
+            case s.Callback(name):
+                raise ProgramError(f"C source cannot call the Python function {name!r}")
+            case s.Attach() | s.Call():
+                raise ProgramError("this kernel uses raw addresses or native calls, so cannot be C")
+            case _:
+                super().statement(statement)
+
+    def allocate(self, buffer: Buffer, size: Expr) -> None:
+        """Only small arrays go on the stack, since a microcontroller's is small."""
+        if size.op == "constant" and 0 <= size.detail * buffer.dtype.bytes <= ALWAYS_ON_STACK_BYTES:
+            self.line(f"{self.array(buffer, max(size.detail, 1))[:-1]} = {{0}};")
+            return
+        name, self.helpers = self.name(buffer), {_HEAP: None} | self.helpers
+        self.line(f"{name} = lanewise_allocate({self.expression(size)}, sizeof *{name});")
+        self.fail_when(f"!{name}", NO_MEMORY)
+        self.heap.append(buffer)
+
+    def literal(self, value: Any, dtype: DType) -> str:
+        if dtype.is_float and not dtype.is_half and not math.isfinite(value):
+            sign = "-" * bool(np.signbit(value))
+            return f"({sign}({self.type(dtype)}){'NAN' if math.isnan(value) else 'INFINITY'})"
+        return super().literal(value, dtype)
+
+    def view(self, text: str, source: DType, result: DType) -> str:
+        if all(each.is_half or each.is_integer for each in (source, result)):
+            return self.cast(text, result)
+        names = self.type(source), self.type(result)
+        self.helpers.setdefault(_VIEW.format(*names))
+        return f"lanewise_{'_as_'.join(names)}({text})"
+
+    def conversion(self, text: str, source: DType, result: DType) -> str:
+        converted = super().conversion(text, source, result)
+        if not (source.is_float and result.is_integer):
+            return converted
+        # C leaves it undefined beyond the integer's range.
+        low, high = (
+            self.literal(source.numpy.type(each), source)
+            for each in (result.lowest, result.highest + 1)
+        )
+        return self.choice(f"{text} >= {low} && {text} < {high}", converted, "0")
+
+    def operation(self, name: str, dtype: DType, operands: list[str]) -> str:
+        if name == "multiply_add":  # Without the instruction, fma() is very slow.
+            return "{} * {} + {}".format(*operands)
+        if name == "popcount":
+            self.helpers.setdefault(_POPCOUNT)
+            return self.cast(f"lanewise_popcount({self.cast(operands[0], dtype.unsigned)})", dtype)
+        return super().operation(name, dtype, operands)
+
+
+_POPCOUNT = """\
+static inline int lanewise_popcount(uint64_t bits) {
+  bits -= bits >> 1 & 0x5555555555555555u;
+  bits = (bits & 0x3333333333333333u) + (bits >> 2 & 0x3333333333333333u);
+  return (int)(((bits + (bits >> 4)) & 0x0f0f0f0f0f0f0f0fu) * 0x0101010101010101u >> 56);
+}
+"""
+
+
+class Hls(C99):
+    """For AMD's Vitis HLS. Each array is an AXI master, and each innermost loop is pipelined."""
+
+    linkage = 'extern "C" '
+
+    def interface(self, parameters: Sequence[Var | Buffer]) -> None:
+        for at, each in enumerate(parameters):
+            if isinstance(each, Buffer):
+                depth = f" depth={each.size.detail}" if each.size.op == "constant" else ""
+                port = f"port={self.name(each)} offset=slave bundle=memory{at}{depth}"
+                self.line(f"#pragma HLS INTERFACE m_axi {port}")
+        for port in (*map(self.name, parameters), "return"):
+            self.line(f"#pragma HLS INTERFACE s_axilite port={port}")
+
+    def allocate(self, buffer: Buffer, size: Expr) -> None:
+        if size.op != "constant":
+            raise ProgramError(
+                f"an FPGA has no heap, so the size of {buffer.name!r} must be a constant"
+            )
+        self.line(f"static {self.array(buffer, max(size.detail, 1))}")
+
+    def counted_loop(self, var: Var, begin: str, end: str, step: str, body: s.Block) -> None:
+        inside = len(self.lines) + 1
+        super().counted_loop(var, begin, end, step, body)
+        if not any(isinstance(each, s.For | s.While | s.Invoke) for each in walk(body)):
+            self.lines.insert(inside, "  " * (self.depth + 1) + "#pragma HLS PIPELINE II=1")

@@ -1,0 +1,109 @@
+"""A function that was built as C or HLS source. A call runs it through the host's compiler."""
+
+from __future__ import annotations
+
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from lanewise.codegen.source.c import C99, Hls
+from lanewise.codegen.targets import Target
+from lanewise.driver import capsule, export
+from lanewise.driver.callee import Callee
+from lanewise.driver.header import header
+from lanewise.driver.runners import Native, Scalars
+from lanewise.driver.signature import Signature
+from lanewise.ir.errors import ArgumentError
+from lanewise.ir.expressions import Var
+from lanewise.ir.memory import Buffer
+from lanewise.ir.statements import Function
+from lanewise.passes.pipeline import lower_for_c
+from lanewise.runtime.artifacts import Artifact
+from lanewise.runtime.entry import Span
+from lanewise.runtime.host import runnable_targets
+from lanewise.runtime.kernels import KERNEL_SYMBOL, counted
+
+# The dialect, the suffixes of its files, and what the host's compiler calls its language.
+_LANGUAGES = {"c": (C99, ("c",), "c"), "hls": (Hls, ("cpp", "cc"), "c++")}
+
+
+class SourceModule(Callee):
+    def __init__(self, function: Function, signature: Signature, target: Target) -> None:
+        super().__init__(function.name, signature, self)
+        self.function, self.target, self._symbol = function, target, export.symbol_of(function)
+        dialect, self._suffixes, self._language = _LANGUAGES[target.name]
+        self._generator, parameters = dialect(), (*signature.parameters, *signature.sizes)
+        body = (*export.size_checks(signature), *function.body)
+        self._source = self._generator.whole(lower_for_c(Function(self._symbol, parameters, body)))
+        self._header = header(self._symbol, signature, target, self._generator.failures)
+
+    def get_source(self, fmt: str = "") -> str:
+        """The source, or "h" for its header, or "ir"."""
+        return {"ir": str(self.function), "h": self._header}.get(fmt, self._source)
+
+    def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
+        """Write the source, and beside it a header with the suffix .h. This needs no compiler."""
+        path = Path(file_name)
+        if (kind := fmt or path.suffix[1:]) not in (known := (*self._suffixes, "h")):
+            raise ArgumentError(
+                f"the format of {path.name} is {kind!r}, but must be {' or '.join(known)}"
+            )
+        files = {} if kind == "h" else {path: self._source.encode()}
+        export.write_files(
+            files | {export.header_beside(path) if files else path: self._header.encode()}
+        )
+
+    def export_library(
+        self,
+        file_name: str | os.PathLike[str],
+        fcompile: Callable[..., None] | None = None,
+        **options: Any,
+    ) -> None:
+        """Write a shared library for this machine, and its header."""
+        record = capsule.pack(
+            self.entry_name, self.signature, runnable_targets()[0], self._artifact, sealed=True
+        )
+        array, listed = f"const uint8_t {self._symbol}_module[]", ",".join(map(str, record))
+        text = f"{self._source}extern {array};\n{array} = {{{listed}}};\n"
+        export.write_library(Path(file_name), self._compiled(text), self._header, fcompile, options)
+
+    def bind(self, spans: Sequence[Span], scalars: Scalars) -> Callable[..., int]:
+        """HLS has static buffers, so its calls keep the GIL, and take turns."""
+        return self._native.bind(spans, scalars, releases_gil=self.target.name == "c")
+
+    @functools.cached_property
+    def _native(self) -> Native:
+        return Native(self._artifact)
+
+    @functools.cached_property
+    def _artifact(self) -> Artifact:
+        """With an entry that takes its arguments as words, as lanewise's own kernels do."""
+        generator, signature = self._generator, self.signature
+        places = {each: at for at, each in enumerate((*signature.buffers, *signature.scalars))}
+
+        def argument(each: Var | Buffer) -> str:
+            field = "real" if isinstance(each, Var) and each.dtype.is_float else "whole"
+            pointer = " *)(intptr_t" * isinstance(each, Buffer)
+            if isinstance(each, Var) and each.dtype.is_half:
+                raise ArgumentError(f"{each.name!r} is a {each.dtype} scalar, which C cannot take")
+            return f"({generator.type(each.dtype)}{pointer})words[{places[each]}].{field}"
+
+        given = ", ".join(map(argument, (*signature.parameters, *signature.sizes)))
+        text = (
+            f"{self._source}typedef union {{ int64_t whole; double real; }} word;\n"
+            f"{generator.linkage}int64_t {KERNEL_SYMBOL}(word *words) {{\n"
+            f"  return {self._symbol}({given});\n}}\n"
+        )
+        compiled = counted(text, runnable_targets()[0], lambda: Artifact(self._compiled(text), ()))
+        return compiled._replace(failures=tuple(generator.failures))
+
+    def _compiled(self, text: str) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            source, code = Path(folder, "source"), Path(folder, "code.o")
+            source.write_text(text)
+            options = ["-c", "-O2", "-fPIC", "-ffp-contract=off", "-fno-exceptions", "-x"]
+            export.run_compiler([*options, self._language, source, "-o", code], "to run C source")
+            return code.read_bytes()

@@ -1,0 +1,50 @@
+"""Removes the values that nothing reads, and the scratch memory that nothing loads.
+
+LLVM does this for itself. A C compiler does too, but warns of each one.
+"""
+
+from collections import defaultdict
+
+from lanewise.ir import statements as s
+from lanewise.ir.expressions import Var
+from lanewise.ir.memory import Buffer
+from lanewise.ir.traversal import blocks_of, rewrite_statements, uses_of, walk
+
+
+def remove_unused(block: s.Block) -> s.Block:
+    """Removing an empty loop or branch may leave its operands unused, so it goes round again."""
+    while True:
+        before, block = sum(1 for _ in walk(block)), _once(block)
+        if sum(1 for _ in walk(block)) == before:
+            return block
+
+
+def _once(block: s.Block) -> s.Block:
+    scratch = {each.buffer for each in walk(block) if isinstance(each, s.Allocate)}
+
+    def subject(statement: s.Statement) -> Var | Buffer | None:
+        """The name that is its only reason to exist."""
+        match statement:
+            case s.Let(name) | s.Assign(name) | s.Routine(name):
+                return name
+            case s.Allocate(buffer) | s.Constants(buffer):
+                return buffer
+            case s.Store(buffer) if buffer in scratch:
+                return buffer
+        return None
+
+    needs: dict[Var | Buffer | None, list[Var | Buffer]] = defaultdict(list)
+    for statement in walk(block):
+        needs[subject(statement)] += uses_of(statement)
+    used: set[Var | Buffer | None] = set()
+    waiting: list[Var | Buffer | None] = [None]
+    while waiting:
+        if (name := waiting.pop()) not in used:
+            used.add(name)
+            waiting += needs[name]
+
+    def rule(statement: s.Statement) -> s.Block:
+        is_empty = isinstance(statement, s.For | s.If) and not any(blocks_of(statement))
+        return () if is_empty or subject(statement) not in used else (statement,)
+
+    return rewrite_statements(block, rule)

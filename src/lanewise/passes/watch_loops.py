@@ -1,0 +1,34 @@
+"""Makes a kernel fail if its driver has cut a loop short.
+
+Mesa's CPU driver gives each thread 65,535 turns for all of its loops. After that every loop stops
+at its first turn, in silence. So a loop of two turns, at the very end, shows whether it happened.
+"""
+
+from dataclasses import replace
+
+from lanewise.ir import statements as s
+from lanewise.ir.traversal import rewrite_statements, walk
+from lanewise.kernel.control import loop
+from lanewise.kernel.trace import Variable, emit, tracing
+
+_CUT = s.Failure(
+    "ValueError",
+    "a thread's loops took over 65,535 turns, which is this device's limit: "
+    "share the work among more threads, or use another device",
+)
+
+
+def watch_loops(block: s.Block) -> s.Block:
+    def rule(statement: s.Statement) -> s.Block:
+        if not isinstance(statement, s.Grid) or not any(
+            isinstance(each, s.For | s.While) for each in walk(statement.body)
+        ):
+            return (statement,)
+        with tracing() as trace:
+            turns = Variable(0, "turns")
+            for _ in loop(2 + (statement.thread >> 20)):  # The driver must not know the count.
+                turns.set(turns.get() + 1)
+            emit(s.Check(turns.get() == 2, _CUT))
+        return (replace(statement, body=statement.body + trace.body),)
+
+    return rewrite_statements(block, rule)
