@@ -25,7 +25,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_kernel_cache(tmp_path_factory):
-    os.environ["LANEWISE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    """The workers of one run share it."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["LANEWISE_CACHE_DIR"] = str(folder / "cache")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,7 +38,7 @@ def _cuda_shim():
         devices.shim_driver()
 
 
-@pytest.fixture(params=devices.KINDS)
+@pytest.fixture(params=devices.SUITE_KINDS)
 def each_device(request, monkeypatch):
     """The test's module, and the helpers that it uses, find their operators on this device."""
     device = devices.need_device(request.param)

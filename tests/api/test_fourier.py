@@ -26,24 +26,31 @@ def check_all_four(x, axis):
 
 
 @pytest.mark.parametrize(
-    "dtype, batch, axis",
-    [*itertools.product(PRECISIONS, [2, 17], [0, 1])]
+    "dtype, batch, axis, step",
+    [*itertools.product(PRECISIONS, [2, 17], [0, 1], [1])]
     if IS_THOROUGH
-    else [("complex64", 17, 1), ("complex128", 2, 1), ("complex64", 9, 0)],
+    else [("complex64", 2, 1, 1), ("complex128", 9, 1, 7), ("complex64", 17, 0, 11)],
 )
 @cpu_only
-def test_every_length(dtype, batch, axis):
-    for length in range(1, 1101):
+def test_every_length(dtype, batch, axis, step):
+    for length in range(1, 1101, step):
         check_all_four(signal((batch, length) if axis else (length, batch), dtype, length), axis)
 
 
-@pytest.mark.parametrize("dtype", PRECISIONS)
+LONG = [4096, 4099, 13**4, 30030, 2 * 32771, 7**6, 3**11, 5**8, 10**6, 1048573, 2**20, 2**22]
+
+
 @pytest.mark.parametrize(
-    "length", [4096, 4099, 13**4, 30030, 2 * 32771, 7**6, 3**11, 5**8, 10**6, 1048573, 2**20, 2**22]
+    "dtype, length",  # The reference for double precision is slow.
+    [
+        (dtype, length)
+        for dtype, length in itertools.product(PRECISIONS, LONG)
+        if dtype == "complex64" or length < 200_000 or IS_THOROUGH
+    ],
 )
 def test_long_transforms(each_device, dtype, length):
-    if each_device.kind != "cpu" and length > 100_000 and not IS_THOROUGH:
-        length = 4099
+    if each_device.kind != "cpu" and not IS_THOROUGH:
+        length = 5120
     check_all_four(signal((length,), dtype), 0)
     if length < 100_000:
         check_all_four(signal((length, 3), dtype), 0)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import lanewise as lw
 from lanewise.ir.dtypes import DType
 from tests.api.test_dispatch import LAYOUTS
-from tests.support.devices import cpu_only, on_every_device
+from tests.support.devices import IS_THOROUGH, cpu_only, on_every_device
 from tests.support.guard import guarded
 from tests.support.ordering import PATTERNS, assert_sorted, awkward, same_bits, stable_order
 from tests.support.tools import need_module, run_python
@@ -65,27 +65,10 @@ def test_every_dtype(dtype, seed, shape):
 
 @pytest.mark.parametrize("dtype", [f4, np.int64])
 @pytest.mark.parametrize("descending", [False, True])
-def test_each_threshold(dtype, descending):
-    edges = [
-        2,
-        4,
-        8,
-        12,
-        16,
-        32,
-        128,
-        256,
-        384,
-        512,
-        768,
-        1024,
-        1536,
-        2048,
-        4096,
-        2**14,
-        2**15,
-        2**16,
-    ]
+def test_each_threshold(each_device, dtype, descending):
+    edges = [12, 384, 768, 1536, *(2**power for power in range(1, 17) if power not in (6, 13))]
+    if each_device.kind != "cpu" and not IS_THOROUGH:
+        edges = [8, 2048]
     for length in (edge + step for edge in edges for step in (-1, 0, 1)):
         for rows in (1, 9):
             x = awkward((rows, length), dtype, length + rows)

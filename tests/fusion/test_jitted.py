@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.api import jit
+from lanewise.fusion import jitted as jit
 from tests.support.fourier import signal
 from tests.support.fusion import agree, assert_same
 from tests.support.tools import need_module, need_program

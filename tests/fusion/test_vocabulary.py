@@ -62,8 +62,12 @@ def test_python_numbers_take_their_dtype_from_the_arrays():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_powers(dtype):
+def test_powers(each_device, dtype):
     x = samples(dtype)
+    if (each_device.kind, dtype) == ("vulkan", "float64"):
+        with pytest.raises(TypeError, match="pow of float64"):
+            agree(lambda x: x**1.7, x)
+        return
     agree(lambda x: (x**2, x**0.5, x**-1, x**3, x**0, x**1.7), x)
     for exponent in (2.0, 0.5, -1.5):
         agree(lambda x, p: x**p, x, exponent)

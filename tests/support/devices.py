@@ -28,6 +28,8 @@ KINDS = os.environ.get("LANEWISE_TEST_DEVICES", "cpu,opencl,vulkan,cuda").split(
 GPUS = [kind for kind in KINDS if kind != "cpu"]
 IS_THOROUGH = bool(os.environ.get("LANEWISE_TEST_THOROUGH"))
 HAS_NVIDIA = bool(ctypes.util.find_library("cuda"))
+# The shim is slow, so in a quick run it takes each plan, but not the operators' whole suite.
+SUITE_KINDS = [kind for kind in KINDS if kind != "cuda" or HAS_NVIDIA or IS_THOROUGH]
 
 # For a module whose operators come from the name `lw`, and for a test in it of the CPU alone.
 on_every_device = pytest.mark.usefixtures("each_device")

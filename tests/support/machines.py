@@ -25,6 +25,7 @@ from lanewise.passes.pipeline import lower_for_c
 from lanewise.runtime.entry import Span, scalar_words
 from lanewise.runtime.host import runnable_targets
 from lanewise.runtime.kernels import Kernel, compile_kernel
+from tests.support.devices import IS_THOROUGH
 from tests.support.guard import guarded
 from tests.support.tools import need_program
 
@@ -143,7 +144,12 @@ def _harness(compiler):
 
 
 WIDEST = target_named("x86-64-v4-vbmi")
-NATIVE = [Native(target) for target in runnable_targets()]
+# Little but rounding differs in the second level, so a quick run leaves it out.
+NATIVE = [
+    Native(target)
+    for target in runnable_targets()
+    if target.name != "x86-64-v2" or IS_THOROUGH or target is runnable_targets()[-1]
+]
 COMPILED = [*NATIVE, Emulated()]
 # The shapes of AVX-512 kernels are tested even where their instructions cannot run.
 EVERY_SHAPE = COMPILED + [Native(WIDEST, runnable_targets()[-1])] * (

@@ -33,7 +33,7 @@ class Target:
     @property
     def capabilities(self) -> Capabilities:
         if self.group:
-            return Capabilities(True, self.has("half-conversion"), (), ())
+            return Capabilities(self.has("rounding"), self.has("half-conversion"), (), ())
         masked = (8, 16, 32, 64) if self.has("avx512bw") else ()
         return Capabilities(
             rounding=self.has("sse4.1") or self.has("neon"),
@@ -108,4 +108,4 @@ def amd_target(model: str = "gfx90a") -> Target:
 
 # Those whose wavefronts are always 64 wide.
 AMD_MODELS = ("gfx900", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950")
-C_FEATURES = ("half-conversion", "wide-access")
+C_FEATURES = ("rounding", "half-conversion", "wide-access")

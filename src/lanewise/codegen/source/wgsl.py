@@ -19,11 +19,7 @@ from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer
 from lanewise.ir.operations import LIBRARY, OPERATIONS
 
-_FUNCTIONS = {
-    **{name: name for name in ("sqrt", "floor", "ceil", "trunc")},
-    "rint": "round",
-    "multiply_add": "fma",
-}
+_FUNCTIONS = {"sqrt": "sqrt", "multiply_add": "fma"}
 # The compiler would work out a constant expression itself, and refuses most that are 64-bit.
 _PRELUDE = """\
 var<private> zero: u32;

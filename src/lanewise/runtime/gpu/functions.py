@@ -61,6 +61,8 @@ class DeviceFunction:
             host.values[var] = np.array([value], var.dtype.numpy)
         with np.errstate(all="ignore"):
             host.run(self.program.host.body)
+        if self.program.failures:
+            host.sizes[self.program.status] = 4
         return Run(self, host.launches, host.sizes, tables)
 
 
@@ -79,13 +81,15 @@ class Run:
         memory |= self.function.tables
         memory |= {buffer: queue.allocate(size) for buffer, size in self.sizes.items()}
         if program.failures:
-            memory[program.status] = (report := queue.upload(np.zeros((), np.int32))).memory
+            backend.write(memory[program.status], status := np.zeros(4, np.uint8), queue.stream)
         for kernel, blocks, threads, buffers, values in self.launches:
             arguments = [*map(memory.__getitem__, buffers), *values]
             backend.launch(kernel, blocks, threads, arguments, queue.stream)
-            if program.status in buffers and (code := report.numpy()):
-                exception, message = program.failures[int(code) - 1]
-                raise FAILURES[exception](message)
+            if program.status in buffers:
+                backend.read(memory[program.status], 0, status, queue.stream)
+                if code := status.view(np.int32)[0]:
+                    exception, message = program.failures[code - 1]
+                    raise FAILURES[exception](message)
 
 
 def uploaded(backend: Backend, table: Any) -> Any:
