@@ -11,7 +11,7 @@ from lanewise.ops.quantization import Quantization
 from lanewise.runtime.arrays import to_device
 from lanewise.runtime.devices import Array, devices
 from lanewise.runtime.kernels import cache_info
-from lanewise.runtime.support import get_num_threads, set_num_threads
+from lanewise.runtime.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 

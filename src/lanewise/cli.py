@@ -16,12 +16,13 @@ from lanewise.api.fourier import fft, ifft, irfft, rfft
 from lanewise.api.ordering import argsort, sort, topk
 from lanewise.api.softmax import log_softmax, logsumexp, softmax
 from lanewise.ir.dtypes import DType
+from lanewise.ir.errors import Error
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime.artifacts import disk_cache
 from lanewise.runtime.cores import checked_threads
 from lanewise.runtime.devices import devices
 from lanewise.runtime.host import host_target, runnable_targets
-from lanewise.runtime.support import get_num_threads
+from lanewise.runtime.threads import get_num_threads
 
 _OPERATORS: dict[str, Callable[..., object]] = {
     each.__name__: each
@@ -33,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         print(options.command(options))
-    except (ValueError, TypeError, MemoryError, ModuleNotFoundError, OSError) as error:
+    except (Error, ValueError, TypeError, MemoryError, ModuleNotFoundError, OSError) as error:
         print(f"lanewise: {error}", file=sys.stderr)
         return 2
     return 0
@@ -146,6 +147,8 @@ def _bench(options: argparse.Namespace) -> str:
     if options.rounds < 1:
         raise ValueError(f"--rounds is {options.rounds}, but must be at least 1")
     if options.gpu:
+        if options.cases or options.json or options.plot:
+            raise ValueError("--gpu prints a table of all its cases, and takes only --rounds")
         from lanewise.bench import gpu
 
         return gpu.report(options.rounds)

@@ -158,7 +158,7 @@ def test_a_failed_export_leaves_nothing(tmp_path):
     y = te.extern((1,), [], lambda ins, outs: te.call_packed("any", *outs), dtype="int8")
     with pytest.raises(lw.Error, match="Python function 'any'"):
         lw.build(te.create_schedule(y.op), [y]).export_library(tmp_path / "a.so")
-    with pytest.raises(lw.Error, match="needs a linker"):
+    with pytest.raises(lw.Error, match="linker, but is not installed"):
         pairs_module().export_library(tmp_path / "a.so", cc=str(tmp_path / "missing"))
     assert not list(tmp_path.iterdir())
     (tmp_path / "a.h").write_text("mine")

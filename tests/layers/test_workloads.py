@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 import lanewise as lw
 from lanewise import layers
 from lanewise.layers import FFT, LogSoftmax, Softmax, Sort, Tensor, TensorInfo, TopK
+from lanewise.runtime.devices import Device
 from tests.support.fourier import signal
 from tests.support.fusion import assert_same
 from tests.support.guard import guarded
@@ -188,3 +190,20 @@ def test_misuse_is_named():
         with pytest.raises(lw.Error, match=words):
             call()
     assert src.info.resizable
+
+
+@pytest.mark.parametrize("backend", ["cpu", "own"])
+def test_a_devices_pitched_memory_keeps_its_gaps(gpu, backend):
+    whole = lw.to_device(np.full((3, 8), 7, "f4"), gpu)
+    src, dst = Tensor(TensorInfo((3, 4), "f4")), Tensor(TensorInfo((3, 4), "f4"))
+    dst.import_memory(lw.Array(replace(whole.data, shape=(3, 4))))
+    workload = Softmax().configure(src, dst, backends=gpu if backend == "own" else backend)
+    src.allocate()
+    dst.write(np.ones((3, 4), "f4"))
+    workload.run()
+    assert whole.numpy().tolist() == [[0.25] * 4 + [7] * 4] * 3
+
+
+def test_a_device_is_one_backend():
+    with pytest.raises(ValueError, match="opencl:7"):
+        Softmax().configure(Tensor(TensorInfo((3,), "f4")), Tensor(), backends=Device("opencl", 7))

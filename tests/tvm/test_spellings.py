@@ -145,3 +145,15 @@ def test_elementwise_operators():
     expected = np.sign(data) + data.clip(-1, 2) + np.maximum(data, 0) + 2
     result = evaluate(topi.cast(topi.broadcast_to(y, (2, 7)), "float64"), {x: data})
     assert np.array_equal(result, [expected] * 2)
+
+
+def test_the_runtimes_small_names():
+    x = te.placeholder((4,))
+    y = te.compute((4,), lambda i: x[i] + 1)
+    schedule = te.create_schedule(y.op)
+    schedule[y].bind(schedule[y].split(y.op.axis[0], nparts=1)[0], te.thread_axis("pipeline"))
+    module = tvm.build(schedule, [x, y], "llvm", name="add")
+    assert module.get_function("add") is module and module.imported_modules == []
+    assert tvm.cpu().max_threads_per_block is None and y.op.same_as(schedule[y].op)
+    with pytest.raises(ValueError, match="would be for"):
+        tvm.build(schedule, [x, y], "llvm -mtriple=x86_64-pc-windows-msvc")

@@ -58,6 +58,13 @@ def resolve_axes(axis: int | tuple[int, ...] | None, rank: int) -> tuple[int, ..
     return tuple(axes)
 
 
+def resolve_axis(axis: int, rank: int) -> int:
+    """For an operator along one axis, which a scalar lacks."""
+    if not rank:
+        raise np.exceptions.AxisError(axis, rank)
+    return resolve_axes(axis, rank)[0]
+
+
 def checked_quantization(quantization: Any) -> Quantization:
     if not isinstance(quantization, Quantization):
         raise TypeError(

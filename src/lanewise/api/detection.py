@@ -8,8 +8,8 @@ from typing import Any
 from lanewise.api.arguments import integer
 from lanewise.api.dispatch import on_cpu, run_many
 from lanewise.api.hints import Plain, Same
+from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.nms import Suppress
-from lanewise.ops.quantization import real_number
 from lanewise.runtime.arrays import like
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from lanewise.api.calls import Maker, Options, prepare
 from lanewise.ops.elementwise import Copy
+from lanewise.ops.geometry import description_of
 from lanewise.runtime.gpu.backend import DeviceArray
-from lanewise.runtime.gpu.functions import common_queue
+from lanewise.runtime.gpu.queues import common_queue
 
 # These are small, and are copied to the device if they are not there.
 _SETTINGS = ("window", "valid_count")
@@ -24,8 +25,8 @@ def run_on_device(
     with common_queue(given if out is None else {**given, "out": out}) as queue:
         arrays = [given.get(name) or queue.upload(each) for name, each in sources.items()]
         is_direct = out is not None and not any(map(out.overlaps, arrays))
-        descriptions = [(each.shape, each.strides, each.dtype) for each in arrays]
-        wanted = None if out is None else (out.shape, out.strides, out.dtype)
+        descriptions = [description_of(each) for each in arrays]
+        wanted = None if out is None else description_of(out)
         call = prepare(make, options, tuple(sources), wanted, queue.backend, *descriptions)
         if out is not None and not (is_direct and call.reaches_out):
             (fresh,) = run_on_device(make, options, sources, None, recorder)

@@ -12,6 +12,7 @@ import numpy as np
 
 from lanewise.api.calls import MOST_CALLS, Call, Maker, NeedsCopyError, Options, prepare, shortcuts
 from lanewise.codegen.targets import Target
+from lanewise.ops.geometry import description_of
 from lanewise.ops.launch import Launch, Operator
 from lanewise.ops.softmax.operator import Softmax
 from lanewise.runtime import arrays
@@ -67,8 +68,8 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
 
 def _add_shortcut(make: Maker, options: Options, x: Host, out: Host | None) -> None:
     global _describe
-    given = None if out is None else (out.shape, out.strides, out.dtype)
-    call = prepare(make, options, ("x",), given, None, (x.shape, x.strides, x.dtype))
+    given = None if out is None else description_of(out)
+    call = prepare(make, options, ("x",), given, None, description_of(x))
     _describe = describer()
     if len(shortcuts) >= MOST_CALLS:
         shortcuts.clear()
@@ -127,9 +128,9 @@ def run_many(
         results = run_on_device(make, options, sources, target, recorder)
         arrays.mark_written(out)
         return results
-    given = None if target is None else (target.shape, target.strides, target.dtype)
+    given = None if target is None else description_of(target)
     try:
-        descriptions = [(host.shape, host.strides, host.dtype) for host in hosts]
+        descriptions = [description_of(host) for host in hosts]
         call = prepare(make, options, tuple(sources), given, None, *descriptions)
     except NeedsCopyError as error:
         odd = sources[error.name]

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lanewise.api.arguments import integer, resolve_axes
+from lanewise.api.arguments import integer, resolve_axis
 from lanewise.api.dispatch import Recorder, array_of, run, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ops.fourier.operator import Transform
@@ -51,9 +51,7 @@ def _power(norm: Any, backward: bool) -> float:
 def transform_of(
     kind: str, inverse: bool, backward: bool, rank: int, axis: int, length: int | None, norm: Any
 ) -> Transform:
-    if not rank:
-        raise np.exceptions.AxisError(axis, rank)
-    return Transform(kind, resolve_axes(axis, rank)[0], length, inverse, _power(norm, backward))
+    return Transform(kind, resolve_axis(axis, rank), length, inverse, _power(norm, backward))
 
 
 def _make_split(rank: int, inverse: bool) -> Transform:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api.arguments import integer, one_axis, resolve_axes
+from lanewise.api.arguments import integer, one_axis, resolve_axis
 from lanewise.api.dispatch import array_of, host_of, run, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ops.ordering.operator import Order
@@ -125,6 +125,4 @@ def _order(
 
 
 def _make(rank: int, axis: int, *options: Any) -> Order:
-    if not rank:
-        raise np.exceptions.AxisError(axis, rank)
-    return Order(resolve_axes(axis, rank)[0], *options)
+    return Order(resolve_axis(axis, rank), *options)

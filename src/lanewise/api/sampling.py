@@ -8,9 +8,9 @@ from lanewise.api.arguments import integer
 from lanewise.api.dispatch import on_cpu, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ir.dtypes import DType
+from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.ordering.sampling import Sample
-from lanewise.ops.quantization import real_number
 from lanewise.runtime.arrays import like, unboxed
 
 

@@ -8,7 +8,8 @@ from lanewise.api.arguments import Axes, checked_quantization, plain_axes, resol
 from lanewise.api.dispatch import run
 from lanewise.api.hints import Plain, Same
 from lanewise.ir.dtypes import DType, as_dtype
-from lanewise.ops.quantization import Quantization, real_number
+from lanewise.ops.numbers import real_number
+from lanewise.ops.quantization import Quantization
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
 from lanewise.runtime.arrays import Deferred, unboxed

@@ -15,12 +15,12 @@ from lanewise.api.sampling import sample
 from lanewise.api.softmax import log_softmax, logsumexp, softmax
 from lanewise.bench.cases import Call
 from lanewise.bench.ordering import numpy_nms, random_boxes
-from lanewise.bench.report import microseconds, table
 from lanewise.bench.softmax import numpy_softmax
+from lanewise.bench.tables import microseconds, table
 from lanewise.bench.timing import medians, timer
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime.host import host_target
-from lanewise.runtime.support import get_num_threads
+from lanewise.runtime.threads import get_num_threads
 
 
 class _Example(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from lanewise.api import fourier
 from lanewise.api.ordering import topk
 from lanewise.api.softmax import softmax
-from lanewise.bench.report import microseconds, table
+from lanewise.bench.tables import microseconds, table
 from lanewise.bench.timing import medians, timer
 
 _QUEUED = 10  # Calls for each wait, so that waiting is no large part of a time.

@@ -11,7 +11,7 @@ import numpy as np
 
 from lanewise.bench.cases import Case
 from lanewise.bench.timing import concurrent_timer, medians, timer
-from lanewise.runtime.support import get_num_threads, set_num_threads
+from lanewise.runtime.threads import get_num_threads, set_num_threads
 
 _NEEDS = {
     "onnxruntime": ("onnxruntime", "onnx"),

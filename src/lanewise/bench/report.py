@@ -12,8 +12,9 @@ from lanewise.bench import fourier, fused, matmul, ordering, softmax
 from lanewise.bench.cases import Case
 from lanewise.bench.measure import measure
 from lanewise.bench.startup import FIRST_CALLS, startup
+from lanewise.bench.tables import microseconds, table
 from lanewise.runtime.host import host_target
-from lanewise.runtime.support import get_num_threads
+from lanewise.runtime.threads import get_num_threads
 
 CASES = [*softmax.CASES, *ordering.CASES, *fourier.CASES, *fused.CASES, *matmul.CASES]
 
@@ -99,20 +100,6 @@ def text(report: dict[str, Any]) -> str:
                 f"and {cold / numpy:.1f} times with a cold one."
             )
     return "\n".join(lines)
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Aligned text that is also Markdown."""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
-    return "\n".join(
-        f"| {' | '.join([name.ljust(first), *map(str.rjust, cells, widths)])} |"
-        for name, *cells in (rows[0], rule, *rows[1:])
-    )
-
-
-def microseconds(seconds: float | None) -> str:
-    return "" if seconds is None else f"{1e6 * seconds:,.{int(seconds < 1e-4)}f}"
 
 
 def _ratio(value: float | None) -> str:

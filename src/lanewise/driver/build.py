@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from lanewise.codegen.targets import Target
+from lanewise.codegen.targets import Target, nvidia_target
 from lanewise.driver.module import Module
 from lanewise.driver.runners import Foreign, Interpreted, Native, Runner
 from lanewise.driver.signature import Signature
 from lanewise.driver.source_module import SourceModule
-from lanewise.driver.targets import any_target, missing_features, split_target
+from lanewise.driver.targets import any_target, cpu_target, is_interpreter, missing_features
 from lanewise.ir.errors import ArgumentTypeError, ProgramError
 from lanewise.ir.expressions import Var
 from lanewise.ir.statements import Function
@@ -29,8 +29,8 @@ from lanewise.te.schedules import Schedule
 class Lowered:
     """A loop nest. It prints as one, and `build` takes it."""
 
-    def __init__(self, program: LoweredSchedule | Definition, name: str) -> None:
-        self.program, self.name = program, name
+    def __init__(self, program: LoweredSchedule | Definition, name: str, checks: bool) -> None:
+        self.program, self.name, self.checks = program, name, checks
 
     def function(self, target: Target) -> Function:
         if isinstance(self.program, Definition):
@@ -38,7 +38,10 @@ class Lowered:
         return replace(self.program.for_target(target), name=self.name)
 
     def __repr__(self) -> str:
-        return str(self.function(host_target()))
+        try:
+            return str(self.function(host_target()))
+        except ProgramError:  # A kernel with a grid is only for a GPU.
+            return str(self.function(nvidia_target("cuda")))
 
     script = __repr__
 
@@ -55,15 +58,17 @@ def lower(
 ) -> Lowered:
     """The loop nest of a kernel, or of a schedule as a function of `args`."""
     if isinstance(program, Lowered):
-        return Lowered(program.program, name or program.name)
+        return Lowered(program.program, name or program.name, program.checks and check_bounds)
     if isinstance(program, Definition) and args is None:
-        return Lowered(program, name or program.body.__name__)
+        return Lowered(program, name or program.body.__name__, check_bounds)
     if not isinstance(program, Schedule) or args is None:
         raise ArgumentTypeError(
             "expected a schedule and its arguments, or a kernel alone, "
             f"not {program!r} and {args!r}"
         )
-    return Lowered(lower_schedule(program, args, check_bounds), name or "default_function")
+    return Lowered(
+        lower_schedule(program, args, check_bounds), name or "default_function", check_bounds
+    )
 
 
 def build(
@@ -82,28 +87,29 @@ def build(
             "llvm" with -mcpu or -mtriple, "c" or "hls" for source,
             or for a GPU "opencl", "vulkan", "cuda", "nvptx" or "rocm".
         check_bounds: Whether the function checks the indices that cannot be proved safe.
+            A schedule that is already lowered keeps the checks that it was lowered with.
     """
-    machine, interprets = any_target(str(target)), split_target(str(target))[0] == "interpreter"
+    machine, interprets = any_target(str(target)), is_interpreter(str(target))
     lowered = lower(program, args, name, check_bounds=check_bounds)
     if isinstance(lowered.program, LoweredSchedule) and not (interprets or machine.group):
         for stage, axis in lowered.program.gpu_axes.items():
             raise ProgramError(f"stage {stage!r}: it is bound to {axis}, but the target is a CPU")
-    function, signature = _finished(lowered, machine, check_bounds)
+    function, signature = _finished(lowered, machine)
     if not machine.group:
-        return module_of(function, machine, signature, interprets)
+        return module_of(function, str(target), signature)
     from lanewise.driver.device_module import DeviceModule
 
     def for_device(own: Target) -> Function:
-        return function if own == machine else _finished(lowered, own, check_bounds)[0]
+        return function if own == machine else _finished(lowered, own)[0]
 
     return DeviceModule(for_device, signature, machine)
 
 
-def _finished(lowered: Lowered, machine: Target, check_bounds: bool) -> tuple[Function, Signature]:
+def _finished(lowered: Lowered, machine: Target) -> tuple[Function, Signature]:
     function = lowered.function(machine)
     signature, body = Signature.of(function), function.body
     if isinstance(lowered.program, Definition):
-        body = bounds.check_bounds(body) if check_bounds else body
+        body = bounds.check_bounds(body) if lowered.checks else body
         body = in_grids(body, machine.group) if machine.group else body
     function = replace(function, parameters=(*signature.buffers, *signature.scalars), body=body)
     if isinstance(lowered.program, LoweredSchedule):
@@ -113,13 +119,12 @@ def _finished(lowered: Lowered, machine: Target, check_bounds: bool) -> tuple[Fu
     return lower_loops(function, vector_bytes, is_for_gpu=bool(machine.group)), signature
 
 
-def module_of(
-    function: Function, machine: Target, signature: Signature, interprets: bool = False
-) -> Module | SourceModule:
+def module_of(function: Function, target: str, signature: Signature) -> Module | SourceModule:
+    machine = cpu_target(target)
     if machine.is_source:
         return SourceModule(function, signature, machine)
     runner: Runner
-    if interprets:
+    if is_interpreter(target):
         runner = Interpreted(function)
     elif reason := missing_features(machine.architecture, machine.features):
         runner = Foreign(reason)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from lanewise.codegen.kernels import gpu_source
 from lanewise.codegen.llvm import machine
 from lanewise.codegen.targets import Target
-from lanewise.driver import export
+from lanewise.driver import toolchain
 from lanewise.driver.callee import Callee
 from lanewise.driver.runners import Foreign
 from lanewise.driver.signature import Shape, Signature, check_dtype
@@ -24,7 +24,8 @@ from lanewise.runtime import arrays
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.gpu.backend import Backend, DeviceArray
 from lanewise.runtime.gpu.compilers import compile_offline
-from lanewise.runtime.gpu.functions import DeviceFunction, Run, common_queue
+from lanewise.runtime.gpu.functions import DeviceFunction, Run
+from lanewise.runtime.gpu.queues import common_queue
 
 
 class DeviceModule(Callee):
@@ -102,23 +103,20 @@ class DeviceModule(Callee):
                 return machine.assembly(self._source, self.target)
             case "rocm", "hip":
                 return gpu_source(self.function, replace(self.target, architecture="hip"))[1]
+        toolchain.checked_format(fmt, ("", _FORMATS[self.target.architecture][0], "ir", "launches"))
         return self._source
 
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
         """Write the kernels: their source or their compiled code, as the suffix says."""
         path = Path(file_name)
-        kind, own = fmt or path.suffix[1:], _FORMATS[self.target.architecture]
-        if kind not in own:
-            raise ArgumentError(
-                f"the format of {path.name} is {kind!r}, but must be {' or '.join(own)}"
-            )
+        kind = toolchain.format_of(path, fmt, _FORMATS[self.target.architecture])
         if kind == "hsaco":
             data = _linked(compile_offline(self._source, self.target))
         elif kind in ("cubin", "o"):
             data = compile_offline(self._source, self.target)
         else:
             data = self.get_source(kind).encode()
-        export.write_files({path: data})
+        toolchain.write_files({path: data})
 
     def export_library(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ArgumentError("only a CPU's module becomes a library: save() writes a GPU's kernels")
@@ -129,7 +127,7 @@ def _linked(code: bytes) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         part, whole = Path(folder, "kernels.o"), Path(folder, "kernels.hsaco")
         part.write_bytes(code)
-        export.run_compiler(
+        toolchain.run_compiler(
             ["-shared", "--no-undefined", part, "-o", whole], "for a .hsaco", "ld.lld"
         )
         return whole.read_bytes()

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lanewise.codegen.source.c import C99
 from lanewise.codegen.targets import Target
 from lanewise.driver.signature import Signature
-from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Var
 from lanewise.ir.memory import Buffer
 from lanewise.ir.printer import identifier
@@ -75,17 +75,12 @@ def header(symbol: str, signature: Signature, target: Target, failures: Sequence
 
 def _parameter(each: Var | Buffer, signature: Signature) -> str:
     """The name is in a comment, where it cannot meet a keyword or a macro."""
-    name, kind = identifier(each.name), _type(each.dtype)
+    name, kind = identifier(each.name), C99().type(each.dtype)
     if isinstance(each, Var):
         return f"\n    {kind} /* {name} */"
     shape = ", ".join(map(repr, each.shape or ()))
     qualifier = "" if each in signature.written else "const "
     return f"\n    {qualifier}{kind} * /* {name}: {each.dtype}[{shape}] */"
-
-
-def _type(dtype: DType) -> str:
-    names = {DType.bool: "bool", DType.float32: "float", DType.float64: "double"}
-    return names.get(dtype, "uint16_t" if dtype.is_half else f"{dtype}_t")
 
 
 def _string(text: str) -> str:

@@ -10,12 +10,11 @@ from typing import Any
 
 from lanewise.codegen.llvm import machine
 from lanewise.codegen.targets import Target
-from lanewise.driver import export
+from lanewise.driver import export, toolchain
 from lanewise.driver.callee import Callee
 from lanewise.driver.listing import source
 from lanewise.driver.runners import Runner
 from lanewise.driver.signature import Signature
-from lanewise.ir.errors import ArgumentError
 from lanewise.ir.statements import Function
 from lanewise.passes.number_callbacks import number_callbacks
 
@@ -40,9 +39,7 @@ class Module(Callee):
         The format is "o", "s", "ll" or "h", by default from the file's suffix.
         """
         path = Path(file_name)
-        kind = fmt or path.suffix[1:]
-        if kind not in ("o", "obj", "s", "asm", "ll", "h"):
-            raise ArgumentError(f"the format of {path.name} is {kind!r}, but must be o, s, ll or h")
+        kind = toolchain.format_of(path, fmt, ("o", "obj", "s", "asm", "ll", "h"))
         text, header = export.standalone(self.function, self.signature, self.target, sealed=False)
         if kind in ("s", "asm"):
             text = machine.assembly(text, self.target)
@@ -51,7 +48,7 @@ class Module(Callee):
             if kind in ("o", "obj")
             else (header if kind == "h" else text).encode()
         )
-        export.write_files({path: data})
+        toolchain.write_files({path: data})
 
     def export_library(
         self,
@@ -66,4 +63,4 @@ class Module(Callee):
         """
         text, header = export.standalone(self.function, self.signature, self.target, sealed=True)
         code = machine.object_code(text, self.target)
-        export.write_library(Path(file_name), code, header, fcompile, options)
+        toolchain.write_library(Path(file_name), code, header, fcompile, options)

@@ -11,7 +11,7 @@ from typing import Any
 
 from lanewise.codegen.source.c import C99, Hls
 from lanewise.codegen.targets import Target
-from lanewise.driver import capsule, export
+from lanewise.driver import capsule, export, toolchain
 from lanewise.driver.callee import Callee
 from lanewise.driver.header import header
 from lanewise.driver.runners import Native, Scalars
@@ -42,18 +42,16 @@ class SourceModule(Callee):
 
     def get_source(self, fmt: str = "") -> str:
         """The source, or "h" for its header, or "ir"."""
+        toolchain.checked_format(fmt, ("", *self._suffixes, "h", "ir"))
         return {"ir": str(self.function), "h": self._header}.get(fmt, self._source)
 
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
         """Write the source, and beside it a header with the suffix .h. This needs no compiler."""
         path = Path(file_name)
-        if (kind := fmt or path.suffix[1:]) not in (known := (*self._suffixes, "h")):
-            raise ArgumentError(
-                f"the format of {path.name} is {kind!r}, but must be {' or '.join(known)}"
-            )
+        kind = toolchain.format_of(path, fmt, (*self._suffixes, "h"))
         files = {} if kind == "h" else {path: self._source.encode()}
-        export.write_files(
-            files | {export.header_beside(path) if files else path: self._header.encode()}
+        toolchain.write_files(
+            files | {toolchain.header_beside(path) if files else path: self._header.encode()}
         )
 
     def export_library(
@@ -68,7 +66,9 @@ class SourceModule(Callee):
         )
         array, listed = f"const uint8_t {self._symbol}_module[]", ",".join(map(str, record))
         text = f"{self._source}extern {array};\n{array} = {{{listed}}};\n"
-        export.write_library(Path(file_name), self._compiled(text), self._header, fcompile, options)
+        toolchain.write_library(
+            Path(file_name), self._compiled(text), self._header, fcompile, options
+        )
 
     def bind(self, spans: Sequence[Span], scalars: Scalars) -> Callable[..., int]:
         """HLS has static buffers, so its calls keep the GIL, and take turns."""
@@ -105,5 +105,7 @@ class SourceModule(Callee):
             source, code = Path(folder, "source"), Path(folder, "code.o")
             source.write_text(text)
             options = ["-c", "-O2", "-fPIC", "-ffp-contract=off", "-fno-exceptions", "-x"]
-            export.run_compiler([*options, self._language, source, "-o", code], "to run C source")
+            toolchain.run_compiler(
+                [*options, self._language, source, "-o", code], "to run C source"
+            )
             return code.read_bytes()

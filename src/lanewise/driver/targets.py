@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from lanewise.codegen.llvm.machine import triple_of
 from lanewise.codegen.targets import (
     AMD_MODELS,
     SOURCE_TARGETS,
@@ -27,6 +28,10 @@ def split_target(text: str) -> tuple[str, dict[str, str]]:
     """The kind and the options of a string such as "llvm -mcpu=core-avx2"."""
     kind, *words = text.split() or [""]
     return kind, dict(word.lstrip("-").partition("=")[::2] for word in words)
+
+
+def is_interpreter(text: str) -> bool:
+    return split_target(text)[0] == "interpreter"
 
 
 def device_kind(target: Target) -> str:
@@ -71,6 +76,8 @@ def cpu_target(text: str) -> Target:
     levels = [each for each in TARGETS if each.architecture == architecture]
     if not levels or (named and named not in levels):
         raise ArgumentError(f"target is {text!r}, but must be an x86_64 or aarch64 CPU")
+    if any(word in triple and word not in triple_of(levels[0]) for word in ("apple", "windows")):
+        raise ArgumentError(f"target is {text!r}, but its code would be for {triple_of(levels[0])}")
     return named or levels[0]
 
 

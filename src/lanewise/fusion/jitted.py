@@ -16,7 +16,7 @@ import numpy as np
 from lanewise.fusion.program import Program
 from lanewise.fusion.purity import Purity
 from lanewise.fusion.tape import Tape, active, described
-from lanewise.fusion.terms import Term, copied
+from lanewise.fusion.terms import Term
 from lanewise.fusion.traced import Traced
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.arrays import Host, is_array, is_lazy, like, place_of, readable, unboxed
@@ -126,10 +126,7 @@ class Jitted(Generic[Parameters, Result]):
 
         Scalars and closed-over arrays are built in, with the values that they have now.
         """
-        from lanewise.driver.build import module_of
-        from lanewise.driver.signature import Signature
-        from lanewise.driver.targets import cpu_target
-        from lanewise.fusion.shipping import as_function
+        from lanewise.fusion.shipping import as_module
 
         def contiguous(value: Any) -> Any:
             host = readable(value, "an argument") if is_array(value) else None
@@ -146,16 +143,8 @@ class Jitted(Generic[Parameters, Result]):
                 "the way, as nms, sample, sort_by_key, fftshift, a short window and a signed "
                 "integer exponent do"
             )
-        in_order = [
-            term
-            if term.geometry.order == sorted(term.geometry.order)
-            else copied(term, range(len(term.shape)))
-            for term in call.terms
-        ]
-        program = Program(in_order, machine := cpu_target(target))
         name = getattr(self, "__name__", "function")
-        function = as_function(name, program, call.tape.arrays, dict(enumerate(names)))
-        return module_of(function, machine, Signature.of(function))
+        return as_module(name, call.terms, call.tape.arrays, names, target)
 
     def export_library(
         self, path: str | os.PathLike[str], *arguments: Any, **keywords: Any

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from lanewise.fusion import shapes
 from lanewise.fusion.terms import Step, Storage, Term, Window, copied
+from lanewise.ir.traversal import producers_first
 from lanewise.ops.arithmetic import Arithmetic
 from lanewise.ops.elementwise import Copy
 from lanewise.ops.geometry import Geometry
-from lanewise.te.tensors import producers_first
 
 
 @dataclass(eq=False)

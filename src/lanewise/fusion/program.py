@@ -98,7 +98,7 @@ class Program:
         return [term.geometry.allocator() for term in self.outputs.values()]
 
     def _run_on_device(self, inputs: list[Any]) -> list[Any]:
-        from lanewise.runtime.gpu.functions import common_queue
+        from lanewise.runtime.gpu.queues import common_queue
 
         with common_queue({f"array {at}": each for at, each in enumerate(inputs, 1)}) as queue:
             outputs = [term.geometry.on(queue) for term in self.outputs.values()]

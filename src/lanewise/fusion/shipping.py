@@ -8,20 +8,40 @@ from dataclasses import replace
 import numpy as np
 
 from lanewise import kernel as k
+from lanewise.driver.build import module_of
+from lanewise.driver.module import Module
+from lanewise.driver.signature import Signature
+from lanewise.driver.source_module import SourceModule
+from lanewise.driver.targets import cpu_target
 from lanewise.fusion.program import Program
-from lanewise.fusion.terms import Storage
+from lanewise.fusion.terms import Storage, Term, copied
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr, constant
 from lanewise.ir.memory import Buffer
 from lanewise.ir.statements import Function
 from lanewise.ir.traversal import shift_accesses
 from lanewise.kernel.trace import buffer_parameter, tracing
-from lanewise.ops.geometry import Geometry
+from lanewise.ops.geometry import Geometry, description_of
 from lanewise.ops.stages import emit_recipe
 from lanewise.runtime.arrays import Host
 
 
-def as_function(
+def as_module(
+    name: str, terms: Sequence[Term], arrays: Sequence[Host], names: Sequence[str], target: str
+) -> Module | SourceModule:
+    """The first `arrays` are its parameters, which have `names`. Its results are in C order."""
+    in_order = [
+        term
+        if term.geometry.order == sorted(term.geometry.order)
+        else copied(term, range(len(term.shape)))
+        for term in terms
+    ]
+    program = Program(in_order, cpu_target(target))
+    function = _as_function(name, program, arrays, dict(enumerate(names)))
+    return module_of(function, target, Signature.of(function))
+
+
+def _as_function(
     name: str, program: Program, arrays: Sequence[Host], parameters: Mapping[int, str]
 ) -> Function:
     """It takes the arrays that `parameters` number, then its results. The others are built in."""
@@ -63,7 +83,7 @@ def as_function(
 
 
 def _geometry(array: Host) -> Geometry:
-    geometry = Geometry.of((array.shape, array.strides, array.dtype), "an argument", True)
+    geometry = Geometry.of(description_of(array), "an argument", True)
     assert geometry
     return geometry
 

@@ -16,7 +16,7 @@ from lanewise.fusion.program import Program
 from lanewise.fusion.purity import Purity
 from lanewise.fusion.terms import Storage, Term
 from lanewise.ir.errors import ArgumentError
-from lanewise.ops.geometry import Geometry
+from lanewise.ops.geometry import Geometry, description_of
 from lanewise.runtime.arrays import Host
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.host import host_target
@@ -61,7 +61,7 @@ class Tape:
     def input(self, array: Any, name: str = "an array") -> Term:
         known = self.memory.get(key := (len(self.arrays), *described([array])))
         if known is None:
-            geometry = Geometry.of((array.shape, array.strides, array.dtype), name, True)
+            geometry = Geometry.of(description_of(array), name, True)
             if geometry is None:
                 return self.input(array.astype(array.dtype.newbyteorder("=")), name)
             # The key holds the address of the dtype, so that must stay alive.

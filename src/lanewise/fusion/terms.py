@@ -1,4 +1,4 @@
-"""What a traced function is made of. Nothing here changes once it is made, so calls share it.
+"""What a traced function is made of. Calls share it, so it never changes once traced.
 
 A `Term` is an inlined tensor expression: one scalar formula for every element. It reads strided
 `Window`s on `Storage`, which is an argument or the result of an operator's `Step`.

@@ -19,7 +19,7 @@ from lanewise.ops.launch import Operator
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
-from lanewise.runtime.support import alone
+from lanewise.runtime.threads import alone
 
 # Runs an operator on NumPy arrays. It must pickle.
 Runner = Callable[..., list[Any]]

@@ -34,6 +34,7 @@ class DType(StrEnum):
         self.is_float = self.kind == "float"
         self.is_integer = self.kind in ("int", "uint")
         self.is_half = self.is_float and self.bits == 16
+        self.fits_float32 = self.bits <= 16 or name == "float32"  # Every value, exactly.
 
     def __repr__(self) -> str:
         return self.value
@@ -104,3 +105,7 @@ def promote(first: DType, second: DType) -> DType:
     if first.is_half and second.is_half:
         return DType.float32
     return max(first, second, key=lambda d: (d.is_float, d.kind != "bool", d.bits, d.kind))
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(name) if name.startswith("complex") else as_dtype(name).numpy

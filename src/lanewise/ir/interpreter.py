@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.ir import statements as s
-from lanewise.ir.errors import FAILURES, BoundsError
+from lanewise.ir.errors import BoundsError
 from lanewise.ir.expressions import Expr, Var, constant_lanes
 from lanewise.ir.memory import Buffer, access_of
 from lanewise.ir.operations import OPERATIONS, Lanes
@@ -107,7 +107,7 @@ class Machine:
                 self.buffers[buffer] = Memory(np.frombuffer(contents, buffer.dtype.numpy))
             case s.Check(condition, failure):
                 if not self.scalar(condition):
-                    raise FAILURES[failure.exception](failure.message)
+                    raise failure.error()
             case s.Callback(_, _, values) if self.call_back:
                 for value in values:
                     if value.op == "address":  # What Python writes is not tracked.

@@ -50,7 +50,7 @@ def _erf(value: Lanes) -> Lanes:
     return np.array(list(map(math.erf, value.astype(float))), value.dtype)
 
 
-# Left to the C library, a lane at a time, under these names. No operator uses them.
+# Left to the C library, a lane at a time, under these names, but for float32 sin and cos.
 LIBRARY: dict[str, tuple[int, Callable[..., Lanes]]] = {
     **{name: (1, getattr(np, name)) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: (1, getattr(np, name)) for name in ("asinh", "acosh", "atanh")},

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, TypeAlias
 
+from lanewise.ir.errors import FAILURES
 from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer
 
@@ -62,7 +63,7 @@ class Allocate(Statement):
 
     buffer: Buffer
     size: Expr
-    scope: str = ""  # Where a GPU keeps it.
+    scope: str = ""  # Where a GPU keeps it. A schedule's buffers have one, and may be lifted.
     reads, defines = ("size",), ("buffer",)
 
 
@@ -70,8 +71,8 @@ class Allocate(Statement):
 class For(Statement):
     """As Python's `range`, with a positive step.
 
-    Its `kind` says how to run it, and never changes what it does: one of `LOOP_KINDS`, or the GPU
-    axis that it is bound to. A vectorized loop holds no other loop.
+    Its `kind` says how to run it, and never changes what it does: serial, unrolled, vectorized,
+    parallel, or the GPU axis that it is bound to. A vectorized loop holds no other loop.
     """
 
     var: Var
@@ -82,9 +83,6 @@ class For(Statement):
     kind: str = "serial"
     reduces: bool = False  # Its steps add to the same totals.
     reads, blocks, defines = ("begin", "end", "step"), ("body",), ("var",)
-
-
-LOOP_KINDS = ("serial", "unrolled", "vectorized", "parallel")
 
 
 @dataclass(eq=False)
@@ -162,6 +160,15 @@ class Failure(NamedTuple):
 
     exception: str
     message: str
+
+    def error(self) -> Exception:
+        return FAILURES[self.exception](self.message)
+
+    def status_in(self, failures: list[Failure]) -> int:
+        """Its number, from 1. It joins the list if it is new."""
+        if self not in failures:
+            failures.append(self)
+        return failures.index(self) + 1
 
 
 @dataclass(eq=False)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from lanewise.ir.expressions import Expr, Var, apply, intern, splat, where
 from lanewise.ir.memory import Buffer, load
 from lanewise.ir.operations import OPERATIONS
 from lanewise.ir.statements import ArrayArgument, Block, Callback, Statement, Store
 from lanewise.ir.vectors import shuffle
+
+Node = TypeVar("Node")
 
 
 def postorder(roots: Iterable[Expr], known: Container[Expr] = ()) -> Iterator[Expr]:
@@ -177,3 +179,20 @@ def shift_accesses(block: Block, offsets: Mapping[Buffer, Expr]) -> Block:
         if offsets
         else block
     )
+
+
+def substituted(block: Block, values: dict[Var, Expr]) -> Block:
+    return rewrite_expressions(block, rewriter(done=values))
+
+
+def producers_first(roots: Iterable[Node], inputs: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """Everything that the roots depend on. Chains may be long, so it does not recurse."""
+    done: dict[Node, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            done[node] = None
+        elif node not in done:
+            stack += [(node, True), *((each, False) for each in reversed(list(inputs(node))))]
+    return list(done)

@@ -49,14 +49,14 @@ def log2(x: Expr) -> Expr:
     return where(exp2(rint(estimate)) == x, rint(estimate), estimate)
 
 
-def _signed_like(x: Expr, magnitude: Expr) -> Expr:
+def signed_like(x: Expr, magnitude: Expr) -> Expr:
     bits, sign = x.dtype.unsigned, constant(-0.0, x.dtype).view(x.dtype.unsigned)
     return (magnitude.view(bits) | x.view(bits) & sign).view(x.dtype)
 
 
 def tanh(x: Expr) -> Expr:
     grown = expm1(2 * minimum(20, abs(x)))
-    return _signed_like(x, grown / (grown + 2))
+    return signed_like(x, grown / (grown + 2))
 
 
 def _half_exp(x: Expr) -> Expr:
@@ -66,7 +66,7 @@ def _half_exp(x: Expr) -> Expr:
 
 def sinh(x: Expr) -> Expr:
     grown = expm1(abs(x))
-    return _signed_like(
+    return signed_like(
         x, where(abs(x) < 40, (grown + grown / (grown + 1)) * 0.5, _half_exp(abs(x)))
     )
 
@@ -79,7 +79,7 @@ def cosh(x: Expr) -> Expr:
 def round_away(x: Expr) -> Expr:
     """To the nearest whole number, and halves away from zero, as in C."""
     whole = trunc(abs(x))
-    return _signed_like(x, where(abs(x) - whole >= 0.5, whole + 1, whole))
+    return signed_like(x, where(abs(x) - whole >= 0.5, whole + 1, whole))
 
 
 def log10(x: Expr) -> Expr:

@@ -1,4 +1,4 @@
-"""Elementary functions in plain vector arithmetic, so that no kernel calls libm."""
+"""Elementary functions in plain vector arithmetic, where libm would take a call for each lane."""
 
 from __future__ import annotations
 

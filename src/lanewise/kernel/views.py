@@ -98,16 +98,16 @@ class Strided:
         """A load in which the indices `at`, or the chunk's start, may differ from lane to lane."""
         return self.memory[piece.at(self.offset(at, piece.positions))]
 
-    def in_parts(self, parts: int) -> Strided:
-        """For elements of several parts each. The last axis then counts parts."""
+    def in_pairs(self) -> Strided:
+        """For complex elements. The last axis then counts their parts."""
         axes = [
-            [Dimension(size, stride * parts) for size, stride in axis]
+            [Dimension(size, stride * 2) for size, stride in axis]
             for axis in (*self.outer, self.last)
         ]
         last = (
-            [Dimension(self.last[0].size * parts, constant(1))]
+            [Dimension(self.last[0].size * 2, constant(1))]
             if self.contiguous
-            else [*axes[-1], Dimension(constant(parts), constant(1))]
+            else [*axes[-1], Dimension(constant(2), constant(1))]
         )
         return Strided(self.memory, *axes[:-1], last)
 

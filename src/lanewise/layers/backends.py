@@ -15,9 +15,11 @@ from lanewise.layers.tensors import TensorInfo
 from lanewise.ops.launch import Launch
 from lanewise.runtime.cores import default_threads
 from lanewise.runtime.devices import CPU, Device, devices, existing
+from lanewise.runtime.gpu.backend import Backend as Driver
 from lanewise.runtime.host import host_target
+from lanewise.runtime.kernels import Kernel
 from lanewise.runtime.scratch import Slots, needs_of
-from lanewise.runtime.support import get_num_threads
+from lanewise.runtime.threads import get_num_threads
 
 if TYPE_CHECKING:
     from lanewise.layers.layer import Layer
@@ -30,7 +32,8 @@ class Compiled(NamedTuple):
 
     function: Callable[..., Any]
     launch: Launch | None = None
-    slots: Slots | None = None
+    kernel: Kernel | None = None
+    slots: Slots | None = None  # The kernel calls into them, so they must stay alive.
 
 
 class Backend(ABC):
@@ -77,15 +80,13 @@ class _Cpu(Backend):
         memory.reserve(
             slots := Slots(needs_of(launch.recipe.trace(target), launch.scalars, threads))
         )
-        return Compiled(launch.bind(target, slots.imports)[1], launch, slots)
+        kernel, native = launch.bind(target, slots.imports)
+        return Compiled(native, launch, kernel, slots)
 
 
 class _Gpu(Backend):
-    def __init__(self, name: str) -> None:
-        self.name, self.device = name, existing(name)
-        backend = self.device.backend
-        assert backend
-        self._backend = backend
+    def __init__(self, name: str, device: Device, driver: Driver) -> None:
+        self.name, self.device, self._backend = name, device, driver
 
     def refusal(self, layer: Layer, infos: Infos) -> str:
         operator: Any = layer.operator(infos[0], infos[1:])
@@ -122,14 +123,17 @@ def backend_names() -> list[str]:
     return [*_registry, *gpus]
 
 
-def backend_named(name: str | Backend) -> Backend:
+def backend_named(name: str | Device | Backend) -> Backend:
     if isinstance(name, Backend):
         return name
     if isinstance(name, Device):
-        name = "cpu" if name == CPU else f"{name.kind}:{name.device_id}"
+        name = f"{name.kind}:{name.device_id}"
     try:
-        return _registry.get(name) or _Gpu(name)
-    except (ValueError, TypeError, AssertionError) as error:
+        if name in _registry:
+            return _registry[name]
+        device = existing(name)
+        return _Gpu(name, device, device.backend) if device.backend else _registry["cpu"]
+    except (ValueError, TypeError) as error:
         raise ArgumentError(
             f"backend is {name!r}, but must be one of {', '.join(backend_names())} ({error})"
         ) from None

@@ -14,8 +14,11 @@ from lanewise.layers.tensors import Tensor, TensorInfo
 from lanewise.layers.workload import Workload
 from lanewise.ops.launch import Operator
 from lanewise.runtime.arrays import Host
+from lanewise.runtime.devices import Device
 
 _MOST_BYTES, _MOST_AXES = 1 << 46, 63
+
+Choice = str | Device | Backend
 
 
 class Status(NamedTuple):
@@ -48,7 +51,7 @@ class Layer(ABC):
         """The least that the source and each result need."""
         return [0] * (1 + len(self.outputs))
 
-    def validate(self, src: Any, *dst: Any, backend: str | Backend = "cpu") -> Status:
+    def validate(self, src: Any, *dst: Any, backend: Choice = "cpu") -> Status:
         """On descriptions, or tensors. A result that is left out is taken as empty."""
         infos = [each.info if isinstance(each, Tensor) else each for each in (src, *dst)]
         infos = [TensorInfo() if each is None else each for each in infos]
@@ -70,14 +73,14 @@ class Layer(ABC):
         self,
         src: Tensor,
         *dst: Tensor,
-        backends: Sequence[str | Backend] | str = ("cpu",),
+        backends: Sequence[Choice] | Choice = ("cpu",),
         memory: MemoryManager | None = None,
         name: str | None = None,
     ) -> Workload:
         """Fill in empty results, grow the padding, and compile on the first backend to accept."""
         tensors, refusals = [src, *dst], []
         self._check_kinds(tensors, Tensor)
-        for each in [backends] if isinstance(backends, str) else backends:
+        for each in [backends] if isinstance(backends, str | Device | Backend) else backends:
             if status := self.validate(*tensors, backend=each):
                 break
             refusals.append(f"\n  {getattr(each, 'name', each)}: {status.reason}")

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api.arguments import Axes, integer, plain_axes, resolve_axes
+from lanewise.api.arguments import Axes, integer, plain_axes, resolve_axes, resolve_axis
 from lanewise.api.fourier import transform_of
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.layers import references
 from lanewise.layers.layer import Layer
 from lanewise.layers.tensors import TensorInfo
 from lanewise.ops.fourier.operator import Transform
+from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.operator import Order
-from lanewise.ops.quantization import real_number
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax as SoftmaxOperator
 from lanewise.ops.softmax.padded import RESULT_STEP, source_step
@@ -78,9 +78,7 @@ class LogSoftmax(Softmax):
 
 
 def _one_axis(axis: Any, source: TensorInfo) -> int:
-    if not source.shape:
-        raise np.exceptions.AxisError(axis, 0)
-    return resolve_axes(integer(axis), len(source.shape))[0]
+    return resolve_axis(integer(axis), len(source.shape))
 
 
 class Sort(Layer):

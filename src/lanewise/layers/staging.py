@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.ops.geometry import description_of
 from lanewise.ops.softmax.padded import RESULT_STEP
 from lanewise.runtime.devices import Device
 from lanewise.runtime.gpu.backend import DeviceArray, reach_of
@@ -15,7 +16,7 @@ class Twin:
     """`array` has the original's strides. All that a copy needs is allocated here."""
 
     def __init__(self, original: Any, device: Device) -> None:
-        self.original, layout = original, (original.shape, original.strides, original.dtype)
+        self.original, layout = original, description_of(original)
         used = reach_of(original)[1]
         room = np.zeros(used + RESULT_STEP * original.itemsize, np.uint8)
         self._bytes = room[:used]

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from lanewise.api.arguments import checked_quantization, integer
+from lanewise.ir.dtypes import numpy_dtype
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError, Error
-from lanewise.ops.geometry import Geometry
+from lanewise.ops.geometry import Geometry, description_of
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime import arrays
-from lanewise.runtime.devices import CPU, Array, element_name, numpy_dtype
+from lanewise.runtime.devices import CPU, Array, element_name
 from lanewise.runtime.gpu.backend import DeviceArray
 
 if TYPE_CHECKING:
@@ -207,7 +208,7 @@ def _padding_of(memory: Any, info: TensorInfo) -> int:
         return info.padding
     size, moving = memory.itemsize, [*zip(memory.shape[:-1], memory.strides, strict=False)]
     steps = [step for count, step in moving if count > 1]
-    geometry = Geometry.of((memory.shape, memory.strides, memory.dtype), "array", True)
+    geometry = Geometry.of(description_of(memory), "array", True)
     is_row = memory.shape[-1] == 1 or memory.strides[-1] == size
     if not geometry or not is_row or geometry.may_overlap_itself or min(steps, default=1) < 0:
         raise ArgumentError(f"the strides of array are {memory.strides}, but it must lie in rows")

@@ -84,7 +84,12 @@ class Workload:
         twins = [None if place_of(each) == str(device) else Twin(each, device) for each in memories]
         arrays = [twin.array if twin else own for twin, own in zip(twins, memories, strict=True)]
         call = partial(self._compiled.function, *arrays)
-        fetches = [twin.fetch for twin in twins[:1] if twin]
+        # A device's result is written back whole, so what lies in its gaps is fetched too.
+        fetches = [
+            twin.fetch
+            for at, twin in enumerate(twins)
+            if twin and (not at or getattr(twin.original, "has_gaps", False))
+        ]
         steps: list[Callable[[], Any]] = [
             *fetches,
             call,
@@ -112,6 +117,8 @@ class Workload:
             start = time.perf_counter()
         with self._lock:
             status = self._call()
+        if status and status > 0 and self._compiled.kernel:
+            raise self._compiled.kernel.error(status)
         if status:
             raise ArgumentError(_FAILURES.get(status, f"{self.name} failed with status {status}"))
         if profilers:

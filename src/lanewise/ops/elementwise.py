@@ -64,7 +64,7 @@ class CopyRecipe(NamedTuple):
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
             sizes, views = self.structure.declare(x=self.dtype, out=self.dtype)
-            source, result = (view.in_parts(2) if self.is_complex else view for view in views)
+            source, result = (view.in_pairs() if self.is_complex else view for view in views)
             for at, piece in tiles(self.structure, sizes[0], sizes[1], k.lanes(DType.float32)):
                 floats = doubled(piece) if self.is_complex else piece
                 result.store(at, floats, source.load(at, floats))

@@ -31,7 +31,7 @@ class _Operand:
     def __init__(self, member: Member, view: Strided, origin: k.Expr) -> None:
         self.step, self.parts, self.memory = member.step, 1 + member.is_complex, view.memory
         self.elements = view.moved(origin)
-        self.floats = (view.in_parts(2) if member.is_complex else view).moved(origin * self.parts)
+        self.floats = (view.in_pairs() if member.is_complex else view).moved(origin * self.parts)
         if member.step == "uniform":
             self.value = [self.memory[origin * self.parts + part] for part in range(self.parts)]
 
@@ -58,7 +58,7 @@ class _Operand:
 
 
 class Fused:
-    """It offers what `Strided` does."""
+    """It loads and stores as `Strided` does."""
 
     def __init__(
         self, dtype: DType, fusion: Fusion, views: Sequence[Strided], origins: Sequence[k.Expr]
@@ -66,7 +66,7 @@ class Fused:
         self.dtype, self.arithmetic, self.is_paired = dtype, fusion.arithmetic, False
         self.operands = list(map(_Operand, fusion.members, views, origins))
 
-    def in_parts(self, parts: int) -> Fused:
+    def in_pairs(self) -> Fused:
         """For complex values. Chunks then count floats, and real and imaginary parts alternate."""
         other = copy.copy(self)
         other.is_paired = True

@@ -19,6 +19,10 @@ from lanewise.runtime.gpu.backend import DeviceArray, Queue
 Description: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], np.dtype[Any]]
 
 
+def description_of(array: Any) -> Description:
+    return array.shape, array.strides, array.dtype
+
+
 class Geometry(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # In elements.

@@ -43,6 +43,12 @@ def row_ranges(
     return k.parallel_ranges(rows, cost=k.where(shareable & (rows < FEW_ROWS), 0, cost))
 
 
+def described(plan: Any) -> str:
+    """A plan whose first field is its algorithm, with the other fields that are set."""
+    chosen = [f"{name}={value}" for name, value in list(plan._asdict().items())[1:] if value]
+    return f"{plan.algorithm.name}({', '.join(chosen)}): {plan.algorithm}"
+
+
 class Recipe(Protocol):
     """A value that says all there is to know about a kernel. Its `repr` keys the cache."""
 
@@ -100,7 +106,10 @@ class Launch(NamedTuple):
 
 
 class Operator(Protocol):
-    """An operator with its options chosen."""
+    """An operator with its options chosen.
+
+    It may also say that it `takes_complex`, or that it never `fuses_loads` or `fuses_stores`.
+    """
 
     def results(self, source: Geometry, /, *others: Geometry) -> list[Geometry]:
         """What to allocate. Raises if the operator cannot take these sources."""

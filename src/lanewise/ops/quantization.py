@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lanewise import kernel as k
 from lanewise.codegen.targets import Target
@@ -18,6 +16,7 @@ from lanewise.ops.elementwise import tiles
 from lanewise.ops.geometry import Geometry, spans_in_place
 from lanewise.ops.launch import Launch
 from lanewise.ops.layout import Structure, elementwise
+from lanewise.ops.numbers import real_number
 
 QUANTIZED = (DType.uint8, DType.int8, DType.uint16, DType.int16, DType.int32)
 
@@ -44,25 +43,13 @@ class Quantization:
         object.__setattr__(self, "zero_point", int(zero_point))
 
 
-def real_number(value: object, argument: str) -> float:
-    """A finite float, from a Python or NumPy number or an array of one element."""
-    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
-        value = value.item()
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{argument} is {value!r}, but must be one real number")
-    number: Any = value
-    if not abs(number) <= DType.float64.highest:
-        raise ValueError(f"{argument} is {value}, but must be finite")
-    return float(number)
-
-
 def check_quantized(dtype: DType, argument: str) -> None:
     if dtype not in QUANTIZED:
         choices = ", ".join(QUANTIZED)
         raise TypeError(f"{argument} is {dtype}, but quantized data must be one of {choices}")
 
 
-def _saturate(steps: k.Expr, zero_point: k.Expr | int, dtype: DType) -> k.Expr:
+def _saturate(steps: k.Expr, zero_point: k.Expr, dtype: DType) -> k.Expr:
     """Round half to even, add the zero point, and clamp to `dtype`. `steps` is never NaN."""
     magic = k.constant(rounder(steps.dtype), steps.dtype)
     clamped = k.minimum(k.maximum(steps, dtype.lowest - zero_point), dtype.highest - zero_point)

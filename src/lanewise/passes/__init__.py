@@ -1,1 +1,1 @@
-"""IR-to-IR passes, one a file. `pipeline` puts them in order."""
+"""IR-to-IR passes, one a file. `pipeline` orders those that lower a function."""

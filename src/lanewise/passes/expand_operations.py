@@ -1,10 +1,11 @@
 """Replaces operations that machines lack by ones that they have."""
 
 from lanewise.ir.dtypes import DType
-from lanewise.ir.expressions import Expr, apply, constant, where
+from lanewise.ir.expressions import Expr, apply, where
 from lanewise.ir.statements import Block
 from lanewise.ir.traversal import rewrite_expressions, rewriter
 from lanewise.kernel import elementary
+from lanewise.kernel.derived import signed_like
 from lanewise.passes.capabilities import Capabilities
 
 
@@ -59,5 +60,4 @@ def _round(mode: str, x: Expr) -> Expr:
         "floor": where(x < 0, up, down),
         "ceil": where(x < 0, down, up),
     }[mode]
-    sign = x.view(dtype.unsigned) & constant(-0.0, dtype).view(dtype.unsigned)
-    return (magnitude.view(dtype.unsigned) | sign).view(dtype)
+    return signed_like(x, magnitude)

@@ -51,11 +51,6 @@ def manage_memory(function: Function, failures: list[Failure]) -> Function:
     """Appends to `failures` those that the function's statuses stand for."""
     stack_left = STACK_BYTES
 
-    def status_of(failure: Failure) -> int:
-        if failure not in failures:
-            failures.append(failure)
-        return failures.index(failure) + 1
-
     def fail_when(condition: Expr, status: Expr | int, held: list[Expr]) -> None:
         with when(condition):
             if held:
@@ -84,12 +79,12 @@ def manage_memory(function: Function, failures: list[Failure]) -> Function:
                         possible = (size >= 0) & (extent < _LARGEST_BYTES // buffer.dtype.bytes)
                         wanted = where(possible, size * buffer.dtype.bytes, _LARGEST_BYTES)
                         pointer = call("malloc", wanted + 8 + ALIGNMENT)
-                        fail_when(pointer == 0, status_of(NO_MEMORY), held)
+                        fail_when(pointer == 0, NO_MEMORY.status_in(failures), held)
                         attach(pointer)[0] = held[-1] if held else 0
                         emit(Attach(buffer, pointer + 7 + ALIGNMENT & -ALIGNMENT))
                         held.append(pointer)
                     case Check(condition, failure):
-                        fail_when(~condition, status_of(failure), held)
+                        fail_when(~condition, failure.status_in(failures), held)
                     case Call(status, can_fail=True):
                         emit(replace(statement, can_fail=False))
                         fail_when(status != 0, status, held)

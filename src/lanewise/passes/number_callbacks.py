@@ -3,14 +3,11 @@
 status = lanewise_callback(number, words)
 """
 
-from lanewise.ir.dtypes import INDEX
 from lanewise.ir.expressions import Var, constant
-from lanewise.ir.memory import address
 from lanewise.ir.statements import Block, Call, Callback, Statement
 from lanewise.ir.traversal import rewrite_statements
-from lanewise.kernel.arrays import allocate
 from lanewise.kernel.trace import emit, tracing
-from lanewise.passes.pack_arguments import as_word
+from lanewise.passes.pack_arguments import pack
 
 CALLBACK = "lanewise_callback"
 
@@ -22,10 +19,7 @@ def number_callbacks(block: Block) -> tuple[Block, list[Callback]]:
         if not isinstance(statement, Callback):
             return (statement,)
         with tracing() as trace:
-            words = allocate(INDEX, len(statement.values), "words")
-            for position, value in enumerate(statement.values):
-                words[position] = as_word(value)
-            arguments = (constant(len(callbacks)), address(words.buffer))
+            arguments = (constant(len(callbacks)), pack(statement.values))
             emit(Call(Var("status"), CALLBACK, arguments, can_fail=True))
         callbacks.append(statement)
         return trace.body

@@ -151,9 +151,7 @@ def _report_checks(block: s.Block, program: GridProgram) -> s.Block:
         if not isinstance(statement, s.Check):
             result.insert(0, with_blocks(statement, lambda inner: _report_checks(inner, program)))
             continue
-        if statement.failure not in program.failures:
-            program.failures.append(statement.failure)
-        code = constant(program.failures.index(statement.failure) + 1, DType.int32)
+        code = constant(statement.failure.status_in(program.failures), DType.int32)
         report = (s.Store(program.status, constant(0), code),)
         count = len([*takewhile(lambda each: not has_barrier((each,)), result)])
         defined = {name for each in result[:count] for name in definitions_of(each)}

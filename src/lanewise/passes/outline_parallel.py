@@ -9,12 +9,12 @@ from dataclasses import replace
 from lanewise.ir import statements as s
 from lanewise.ir.dtypes import INDEX
 from lanewise.ir.expressions import Expr, Var
-from lanewise.ir.memory import Buffer, address, load, symbol
+from lanewise.ir.memory import Buffer, load, symbol
 from lanewise.ir.traversal import definitions_of, free_names, rewrite_statements
 from lanewise.kernel.arrays import allocate
 from lanewise.kernel.control import chunk
 from lanewise.kernel.trace import emit, tracing
-from lanewise.passes.pack_arguments import as_word, unpack
+from lanewise.passes.pack_arguments import pack, unpack
 
 PARALLEL_FOR = "lanewise_parallel_for"
 
@@ -35,13 +35,11 @@ def outline_parallel(function: s.Function, pool: Var | None = None) -> list[s.Fu
                 reloads.append(s.Let(name, load(spilled.buffer, 0, name.lanes)))
                 name = spilled.buffer
             captured.append(name)
-        closure = allocate(INDEX, len(captured), "closure")
-        for position, name in enumerate(captured):
-            closure[position] = as_word(name)
+        closure = pack(captured, "closure")
         task, words = f"{function.name}_task_{len(tasks)}", Buffer("closure", INDEX)
         body = (*unpack(captured, words), *reloads, *statement.body)
         tasks.append(s.Function(task, (words, *definitions_of(statement)), body, exported=False))
-        return symbol(task), address(closure.buffer)
+        return symbol(task), closure
 
     def call(callee: str | None, *arguments: Expr) -> None:
         emit(s.Call(Var("status"), callee, arguments, can_fail=True))

@@ -9,6 +9,7 @@ from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer, address, load
 from lanewise.ir.statements import Attach, Block, Function, Let
+from lanewise.kernel.arrays import allocate
 
 
 def pack_arguments(function: Function) -> Function:
@@ -16,10 +17,18 @@ def pack_arguments(function: Function) -> Function:
     return Function(function.name, (words,), unpack(function.parameters, words) + function.body)
 
 
-def as_word(name: Expr | Buffer) -> Expr:
+def _as_word(name: Expr | Buffer) -> Expr:
     if isinstance(name, Buffer):
         return address(name)
     return name.astype(DType.float64).view(INDEX) if name.dtype.is_float else name.astype(INDEX)
+
+
+def pack(values: Sequence[Expr | Buffer], name: str = "words") -> Expr:
+    """Emit an array of their words, and give its address."""
+    words = allocate(INDEX, len(values), name)
+    for position, value in enumerate(values):
+        words[position] = _as_word(value)
+    return address(words.buffer)
 
 
 def unpack(names: Sequence[Var | Buffer], words: Buffer) -> Block:

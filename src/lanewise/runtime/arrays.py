@@ -95,7 +95,7 @@ def readable(value: Any, argument: str) -> Host | DeviceArray:
         )
     _refuse_masks(value, argument)
     if is_array(value) and not (hasattr(value, "__array__") and _is_on_cpu(value)):
-        from lanewise.runtime.gpu.foreign import from_dlpack
+        from lanewise.runtime.gpu.dlpack import from_dlpack
 
         return from_dlpack(value, argument)
     try:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.ir.dtypes import as_dtype
+from lanewise.ir.dtypes import as_dtype, numpy_dtype
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.gpu.backend import Backend, DeviceArray
@@ -76,10 +76,6 @@ def element_name(dtype: Any) -> str:
     return name if name in ("complex64", "complex128") else as_dtype(dtype)
 
 
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(name) if name.startswith("complex") else as_dtype(name).numpy
-
-
 class Array:
     """An array on a device."""
 
@@ -141,7 +137,7 @@ class Array:
             return self.data.__dlpack__(**options)
         if options.get("copy") or options.get("dl_device") not in (None, self.__dlpack_device__()):
             raise BufferError(f"an array on {self.device} is shared only in place")
-        from lanewise.runtime.gpu.foreign import to_dlpack
+        from lanewise.runtime.gpu.dlpack import to_dlpack
 
         return to_dlpack(self.data, options.get("stream"))
 

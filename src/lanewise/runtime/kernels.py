@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from lanewise.codegen.llvm.machine import llvm
 from lanewise.codegen.targets import Target
-from lanewise.ir.errors import FAILURES
 from lanewise.ir.statements import Function, Program
 from lanewise.passes.pack_arguments import pack_arguments
 from lanewise.runtime import entry, support
@@ -51,8 +50,7 @@ class Kernel:
 
     def error(self, status: int) -> Exception:
         """What a positive status stands for."""
-        exception, message = self.artifact.failures[status - 1]
-        return FAILURES[exception](message)
+        return self.artifact.failures[status - 1].error()
 
 
 _in_use: weakref.WeakValueDictionary[tuple[str, Target], Kernel] = weakref.WeakValueDictionary()

@@ -11,10 +11,9 @@ from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer
 from lanewise.ir.traversal import (
     free_names,
-    rewrite_expressions,
     rewrite_statements,
-    rewriter,
     shift_accesses,
+    substituted,
     walk,
     with_blocks,
     written_buffers,
@@ -87,10 +86,6 @@ def interleave(loop: s.For, block: s.Block, shared: Set[Buffer]) -> s.Block:
         return isinstance(each, s.Allocate | Meeting) or _is_common(each, {loop.var})
 
     return _inward(rewrite_statements(shift_accesses(block, offsets), enlarged), wrap, is_outside)
-
-
-def substituted(block: s.Block, values: dict[Var, Expr]) -> s.Block:
-    return rewrite_expressions(block, rewriter(done=values))
 
 
 def with_fewer_meetings(block: s.Block) -> s.Block:

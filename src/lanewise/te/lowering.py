@@ -15,7 +15,7 @@ from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer
 from lanewise.ir.ranges import Ranges
 from lanewise.ir.statements import Block, Check, Failure, Function, Statement
-from lanewise.ir.traversal import rewriter, with_blocks
+from lanewise.ir.traversal import producers_first, rewriter, with_blocks
 from lanewise.passes.check_bounds import check_bounds
 from lanewise.passes.in_grids import in_grids
 from lanewise.te.axes import Axis
@@ -27,7 +27,7 @@ from lanewise.te.scans import ScanOp
 from lanewise.te.schedules import Schedule
 from lanewise.te.sections import Extern, Gather, Section
 from lanewise.te.stages import Stage
-from lanewise.te.tensors import Operation, PlaceholderOp, Tensor, producers_first
+from lanewise.te.tensors import Operation, PlaceholderOp, Tensor
 from lanewise.te.threads import as_grid
 from lanewise.te.values import Symbol
 

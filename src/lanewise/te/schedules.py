@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from lanewise.ir.errors import ProgramError
+from lanewise.ir.traversal import producers_first
 from lanewise.te import caches
 from lanewise.te.axes import Axis
 from lanewise.te.computes import ComputeOp
 from lanewise.te.stages import Stage
-from lanewise.te.tensors import Operation, Tensor, operations_behind, producers_first
+from lanewise.te.tensors import Operation, Tensor, operations_behind
 
 
 def operations_of(given: Any) -> list[Operation]:

@@ -41,8 +41,9 @@ class Stage:
     def redefine(self, op: Operation) -> None:
         """Compute the same tensors another way, with fresh loops."""
         self.op = op
-        self.roots = [op.scan_axis] if isinstance(op, ScanOp) else [*op.axis, *op.reduce_axis]
-        self.leaf_iter_vars = list(self.roots)
+        self.leaf_iter_vars = (
+            [op.scan_axis] if isinstance(op, ScanOp) else [*op.axis, *op.reduce_axis]
+        )
         self.relations: list[Relation] = []
         self.kinds: dict[Axis, str] = {}
         self.threads: dict[Axis, Axis] = {}

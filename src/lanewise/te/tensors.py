@@ -6,19 +6,18 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ir.errors import ArgumentTypeError, ProgramError
 from lanewise.ir.expressions import Expr
-from lanewise.ir.traversal import postorder
+from lanewise.ir.traversal import postorder, producers_first
 from lanewise.te.axes import Axis, Counter
 from lanewise.te.reads import read
 from lanewise.te.values import Size, Value, as_position, from_position
 
-Node = TypeVar("Node")
 _MOST_BYTES = 2**62
 
 
@@ -171,19 +170,6 @@ def sizes_of(shape: Any, name: str) -> tuple[Expr, ...]:
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
     """An input, of float32 by default."""
     return PlaceholderOp(name, [(sizes_of(shape, name), as_dtype(dtype or "float32"))]).output(0)
-
-
-def producers_first(roots: Iterable[Node], inputs: Callable[[Node], Iterable[Node]]) -> list[Node]:
-    """Everything that the roots depend on. Chains may be long, so it does not recurse."""
-    done: dict[Node, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            done[node] = None
-        elif node not in done:
-            stack += [(node, True), *((each, False) for each in reversed(list(inputs(node))))]
-    return list(done)
 
 
 def operations_behind(ops: Iterable[Operation]) -> list[Operation]:

@@ -19,13 +19,14 @@ from lanewise.ir.traversal import (
     blocks_of,
     free_names,
     rewrite_statements,
+    substituted,
     variables_of,
     walk,
     with_blocks,
 )
 from lanewise.kernel.grids import across_threads, barrier
 from lanewise.kernel.trace import Group, emit, let, tracing
-from lanewise.te.convergence import interleave, substituted, under, with_fewer_meetings
+from lanewise.te.convergence import interleave, under, with_fewer_meetings
 from lanewise.te.sections import Gather, Meeting, Section
 
 _THREADS, _BLOCKS = ([f"{kind}Idx.{axis}" for axis in "xyz"] for kind in ("thread", "block"))

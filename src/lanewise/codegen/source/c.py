@@ -130,8 +130,7 @@ class C99(Generator):
 
     def fail_when(self, condition: str, failure: s.Failure | None = None) -> None:
         """With no failure, the condition has set the status."""
-        self.failures += [failure] if failure and failure not in self.failures else []
-        status = f"status = {self.failures.index(failure) + 1}; " if failure else ""
+        status = f"status = {failure.status_in(self.failures)}; " if failure else ""
         self.line(f"if ({condition}) {{ {status}goto done; }}")
         self.can_fail = True
 
@@ -179,9 +178,7 @@ class C99(Generator):
             return f"({sign}({self.type(dtype)}){'NAN' if math.isnan(value) else 'INFINITY'})"
         return super().literal(value, dtype)
 
-    def view(self, text: str, source: DType, result: DType) -> str:
-        if all(each.is_half or each.is_integer for each in (source, result)):
-            return self.cast(text, result)
+    def reinterpreted(self, text: str, source: DType, result: DType) -> str:
         names = self.type(source), self.type(result)
         self.helpers.setdefault(_VIEW.format(*names))
         return f"lanewise_{'_as_'.join(names)}({text})"

@@ -199,6 +199,9 @@ class Generator:
     def view(self, text: str, source: DType, result: DType) -> str:
         if all(each.is_half or each.is_integer for each in (source, result)):
             return self.cast(text, result)
+        return self.reinterpreted(text, source, result)
+
+    def reinterpreted(self, text: str, source: DType, result: DType) -> str:
         return self.intrinsics["view"].format(text, self.type(source), self.type(result))
 
     def conversion(self, text: str, source: DType, result: DType) -> str:

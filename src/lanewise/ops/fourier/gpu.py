@@ -20,8 +20,7 @@ Point = tuple[k.Expr, k.Expr, k.Expr]  # A row, a position in it, and where the 
 
 
 def on_gpu(job: Job, plan: Plan) -> None:
-    roots = job.twiddles.planes("roots") if job.form in (Form.from_real, Form.to_real) else None
-    chirps = [job.twiddles.planes(name) for name in ("chirp", "kernel") if plan.chirps]
+    roots, chirps = job.tables(plan.chirps)
 
     def given(row: k.Expr, at: k.Expr) -> Complex:
         value = job.source.load((row,), k.chunk(at, 1))
@@ -75,16 +74,8 @@ def _divided(dividend: k.Expr, divisor: k.Expr) -> tuple[k.Expr, k.Expr]:
 class _Block:
     """Some transforms abreast: point i of number j is in slot `base + i * abreast + j`."""
 
-    def __init__(
-        self, job: Job, plan: Plan, thread: k.Expr, length: k.Expr, abreast: k.Expr
-    ) -> None:
-        self.job, self.plan, self.thread, self.length, self.abreast = (
-            job,
-            plan,
-            thread,
-            length,
-            abreast,
-        )
+    def __init__(self, job: Job, plan: Plan, thread: k.Expr, abreast: k.Expr) -> None:
+        self.job, self.plan, self.thread, self.abreast = job, plan, thread, abreast
         memory = k.shared(job.dtype, 4 * plan.capacity, "work")
         self.planes, self.base = (
             Planes(memory, k.constant(0), k.constant(2 * plan.capacity)),
@@ -141,7 +132,7 @@ def _in_shared(job: Job, plan: Plan) -> Iterator[_Shared]:
         k.let(k.minimum(plan.capacity // job.inner, job.outer)),
     )
     for block, thread in k.grid((job.outer + abreast - 1) // abreast, k.group().usual):
-        space = _Shared(job, plan, thread, job.inner, abreast)
+        space = _Shared(job, plan, thread, abreast)
         space.first_row, space.passes = block * abreast, passes
         yield space
 
@@ -183,7 +174,7 @@ class _Global:
             groups = k.let((butterflies + abreast - 1) // abreast, "groups")
             for block, thread in k.grid(job.outer * groups, k.group().usual):
                 work, origin = (
-                    _Block(job, self.plan, thread, radix, abreast),
+                    _Block(job, self.plan, thread, abreast),
                     block // groups * job.inner,
                 )
                 first = block % groups * abreast

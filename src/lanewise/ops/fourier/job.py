@@ -10,7 +10,7 @@ from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
 from lanewise.kernel.views import Indices, doubled, interleave, separate
 from lanewise.ops.fourier.codelets import Complex
-from lanewise.ops.fourier.passes import Twiddles
+from lanewise.ops.fourier.passes import Planes, Twiddles
 
 LINES_AHEAD = 6  # To prefetch when going down a column, whose stride no processor follows.
 
@@ -78,6 +78,12 @@ class Job(NamedTuple):
     columns: k.Expr
     points: k.Expr
     inner: k.Expr  # The length that the passes have, which is longer for a convolution.
+
+    def tables(self, chirps: bool) -> tuple[Planes | None, list[Planes]]:
+        """The roots for real data, and the chirp and its transform for a convolution."""
+        is_halved = self.form in (Form.from_real, Form.to_real)
+        roots = self.twiddles.planes("roots") if is_halved else None
+        return roots, [self.twiddles.planes(name) for name in ("chirp", "kernel") if chirps]
 
     @property
     def cost(self) -> k.Expr:

@@ -16,8 +16,7 @@ _GROUP_BYTES = 4 << 10  # Short transforms go several vectors abreast, up to thi
 
 def in_lanes(job: Job, plan: Plan, by_columns: bool) -> None:
     lanes, passes = k.lanes(job.dtype), scalar_parameter("passes")
-    roots = job.twiddles.planes("roots") if job.form in (Form.from_real, Form.to_real) else None
-    chirps = [job.twiddles.planes(name) for name in ("chirp", "kernel") if plan.chirps]
+    roots, chirps = job.tables(plan.chirps)
     problems, slot_bytes = job.columns if by_columns else job.outer, 2 * lanes * job.dtype.bytes
     wanted = k.maximum(_GROUP_BYTES // slot_bytes // job.inner, 1 + 3 * by_columns)
     abreast = k.let(k.minimum(wanted, (problems + lanes - 1) // lanes), "abreast")

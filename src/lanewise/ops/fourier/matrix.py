@@ -27,8 +27,7 @@ MOST_PARTS = 32  # Of a transform that threads share. Each has a work area, touc
 
 def as_matrices(job: Job, plan: Plan) -> None:
     shape, lanes = _Shape(job, plan), k.lanes(job.dtype)
-    roots = job.twiddles.planes("roots") if job.form in (Form.from_real, Form.to_real) else None
-    chirps = [job.twiddles.planes(name) for name in ("chirp", "kernel") if plan.chirps]
+    roots, chirps = job.tables(plan.chirps)
     for begin, end in row_ranges(job.outer, job.cost, shareable=k.constant(plan.in_panels)):
         matrix = _Matrix(job, plan, shape)
         padded = _row_buffer(job, job.inner) if plan.chirps else None

@@ -26,7 +26,7 @@ class Transform(NamedTuple):
     axis: int
     length: int | None  # On the real side, if there is one.
     inverse: bool = False
-    power: float = 0  # The result is divided by the length to this power.
+    power: float = 0.0  # The result is divided by the length to this power.
 
     @property
     def takes_complex(self) -> bool:

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from lanewise.kernel.trace import Group
+from lanewise.ops.launch import described
 
 PRIMES = (2, 3, 5, 7, 11, 13)
 LONGEST_ROW_IN_LANES_BYTES, LONGEST_COLUMN_BYTES = 16 << 10, 256 << 10  # Of a vector of problems.
@@ -38,8 +39,7 @@ class Plan(NamedTuple):
         return (8, 4, 2, *(prime for prime in PRIMES[1:] if prime <= self.largest_prime))
 
     def __str__(self) -> str:
-        chosen = [f"{name}={value}" for name, value in list(self._asdict().items())[1:] if value]
-        return f"{self.algorithm.name}({', '.join(chosen)}): {self.algorithm}"
+        return described(self)
 
 
 def radices_of(length: int) -> list[int] | None:

@@ -57,7 +57,7 @@ class Side(NamedTuple):
             for view in views:
                 view.touch(at, position, write=name == "result")
 
-        views = [view.in_parts(2) if self.is_complex else view for view in views]
+        views = [view.in_pairs() if self.is_complex else view for view in views]
         planes = list(map(access, views))
         is_cheap = not self.is_short and all(
             isinstance(view, Strided) and view.contiguous for view in views

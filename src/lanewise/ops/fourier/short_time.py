@@ -94,7 +94,7 @@ class FramesRecipe(NamedTuple):
                 if not halved:  # The transform has both halves of the spectrum.
                     active = piece.lanes if piece.active is None else piece.active
                     piece = piece._replace(active=k.minimum(active, 2 * bins - piece.start))
-                out.in_parts(2).store(at, piece, value)
+                out.in_pairs().store(at, piece, value)
 
             half = k.constant(0.5, self.compute) if halved else None
             source = Port([load], halved, points, (None, None), False)

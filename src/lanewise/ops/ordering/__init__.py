@@ -1,1 +1,1 @@
-"""Sorting, top-k, NMS and sampling. All turn their elements into integer keys, and sort words."""
+"""Sorting, top-k, NMS and sampling. They compare elements as integer keys."""

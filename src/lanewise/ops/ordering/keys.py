@@ -56,10 +56,10 @@ class Packing:
     """
 
     def __init__(self, word: DType, length: Operand) -> None:
-        self.word, self.bits = word, usable_bits(word)
+        self.word = word
         self.base = 1 << 61 if word.bits == 64 else word.lowest
         self.index_bits = k.let(k.bit_length(k.maximum(as_index(length), 1) - 1), "index_bits")
-        self.room = self.bits - self.index_bits  # For the key.
+        self.room = usable_bits(word) - self.index_bits  # For the key.
 
     def pack(self, field: k.Expr, index: k.Expr) -> k.Expr:
         """`field` is unsigned, and fits the `room`."""

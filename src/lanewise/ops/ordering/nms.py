@@ -86,7 +86,7 @@ class SuppressRecipe(NamedTuple):
                 return _Box(corners, abs((u - x) * (v - y)), classes)
 
             order, left = self._by_score(lambda at: element(1, at), count)
-            single = self.dtypes[0].bits <= 16 or self.dtypes[0] is DType.float32
+            single = self.dtypes[0].fits_float32
             kept = _Kept(box, out, most, DType.float32 if single else DOUBLE, len(arrays) + 3)
             out[most] = kept.choose(order, left)
         return trace.function("nms")

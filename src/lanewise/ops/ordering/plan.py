@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.kernel.trace import Group
+from lanewise.ops.launch import described
 
 RUN = 16  # Vectors that a network sorts in registers.
 ITEMS = 8  # That a GPU's thread sorts in registers.
@@ -37,8 +38,7 @@ class Plan(NamedTuple):
     across: bool = False  # Its neighbouring threads take neighbouring problems.
 
     def __str__(self) -> str:
-        chosen = [f"{name}={value}" for name, value in list(self._asdict().items())[1:] if value]
-        return f"{self.algorithm.name}({', '.join(chosen)}): {self.algorithm}"
+        return described(self)
 
 
 def fits_a_word(element: DType, length: int) -> bool:

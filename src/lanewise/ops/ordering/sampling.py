@@ -38,8 +38,7 @@ class Sample(NamedTuple):
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         logits, seeds, *candidates, result = arrays
-        single = logits.dtype.bits <= 16 or logits.dtype is DType.float32
-        compute = DType.float32 if single and self.beta <= 2.0**127 else DOUBLE
+        compute = DType.float32 if logits.dtype.fits_float32 and self.beta <= 2.0**127 else DOUBLE
         scaling = Scaling.of(self.beta, Kind.softmax)
         others = [(*seeds.strides, 0), *(each.strides for each in candidates), (*result.strides, 0)]
         alike = (logits._replace(strides=strides) for strides in others)

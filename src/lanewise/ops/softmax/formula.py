@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from enum import StrEnum
-from typing import NamedTuple
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
@@ -136,21 +135,3 @@ class Formula:
         else:
             gap = key - peak
         return gap * self.after if self.scaling is Scaling.general else gap
-
-
-class Job(NamedTuple):
-    """A kernel's work: `outer * columns` problems of `length` elements.
-
-    Without columns, `load` and `store` take (row,) and a chunk of that row. With them, they take
-    (outer, position) and a chunk of columns. For log-sum-exp, `store` takes () and a chunk of
-    problems.
-    """
-
-    formula: Formula
-    load: k.Load
-    store: k.Store
-    outer: k.Expr
-    length: k.Expr
-    columns: k.Expr
-    # Reads back what `store` wrote, where that is exact.
-    reload: k.Load | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from operator import add
 
 from lanewise import kernel as k
-from lanewise.ops.softmax.formula import Job
+from lanewise.ops.softmax.job import Job
 from lanewise.ops.spread import Share, Spread
 
 

@@ -7,7 +7,7 @@ from operator import add
 from lanewise import kernel as k
 from lanewise.ops.launch import row_ranges, streaming
 from lanewise.ops.softmax.conveyor import Conveyor
-from lanewise.ops.softmax.formula import Job
+from lanewise.ops.softmax.job import Job
 
 BLOCK_BYTES = 8 << 10
 MOST_BLOCKS = 4096

@@ -45,8 +45,7 @@ class Softmax(NamedTuple):
         return math.copysign(min(abs(beta), DType.float64.highest), beta)
 
     def compute_dtype(self, source: DType, result: DType) -> DType:
-        is_exact = source.bits <= 16 or source is DType.float32
-        single = is_exact and result is not DType.float64 and abs(self.rate) <= 2.0**127
+        single = source.fits_float32 and result is not DType.float64 and abs(self.rate) <= 2.0**127
         return DType.float32 if single else DType.float64
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:

@@ -13,7 +13,7 @@ from lanewise import kernel as k
 from lanewise.kernel.reductions import Combine, compensated
 from lanewise.kernel.views import Indices
 from lanewise.ops.launch import row_ranges, streaming
-from lanewise.ops.softmax.formula import Job
+from lanewise.ops.softmax.job import Job
 
 TILE = 8  # Positions that are read side by side, and summed without compensation.
 PANEL_BYTES = 256 << 10

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
-from lanewise.ops.launch import FEW_ROWS
+from lanewise.ops.launch import FEW_ROWS, described
 from lanewise.ops.layout import Layout
 
 MOST_VECTORS = 16
@@ -41,8 +41,7 @@ class Plan(NamedTuple):
         return self.algorithm in (Algorithm.pipelined, Algorithm.blocks, Algorithm.strips)
 
     def __str__(self) -> str:
-        chosen = [f"{name}={value}" for name, value in list(self._asdict().items())[1:] if value]
-        return f"{self.algorithm.name}({', '.join(chosen)}): {self.algorithm}"
+        return described(self)
 
 
 class Needs(NamedTuple):

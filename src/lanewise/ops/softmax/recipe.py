@@ -13,7 +13,8 @@ from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.kernel.views import Indices, Strided
 from lanewise.ops.layout import Structure
 from lanewise.ops.quantization import Quantization
-from lanewise.ops.softmax.formula import Formula, Job, Kind, Scaling
+from lanewise.ops.softmax.formula import Formula, Kind, Scaling
+from lanewise.ops.softmax.job import Job
 from lanewise.ops.softmax.padded import whole_vectors
 from lanewise.ops.softmax.plan import Algorithm, Plan
 from lanewise.ops.spread import Spread

@@ -7,7 +7,7 @@ from operator import add
 
 from lanewise import kernel as k
 from lanewise.ops.launch import streaming
-from lanewise.ops.softmax.formula import Job
+from lanewise.ops.softmax.job import Job
 
 
 def transposed(job: Job, length: int, block: int, groups: int) -> None:

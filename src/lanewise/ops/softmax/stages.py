@@ -1,62 +1,22 @@
-"""Softmax among tensor expressions: as plain computes, or as a stage that is the tuned kernel."""
+"""The tuned softmax as a stage among tensor expressions."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from lanewise import kernel as k
 from lanewise import te
 from lanewise.codegen.targets import Target
-from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, constant
 from lanewise.ir.memory import Buffer
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.ops.geometry import Geometry
-from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
 from lanewise.ops.softmax.plan import LONGEST_STRIP, UNSHARED_BYTES, Algorithm, Plan
 from lanewise.ops.stages import dense, emit_recipe
-from lanewise.te.broadcasting import reduce, resolve_axes
-
-
-def expression(kind: Kind, x: te.Tensor, axis: int = -1) -> te.Tensor:
-    """Stages that users can schedule, under their classic names."""
-    (at,) = resolve_axes(axis, x.ndim)
-    if not x.dtype.is_float:
-        raise TypeError(f"the dtype of {x.name!r} is {x.dtype}, but must be floating")
-    wide = DType.float32 if x.dtype.is_half else x.dtype
-
-    def row(indices: tuple[Any, ...]) -> tuple[Any, ...]:
-        return indices[:at] + indices[at + 1 :]
-
-    def gap(*indices: Any) -> Any:
-        return x(*indices).astype(wide) - peak(*row(indices))
-
-    def stage(function: Callable[..., te.Value], name: str, **options: Any) -> te.Tensor:
-        tensor: te.Tensor = te.compute(x.shape, function, f"T_softmax_{name}", **options)
-        return tensor
-
-    peak = reduce(lambda value, axes: te.max(value, axis=axes), x, at, False, "T_softmax_maxelem")
-    weights = stage(lambda *indices: te.exp(gap(*indices)), "exp")
-    total = reduce(
-        lambda value, axes: te.sum(value, axis=axes), weights, at, False, "T_softmax_expsum"
-    )
-
-    def result(*indices: Any) -> Any:
-        if kind is Kind.softmax:
-            return (weights(*indices) / total(*row(indices))).astype(x.dtype)
-        return (gap(*indices) - te.log(total(*row(indices)))).astype(x.dtype)
-
-    return stage(
-        result,
-        "norm",
-        tag=f"{kind}_output",
-        attrs={"axis": axis, "operator": (Softmax(kind, (at,)), x)},
-    )
 
 
 def use_tuned_kernels(schedule: te.Schedule) -> te.Schedule:

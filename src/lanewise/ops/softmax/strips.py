@@ -5,7 +5,7 @@ from __future__ import annotations
 from lanewise import kernel as k
 from lanewise.ops.launch import streaming
 from lanewise.ops.softmax.conveyor import Conveyor
-from lanewise.ops.softmax.formula import Job
+from lanewise.ops.softmax.job import Job
 
 
 def in_strips(job: Job, vectors: int) -> None:

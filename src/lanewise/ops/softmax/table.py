@@ -11,7 +11,7 @@ from operator import add
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
 from lanewise.ops.launch import streaming
-from lanewise.ops.softmax.formula import Job
+from lanewise.ops.softmax.job import Job
 
 # Weights are summed in fixed point, a byte at a time. Each is off by at most 2**-24, so the
 # total of a row of 2**15 is off by 2**-9, which is half a step of the result.

@@ -143,6 +143,11 @@ class DeviceArray:
             for at, (size, step) in enumerate(steps, 1)
         )
 
+    @property
+    def has_gaps(self) -> bool:
+        low, high = self.reach
+        return bool(high - low > self.size * self.itemsize)
+
     def overlaps(self, other: DeviceArray) -> bool:
         if self.queue.backend.kind != "cuda":  # Elsewhere, memory has no address to compare.
             return self.memory is other.memory and bool(self.size and other.size)
@@ -165,11 +170,13 @@ class DeviceArray:
         return replace(self, shape=shape, strides=strides)
 
     def fill(self, values: NDArray[Any]) -> None:
-        """Whatever lies in its gaps is overwritten."""
+        """Its gaps may hold a neighbour's elements, so they are read and written back."""
         if self.size:
-            data = np.zeros(self.reach[1], np.uint8)
-            np.copyto(np.ndarray(self.shape, self.dtype, data, 0, self.strides), values, "unsafe")
             self.queue.backend.check_process()
+            data = np.zeros(self.reach[1], np.uint8)
+            if self.has_gaps:
+                self.queue.backend.read(self.memory, 0, data, self.queue.stream)
+            np.copyto(np.ndarray(self.shape, self.dtype, data, 0, self.strides), values, "unsafe")
             self.queue.backend.write(self.memory, data, self.queue.stream)
 
     def numpy(self) -> NDArray[Any]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,12 +12,11 @@ from lanewise.codegen.kernels import gpu_source
 from lanewise.codegen.llvm.machine import llvm
 from lanewise.codegen.targets import Target
 from lanewise.ir import statements as s
-from lanewise.ir.errors import FAILURES, ArgumentError
+from lanewise.ir.errors import ArgumentError
 from lanewise.ir.expressions import Var
 from lanewise.ir.interpreter import Machine
 from lanewise.ir.memory import Buffer
 from lanewise.ir.traversal import walk
-from lanewise.runtime.arrays import place_of
 from lanewise.runtime.artifacts import Artifact
 from lanewise.runtime.gpu.backend import Backend, DeviceArray, Queue
 from lanewise.runtime.kernels import counted
@@ -88,8 +86,7 @@ class Run:
             if program.status in buffers:
                 backend.read(memory[program.status], 0, status, queue.stream)
                 if code := status.view(np.int32)[0]:
-                    exception, message = program.failures[code - 1]
-                    raise FAILURES[exception](message)
+                    raise program.failures[code - 1].error()
 
 
 def uploaded(backend: Backend, table: Any) -> Any:
@@ -126,22 +123,3 @@ class _Host(Machine):
         if size.op == "multiply":
             return self.exact(size.operands[0]) * self.exact(size.operands[1])
         return self.scalar(size)
-
-
-@contextmanager
-def common_queue(arrays: Mapping[str, Any]) -> Iterator[Queue]:
-    """That of the first array on a device. Work on it is kept in order with the others' streams."""
-    name, first = next(each for each in arrays.items() if isinstance(each[1], DeviceArray))
-    queue, streams = first.queue, set[int]()
-    for other, array in arrays.items():
-        if not isinstance(array, DeviceArray) or array.queue.backend is not queue.backend:
-            raise ArgumentError(
-                f"{name} is on {queue.backend}, but {other} is on {place_of(array)}: "
-                "move it with to_device"
-            )
-        streams.add(array.queue.stream)
-    for stream in streams:
-        queue.backend.order(stream, queue.stream)
-    yield queue
-    for stream in streams:
-        queue.backend.order(queue.stream, stream)

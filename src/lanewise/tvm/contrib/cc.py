@@ -1,6 +1,6 @@
 """`tvm.contrib.cc`."""
 
-from lanewise.driver.export import link_shared as create_shared
+from lanewise.driver.toolchain import link_shared as create_shared
 from lanewise.tvm.aliasing import missing
 
 __all__ = ["create_shared"]

@@ -10,7 +10,7 @@ from lanewise.driver.capsule import load as load_module
 from lanewise.driver.targets import split_target
 from lanewise.runtime.devices import Array as NDArray
 from lanewise.runtime.devices import Device
-from lanewise.runtime.support import get_num_threads as num_threads
+from lanewise.runtime.threads import get_num_threads as num_threads
 from lanewise.te.values import as_value, const
 from lanewise.tvm.aliasing import missing
 

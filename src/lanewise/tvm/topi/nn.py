@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from lanewise import te
+from lanewise.ops.softmax.computes import expression
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.stages import expression
 from lanewise.te.broadcasting import elementwise
 from lanewise.tvm.aliasing import missing
 

@@ -1,0 +1,19 @@
+"""Lays figures out as text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Aligned text that is also Markdown."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
+    return "\n".join(
+        f"| {' | '.join([name.ljust(first), *map(str.rjust, cells, widths)])} |"
+        for name, *cells in (rows[0], rule, *rows[1:])
+    )
+
+
+def microseconds(seconds: float | None) -> str:
+    return "" if seconds is None else f"{1e6 * seconds:,.{int(seconds < 1e-4)}f}"

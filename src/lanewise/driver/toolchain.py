@@ -1,0 +1,86 @@
+"""Runs the system's compiler and linker, and writes what they make."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lanewise.driver import capsule
+from lanewise.ir.errors import ArgumentError, Error
+
+
+def link_shared(
+    output: str | os.PathLike[str],
+    objects: Sequence[str | os.PathLike[str]],
+    options: Sequence[str] | None = None,
+    cc: str | None = None,
+) -> None:
+    """Link object files into a shared library, with `cc`, or `$CC`, or the system's C compiler."""
+    files = [objects] if isinstance(objects, str | os.PathLike) else objects
+    paths = [os.path.abspath(each) for each in (output, *files)]
+    arguments = ["-shared", "-fPIC", "-o", *paths, *(options or ()), "-lm"]
+    run_compiler(arguments, "as a shared library's linker", cc)
+
+
+def run_compiler(arguments: Sequence[str | Path], purpose: str, program: str | None = None) -> None:
+    """By default `$CC`, or the system's C compiler."""
+    command = [program] if program else shlex.split(os.environ.get("CC") or "cc")
+    try:
+        subprocess.run([*command, *arguments], capture_output=True, text=True, check=True)
+    except FileNotFoundError:
+        advice = "" if program else ": set CC"
+        raise Error(f"{command[0]!r} is needed {purpose}, but is not installed{advice}") from None
+    except subprocess.CalledProcessError as error:
+        raise Error(f"{command[0]} failed {purpose}:\n{error.stderr}") from None
+
+
+def header_beside(path: Path) -> Path:
+    """Where a file's header goes. It never replaces one that somebody wrote."""
+    own = path.with_suffix(".h")
+    if path == own or (own.exists() and not own.read_bytes().startswith(b"/* Made by lanewise")):
+        raise ArgumentError(f"the header would replace {own}: choose another name")
+    return own
+
+
+def write_library(
+    path: Path,
+    code: bytes,
+    header_text: str,
+    link: Callable[..., None] | None,
+    options: Mapping[str, Any],
+) -> None:
+    header_path = header_beside(path)
+    with tempfile.TemporaryDirectory() as folder:
+        part, library = Path(folder, "code", "module.o"), Path(folder, path.name)
+        part.parent.mkdir()
+        part.write_bytes(code)
+        (link or link_shared)(str(library), [str(part)], **options)
+        data = library.read_bytes()
+    write_files({path: data + capsule.seal(data), header_path: header_text.encode()})
+
+
+def write_files(files: dict[Path, bytes]) -> None:
+    """Each appears whole or not at all, and a library that a process has open is not changed."""
+    with tempfile.TemporaryDirectory(dir=next(iter(files)).parent) as folder:
+        for path, data in files.items():
+            Path(folder, path.name).write_bytes(data)
+        for path in files:
+            os.replace(Path(folder, path.name), path)
+
+
+def checked_format(given: str, known: Collection[str], argument: str = "fmt") -> str:
+    if given not in known:
+        raise ArgumentError(
+            f"{argument} is {given!r}, but must be one of {', '.join(filter(None, known))}"
+        )
+    return given
+
+
+def format_of(path: Path, given: str, known: Collection[str]) -> str:
+    """By default, from the file's suffix."""
+    return checked_format(given or path.suffix[1:], known, f"the format of {path.name}")
