@@ -25,15 +25,16 @@ logits[:3] += 3  # A few kinds of object fill the scene.
 
 
 @lw.jit
-def decode(sides, logits):
-    distances = (lw.softmax(sides, axis=1) * BINS).sum(axis=1)
-    best, classes = lw.topk(logits, 1, axis=0)
-    return (anchors + SIGNS * distances * strides).T, 1 / (1 + np.exp(-best[0])), classes[0]
+def best_scores(logits):
+    return 1 / (1 + np.exp(-logits.max(axis=0)))
 
 
 def detect():
-    boxes, scores, classes = decode(sides, logits)
-    kept = lw.nms(boxes, scores, IOU, classes=classes, score_threshold=LEAST_SCORE)
+    chosen = np.flatnonzero((scores := best_scores(logits)) > LEAST_SCORE)
+    scores, (_, (classes,)) = scores[chosen], lw.topk(logits[:, chosen], 1, axis=0)
+    distances = (lw.softmax(sides[..., chosen], axis=1) * BINS).sum(1)
+    boxes = (anchors[:, chosen] + SIGNS * distances * strides[chosen]).T
+    kept = lw.nms(boxes, scores, IOU, classes=classes)
     return boxes[kept], scores[kept], classes[kept]
 
 

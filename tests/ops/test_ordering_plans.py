@@ -44,7 +44,7 @@ def test_sorting(machine, dtype):
 def test_ranking_and_selecting(machine, dtype):
     inputs = [awkward(shape, dtype, seed) for seed, shape in enumerate(shapes_for(machine))]
     counts = [3, 30, 40, *(x.shape[1] // (2 + at % 2 * 40) for at, x in enumerate(inputs[3:]))]
-    inputs, counts = [*inputs, inputs[3]], [*counts, 9]
+    inputs, counts = [*inputs, inputs[3], inputs[1], inputs[2]], [*counts, 9, 3, 1]
     operators = [Order(1, False, outputs=("sorted", "indices"), kept=count) for count in counts]
     outputs, plans = run_operators(machine, zip(operators, inputs, strict=True))
     assert {plan.algorithm.name for plan in plans} == {"lanes", "quicksort", "threshold"}

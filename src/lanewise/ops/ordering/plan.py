@@ -11,6 +11,7 @@ from lanewise.kernel.trace import Group
 from lanewise.ops.launch import described
 
 RUN = 16  # Vectors that a network sorts in registers.
+MOST_HELD = 4  # Of the best, that a scan keeps in registers.
 ITEMS = 8  # That a GPU's thread sorts in registers.
 SEGMENT = 16384  # Of a row, for one block to select from.
 # With 32-bit words, a longer row would not leave room to break its ties.
@@ -20,7 +21,7 @@ SHORTEST_SELECTED, LONGEST_UNSELECTED = 128, 256
 
 
 class Algorithm(StrEnum):
-    lanes = "one problem a lane, through a sorting network"
+    lanes = "one problem a lane, through a sorting network or one scan"
     quicksort = "vector quicksort, down to pieces that a network finishes"
     threshold = "the best of each group give a bound, and a second scan collects what meets it"
     # For a GPU:
@@ -36,6 +37,7 @@ class Plan(NamedTuple):
     fits: bool = False  # A whole key and its index fit one word.
     threads: int = 0  # In a GPU's block.
     across: bool = False  # Its neighbouring threads take neighbouring problems.
+    held: int = 0  # In place of a network, one scan keeps this many of the best.
 
     def __str__(self) -> str:
         return described(self)
@@ -55,6 +57,13 @@ def choose(
     selects = length >= max(16 * kept, SHORTEST_SELECTED)
     fills_lanes = 2 * problems >= lanes or length <= RUN
     longest = LONGEST_UNSELECTED if selects and not by_columns else LONGEST_IN_LANES
+    if (
+        fills_lanes
+        and kept < length < 2**31
+        and kept <= MOST_HELD
+        and (by_columns or length <= longest)
+    ):
+        return Plan(Algorithm.lanes, held=1 << max(kept - 1, 0).bit_length())
     if fills_lanes and length <= longest:
         run = min(1 << max(length - 1, 1).bit_length(), RUN)
         return Plan(Algorithm.lanes, run, merges=length > RUN)

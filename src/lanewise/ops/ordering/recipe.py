@@ -45,6 +45,8 @@ class OrderRecipe(NamedTuple):
             )  # fmt: skip
             access.check_counts(outer, length, columns)
             match self.plan.algorithm:
+                case Algorithm.lanes if self.plan.held:
+                    short_rows.best_in_lanes(work, self.plan.held, access.by_columns)
                 case Algorithm.lanes:
                     short_rows.in_lanes(work, self.plan.run, self.plan.merges, access.by_columns)
                 case Algorithm.quicksort:

@@ -1,4 +1,4 @@
-"""The kernel for many short problems: one to a lane, through a network."""
+"""The kernels for many short problems: one to a lane."""
 
 from __future__ import annotations
 
@@ -20,8 +20,7 @@ def in_lanes(job: Job, run: int, merges: bool, by_columns: bool) -> None:
     lanes = k.lanes(job.key)
     tallest = power_of_two_above(k.maximum(job.length, RUN))
     height = tallest if merges else k.constant(max(run, lanes))
-    across = ((job.columns if by_columns else job.outer) + lanes - 1) // lanes
-    groups = across * job.outer if by_columns else across
+    across, groups = _groups(job, by_columns)
     for begin, end in k.parallel_ranges(groups, cost=job.length * lanes * job.key.bytes // 4):
         network = Network(job.key, height, job.ranks)
         keys = Network(job.key, height, False) if job.ranks else network
@@ -43,6 +42,48 @@ def in_lanes(job: Job, run: int, merges: bool, by_columns: bool) -> None:
             else:
                 _rank(keys, network, packing, job, sort)
             mover.drain(group, network, packing)
+
+
+def best_in_lanes(job: Job, held: int, by_columns: bool) -> None:
+    """For the first few of an order. Each key in turn is inserted among the best so far."""
+    lanes, (across, groups) = k.lanes(job.key), _groups(job, by_columns)
+    height = k.constant(lanes) if by_columns else power_of_two_above(k.maximum(job.length, RUN))
+    for begin, end in k.parallel_ranges(groups, cost=job.length * held):
+        staged = Network(job.key, k.maximum(height, held), False)
+        mover = _Columns(job, across) if by_columns else _Rows(job, height)
+        for group in k.loop(begin, end, name="group"):
+            if isinstance(mover, _Rows):
+                mover.fill(group, staged)
+            start = k.constant(job.key.highest, job.key, lanes)
+            best, origins = (
+                [k.Variable(start, name) for _ in range(held)] for name in ("best", "origin")
+            )
+            for at in k.loop(job.length, name="position"):
+                key = k.let(mover.load(group, at) if isinstance(mover, _Columns) else staged[at])
+                origin = k.splat(at.astype(job.key), lanes)
+                # A tie stays behind, unless the place is still empty.
+                beats = [
+                    k.let((key < each.get()) | (at <= place)) for place, each in enumerate(best)
+                ]
+                for place in reversed(range(held)):
+                    moved = k.maximum(best[place - 1].get(), key) if place else key
+                    its = (
+                        k.where(beats[place - 1], origins[place - 1].get(), origin)
+                        if place
+                        else origin
+                    )
+                    best[place].set(k.minimum(best[place].get(), moved))
+                    origins[place].set(k.where(beats[place], its, origins[place].get()))
+            for place, each in enumerate(origins):
+                staged[k.constant(place)] = each.get()
+            mover.drain(group, staged, None)
+
+
+def _groups(job: Job, by_columns: bool) -> tuple[k.Expr, k.Expr]:
+    """How many vectors of problems lie side by side, and how many there are in all."""
+    lanes = k.lanes(job.key)
+    across = ((job.columns if by_columns else job.outer) + lanes - 1) // lanes
+    return across, across * job.outer if by_columns else across
 
 
 def _rank(keys: Network, words: Network, packing: Packing, job: Job, sort: Sorter) -> None:
@@ -86,9 +127,12 @@ class _Columns:
         start = group % self.across * self.lanes
         return k.chunk(start, self.lanes, self.job.columns - start)
 
+    def load(self, group: k.Expr, at: k.Expr) -> k.Expr:
+        return self.job.load((group // self.across, at), self._strip(group))
+
     def fill(self, group: k.Expr, keys: Network) -> None:
         for at in k.loop(self.job.length, name="position"):
-            keys[at] = self.job.load((group // self.across, at), self._strip(group))
+            keys[at] = self.load(group, at)
 
     def drain(self, group: k.Expr, words: Network, packing: Packing | None) -> None:
         for at in k.loop(self.job.kept, name="position"):
