@@ -91,6 +91,12 @@ class Network:
         for start in k.loop(0, count, run, name="run"):
             self._compare([start + at for at in range(run)], batcher(run))
 
+    def select(self, count: k.Expr) -> None:
+        """From sorted runs, bring the least words to the first run, in order. No word is lost."""
+        pairs = [*((at, 2 * RUN - 1 - at) for at in range(RUN)), *_cleaners(range(RUN))]
+        for start in k.loop(RUN, count, RUN, name="run"):
+            self._compare([base + at for base in (start * 0, start) for at in range(RUN)], pairs)
+
     def merge(self, count: k.Expr, *, across_lanes: bool) -> None:
         """Finish sorting each lane. The array is padded from `count` to a power of two.
 

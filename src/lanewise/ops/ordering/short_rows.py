@@ -26,21 +26,26 @@ def in_lanes(job: Job, run: int, merges: bool, by_columns: bool) -> None:
         keys = Network(job.key, height, False) if job.ranks else network
         mover = _Columns(job, across) if by_columns else _Rows(job, height)
 
-        def sort_lanes(_: Operand, count: Operand) -> None:
+        def sort_lanes(wanted: Operand, count: Operand) -> None:
+            """At least the first `wanted` come out in order."""
             for at in k.loop(count, height if merges else run):
                 network[at] = network.padding
             network.sort_runs(as_index(count), run)
+            if merges and job.ranks:
+                with k.when(as_index(wanted) <= RUN):
+                    network.select(as_index(count))
             if merges:
-                network.merge(as_index(count), across_lanes=False)
+                with k.when(as_index(wanted) > RUN):
+                    network.merge(as_index(count), across_lanes=False)
 
         sort = k.routine(sort_lanes) if job.ranks and merges else sort_lanes
         packing = Packing(job.key, job.length) if job.ranks else None
         for group in k.loop(begin, end, name="group"):
             mover.fill(group, keys)
             if packing is None:
-                sort(0, job.length)
+                sort(RUN + 1, job.length)
             else:
-                _rank(keys, network, packing, job, sort)
+                _rank(keys, network, packing, job, sort, merges)
             mover.drain(group, network, packing)
 
 
@@ -86,7 +91,7 @@ def _groups(job: Job, by_columns: bool) -> tuple[k.Expr, k.Expr]:
     return across, across * job.outer if by_columns else across
 
 
-def _rank(keys: Network, words: Network, packing: Packing, job: Job, sort: Sorter) -> None:
+def _rank(keys: Network, words: Network, packing: Packing, job: Job, sort: Sorter, merges: bool) -> None:
     """Sort by each key's leading bits. If those tie, sort again by the run of ties and the rest."""
     low, high = (k.Variable(keys[k.constant(0)], name) for name in ("low", "high"))
     for at in k.loop(1, job.length):
@@ -97,12 +102,15 @@ def _rank(keys: Network, words: Network, packing: Packing, job: Job, sort: Sorte
     bottom = k.maximum(top - packing.room, 0)
     for at in k.loop(job.length):
         words[at] = packing.pack(field(keys[at], least, top, bottom), at)
-    sort(0, job.length)
+    sort(job.kept + 1, job.length)  # One more shows a tie at the cut.
 
     ties = k.Variable(k.constant(False, lanes=words.lanes), "ties")
     for at in k.loop(1, k.where(bottom > 0, k.minimum(job.kept + 1, job.length), 0)):
         ties.set(ties.get() | packing.tied(words[at - 1], words[at]))
     with k.when(k.any_lane(ties.get())):
+        if merges:
+            with k.when(job.kept < RUN):
+                sort(job.length, job.length)
         previous, run = k.Variable(words[k.constant(0)], "previous"), k.Variable(least * 0, "run")
         latest = k.Variable(k.constant(job.key.lowest, job.key, words.lanes), "latest")
         disorder = k.Variable(k.constant(False, lanes=words.lanes), "disorder")
@@ -116,7 +124,7 @@ def _rank(keys: Network, words: Network, packing: Packing, job: Job, sort: Sorte
             disorder.set(disorder.get() | (word < latest.get()))
             latest.set(word)
         with k.when(k.any_lane(disorder.get())):
-            sort(0, job.length)
+            sort(job.kept, job.length)
 
 
 class _Columns:
