@@ -16,7 +16,7 @@ plugins:
         python:
           paths: [src]
           options:
-            force_inspection: true
+            merge_init_into_class: true
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false

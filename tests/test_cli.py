@@ -3,6 +3,7 @@ import json
 import pytest
 
 import lanewise as lw
+from lanewise.bench import chart
 from lanewise.cli import main
 from tests.support.tools import need_module, run_python
 
@@ -58,3 +59,13 @@ def test_bench(capsys):
         assert set(case["peers"]) == {"torch", "onnxruntime"}
         assert case["ratio"] == min(case["peers"].values()) / case["lanewise"]
     assert "| (32, 10)" in text(report)
+
+
+def test_bench_draws_a_chart(tmp_path, capsys):
+    assert main(["bench", "--plot", str(tmp_path / "speed.txt")]) == 2
+    assert ".svg" in capsys.readouterr().err
+    case = {"ratio": 0.5}
+    groups = {"fft": {"cases": [case, {"ratio": 8.0}], "mean": 2.0}, "nms": {"cases": []}}
+    chart.draw({"target": "aarch64", "threads": 1, "groups": groups}, str(tmp_path / "speed.svg"))
+    drawn = (tmp_path / "speed.svg").read_text()
+    assert "fft  2.0" in drawn and "nms" not in drawn and chart._LOSS in drawn

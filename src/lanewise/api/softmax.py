@@ -31,7 +31,7 @@ def softmax(
     """`exp(beta * x)`, scaled so that it sums to 1 along `axis`.
 
     Args:
-        x: A NumPy array, a torch tensor or a list. `-inf` masks an element, at every beta.
+        x: An array, a tensor or a list. `-inf` masks an element, at every beta.
         axis: One axis, several that are normalised together, or None for all.
         beta: Any finite number; the inverse of a temperature.
         quantization: What an integer `x` stands for. The result is then quantized too.

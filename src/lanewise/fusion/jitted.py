@@ -103,16 +103,16 @@ class Jitted(Generic[Parameters, Result]):
         if named is not self:
             return Jitted, (self.function,)
         # A script's functions cannot be imported, so cloudpickle must get at the code.
-        return (Jitted, (self.twin,)) if self.__module__ == "__main__" else self.__qualname__
+        return (Jitted, (self._twin,)) if self.__module__ == "__main__" else self.__qualname__
 
     @functools.cached_property
-    def twin(self) -> Callable[..., Any]:
+    def _twin(self) -> Callable[..., Any]:
         """The function, under a name that leads to it."""
         own: Any = self.function
         twin = types.FunctionType(
             own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__
         )
-        twin.__kwdefaults__, twin.__qualname__ = own.__kwdefaults__, f"{self.__qualname__}.twin"
+        twin.__kwdefaults__, twin.__qualname__ = own.__kwdefaults__, f"{self.__qualname__}._twin"
         return twin
 
     def programs(self, *arguments: Any, **keywords: Any) -> list[Program]:

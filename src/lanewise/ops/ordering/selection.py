@@ -24,7 +24,7 @@ from lanewise.ops.ordering.words import Words
 Least: TypeAlias = Callable[[k.Expr, Iterable[k.Expr], int], k.Expr]
 PART, MOST_PARTS = 1 << 16, 16
 _DEPTH = 4  # Vectors that are read at a time.
-_FEW = 16
+_FEW, _RANKED = 16, 4
 _BLOCKS_A_WINNER, _SPARE_BLOCKS = 32, 512
 
 
@@ -73,7 +73,9 @@ def _bound(summary: k.Array, blocks: k.Expr, count: k.Expr) -> k.Expr:
     # Blocks are first folded into a few. They take turns, and so do the lanes, so that a sorted
     # or a periodic row spreads its best keys over them all.
     height = k.minimum(blocks, 4 * count // lanes + 2)
-    folded = k.allocate(dtype, (height, lanes), "folded")
+    folded = k.allocate(dtype, (k.maximum(height, _RANKED), lanes), "folded")
+    for spare in range(_RANKED):
+        folded[spare, every] = k.constant(dtype.highest, dtype, lanes)
     low, high = (k.Variable(k.constant(end, dtype, lanes)) for end in (dtype.highest, dtype.lowest))
     for at in k.loop(height):
         best = k.Variable(summary[at, every], "best")
@@ -85,6 +87,19 @@ def _bound(summary: k.Array, blocks: k.Expr, count: k.Expr) -> k.Expr:
         high.set(k.maximum(high.get(), best.get()))
     lower = k.Variable(k.across_lanes(k.minimum, low.get()), "lower")
     upper = k.Variable(k.across_lanes(k.maximum, high.get()), "upper")
+    with k.when(height <= _RANKED):  # So few are quicker to rank, with no branch to mispredict.
+        vectors = [k.let(folded[each, every]) for each in range(_RANKED)]
+        tallies = [k.Variable(k.constant(0, dtype, lanes), "tally") for _ in vectors]
+        for at in k.loop(height):
+            keys = [k.let(folded[at, lane]) for lane in range(lanes)]
+            for tally, vector in zip(tallies, vectors, strict=True):
+                tally.set(tally.get() + k.tree(add, [(key < vector).astype(dtype) for key in keys]))
+        meeting = [
+            k.where(tally.get() < count.astype(dtype), vector, dtype.lowest)
+            for tally, vector in zip(tallies, vectors, strict=True)
+        ]
+        upper.set(k.across_lanes(k.maximum, k.tree(k.maximum, meeting)))
+        lower.set(upper.get())
     for _ in k.while_loop(lambda: lower.get() < upper.get()):
         half = (upper.get() - lower.get()).view(dtype.unsigned) >> 1
         middle, tally = lower.get() + half.view(dtype), k.Variable(k.constant(0, dtype, lanes))

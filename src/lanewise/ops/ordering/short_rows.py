@@ -91,7 +91,9 @@ def _groups(job: Job, by_columns: bool) -> tuple[k.Expr, k.Expr]:
     return across, across * job.outer if by_columns else across
 
 
-def _rank(keys: Network, words: Network, packing: Packing, job: Job, sort: Sorter, merges: bool) -> None:
+def _rank(
+    keys: Network, words: Network, packing: Packing, job: Job, sort: Sorter, merges: bool
+) -> None:
     """Sort by each key's leading bits. If those tie, sort again by the run of ties and the rest."""
     low, high = (k.Variable(keys[k.constant(0)], name) for name in ("low", "high"))
     for at in k.loop(1, job.length):
