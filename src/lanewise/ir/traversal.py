@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from operator import is_
 from typing import Any, TypeVar
 
 from lanewise.ir.expressions import Expr, Var, apply, intern, splat, where
@@ -23,15 +24,16 @@ def postorder(roots: Iterable[Expr], known: Container[Expr] = ()) -> Iterator[Ex
         node, expanded = stack.pop()
         if expanded:
             yield node
-        elif node not in seen and node not in known:
+        elif node not in known and node not in seen:
             seen.add(node)
             stack.append((node, True))
-            stack.extend([(operand, False) for operand in reversed(node.operands)])
+            for operand in reversed(node.operands):
+                stack.append((operand, False))
 
 
 def rebuild(node: Expr, operands: Sequence[Expr]) -> Expr:
     """`node` over other operands, folded again."""
-    if all(new is old for new, old in zip(operands, node.operands, strict=True)):
+    if all(map(is_, operands, node.operands)):
         return node
     if node.op in OPERATIONS:
         return apply(node.op, *operands)
@@ -119,10 +121,14 @@ def rewrite_expressions(block: Block, change: Callable[[Expr], Expr]) -> Block:
     return rewrite_statements(block, lambda statement: [with_expressions(statement, change)])
 
 
-def uses_of(statement: Statement, known: Container[Expr] = ()) -> Iterator[Var | Buffer]:
-    """The variables and buffers that a statement itself mentions."""
+def uses_of(statement: Statement, visited: set[Expr]) -> Iterator[Var | Buffer]:
+    """The variables and buffers that a statement itself mentions.
+
+    Statements share large expressions, so it skips the `visited` nodes, and adds the others.
+    """
     yield from (getattr(statement, field) for field in statement.targets)
-    for node in postorder(expressions_of(statement), known):
+    for node in postorder(expressions_of(statement), visited):
+        visited.add(node)
         if isinstance(node, Var):
             yield node
         elif isinstance(node.detail, Buffer):
@@ -131,9 +137,9 @@ def uses_of(statement: Statement, known: Container[Expr] = ()) -> Iterator[Var |
 
 def free_names(block: Block) -> list[Var | Buffer]:
     """What a block uses and does not define, in order of first use."""
-    statements = list(walk(block))
+    statements, visited = list(walk(block)), set[Expr]()
     defined = {name for statement in statements for name in definitions_of(statement)}
-    used = dict.fromkeys(name for statement in statements for name in uses_of(statement))
+    used = dict.fromkeys(name for statement in statements for name in uses_of(statement, visited))
     return [name for name in used if name not in defined]
 
 

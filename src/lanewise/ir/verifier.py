@@ -11,13 +11,13 @@ from lanewise.ir.traversal import blocks_of, definitions_of, expressions_of, fre
 
 
 def verify(function: s.Function) -> None:
-    _verify_block(function.body, set(function.parameters))
+    _verify_block(function.body, set(function.parameters), set())
 
 
-def _verify_block(block: s.Block, outer: set[Var | Buffer]) -> None:
-    scope = set(outer)
+def _verify_block(block: s.Block, outer: set[Var | Buffer], verified: set[Expr]) -> None:
+    scope, verified = set(outer), set(verified)
     for statement in block:
-        for name in uses_of(statement):
+        for name in uses_of(statement, verified):
             if name not in scope:
                 raise ProgramError(f"{name.name!r} is used outside the block that defines it")
         _verify_statement(statement)
@@ -26,7 +26,7 @@ def _verify_block(block: s.Block, outer: set[Var | Buffer]) -> None:
             if name in scope:
                 raise ProgramError(f"{name.name!r} is defined twice")
         for inner in blocks_of(statement):
-            _verify_block(inner, scope.union(defined))
+            _verify_block(inner, scope.union(defined), verified)
         if not statement.blocks:
             scope.update(defined)
 

@@ -42,8 +42,9 @@ def expand_partial_accesses(block: Block, capabilities: Capabilities) -> Block:
         return _load_in_pieces(buffer, let(index), lanes, let(active))
 
     def rule(statement: Statement) -> Block:
+        expand = rewriter(expand_load)
         with tracing() as trace:
-            match with_expressions(statement, rewriter(expand_load)):
+            match with_expressions(statement, lambda root: root if root.pure else expand(root)):
                 case Store(buffer, index, value, active) if active is not None and has_room(
                     buffer, index, value.lanes
                 ):

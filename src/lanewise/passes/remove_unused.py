@@ -35,7 +35,7 @@ def _once(block: s.Block) -> s.Block:
 
     needs: dict[Var | Buffer | None, list[Var | Buffer]] = defaultdict(list)
     for statement in walk(block):
-        needs[subject(statement)] += uses_of(statement)
+        needs[subject(statement)] += uses_of(statement, set())
     used: set[Var | Buffer | None] = set()
     waiting: list[Var | Buffer | None] = [None]
     while waiting:
