@@ -45,7 +45,7 @@ LONG = [4096, 4099, 13**4, 30030, 2 * 32771, 7**6, 3**11, 5**8, 10**6, 1048573, 
     [
         (dtype, length)
         for dtype, length in itertools.product(PRECISIONS, LONG)
-        if dtype == "complex64" or length < 200_000 or IS_THOROUGH
+        if dtype == "complex64" or length in (4096, 4099, 7**6, 3**11) or IS_THOROUGH
     ],
 )
 def test_long_transforms(each_device, dtype, length):

@@ -7,7 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.layers import LogSoftmax, Softmax, Tensor, TensorInfo
-from tests.support.devices import KINDS, need_device
+from tests.support.devices import IS_THOROUGH, KINDS, need_device
 from tests.support.softmax import assert_close, reference
 
 SMALL, LARGE = [(9, 9), (10, 256), (8, 353), (5, 781)], [(10, 1000), (10, 3989), (11, 7339)]
@@ -84,6 +84,8 @@ def check(backend, shape, dtype, beta, merged, pad_rows):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "uint8", "int8"])
 @pytest.mark.parametrize("shapes", [SMALL, LARGE, FOUR_AXES], ids=["small", "large", "4-D"])
 def test_running(backend, dtype, shapes):
+    if backend == "vulkan" and not IS_THOROUGH:  # Each shape compiles, and OpenCL has them all.
+        shapes = shapes[:1]
     for shape, beta in itertools.product(shapes, [1.0, 2.0]):
         for merged in range(1, min(len(shape), 3) + 1):
             check(backend, shape, dtype, beta, merged, pad_rows=False)

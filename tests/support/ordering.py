@@ -5,7 +5,8 @@ import numpy as np
 
 def stable_order(x, axis=-1, descending=False):
     x = np.asarray(x)
-    x = x if x.dtype.kind in "biu" else x.astype(np.float64)
+    with np.errstate(invalid="ignore"):  # Random bits include signalling NaNs.
+        x = x if x.dtype.kind in "biu" else x.astype(np.float64)
     if not descending:
         return np.argsort(x, axis, stable=True)
     # The stable order of the reversed row, read backwards, keeps ties in their places.
