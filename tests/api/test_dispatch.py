@@ -139,7 +139,7 @@ def test_offsets_past_32_bits(tmp_path):
             "broadcast",
         ),
         (np.ma.zeros((2, 3), np.float32), TypeError, "masked"),
-        ([[0] * 3] * 2, TypeError, "out is a list"),
+        ([[0] * 3] * 2, TypeError, "out is of <class 'list'>"),
     ],
 )
 def test_a_bad_out_is_left_alone(out, error, words):

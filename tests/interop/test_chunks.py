@@ -86,6 +86,7 @@ def test_operators_of_whole_lanes():
         lambda put: lw.logsumexp(put(x[:0]), 0),
         lambda put: lw.quantize(put(x), lw.Quantization(0.1, 0), "int8"),
         lambda put: lw.jit(lambda x: lw.softmax(x * 2) + 1)(put(x)),
+        lambda put: lw.jit(lambda pair: lw.sort(pair[0] + pair[1]))([x, put(x)]),
     ):
         results, expected = call(lambda x: da.from_array(x, 3)), call(np.asarray)
         pairs = (
@@ -98,6 +99,22 @@ def test_operators_of_whole_lanes():
             assert same_bits(result, wanted) if exact else np.allclose(result, wanted, atol=1e-5)
 
 
+@pytest.mark.parametrize("chunks", [((0, 0),), ((0,), (3, 4))])
+def test_empty_results(chunks):
+    x = np.zeros(tuple(map(sum, chunks)))
+    lazy = da.from_array(x, chunks)
+    for call in (lw.softmax, lw.logsumexp, lw.argsort, lambda x: lw.sort(x, None)):
+        np.testing.assert_array_equal(computed(call(lazy)), call(x), strict=True)
+    assert [computed(each).shape for each in lw.topk(da.arange(4, chunks=2), 0)] == [(0,)] * 2
+
+
+@pytest.mark.parametrize("dtype, base", [("i8", -(2**62)), ("u8", 2**63 + 1023)])
+def test_integers_that_float64_would_round(dtype, base):
+    x = np.array([base + each for each in (0, 1, 2, 0)], dtype)
+    result = computed(lw.softmax(da.from_array(x, 2), beta=-0.5))
+    assert_close("softmax", result, reference("softmax", np.array([0.0, 1, 2, 0]), -1, -0.5))
+
+
 def test_bad_calls_fail_before_anything_is_computed():
     lazy = da.ones(SHAPE, chunks=3).map_blocks(lambda _: 1 / 0, meta=np.ones((0, 0)))
     for error, words, call in (
@@ -106,15 +123,18 @@ def test_bad_calls_fail_before_anything_is_computed():
         (TypeError, "complex", lambda: lw.sort(lazy * 1j)),
         (TypeError, "out must be None", lambda: lw.sort(lazy, out=np.ones(SHAPE))),
         (ValueError, "compute_chunk_sizes", lambda: lw.softmax(lazy[lazy > 0])),
+        (ValueError, "compute_chunk_sizes", lambda: lw.fft.fftn(lazy[lazy > 0])),
+        (TypeError, "masked", lambda: lw.softmax(da.ma.masked_less(lazy, 0))),
+        (TypeError, "masked", lambda: lw.sort_by_key(lazy, da.ma.masked_less(lazy, 0))),
         (TypeError, "Dask", lambda: lw.sample(lazy)),
         (TypeError, "Dask", lambda: lw.fft.stft(lazy, 8)),
     ):
         with pytest.raises(error, match=words):
             call()
-    with pytest.raises(TypeError, match="masked"):
-        lw.softmax(da.ma.masked_less(da.ones(4), 0)).compute()
-    with pytest.raises(TypeError, match="masked"):
-        lw.softmax(da.ma.masked_less(da.ones(4, chunks=2), 0)).compute()
+    for chunks in (2, 4):  # Here, Dask does not know of the masks.
+        masked = da.ones(4, chunks=chunks).map_blocks(np.ma.masked_less, 0, meta=np.ones(0))
+        with pytest.raises(TypeError, match="masked"):
+            lw.softmax(masked).compute()
 
 
 @lw.jit

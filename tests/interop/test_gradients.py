@@ -50,6 +50,10 @@ def test_what_cannot_be_recorded_is_refused(torch):
     (first,) = torch.autograd.grad(lw.softmax(x)[0] + (x**2).sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match="twice"):
         first.sum().backward()
+    with pytest.raises(ValueError, match="beta requires grad"):
+        lw.softmax(x, beta=x[0])
+    with pytest.raises(ValueError, match="traced"), pytest.warns(DeprecationWarning):
+        torch.jit.trace(lambda x: lw.softmax(x), x.detach())
     result = lw.softmax(x)
     with pytest.raises(RuntimeError, match="inplace"):
         result.mul_(2).sum().backward()

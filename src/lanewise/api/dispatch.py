@@ -84,7 +84,9 @@ def _one_or_tuple(results: list[Any]) -> Any:
 
 def array_of(value: Any, name: str) -> Any:
     """As `host_of`, but an array that has no elements yet stays so: a traced one, or Dask's."""
-    return value if isinstance(value, Deferred) or arrays.is_lazy(value) else host_of(value, name)
+    if arrays.is_lazy(value):
+        return arrays.checked_lazy(value, name)
+    return value if isinstance(value, Deferred) else host_of(value, name)
 
 
 def on_cpu(value: Any, name: str, operator: str) -> Host:

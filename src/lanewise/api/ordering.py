@@ -84,10 +84,12 @@ def sort_by_key(
 
 
 def _untraced(value: Any, name: str) -> Any:
-    return value if is_lazy(value) else host_of(value, name)
+    return (array_of if is_lazy(value) else host_of)(value, name)
 
 
 def _flattened(array: Any) -> Any:
+    if is_lazy(array) and not array.size:  # Dask cannot reshape several empty chunks.
+        array = array.rechunk(-1)
     if not isinstance(array, DeviceArray):
         return array.reshape(-1)
     from lanewise.api.devices import flattened

@@ -13,7 +13,6 @@ import numpy as np
 from dask.graph_manipulation import bind
 
 from lanewise.interop.split_softmax import finisher, summarizer
-from lanewise.ir.errors import ArgumentError
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.launch import Operator
 from lanewise.ops.ordering.operator import Order
@@ -41,8 +40,12 @@ def graphs(operator: Operator, sources: Mapping[str, Any], run: Runner) -> list[
     """The operator's results, lazily. Its arguments are checked now."""
     arrays = [da.asarray(each) for each in sources.values()]
     results = operator.results(*map(_geometry, sources, arrays, [operator] * len(arrays)))
+    if not any(each.size for each in results):
+        return [da.empty(each.shape, dtype=each.numpy, chunks=-1) for each in results]
+    # Dask does not rechunk an array whose every axis is empty.
+    arrays = [each if each.size else da.empty_like(each, chunks=-1) for each in arrays]
     x, axes = arrays[0], _axes(operator)
-    if x.size and any(x.numblocks[axis] > 1 for axis in axes):
+    if any(x.numblocks[axis] > 1 for axis in axes):
         if isinstance(operator, Softmax):
             return [_softmax(operator, x, results[0])]
         if isinstance(operator, Order) and operator.kept is not None:
@@ -51,8 +54,6 @@ def graphs(operator: Operator, sources: Mapping[str, Any], run: Runner) -> list[
 
 
 def _geometry(name: str, array: Any, operator: Operator) -> Geometry:
-    if math.isnan(sum(array.shape)):
-        raise ArgumentError(f"the chunks of {name} have unknown sizes: use compute_chunk_sizes()")
     description = array.shape, (0,) * array.ndim, array.dtype.newbyteorder("=")
     geometry = Geometry.of(description, name, getattr(operator, "takes_complex", False))
     assert geometry
@@ -69,8 +70,7 @@ def _whole_lanes(
     """Each task gets whole lanes. The other axes are cut finer, if that needs to make room."""
     x, axes = next(iter(sources.values())), _axes(operator)
     if any(x.numblocks[axis] > 1 for axis in axes):
-        others = "auto" if x.size else -1
-        x = x.rechunk(tuple(-1 if axis in axes else others for axis in range(x.ndim)))
+        x = x.rechunk(tuple(-1 if axis in axes else "auto" for axis in range(x.ndim)))
     arrays = [x]
     for other in list(sources.values())[1:]:
         # Counts lack the axis, and a payload has one more at its end.

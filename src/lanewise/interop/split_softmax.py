@@ -31,6 +31,13 @@ def _gaps(facing: Any, peak: Any, rate: float) -> Any:
     return np.where(facing == -np.inf, facing, (facing * 0.5 - peak * 0.5) * abs(rate) * 2)
 
 
+def _lost(x: Any, rate: float) -> Any:
+    """What a gap lacks because a 64-bit integer was rounded to float64."""
+    if x.dtype.kind not in "iu" or x.itemsize < 8:
+        return 0
+    return ((x >> 11 << 11).astype(np.float64) - x.astype(np.float64) + (x & 2047)) * rate
+
+
 @functools.lru_cache(64)
 def summarizer(operator: Softmax) -> Callable[..., Any]:
     """Of a chunk's elements, or of several summaries side by side."""
@@ -39,7 +46,7 @@ def summarizer(operator: Softmax) -> Callable[..., Any]:
     def summarize(x: Any, totals: Any = None) -> Any:
         facing = _facing(x, rate) if totals is None else x
         peak = facing.max(axes, keepdims=True)
-        gaps = _gaps(facing, peak, rate) + (0 if totals is None else totals)
+        gaps = _gaps(facing, peak, rate) + (_lost(x, rate) if totals is None else totals)
         return peak, *x.apply(Softmax(Kind.logsumexp, axes), {"x": gaps})
 
     return jit(summarize)
@@ -53,7 +60,7 @@ def finisher(operator: Softmax, dtype: np.dtype[Any]) -> Callable[..., Any]:
     def finish(peak: Any, total: Any, x: Any = None) -> Any:
         if kind is Kind.logsumexp:
             return (np.where(np.isinf(peak), peak, peak + total).astype(dtype),)
-        logarithm = _gaps(_facing(x, rate), peak, rate) - total
+        logarithm = _gaps(_facing(x, rate), peak, rate) + _lost(x, rate) - total
         result = np.exp(logarithm) if kind is Kind.softmax else logarithm
         if dtype.kind not in "iu":
             return (result.astype(dtype),)

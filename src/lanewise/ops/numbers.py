@@ -7,11 +7,16 @@ import numbers
 from typing import Any
 
 from lanewise.ir.dtypes import DType
+from lanewise.runtime.arrays import needs_gradient
 
 
 def real_number(value: object, argument: str) -> float:
     """A finite float, from a Python or NumPy number or an array of one element."""
     if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
+        if needs_gradient(value):
+            raise ValueError(
+                f"{argument} requires grad, but gets none: detach it, or scale the input in torch"
+            )
         value = value.item()
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{argument} is {value!r}, but must be one real number")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -44,11 +45,20 @@ def is_lazy(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
+def checked_lazy(value: Any, argument: str) -> Any:
+    _refuse_masks(value._meta, argument)  # An empty array of its chunks' kind.
+    if math.isnan(sum(value.shape)):
+        raise ArgumentError(
+            f"the chunks of {argument} have unknown sizes: use compute_chunk_sizes()"
+        )
+    return value
+
+
 def _is_on_cpu(value: Any) -> bool:
-    """One that cannot say, such as an Arrow array with nulls, is left to `__array__`."""
+    """One that cannot say, like an Arrow array with nulls or a JAX tracer, goes to `__array__`."""
     try:
         return bool(value.__dlpack_device__()[0] == 1)
-    except (TypeError, BufferError):
+    except (AttributeError, TypeError, BufferError):
         return True
 
 
@@ -114,8 +124,9 @@ def writable(value: Any, argument: str) -> Host | DeviceArray:
         _refuse_masks(value, argument)
         array = np.asarray(value)
     else:
-        kind = type(value).__name__
-        raise ArgumentTypeError(f"{argument} is a {kind}, but must be an array or a torch tensor")
+        raise ArgumentTypeError(
+            f"{argument} is of {type(value)}, but must be a NumPy array, a tensor or an lw.Array"
+        )
     if isinstance(array, np.ndarray) and not array.flags.writeable:
         raise ArgumentError(f"{argument} is read-only, but must be writable")
     return array
@@ -161,7 +172,7 @@ def _refuse_masks(value: Any, argument: str) -> None:
     if masked is not None and _holds(value, masked):
         raise ArgumentTypeError(
             f"{argument} is a masked array, whose mask would be lost: "
-            f"pass {argument}.filled(value), with -inf to mask a softmax"
+            "pass its filled(value), with -inf to mask a softmax"
         )
 
 
@@ -184,6 +195,8 @@ def _tensor_memory(tensor: Any, argument: str) -> Host | DeviceArray:
         tensor = tensor.detach()
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise ArgumentError(f"{argument} has a tangent, but lanewise has no forward-mode gradients")
+    if torch.jit.is_tracing():
+        raise ArgumentError(f"{argument} is being traced by torch, which would freeze the result")
     if tensor.is_cuda and tensor.layout is torch.strided:
         from lanewise.runtime.gpu.foreign import from_torch
 
