@@ -43,6 +43,7 @@ def test_it_alone_gives_what_scipy_does(call):
         lambda: scipy.fft.hfft2(X),
         lambda: scipy.fft.fft(X.astype(np.longdouble)),
         lambda: scipy.fft.fftn(X, axes=()),
+        lambda: scipy.fft.irfft2(X[:, :1]),
     ],
 )
 def test_it_declines_what_it_lacks(call):
@@ -51,3 +52,9 @@ def test_it_declines_what_it_lacks(call):
     with scipy.fft.set_backend(lw.fft):
         result = call()
     np.testing.assert_array_equal(result, call(), strict=True)
+
+
+@pytest.mark.parametrize("keywords", [{"axis": 0}, {"nrom": "ortho"}, {"x": X}])
+def test_a_wrong_keyword_is_still_an_error(keywords):
+    with scipy.fft.set_backend(lw.fft), pytest.raises(TypeError, match="argument"):
+        scipy.fft.fftn(X, **keywords)

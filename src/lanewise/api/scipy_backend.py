@@ -20,13 +20,22 @@ def answer(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) ->
         return NotImplemented
     names = ("x", "n", "axis") if name in _ONE_AXIS else ("x", "s", "axes")
     given = dict(zip((*names, *_LATER), arguments, strict=False)) | keywords
-    is_foreign = hasattr(given["x"], "__dlpack__") and not isinstance(given["x"], np.ndarray)
-    if is_foreign or given.get("plan") is not None:
-        return NotImplemented
-    x = np.asarray(given["x"])
-    if x.dtype.kind not in "biufc" or x.dtype.char in "gG":
+    is_whole = "x" in given and len(given) == len(arguments) + len(keywords)
+    if not is_whole or given.pop("plan", None) is not None or given.keys() - {*names, *_LATER}:
         return NotImplemented
     options = {each: given[each] for each in (*names[1:], "norm") if each in given}
+    try:
+        return _transformed(name, given["x"], options)
+    except (TypeError, ValueError):  # SciPy either takes the call, or has its own words for it.
+        return NotImplemented
+
+
+def _transformed(name: str, given: Any, options: dict[str, Any]) -> Any:
+    if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray):
+        return NotImplemented
+    x = np.asarray(given)
+    if x.dtype.kind not in "biufc" or x.dtype.char in "gG":
+        return NotImplemented
     if name in _SEVERAL_AXES:
         for each in ("s", "axes"):  # SciPy takes one number for a sequence of one.
             if options.get(each) is not None:
