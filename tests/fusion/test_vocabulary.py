@@ -87,7 +87,11 @@ def test_reductions(kind, dtype):
 def test_the_less_usual_spellings():
     x = np.linspace(-20, 31, 12).reshape(3, 4)
     agree(lambda x: (x.sum(0, None, None, True), x.max(0, None, True), x.sum().max(0)), x)
-    agree(lambda x: (x.round(1), np.round(x, -1), np.real(val=x), lw.fft.fftshift(x * 2) + 1), x)
+    agree(lambda x: (x.round(1), np.round(x, -1), np.real(val=x)), x)
+    for shape in [(4, 6), (3, 5), (1, 0)]:
+        x = np.arange(np.prod(shape), dtype="f4").reshape(shape)
+        agree(lambda x: (lw.fft.fftshift(x * 2) + 1, lw.fft.ifftshift(x.T, -1)), x)
+        agree(lambda x: (np.roll(x, -7), np.roll(x[::-1], (1, 2), (1, 0))), x)
     agree(lambda x: (x < 2**70, np.where(x > 1, x, -1)), np.uint8([1, 2]))
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from lanewise.fusion import shapes
-from lanewise.runtime.arrays import as_numpy
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -23,9 +23,17 @@ def _like(function: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
-def _computed(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For one that only moves elements, but not by strides. Its input is computed first."""
-    return lambda a, *given, **keywords: a.wrap(function(as_numpy(a), *given, **keywords))
+def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return _roll(a.ravel(), shift, 0).reshape(a.shape)
+    for distance, each in np.broadcast(shift, axis):
+        a = a.rolled(each, distance)
+    return a.copy()
+
+
+def _centred(sign: int, x: Any, axes: Any = None) -> Any:
+    axes = np.atleast_1d(range(x.ndim) if axes is None else axes)
+    return _roll(x, [sign * (x.shape[each] // 2) for each in axes], axes)
 
 
 def _moveaxis(a: Any, source: Any, destination: Any) -> Any:
@@ -48,5 +56,7 @@ BY_METHODS: dict[Any, Callable[..., Any]] = {
         **{"min": a_min, "max": a_max} | ends
     ),
     np.angle: lambda z, deg=False: np.arctan2(z.imag, z.real) * (180 / np.pi if deg else 1),
-    **{each: _computed(each) for each in (np.fft.fftshift, np.fft.ifftshift)},
+    np.roll: _roll,
+    np.fft.fftshift: partial(_centred, 1),
+    np.fft.ifftshift: partial(_centred, -1),
 }

@@ -55,7 +55,8 @@ class Jitted(Generic[Parameters, Result]):
         values = [*arguments, *keywords.values()]
         first = next(filter(is_array, values), None)
         if not _SEEN.issuperset(map(type, values)):
-            if any(map(is_lazy, values)):  # Each of its steps then joins Dask's graph.
+            _map((leaves := list[Any]()).append, values)
+            if any(map(is_lazy, leaves)):  # Each of its steps then joins Dask's graph.
                 return self.function(*arguments, **keywords)
             values = [readable(each, "an argument") if is_array(each) else each for each in values]
         hosts: list[Any] = [each for each in values if type(each) in _ARRAYS]
@@ -140,7 +141,7 @@ class Jitted(Generic[Parameters, Result]):
         if call.tape.programs or not call.terms:
             raise ArgumentError(
                 f"to be built, {self.function} must return a traced array, and need no values on "
-                "the way, as nms, sample, sort_by_key, fftshift, a short window and a signed "
+                "the way, as nms, sample, sort_by_key, a short window and a signed "
                 "integer exponent do"
             )
         name = getattr(self, "__name__", "function")
@@ -227,4 +228,4 @@ def _map(function: Callable[[Any], Any], value: Any) -> Any:
 
 def jit(function: Callable[Parameters, Result]) -> Jitted[Parameters, Result]:
     """Fuse a function of arrays: its arithmetic runs inside the operators' own kernels."""
-    return Jitted(function)
+    return function if isinstance(function, Jitted) else Jitted(function)

@@ -53,6 +53,22 @@ def reshape(term: Term, wanted: Shape) -> Term:
     return reshape_in_place(term, shape) or reshape(copied(term, range(len(term.shape))), shape)
 
 
+def roll(term: Term, axis: int, distance: int) -> Term:
+    """Swaps two halves. By any other distance, it is a slice of two copies end to end."""
+    before, size, after = term.shape[:axis], term.shape[axis], term.shape[axis + 1 :]
+    whole, start = [(None, None, None)] * axis, -distance % (size or 1)
+    if not start:
+        return term
+    if 2 * start == size:
+        halves = reshape(term, (*before, 2, start, *after))
+        return reshape(index(halves, (*whole, (None, None, -1))), term.shape)
+    twice = term.viewed(
+        (*before, 2, size, *after), lambda steps: (0, [*steps[:axis], 0, *steps[axis:]])
+    )
+    joined = reshape(twice, (*before, 2 * size, *after))
+    return index(joined, (*whole, (start, start + size, None)))
+
+
 def reshape_in_place(term: Term, shape: Shape) -> Term | None:
     moving = (each.strides for each in term.windows if each.strides)
     strides = {steps: _strides_for(term.shape, steps, shape) for steps in moving}

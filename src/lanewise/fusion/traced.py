@@ -176,6 +176,10 @@ class Traced(Deferred):
     def flatten(self, order: str = "C") -> Traced:
         return self.copy().ravel(order).copy()
 
+    def rolled(self, axis: int, distance: int) -> Traced:
+        option = normalize_axis_index(axis, self.ndim), operator.index(distance)
+        return self._new(self.tape.derive(shapes.roll, self.term, *option))
+
     def copy(self, order: str = "C") -> Traced:
         return self._new(self.term)
 
