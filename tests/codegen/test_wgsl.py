@@ -99,6 +99,13 @@ def test_a_long_loop_is_right_or_refused():
         assert arrays[1].numpy() == 100_000
 
 
+def test_a_value_does_not_cancel_itself():
+    x = lw.to_device(np.float32([np.nan, np.inf, 0, 2]), need_device("vulkan"))
+    difference, ratio = lw.jit(lambda x: (x - x, x / x))(x)
+    np.testing.assert_array_equal(difference.numpy(), [np.nan, np.nan, 0, 0])
+    np.testing.assert_array_equal(ratio.numpy(), [np.nan, np.nan, np.nan, 1])
+
+
 def test_limits_are_named():
     device = need_device("vulkan")
     with pytest.raises(MemoryError, match="limit for one array"):

@@ -1,5 +1,6 @@
 """The c and hls targets."""
 
+import platform
 import subprocess
 
 import numpy as np
@@ -84,6 +85,17 @@ def test_a_c_program_calls_it_and_a_failure_leaks_nothing(tmp_path):
     command = [need_program("cc"), *STRICT_C, *SANITIZERS, "main.c", "gather.c", "-o", "main"]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert subprocess.check_output(tmp_path / "main").startswith(b"6 2 'compute' reads outside")
+
+
+@pytest.mark.parametrize(
+    "flag",
+    ["-ffast-math", "-ffinite-math-only", "-funsafe-math-optimizations"]
+    + ["-mfpmath=387"] * (platform.machine() == "x86_64"),
+)
+def test_flags_that_would_change_results_are_refused(tmp_path, flag):
+    gather("c").save(tmp_path / "gather.c")
+    command = [need_program("gcc"), "-fsyntax-only", flag, tmp_path / "gather.c"]
+    assert b"this code needs" in subprocess.run(command, capture_output=True).stderr
 
 
 def test_only_running_needs_a_compiler(tmp_path, monkeypatch):

@@ -41,12 +41,21 @@ static void *lanewise_allocate(int64_t count, size_t size) {
 
 class C99(Generator):
     prelude = """\
+#include <float.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#ifdef __FAST_MATH__
-#error "this code needs exact floating point: compile it without -ffast-math"
+#if defined __FAST_MATH__ || defined __ASSOCIATIVE_MATH__ || \\
+    (defined __FINITE_MATH_ONLY__ && __FINITE_MATH_ONLY__)
+#error "this code needs exact floating point: compile it without -ffast-math or its parts"
+#endif
+#if defined __GNUC__ && FLT_EVAL_METHOD != 0 && FLT_EVAL_METHOD < 16 && \\
+    (!defined __STRICT_ANSI__ || defined __clang__ || defined __cplusplus)
+#error "this code needs each float rounded: use GCC's -std=c99, or -msse2 -mfpmath=sse"
+#endif
+#ifdef __clang__
+#pragma clang fp reassociate(off)
 #endif
 """
     types: ClassVar = {

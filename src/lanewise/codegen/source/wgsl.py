@@ -28,6 +28,7 @@ fn of_u64(x: u64) -> u64 { return x; }
 """
 _FLOAT_HELPERS = """\
 fn hide_f{0}(x: f{0}) -> f{0} {{ return bitcast<f{0}>(bitcast<u{0}>(x) ^ u{0}(zero)); }}
+fn twin_f{0}(x: f{0}) -> f{0} {{ return bitcast<f{0}>(bitcast<u{0}>(x) | u{0}(zero)); }}
 fn size_f{0}(x: f{0}) -> i{0} {{ return bitcast<i{0}>(x) & {1}; }}
 fn rank_f{0}(x: f{0}) -> i{0} {{
   return select(size_f{0}(x), -size_f{0}(x), bitcast<i{0}>(x) < 0);
@@ -225,6 +226,10 @@ class Wgsl(Generator):
             case "negate":
                 sign = f"({word}(1) << {int(kind[1:]) - 1}u)"
                 return f"bitcast<{kind}>(bitcast<{word}>({first}) ^ {sign})"
+            case (
+                "subtract" | "divide"
+            ):  # It would make x - x zero. A second xor would undo the first.
+                operands = [first, f"twin_{kind}({operands[1]})"]
         text = (
             f"{_FUNCTIONS[name]}({listed})" if name in _FUNCTIONS else f" {symbol} ".join(operands)
         )
