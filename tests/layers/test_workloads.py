@@ -173,6 +173,23 @@ def test_backends_are_tried_in_order(monkeypatch):
     )
 
 
+@pytest.mark.parametrize("layer, dtype", [(Sort(indices=True), "f8"), (FFT(), "c8")], ids=repr)
+def test_scratch_counts_against_a_devices_limit(gpu, monkeypatch, layer, dtype):
+    info = TensorInfo(30_011, dtype)
+    assert layer.validate(info, backend=gpu)
+    monkeypatch.setattr(gpu.backend, "largest_array", info.nbytes + 1000)
+    assert "at most" in layer.validate(info, backend=gpu).reason
+
+
+def test_writing_changes_no_integer():
+    (tensor := Tensor(TensorInfo(2, "int8"))).allocate()
+    tensor.write([-128, 127])
+    for values in ([1, 200], np.uint8([1, 200])):
+        with pytest.raises(ValueError, match="holds 200"):
+            tensor.write(values)
+    assert tensor.read().tolist() == [-128, 127]
+
+
 def test_misuse_is_named():
     src, dst, x = Tensor(TensorInfo((4, 27), "f4")), Tensor(), np.ones((4, 27), "f4")
     with pytest.raises(lw.Error, match="no shape"):

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from lanewise.layers.layer import Layer
 
 Infos = Sequence[TensorInfo]  # The source's, then the results'.
+_MOST_GROWTH = 256  # From a layer's largest tensor to the largest array that its kernels use.
 
 
 class Compiled(NamedTuple):
@@ -94,7 +95,13 @@ class _Gpu(Backend):
         dtypes += [operator.compute_dtype(*dtypes)] if hasattr(operator, "compute_dtype") else []
         if DType.float64 in dtypes and not self._backend.target.has("float64"):
             return f"the dtype that it needs is float64, but {self.name} has none: use float32"
-        if (size := max(each.nbytes for each in infos)) > (most := self._backend.largest_array):
+        target, most = self._backend.target, self._backend.largest_array
+        size = max(each.nbytes for each in infos)
+        # Scratch and tables can be larger still, but planning them is too slow to do always.
+        if most // _MOST_GROWTH < size <= most and (launch := _launch(layer, infos, target)):
+            scratch = needs_of(launch.recipe.trace(target), launch.scalars, 1)
+            size = max([size, *scratch, *(each.nbytes for each in launch.constants)])
+        if size > most:
             return f"a shape needs {size:,} bytes, but an array on {self.name} has at most {most:,}"
         return ""
 

@@ -160,9 +160,10 @@ class Tensor:
         values, memory = arrays.as_numpy(array), self._allocated()
         if values.shape != memory.shape:
             raise ArgumentError(f"the shape of array is {values.shape}, but must be {memory.shape}")
-        if not np.can_cast(values.dtype, memory.dtype, "same_kind") and not (
-            values.dtype.kind in "iu" and np.array_equal(values, values.astype(memory.dtype))
-        ):
+        if values.dtype.kind in "iu" and memory.dtype.kind in "biu":
+            if (wrong := values[values != values.astype(memory.dtype)]).size:
+                raise ArgumentError(f"array holds {wrong[0]}, which {memory.dtype} cannot")
+        elif not np.can_cast(values.dtype, memory.dtype, "same_kind"):
             raise ArgumentTypeError(
                 f"the dtype of array is {values.dtype}, but must be {memory.dtype}"
             )

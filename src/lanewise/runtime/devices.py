@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,8 +73,10 @@ def existing(device: Device | str) -> Device:
 
 def element_name(dtype: Any) -> str:
     """Kernels have no complex types, but arrays do."""
-    name = getattr(dtype, "name", getattr(dtype, "__name__", dtype))
-    return name if name in ("complex64", "complex128") else as_dtype(dtype)
+    with suppress(TypeError, ValueError):
+        if (name := np.dtype(dtype).name) in ("complex64", "complex128"):
+            return str(name)
+    return as_dtype(dtype)
 
 
 class Array:
