@@ -44,6 +44,8 @@ class Target:
             list(KEYS[kind]),
             self.attrs.get("mcpu", ""),
         )
+        usual = 1024 if "cuda" in self.keys else 256
+        self.max_num_threads = int(self.attrs.get("max_num_threads", usual))
         self.host: Target | None = Target(host) if host else getattr(target, "host", None)
 
     @staticmethod

@@ -7,7 +7,7 @@ from lanewise.te import *  # noqa: F403
 from lanewise.te.values import Size, Symbol, as_value
 from lanewise.tvm.aliasing import missing
 
-Select, PrimExpr, IterVar, Var = _te.if_then_else, _te.Value, _te.Axis, Symbol
+Select, PrimExpr, IterVar = _te.if_then_else, _te.Value, _te.Axis
 Min, Max, And, Or = _te.min, _te.max, _te.all, _te.any
 pow = _te.power
 
@@ -28,6 +28,17 @@ class IntImm(metaclass=_Constant): ...
 
 
 class FloatImm(metaclass=_Constant): ...
+
+
+class _Variable(type):
+    def __call__(cls, name: str, dtype: str = "int32") -> Symbol:
+        return _te.var(name, dtype)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Symbol)
+
+
+class Var(metaclass=_Variable): ...
 
 
 def Cast(dtype: str, value: Any) -> _te.Value:  # noqa: N802
