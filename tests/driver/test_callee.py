@@ -55,7 +55,7 @@ def test_any_kind_of_array(scale):
         (lambda y: (y[::-1], 1, 1, y), ValueError, "overlaps"),
         (lambda y: (y[1:], 1, 1, y[:2]), ValueError, "overlaps"),
         (lambda y: (ones(), 1, 1, np.broadcast_to(y, y.shape)), ValueError, "read-only"),
-        (lambda y: (ones(), 1, 1, y.tolist()), TypeError, "'y' is a list"),
+        (lambda y: (ones(), 1, 1, y.tolist()), TypeError, "'y' is of <class 'list'>"),
     ],
 )
 def test_bad_calls_write_nothing(scale, arguments, error, words):
