@@ -89,3 +89,8 @@ def test_bad_rows(row, options):
 def test_bad_options(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         lw.sample([0.0], **options)
+
+
+def test_with_no_seed_rows_and_calls_differ():
+    first, second = (lw.sample(np.zeros((64, 1000), f4)) for _ in range(2))
+    assert len(set(first)) > 32 and (first != second).sum() > 32

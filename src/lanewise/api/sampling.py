@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import os
+
 import numpy as np
 
 from lanewise.api.arguments import integer
@@ -11,7 +14,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.ordering.sampling import Sample
-from lanewise.runtime.arrays import like, unboxed
+from lanewise.runtime.arrays import Host, like, unboxed
 
 
 def sample(
@@ -40,14 +43,19 @@ def sample(
         raise ValueError(f"top_k is {top_k}, but must be at least 1, or None")
     if not host.ndim or not (host.shape[-1] or 0 in host.shape[:-1]):
         raise ValueError(f"the shape of logits is {host.shape}, but each row needs a finite value")
-    seeds = np.random.default_rng(rng).bit_generator.random_raw(host.shape[:-1])
-    sources = {"logits": host, "seeds": np.asarray(seeds).view(np.int64)}
+    sources = {"logits": host, "seeds": _seeds(rng, host.shape[:-1])}
     count = 1 if heat == 0 else top_k and int(top_k)
     if count and count < host.shape[-1]:
         (sources["candidates"],) = run_many(_best, (count,), {"logits": host}, None, logits)
     beta = min(1 / (heat or 1), DType.float64.highest)
     (drawn,) = run_many(_make, (beta, share), sources, None, logits)
     return unboxed(like(logits, drawn))
+
+
+def _seeds(rng: int | np.random.Generator | None, shape: tuple[int, ...]) -> Host:
+    if rng is None:  # Making a generator would take longer than most calls do.
+        return np.frombuffer(os.urandom(8 * math.prod(shape)), np.int64).reshape(shape)
+    return np.asarray(np.random.default_rng(rng).bit_generator.random_raw(shape)).view(np.int64)
 
 
 def _best(rank: int, count: int) -> Order:
