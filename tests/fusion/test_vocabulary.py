@@ -92,7 +92,21 @@ def test_the_less_usual_spellings():
         x = np.arange(np.prod(shape), dtype="f4").reshape(shape)
         agree(lambda x: (lw.fft.fftshift(x * 2) + 1, lw.fft.ifftshift(x.T, -1)), x)
         agree(lambda x: (np.roll(x, -7), np.roll(x[::-1], (1, 2), (1, 0))), x)
-    agree(lambda x: (x < 2**70, np.where(x > 1, x, -1)), np.uint8([1, 2]))
+    agree(lambda x: x < 2**70, np.uint8([1, 2]))
+
+
+@cpu_only
+def test_where_treats_an_integer_that_does_not_fit_as_this_numpy_does():
+    def outcome(function):
+        try:
+            return function(np.uint8([1, 2])).tolist()
+        except OverflowError:
+            return "overflow"
+
+    def masked(x):
+        return np.where(x > 1, x, -1)
+
+    assert outcome(lw.jit(masked)) == outcome(masked)
 
 
 def test_sums_stay_accurate_and_keep_infinities():

@@ -73,8 +73,9 @@ def _least(tape: Tape, exponent: Any) -> Any:
 
 def where(tape: Tape, condition: Any, *sides: Any) -> Term:
     dtype = np.result_type(*(each.dtype if type(each) is Term else each for each in sides))
-    terms = (  # Unlike a ufunc, it wraps an integer that does not fit.
-        as_term(tape, np.array(each).astype(dtype) if type(each) is int else each, dtype)
+    zero = np.zeros((), dtype)
+    terms = (  # An integer that does not fit wraps in older NumPys, and raises in newer ones.
+        as_term(tape, np.where(True, each, zero) if type(each) is int else each, dtype)
         for each in sides
     )
     return tape.derive(algebra.where, dtype, as_term(tape, condition), *terms)
