@@ -55,9 +55,6 @@ class Jitted(Generic[Parameters, Result]):
         values = [*arguments, *keywords.values()]
         first = next(filter(is_array, values), None)
         if not _SEEN.issuperset(map(type, values)):
-            _map((leaves := list[Any]()).append, values)
-            if any(map(is_lazy, leaves)):  # Each of its steps then joins Dask's graph.
-                return self.function(*arguments, **keywords)
             values = [readable(each, "an argument") if is_array(each) else each for each in values]
         hosts: list[Any] = [each for each in values if type(each) in _ARRAYS]
         # Floats go by their text, since 0.0 equals -0.0.
@@ -73,6 +70,10 @@ class Jitted(Generic[Parameters, Result]):
             ]
             return cast(Result, tuple(made) if replay.gives_tuple else made[0])
 
+        leaves: list[Any] = []
+        _map(leaves.append, values)
+        if any(map(is_lazy, leaves)):  # Each of its steps then joins Dask's graph.
+            return self.function(*arguments, **keywords)
         if (purity := self._purity) is None or (purity.is_proved and not purity.is_current()):
             purity = self._purity = Purity(self.function)
         call = _Call(self, arguments, keywords)

@@ -160,7 +160,8 @@ class Tensor:
         values, memory = arrays.as_numpy(array), self._allocated()
         if values.shape != memory.shape:
             raise ArgumentError(f"the shape of array is {values.shape}, but must be {memory.shape}")
-        if values.dtype.kind in "iu" and memory.dtype.kind in "biu":
+        may_wrap = values.dtype.kind in "iu" and memory.dtype.kind in "biu"
+        if may_wrap and not np.can_cast(values.dtype, memory.dtype):
             if (wrong := values[values != values.astype(memory.dtype)]).size:
                 raise ArgumentError(f"array holds {wrong[0]}, which {memory.dtype} cannot")
         elif not np.can_cast(values.dtype, memory.dtype, "same_kind"):
