@@ -15,7 +15,7 @@ from lanewise.api.arguments import integer, one_axis, resolve_axis
 from lanewise.api.dispatch import array_of, host_of, run, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ops.ordering.operator import Order
-from lanewise.runtime.arrays import as_numpy, is_lazy, like
+from lanewise.runtime.arrays import as_numpy, checked_lazy, is_lazy, like
 from lanewise.runtime.gpu.backend import DeviceArray
 
 
@@ -84,12 +84,10 @@ def sort_by_key(
 
 
 def _untraced(value: Any, name: str) -> Any:
-    return (array_of if is_lazy(value) else host_of)(value, name)
+    return checked_lazy(value, name) if is_lazy(value) else host_of(value, name)
 
 
 def _flattened(array: Any) -> Any:
-    if is_lazy(array) and not array.size:  # Dask cannot reshape several empty chunks.
-        array = array.rechunk(-1)
     if not isinstance(array, DeviceArray):
         return array.reshape(-1)
     from lanewise.api.devices import flattened

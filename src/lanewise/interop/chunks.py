@@ -42,8 +42,6 @@ def graphs(operator: Operator, sources: Mapping[str, Any], run: Runner) -> list[
     results = operator.results(*map(_geometry, sources, arrays, [operator] * len(arrays)))
     if not any(each.size for each in results):
         return [da.empty(each.shape, dtype=each.numpy, chunks=-1) for each in results]
-    # Dask does not rechunk an array whose every axis is empty.
-    arrays = [each if each.size else da.empty_like(each, chunks=-1) for each in arrays]
     x, axes = arrays[0], _axes(operator)
     if any(x.numblocks[axis] > 1 for axis in axes):
         if isinstance(operator, Softmax):

@@ -46,12 +46,13 @@ def is_lazy(value: object) -> bool:
 
 
 def checked_lazy(value: Any, argument: str) -> Any:
+    """An empty one becomes a single chunk, since Dask cannot rechunk or reshape several."""
     _refuse_masks(value._meta, argument)  # An empty array of its chunks' kind.
     if math.isnan(sum(value.shape)):
         raise ArgumentError(
             f"the chunks of {argument} have unknown sizes: use compute_chunk_sizes()"
         )
-    return value
+    return value if value.size else sys.modules["dask.array"].empty_like(value, chunks=-1)
 
 
 def _is_on_cpu(value: Any) -> bool:
