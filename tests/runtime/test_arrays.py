@@ -47,3 +47,8 @@ def test_jax():
         print(values.dtype, indices, lw.jit(lambda x: lw.sort(-x))(x.astype("int32")))
     """)
     assert printed == "bfloat16 [1 2] [-3 -2 -1]"
+
+
+@pytest.mark.parametrize("dtype, name", [("c8", "complex64"), (complex, "complex128")])
+def test_any_spelling_of_a_complex_dtype(dtype, name):
+    assert lw.Array.empty(3, dtype).dtype == name

@@ -157,3 +157,11 @@ def test_the_runtimes_small_names():
     assert tvm.cpu().max_threads_per_block is None and y.op.same_as(schedule[y].op)
     with pytest.raises(ValueError, match="would be for"):
         tvm.build(schedule, [x, y], "llvm -mtriple=x86_64-pc-windows-msvc")
+
+
+def test_variables_and_thread_limits():
+    scale = tvm.tir.Var("scale", "float32")
+    assert (scale.name, scale.dtype) == ("scale", "float32")
+    assert isinstance(te.var(), tvm.tir.Var) and not isinstance(scale + 1, tvm.tir.Var)
+    names = ("cuda", "opencl", "cuda -max_num_threads=64")
+    assert [tvm.target.Target(each).max_num_threads for each in names] == [1024, 256, 64]
