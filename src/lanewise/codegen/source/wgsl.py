@@ -226,9 +226,8 @@ class Wgsl(Generator):
             case "negate":
                 sign = f"({word}(1) << {int(kind[1:]) - 1}u)"
                 return f"bitcast<{kind}>(bitcast<{word}>({first}) ^ {sign})"
-            case (
-                "subtract" | "divide"
-            ):  # It would make x - x zero. A second xor would undo the first.
+            case "subtract" | "divide":
+                # The compiler would make x - x zero. Hiding again would only undo the first xor.
                 operands = [first, f"twin_{kind}({operands[1]})"]
         text = (
             f"{_FUNCTIONS[name]}({listed})" if name in _FUNCTIONS else f" {symbol} ".join(operands)
