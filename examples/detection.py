@@ -4,6 +4,10 @@ Each side of a box is a distribution over 16 distances from its anchor. The head
 up here, so no model is needed: `pip install onnx onnxruntime`.
 """
 
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this as it is imported.
+
 import numpy as np
 import onnxruntime
 from onnx import parser

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 import lanewise as lw
 from tests.support import devices, fusion
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this as it is imported.
 if not devices.IS_THOROUGH:  # PoCL then compiles three times as fast.
     os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -33,6 +34,7 @@ def onnx_peer(
     """A prepared session of one node, with its input and outputs bound in advance."""
 
     def contender(threads: int) -> Call:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this as it is imported.
         import onnxruntime
         from onnx import helper, numpy_helper
 
