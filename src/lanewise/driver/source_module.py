@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import tempfile
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ from lanewise.driver.callee import Callee
 from lanewise.driver.header import header
 from lanewise.driver.runners import Native, Scalars
 from lanewise.driver.signature import Signature
+from lanewise.ir.caching import cached_attribute
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.expressions import Var
 from lanewise.ir.memory import Buffer
@@ -74,11 +74,11 @@ class SourceModule(Callee):
         """HLS has static buffers, so its calls keep the GIL, and take turns."""
         return self._native.bind(spans, scalars, releases_gil=self.target.name == "c")
 
-    @functools.cached_property
+    @cached_attribute
     def _native(self) -> Native:
         return Native(self._artifact)
 
-    @functools.cached_property
+    @cached_attribute
     def _artifact(self) -> Artifact:
         """With an entry that takes its arguments as words, as lanewise's own kernels do."""
         generator, signature = self._generator, self.signature

@@ -18,6 +18,7 @@ from lanewise.fusion.purity import Purity
 from lanewise.fusion.tape import Tape, active, described
 from lanewise.fusion.terms import Term
 from lanewise.fusion.traced import Traced
+from lanewise.ir.caching import cached_attribute
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.arrays import Host, is_array, is_lazy, like, place_of, readable, unboxed
 from lanewise.runtime.gpu.backend import DeviceArray
@@ -107,7 +108,7 @@ class Jitted(Generic[Parameters, Result]):
         # A script's functions cannot be imported, so cloudpickle must get at the code.
         return (Jitted, (self._twin,)) if self.__module__ == "__main__" else self.__qualname__
 
-    @functools.cached_property
+    @cached_attribute
     def _twin(self) -> Callable[..., Any]:
         """The function, under a name that leads to it."""
         own: Any = self.function

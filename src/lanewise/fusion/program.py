@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ import numpy as np
 from lanewise.codegen.targets import Target
 from lanewise.fusion.planning import Task, plan
 from lanewise.fusion.terms import Storage, Term
+from lanewise.ir.caching import cached_attribute
 from lanewise.ops.launch import Launch
 from lanewise.runtime.arrays import Host
 from lanewise.runtime.entry import Span
@@ -76,7 +76,7 @@ class Program:
                 self.sizes[chosen] = max(self.sizes[chosen], size)
             free += [self.buffers[each] for each in passing if last[each] is task]
 
-    @functools.cached_property
+    @cached_attribute
     def _calls(self) -> list[tuple[Any, Callable[..., Any], list[int]]]:
         """Each takes its arrays from one list: the call's own, the outputs, then the buffers."""
         places = {storage: at - len(self.sizes) for storage, at in self.buffers.items()}
@@ -93,7 +93,7 @@ class Program:
             for _, launch, storages in self.stages
         ]
 
-    @functools.cached_property
+    @cached_attribute
     def _allocators(self) -> list[Callable[[], Host]]:
         return [term.geometry.allocator() for term in self.outputs.values()]
 

@@ -6,7 +6,6 @@ A `Term` is an inlined tensor expression: one scalar formula for every element. 
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.ir.caching import cached_attribute
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr, constant
 from lanewise.ir.traversal import rewriter
@@ -86,11 +86,11 @@ class Term:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @functools.cached_property
+    @cached_attribute
     def windows(self) -> list[Window]:
         return list(dict.fromkeys(node.detail for node in reads_in(self.parts)))
 
-    @functools.cached_property
+    @cached_attribute
     def window(self) -> Window | None:
         """What it is, if it computes nothing."""
         own = self.windows[0].parts if self.windows else []
@@ -99,7 +99,7 @@ class Term:
         )
         return self.windows[0] if same else None
 
-    @functools.cached_property
+    @cached_attribute
     def geometry(self) -> Geometry:
         """Dense, in the order of the first array that it reads whole."""
         read_whole = (each.geometry(self.shape) for each in self.windows)
@@ -107,7 +107,7 @@ class Term:
         dense = Geometry.dense(self.shape, self.parts[0].dtype, order or range(len(self.shape)))
         return dense._replace(is_complex=len(self.parts) > 1)
 
-    @functools.cached_property
+    @cached_attribute
     def stored(self) -> Term:
         """The same values, from memory."""
         return self if self.window else copied(self, self.geometry.order)

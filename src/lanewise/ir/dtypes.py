@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from lanewise.ir.caching import cached_attribute
 
 
 class DType(StrEnum):
@@ -39,7 +40,7 @@ class DType(StrEnum):
     def __repr__(self) -> str:
         return self.value
 
-    @cached_property
+    @cached_attribute
     def numpy(self) -> np.dtype[Any]:
         if self is DType.bfloat16:
             import ml_dtypes
@@ -48,34 +49,34 @@ class DType(StrEnum):
             return brain
         return np.dtype(self.value)
 
-    @cached_property
+    @cached_attribute
     def fraction_bits(self) -> int:
         return {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}[self]
 
-    @cached_property
+    @cached_attribute
     def exponent_bias(self) -> int:
         return (1 << (self.bits - self.fraction_bits - 2)) - 1
 
-    @cached_property
+    @cached_attribute
     def highest(self) -> int | float:
         """The largest finite value."""
         if self.is_float:
             return (2 - 2.0**-self.fraction_bits) * 2.0**self.exponent_bias
         return 1 if self.kind == "bool" else (1 << (self.bits - (self.kind == "int"))) - 1
 
-    @cached_property
+    @cached_attribute
     def lowest(self) -> int | float:
         """The most negative finite value."""
         if self.is_float:
             return -self.highest
         return -self.highest - 1 if self.kind == "int" else 0
 
-    @cached_property
+    @cached_attribute
     def signed(self) -> DType:
         """The signed integer of the same width."""
         return DType(f"int{self.bits}")
 
-    @cached_property
+    @cached_attribute
     def unsigned(self) -> DType:
         return DType(f"uint{self.bits}")
 
