@@ -204,12 +204,15 @@ class Call(Statement):
 
 
 # The atomics are sequentially consistent, take the address of an int64, and give its old value.
+# A float mode is a thread's control register: how it rounds, and whether it flushes subnormals.
 INTRINSICS = (
     "atomic_load",
     "atomic_add",
     "atomic_exchange",
     "atomic_compare_exchange",
     "pause",
+    "get_float_mode",
+    "set_float_mode",
 )
 # A grid has these too: barrier(), exchange(uint32, mask), block_index() and thread_index().
 

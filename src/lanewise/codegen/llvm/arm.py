@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise.codegen.llvm.builder import VOID, Builder, Type, Value, uniform
+from lanewise.codegen.llvm.builder import VOID, WORD, Builder, Type, Value, uniform
 from lanewise.codegen.llvm.instructions import mask_bits, partition_order
 from lanewise.ir.expressions import Expr
 
@@ -30,6 +30,14 @@ def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value |
 def pause(builder: Builder) -> Value:
     # An instruction barrier: `yield` takes no time on most cores.
     return builder.call(VOID, "llvm.aarch64.isb", uniform(Type("i32"), 15))
+
+
+def get_float_mode(builder: Builder) -> Value:
+    return builder.call(WORD, "llvm.aarch64.get.fpcr")
+
+
+def set_float_mode(builder: Builder, mode: Value) -> Value:
+    return builder.call(VOID, "llvm.aarch64.set.fpcr", mode)
 
 
 def _lookup(builder: Builder, table: Value, indices: Value) -> Value:

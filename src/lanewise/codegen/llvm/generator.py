@@ -128,9 +128,9 @@ class Writer(Builder):
         self.branch(self.binary("icmp slt", following, end), inside, after, after)
 
     def invoke(self, kind: Type, callee: str | None, values: list[Value]) -> Value:
-        if callee == "pause":
-            pause: Value = self.architecture.pause(self)
-            return pause
+        if callee in ("pause", "get_float_mode", "set_float_mode"):
+            result: Value = getattr(self.architecture, callee)(self, *values)
+            return result
         if callee is not None and callee not in s.INTRINSICS:
             return self.call(kind, callee, *values)
         pointer = self.convert("inttoptr", values[0], POINTER)

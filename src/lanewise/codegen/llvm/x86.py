@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise.codegen.llvm.builder import VOID, Builder, Type, Value, uniform
+from lanewise.codegen.llvm.builder import VOID, WORD, Builder, Type, Value, uniform
 from lanewise.codegen.llvm.instructions import mask_bits, partition_order
 from lanewise.ir.expressions import Expr
 
@@ -22,6 +22,19 @@ def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value |
 
 def pause(builder: Builder) -> Value:
     return builder.call(VOID, "llvm.x86.sse2.pause")
+
+
+def get_float_mode(builder: Builder) -> Value:
+    """MXCSR, which can only be moved through memory."""
+    slot = builder.slot(Type("i32"), 4)
+    builder.call(VOID, "llvm.x86.sse.stmxcsr", slot)
+    return builder.convert("zext", builder.value(Type("i32"), f"load i32, {slot}"), WORD)
+
+
+def set_float_mode(builder: Builder, mode: Value) -> Value:
+    slot = builder.slot(Type("i32"), 4)
+    builder.line(f"store {builder.convert('trunc', mode, Type('i32'))}, {slot}")
+    return builder.call(VOID, "llvm.x86.sse.ldmxcsr", slot)
 
 
 def _partition(builder: Builder, node: Expr, value: Value, mask: Value) -> Value | None:
