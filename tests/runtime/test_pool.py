@@ -115,3 +115,50 @@ def test_affinity_limits_the_threads():
 def test_bad_thread_counts(count, error):
     with pytest.raises(error, match="n is"):
         lw.set_num_threads(count)
+
+
+def test_a_thread_that_keeps_alone_does_not_hold_back_the_others():
+    program = """
+        import threading, time
+        from lanewise.runtime import pool, threads
+        def is_shared():
+            threads.state[pool.MEMBERS] = 0
+            for _ in range(2 * pool.JOBS_TO_WAKE):
+                lw.softmax(x)
+            return threads.state[pool.MEMBERS] > 1
+        with threads.alone():
+            other = threading.Thread(target=lambda: print(is_shared()))
+            other.start()
+            other.join()
+            with threads.alone():
+                print(is_shared())
+            print(is_shared())
+        print(is_shared())
+    """
+    output = run_python(THREADED + program, LANEWISE_NUM_THREADS=2)
+    assert output.split() == ["True", "False", "False", "True"]
+
+
+def test_a_count_that_is_set_during_first_use_is_kept():
+    program = """
+        from lanewise.runtime import threads
+        threads.default_threads = lambda: lw.set_num_threads(5) or 2
+        print(lw.get_num_threads())
+    """
+    assert run_python(program) == "5"
+
+
+def test_first_uses_at_once_link_one_pool():
+    program = """
+        import threading, time
+        from lanewise.runtime import support
+        linked, link = [], support.Library
+        support.Library = lambda *arguments: linked.append(time.sleep(0.2)) or link(*arguments)
+        users = [threading.Thread(target=support.describer) for _ in range(4)]
+        for user in users:
+            user.start()
+        for user in users:
+            user.join()
+        print(len(linked))
+    """
+    assert run_python(program) == "1"

@@ -16,6 +16,7 @@ from lanewise.ir.caching import cached_attribute
 from lanewise.ops.launch import Launch
 from lanewise.runtime.arrays import Host
 from lanewise.runtime.entry import Span
+from lanewise.runtime.float_mode import default_float_mode
 from lanewise.runtime.gpu.backend import Backend
 from lanewise.runtime.kernels import Kernel
 
@@ -38,6 +39,7 @@ class Stage(NamedTuple):
 
 
 class Program:
+    @default_float_mode()
     def __init__(
         self, results: Sequence[Term], target: Target, backend: Backend | None = None
     ) -> None:
@@ -77,6 +79,7 @@ class Program:
             free += [self.buffers[each] for each in passing if last[each] is task]
 
     @cached_attribute
+    @default_float_mode()
     def _calls(self) -> list[tuple[Any, Callable[..., Any], list[int]]]:
         """Each takes its arrays from one list: the call's own, the outputs, then the buffers."""
         places = {storage: at - len(self.sizes) for storage, at in self.buffers.items()}

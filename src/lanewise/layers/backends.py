@@ -15,6 +15,7 @@ from lanewise.layers.tensors import TensorInfo
 from lanewise.ops.launch import Launch
 from lanewise.runtime.cores import default_threads
 from lanewise.runtime.devices import CPU, Device, devices, existing
+from lanewise.runtime.float_mode import default_float_mode
 from lanewise.runtime.gpu.backend import Backend as Driver
 from lanewise.runtime.host import host_target
 from lanewise.runtime.kernels import Kernel
@@ -66,6 +67,7 @@ class _Reference(Backend):
         return run
 
 
+@default_float_mode()
 def _launch(layer: Layer, infos: Infos, target: Any) -> Launch | None:
     arrays = [each.geometry for each in infos]
     return layer.operator(infos[0], infos[1:]).launch(arrays, target) if arrays[1].size else None

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.runtime.forking import after_fork
 from lanewise.runtime.gpu.backend import Backend, Queue
 from lanewise.runtime.scratch import Slots
 
@@ -24,6 +25,7 @@ class MemoryManager:
         self.lock, self._host = threading.Lock(), np.empty(0, np.uint8)
         self._users: weakref.WeakSet[Slots] = weakref.WeakSet()
         self._buffers: dict[Backend, list[tuple[int, Any]]] = {}
+        _managers.add(self)
 
     @property
     def nbytes(self) -> int:
@@ -35,8 +37,8 @@ class MemoryManager:
             if slots.size > len(self._host):
                 self._host = np.empty(slots.size, np.uint8)
             self._users.add(slots)
-            for each in self._users:
-                each.place_at(self._host.ctypes.data)
+            for user in self._users:
+                user.place_at(self._host.ctypes.data)
 
     def lender(self, backend: Backend, sizes: Sequence[int]) -> Queue:
         """A queue whose allocations, which are of these sizes in this order, are all set aside."""
@@ -46,6 +48,24 @@ class MemoryManager:
                 if at == len(buffers) or buffers[at][0] < size:
                     buffers[at : at + 1] = [(size, backend.queue.allocate(size))]
         return _Lender(backend, buffers, len(sizes))
+
+    def recover(self) -> None:
+        """In a forked child, undo a run or finish a reservation that another thread had begun."""
+        self.lock = threading.Lock()
+        for slots in self._users:
+            slots.place_at(self._host.ctypes.data)
+            slots.free_all()
+
+
+_managers: weakref.WeakSet[MemoryManager] = weakref.WeakSet()
+
+
+def _recover_managers() -> None:
+    for manager in _managers:
+        manager.recover()
+
+
+after_fork(_recover_managers)
 
 
 class _Lender(Queue):

@@ -19,6 +19,7 @@ from lanewise.ops.spread import Spread
 from lanewise.runtime.arrays import place_of
 from lanewise.runtime.devices import CPU
 from lanewise.runtime.entry import OVERLAP, READ_ONLY
+from lanewise.runtime.float_mode import default_float_mode
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.host import host_target
 
@@ -45,7 +46,7 @@ class Workload:
         name: str,
     ) -> None:
         self.layer, self.backend, self.memory, self.name = layer, backend.name, memory, name
-        self._backend, self._tensors, self._lock = backend, tensors, memory.lock
+        self._backend, self._tensors = backend, tensors
         self._compile(infos)  # First, so that a failure leaves the tensors as they were.
         for tensor, info in zip(tensors, infos, strict=True):
             padding = max(info.padding, tensor.info.padding)  # One tensor may be in two places.
@@ -54,6 +55,7 @@ class Workload:
             tensor.workloads.add(self)
         self.rebind()
 
+    @default_float_mode()
     def _compile(self, infos: Sequence[TensorInfo]) -> None:
         made = self._backend.compile(self.layer, infos, self.memory)
         self._compiled = made if isinstance(made, Compiled) else Compiled(made)
@@ -115,7 +117,7 @@ class Workload:
         if profilers := profiler.active.get():
             self._backend.device.sync()
             start = time.perf_counter()
-        with self._lock:
+        with self.memory.lock:
             status = self._call()
         if status and status > 0 and self._compiled.kernel:
             raise self._compiled.kernel.error(status)

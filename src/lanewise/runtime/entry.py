@@ -2,7 +2,8 @@
 
 The *entry* runs every kernel. It is a `METH_FASTCALL` method of a *record*, bytes that hold all
 that is known before the call. Its arguments are NumPy arrays of the layouts that the record was
-made for. It returns a status. The other function describes arrays, to find their record by.
+made for. It returns a status. A second function describes arrays, to find their record by.
+A third exchanges the thread's floating-point mode.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.runtime.pool import start_workers
 
 ENTRY, DESCRIBE = "lanewise_entry", "lanewise_describe"
+EXCHANGE_FLOAT_MODE = "lanewise_exchange_float_mode"
 MOST_ARGUMENTS = 1024
 READ_ONLY, OVERLAP = -1, -2  # Statuses. Nothing has been written.
 
@@ -65,8 +67,8 @@ def scalar_words(scalars: Sequence[int | float]) -> bytes:
     return struct.pack(codes, *scalars)
 
 
-def functions() -> tuple[Function, Function]:
-    return _entry(), _describe()
+def functions() -> tuple[Function, ...]:
+    return _entry(), _describe(), _exchange_float_mode()
 
 
 def _entry() -> Function:
@@ -145,3 +147,11 @@ def _describe() -> Function:
             visit(write)
         leave(result)
     return trace.function(DESCRIBE)
+
+
+def _exchange_float_mode() -> Function:
+    with tracing() as trace:
+        mode, previous = scalar_parameter("mode"), call("get_float_mode")
+        call("set_float_mode", mode)
+        leave(previous)
+    return trace.function(EXCHANGE_FLOAT_MODE)

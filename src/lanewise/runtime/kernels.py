@@ -16,6 +16,7 @@ from lanewise.ir.statements import Function, Program
 from lanewise.passes.pack_arguments import pack_arguments
 from lanewise.runtime import entry, support
 from lanewise.runtime.artifacts import Artifact, cached, compile_program
+from lanewise.runtime.float_mode import default_float_mode
 from lanewise.runtime.linker import Library
 
 KERNEL_SYMBOL = "lanewise_kernel"
@@ -79,7 +80,8 @@ def load_kernel(identity: str, target: Target, trace: Callable[[], Function]) ->
 
 def counted(identity: str, target: Target, make: Callable[[], Artifact]) -> Artifact:
     """An artifact through the disk cache, which `cache_info` counts."""
-    artifact, compiled = cached(identity, target, make)
+    with default_float_mode():
+        artifact, compiled = cached(identity, target, make)
     _counts[compiled] += 1
     return artifact
 

@@ -4,6 +4,7 @@ A job is cut into pieces, and each thread has its own share, so that it meets th
 call to call. A thread that finishes takes others' pieces. The caller is one of the threads and
 waits only for pieces that have begun, so a job finishes even if no worker ever turns up. A
 caller that finds the pool busy, from another thread or inside a task, does the job alone.
+A job carries its caller's floating-point mode, so a piece gives the same bits on any thread.
 
 Workers are native threads that Python does not know about. They use CPython's portable thread
 and lock functions, none of which needs the GIL.
@@ -26,8 +27,9 @@ STATE_SYMBOL = "lanewise_pool"
 # and then one for each thread, of which the first is the caller's.
 RECORD_WORDS = 16
 STATE_WORDS = (2 + MOST_THREADS) * RECORD_WORDS
-THREADS, WORKERS, BUSY, DECLINED, HELD = range(5)
-TASK, CLOSURE, EXTENT, MEMBERS, SHARE, STATUS = range(RECORD_WORDS, RECORD_WORDS + 6)
+# ALONE_KEY is the key of a thread-local word, which is set while a thread declines the workers.
+THREADS, WORKERS, BUSY, DECLINED, ALONE_KEY = range(5)
+TASK, CLOSURE, EXTENT, MEMBERS, SHARE, STATUS, FLOAT_MODE = range(RECORD_WORDS, RECORD_WORDS + 7)
 PHASE, TAKEN, LOCK = range(3)
 IDLE, ASLEEP, INVITED, WORKING = range(4)
 
@@ -91,7 +93,9 @@ def _parallel_for() -> Function:
             leave(call(task, closure, 0, extent))
         grains, present = work // GRAIN, call("atomic_load", _word(WORKERS)) + 1
         members = k.minimum(k.minimum(grains, extent), k.minimum(state[THREADS], present))
-        with k.when((members < 2) | (state[BUSY] | state[HELD] != 0)):
+        with k.when((members < 2) | (state[BUSY] != 0)):
+            leave(call(task, closure, 0, extent))
+        with k.when(call("PyThread_tss_get", state[ALONE_KEY]) != 0):
             leave(call(task, closure, 0, extent))
         with k.when((grains < GRAINS_TO_WAKE) & (_phase(1) == ASLEEP)):
             with k.when((call("atomic_add", _word(DECLINED), 1) + 1) % JOBS_TO_WAKE != 0):
@@ -104,6 +108,7 @@ def _parallel_for() -> Function:
         for field, value in job.items():
             state[field] = value
         state[STATUS] = 0
+        state[FLOAT_MODE] = call("get_float_mode")
         for thread in k.loop(members):
             state[_field(thread, TAKEN)] = 0
         for thread in k.loop(1, members):
@@ -144,7 +149,7 @@ def _take_pieces() -> Function:
 
             for _ in k.while_loop(take):
                 piece = owner * share + taken.get()
-                begin, end = (at * size + k.minimum(at, longer) for at in (piece, piece + 1))
+                begin, end = (cut * size + k.minimum(cut, longer) for cut in (piece, piece + 1))
                 status = call(state[TASK], state[CLOSURE], begin, end)
                 with k.when(status != 0):
                     call("atomic_exchange", _word(STATUS), status)
@@ -164,6 +169,7 @@ def _worker() -> Function:
                 call("pause")
                 spins.set(spins.get() + 1)
             with k.when(_move(thread, INVITED, WORKING)):
+                call("set_float_mode", state[FLOAT_MODE])
                 call("lanewise_take_pieces", thread)
                 call("atomic_exchange", _word(_field(thread, PHASE)), IDLE)
             with k.otherwise(), k.when(spins.get() >= SPINS):

@@ -64,6 +64,10 @@ class Slots:
     def place_at(self, address: int) -> None:
         self._table[_BASE] = address
 
+    def free_all(self) -> None:
+        """For when the kernels that took the slots will never give them back."""
+        self._table[_SLOTS + 2 :: 3] = 0
+
     @property
     def misses(self) -> int:
         return int(self._table[_MISSES])

@@ -26,6 +26,7 @@ _PYTHON_FUNCTIONS = (
     "PyThread_allocate_lock",
     "PyThread_release_lock",
     "PyThread_start_new_thread",
+    "PyThread_tss_get",
 )
 _METH_FASTCALL = 0x80
 _NAME = ctypes.c_char_p(b"kernel")
@@ -38,8 +39,7 @@ _new_method = ctypes.PYFUNCTYPE(
 
 def kernel_imports() -> dict[str, int]:
     """What kernels link against, beyond the C library."""
-    with llvm():
-        return {PARALLEL_FOR: _library()[PARALLEL_FOR]}
+    return {PARALLEL_FOR: _address(PARALLEL_FOR)}
 
 
 def method(record: bytes, owner: object) -> Callable[..., int]:
@@ -56,11 +56,22 @@ def describer() -> Callable[..., bytes]:
 
 
 @functools.cache
+def float_mode_exchanger() -> Callable[[int], int]:
+    """A function that sets this thread's floating-point mode, and gives the one before."""
+    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(_address(entry.EXCHANGE_FLOAT_MODE))
+
+
+@functools.cache
 def _definition(symbol: str) -> int:
     """The address of a PyMethodDef."""
     words = threads.immortal_words(4)
-    words[:3] = [ctypes.cast(_NAME, ctypes.c_void_p).value, _library()[symbol], _METH_FASTCALL]
+    words[:3] = [ctypes.cast(_NAME, ctypes.c_void_p).value, _address(symbol), _METH_FASTCALL]
     return ctypes.addressof(words)
+
+
+def _address(symbol: str) -> int:
+    with llvm():  # Without a lock, threads that came first together would each link a library.
+        return _library()[symbol]
 
 
 @functools.cache
@@ -77,6 +88,7 @@ def _library() -> Library:
         for name in _PYTHON_FUNCTIONS
     }
     imports[pool.STATE_SYMBOL] = ctypes.addressof(threads.state)
-    library = Library(artifact.code, (entry.ENTRY, entry.DESCRIBE, PARALLEL_FOR), imports)
+    exports = entry.ENTRY, entry.DESCRIBE, entry.EXCHANGE_FLOAT_MODE, PARALLEL_FOR
+    library = Library(artifact.code, exports, imports)
     library.pin()
     return library

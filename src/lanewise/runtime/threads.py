@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import ctypes
-import os
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from lanewise.runtime import pool
 from lanewise.runtime.cores import checked_threads, default_threads
+from lanewise.runtime.forking import after_fork
 
-_calloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
-    ("PyMem_RawCalloc", ctypes.pythonapi)
-)
+
+def _python_function(name: str, result: Any, *parameters: Any) -> Any:
+    """With a prototype of its own, since those on `ctypes.pythonapi` are shared."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+_POINTER = ctypes.c_void_p
+_calloc = _python_function("PyMem_RawCalloc", _POINTER, ctypes.c_size_t, ctypes.c_size_t)
+_allocate_key = _python_function("PyThread_tss_alloc", _POINTER)
+_create_key = _python_function("PyThread_tss_create", ctypes.c_int, _POINTER)
+_get_thread_local = _python_function("PyThread_tss_get", _POINTER, _POINTER)
+_set_thread_local = _python_function("PyThread_tss_set", ctypes.c_int, _POINTER, _POINTER)
 
 
 def immortal_words(count: int) -> Any:
@@ -22,26 +30,33 @@ def immortal_words(count: int) -> Any:
     return (ctypes.c_int64 * count).from_address(_calloc(count + 16, 8) + 127 & -128)
 
 
+def _new_thread_local_key() -> int:
+    """Unlike a `threading.local`, its value can be read by native code that lacks the GIL."""
+    key: int | None = _allocate_key()
+    if not key or _create_key(key):
+        raise MemoryError("cannot allocate thread-local storage for the thread pool")
+    return key
+
+
 state = immortal_words(pool.STATE_WORDS)
-_holding = threading.Lock()
+state[pool.ALONE_KEY] = _alone_key = _new_thread_local_key()
 
 
 def _forget_workers() -> None:
     """A forked child has none of them, and starts its own when it needs to."""
-    global _holding
-    threads, _holding = state[pool.THREADS], threading.Lock()
+    threads = state[pool.THREADS]
     ctypes.memset(state, 0, ctypes.sizeof(state))
-    state[pool.THREADS] = threads
+    state[pool.THREADS], state[pool.ALONE_KEY] = threads, _alone_key
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_workers)
+after_fork(_forget_workers)
 
 
 def get_num_threads() -> int:
     """How many threads a call may use, the caller's included."""
     if not state[pool.THREADS]:
-        state[pool.THREADS] = default_threads()
+        default = default_threads()  # This reads files, so another thread may set a count first.
+        state[pool.THREADS] = state[pool.THREADS] or default
     return int(state[pool.THREADS])
 
 
@@ -52,11 +67,10 @@ def set_num_threads(n: int) -> None:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """While any thread is inside, each call in this process keeps to its caller's thread."""
-    with _holding:
-        state[pool.HELD] += 1
+    """Inside, this thread's calls use no workers. Other threads' calls still do."""
+    before = _get_thread_local(_alone_key)
+    _set_thread_local(_alone_key, 1)
     try:
         yield
     finally:
-        with _holding:
-            state[pool.HELD] = max(state[pool.HELD] - 1, 0)  # A fork has cleared it.
+        _set_thread_local(_alone_key, before)
