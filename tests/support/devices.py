@@ -65,6 +65,25 @@ def shim_driver():
     return driver
 
 
+def shim_variable(name):
+    """One of the counters and switches in libcuda.c."""
+    return ctypes.c_size_t.in_dll(shim_driver(), name)
+
+
+def assembled(ptx, architecture):
+    """The cubin that NVIDIA's assembler makes of PTX."""
+    nvjitlink = need_module("cuda.bindings.nvjitlink")
+    linker = nvjitlink.create(1, [f"-arch={architecture}"])
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx, len(ptx), "kernels.ptx")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+    finally:
+        nvjitlink.destroy(linker)
+    return bytes(cubin)
+
+
 @functools.cache
 def hip_backend():
     """The shim's device again, with AMD's limits, running HIP."""

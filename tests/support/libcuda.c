@@ -7,47 +7,74 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OK, INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT = 201, LAUNCH_FAILED = 719 };
+enum { OK, INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT = 201, LAUNCH_FAILED = 719,
+       NOT_SUPPORTED = 801 };
+enum { MAJOR_VERSION = 75, SHARED_BYTES = 97, POOLS_SUPPORTED = 115 };
+enum { NON_BLOCKING = 1, BLOCKING_STREAM = 1000, NON_BLOCKING_STREAM = 1001 };
 typedef int Launcher(unsigned, unsigned, unsigned, void **);
 typedef struct { Launcher *launch; unsigned shared_limit; } Function;
+typedef struct { int type, handles, location, device; } PoolProperties;
 
 static __thread int contexts;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-size_t launch_stream, waits, live_allocations;
+
+/* Tests read these. A pool's handle is the address of its release threshold. */
+size_t launch_stream, waits, live_allocations, context_syncs, stream_syncs, synced_stream;
+size_t default_pool, created_pool;
+/* Tests set these. */
+size_t has_pools = 1, driver_version = 13000;
+
 #define IN_CONTEXT(status) (contexts ? (status) : INVALID_CONTEXT)
 
 int cuInit(void) { return OK; }
 int cuGetExportTable(void) { return INVALID_VALUE; } /* NVRTC asks. */
-int cuDriverGetVersion(int *version) { *version = 13000; return OK; }
+int cuDriverGetVersion(int *version) { *version = driver_version; return OK; }
 int cuDeviceGetCount(int *count) { *count = 1; return OK; }
 int cuDeviceGet(int *device) { *device = 0; return OK; }
 int cuDeviceGetAttribute(int *value, int which) {
-  *value = which == 75 ? 9 : which == 97 ? 227 << 10 : 0; /* The major version, and shared memory. */
+  switch (which) {
+    case MAJOR_VERSION: *value = 9; break;
+    case SHARED_BYTES: *value = 227 << 10; break;
+    case POOLS_SUPPORTED: *value = has_pools; break;
+    default: *value = 0;
+  }
   return OK;
 }
 int cuDevicePrimaryCtxRetain(void **context) { *context = &lock; return OK; }
-int cuDeviceGetDefaultMemPool(void **pool) { *pool = &lock; return OK; }
-int cuMemPoolSetAttribute(void) { return OK; }
+int cuDeviceGetDefaultMemPool(size_t **pool) { *pool = &default_pool; return has_pools ? OK : NOT_SUPPORTED; }
+int cuMemPoolCreate(size_t **pool, PoolProperties *properties) {
+  if (!has_pools) return NOT_SUPPORTED;
+  *pool = &created_pool;
+  return properties->type == 1 && properties->location == 1 ? OK : INVALID_VALUE; /* Pinned, on a device. */
+}
+int cuMemPoolSetAttribute(size_t *pool, int which, size_t *value) { *pool = *value; return OK; }
 int cuCtxPushCurrent(void *context) { contexts++; return context == &lock ? OK : INVALID_CONTEXT; }
 int cuCtxPopCurrent(void) { contexts--; return OK; }
-int cuCtxSynchronize(void) { return IN_CONTEXT(OK); }
-int cuStreamSynchronize(void) { return IN_CONTEXT(OK); }
+int cuCtxSynchronize(void) { context_syncs++; return IN_CONTEXT(OK); }
+int cuStreamCreate(size_t *stream, unsigned flags) {
+  *stream = flags & NON_BLOCKING ? NON_BLOCKING_STREAM : BLOCKING_STREAM;
+  return IN_CONTEXT(OK);
+}
+int cuStreamSynchronize(size_t stream) { stream_syncs++; synced_stream = stream; return IN_CONTEXT(OK); }
 int cuEventCreate(void **event) { *event = &lock; return IN_CONTEXT(OK); }
 int cuEventRecord(void) { return IN_CONTEXT(OK); }
 int cuStreamWaitEvent(void) { waits++; return IN_CONTEXT(OK); }
 int cuEventDestroy(void) { return IN_CONTEXT(OK); }
 
-int cuMemAllocAsync(void **memory, size_t size) {
+int cuMemAlloc(void **memory, size_t size) {
   if (size > 4UL << 30 || posix_memalign(memory, 256, size)) return OUT_OF_MEMORY;
   memset(*memory, 0xA5, size);
   __sync_fetch_and_add(&live_allocations, 1);
   return IN_CONTEXT(OK);
 }
-int cuMemFreeAsync(void *memory) {
+int cuMemFree(void *memory) {
   free(memory);
   __sync_fetch_and_sub(&live_allocations, 1);
   return IN_CONTEXT(OK);
 }
+int cuMemAllocFromPoolAsync(void **memory, size_t size) { return has_pools ? cuMemAlloc(memory, size) : NOT_SUPPORTED; }
+int cuMemAllocAsync(void **memory, size_t size) { return cuMemAllocFromPoolAsync(memory, size); }
+int cuMemFreeAsync(void *memory) { return has_pools ? cuMemFree(memory) : NOT_SUPPORTED; }
 int cuMemcpyHtoDAsync(void *to, void *from, size_t size) { memcpy(to, from, size); return IN_CONTEXT(OK); }
 int cuMemcpyDtoHAsync(void *to, void *from, size_t size) { memcpy(to, from, size); return IN_CONTEXT(OK); }
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from tests.support.devices import HAS_NVIDIA, need_device, shim_driver
+from tests.support.devices import HAS_NVIDIA, need_device, shim_variable
 from tests.support.fourier import signal
 from tests.support.tools import need_module, run_python
 
@@ -111,10 +111,10 @@ def test_dlpack_describes_the_devices_memory(gpu):
 @pytest.mark.skipif(HAS_NVIDIA, reason="it watches the shim")
 def test_a_foreign_arrays_own_stream_is_used(monkeypatch):
     """The stand-in for CuPy has host memory, as the shim's device does."""
-    gpu, driver = need_device("cuda"), shim_driver()
+    gpu = need_device("cuda")
 
     def counter(name):
-        return ctypes.c_size_t.in_dll(driver, name).value
+        return shim_variable(name).value
 
     class Array:
         def __init__(self, shape, dtype, data, strides):

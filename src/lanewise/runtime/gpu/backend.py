@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import os
+import threading
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,7 @@ from lanewise.codegen.targets import Target
 from lanewise.ir.errors import Error
 
 Shape = tuple[int, ...]
+T = TypeVar("T")
 
 
 class Backend(ABC):
@@ -43,6 +46,19 @@ class Backend(ABC):
         if os.getpid() != self._process:
             raise Error(f"{self} was opened before a fork, which no driver survives: use spawn")
 
+    def on_drop(self, memory: Any, action: Callable[..., object], *arguments: Any) -> None:
+        """Call `action` when `memory` is dropped, but not at exit or in a forked child."""
+
+        def finalize() -> None:
+            if os.getpid() == self._process:
+                action(*arguments)
+
+        weakref.finalize(memory, finalize).atexit = False
+
+    def compiler_version(self, target: Target) -> str:
+        """For the cache's key, where neither the target nor lanewise's version implies it."""
+        return ""
+
     @abstractmethod
     def compile(self, source: str, target: Target) -> bytes: ...
 
@@ -58,7 +74,11 @@ class Backend(ABC):
 
     @abstractmethod
     def allocate(self, size: int, stream: int) -> Any:
-        """From a pool, to which it goes back when it is dropped."""
+        """The memory is released when the result is dropped."""
+
+    def upload_table(self, table: NDArray[Any]) -> Any:
+        """Memory that any stream may read. With one stream, that is any memory."""
+        return self.queue.upload(table).memory
 
     @abstractmethod
     def write(self, memory: Any, data: NDArray[Any], stream: int) -> None: ...
@@ -71,10 +91,37 @@ class Backend(ABC):
         """What DLPack calls it."""
 
     @abstractmethod
-    def wait(self) -> None: ...
+    def wait(self) -> None:
+        """Block until the whole device is idle."""
+
+    def wait_for(self, stream: int) -> None:
+        """Block until one stream has finished what it has been given."""
+        self.wait()
 
     def order(self, first: int, then: int) -> None:  # noqa: B027
         """Make one stream wait for what another has been given. Most drivers have just one."""
+
+
+class OnFirstUse(Generic[T]):
+    """A driver's object, such as a context, that is made once however many threads ask for it.
+
+    Listing the devices must not open them all, since a context takes time and memory.
+    """
+
+    def __init__(self, backend: Backend, make: Callable[[], T]) -> None:
+        self._backend, self._make = backend, make
+        self._lock = threading.Lock()
+        self._value: T | None = None
+
+    def __call__(self) -> T:
+        # A forked child stops here, so it never waits for a lock that it inherited.
+        self._backend.check_process()
+        if self._value is not None:
+            return self._value
+        with self._lock:
+            if self._value is None:
+                self._value = self._make()
+            return self._value
 
 
 class Queue:
@@ -100,7 +147,8 @@ class Queue:
         )
 
     def upload(self, host: NDArray[Any]) -> DeviceArray:
-        dense = np.asarray(host, host.dtype.newbyteorder("="), "C")
+        # CUDA reads pinned memory after the call returns, so it is given a copy that is not pinned.
+        dense = np.array(host, host.dtype.newbyteorder("="), order="C")
         array = self.empty(dense.shape, dense.dtype)
         if dense.size:
             self.backend.write(array.memory, dense.reshape(-1).view(np.uint8), self.stream)

@@ -2,39 +2,70 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import threading
+from typing import NamedTuple
 
 from lanewise.ir.errors import ArgumentError
+from lanewise.runtime.forking import after_fork
 from lanewise.runtime.gpu.backend import Backend
 
 KINDS = ("cuda", "opencl", "vulkan")
+
+
+class _Found(NamedTuple):
+    backends: list[Backend]
+    reason: str  # Why a device that is not among them is missing.
+
+
 _lock = threading.Lock()
+_found: dict[str, _Found] = {}
+_opening: set[str] = set()
 
 
-@functools.cache
-def _search(kind: str) -> tuple[list[Backend], str]:
-    """The devices, and why there may be none."""
+def _abandon_searches() -> None:
+    """The thread that was opening a driver is gone, and has left that driver half open."""
+    global _lock
+    _lock = threading.Lock()
+    for kind in _opening:
+        _found[kind] = _Found([], "its driver was being opened during a fork: use spawn")
+
+
+after_fork(_abandon_searches)
+
+
+def _search(kind: str) -> _Found:
     if kind == "rocm":
-        return [], "rocm code is only compiled: run an AMD card through opencl or vulkan"
+        return _Found([], "rocm code is only compiled: run an AMD card through opencl or vulkan")
     if kind not in KINDS:
-        return [], f"the kinds of device are cpu, {', '.join(KINDS)}"
+        return _Found([], f"the kinds of device are cpu, {', '.join(KINDS)}")
     try:
         found = importlib.import_module(f"lanewise.runtime.gpu.{kind}").backends()
-    except ModuleNotFoundError:
-        return [], f"it needs pip install 'lanewise[{kind}]'"
+    except ModuleNotFoundError as error:
+        return _Found([], f"it needs pip install 'lanewise[{kind}]' ({error})")
     except Exception as error:  # Each driver has its own ways to be missing.
-        return [], f"no {kind} driver works here ({str(error).splitlines()[0]})"
-    return found, f"there are {len(found)} {kind} devices"
+        first_line = str(error).strip().partition("\n")[0] or type(error).__name__
+        return _Found([], f"no {kind} driver works here ({first_line})")
+    return _Found(found, f"there are {len(found)} {kind} devices")
+
+
+def _search_once(kind: str) -> _Found:
+    with _lock:
+        if kind not in _found:
+            _opening.add(kind)
+            try:
+                _found[kind] = _search(kind)
+            finally:
+                _opening.remove(kind)
+        return _found[kind]
 
 
 def backends(kind: str) -> list[Backend]:
-    with _lock:
-        return _search(kind)[0]
+    return _search_once(kind).backends
 
 
 def backend(kind: str, number: int) -> Backend:
-    if not 0 <= number < len(found := backends(kind)):
-        raise ArgumentError(f"device is {kind}({number}), but {_search(kind)[1]}")
-    return found[number]
+    found = _search_once(kind)
+    if not 0 <= number < len(found.backends):
+        raise ArgumentError(f"device is {kind}({number}), but {found.reason}")
+    return found.backends[number]

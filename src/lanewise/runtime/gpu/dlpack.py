@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,7 +85,7 @@ def from_dlpack(value: Any, argument: str) -> NDArray[Any] | DeviceArray:
         return host
     queue, memory = backend("cuda", number).queue, Memory(host.ctypes.data, host)
     # Its owner knows nothing of our stream, and would reuse memory that a kernel has yet to read.
-    weakref.finalize(memory, queue.backend.wait).atexit = False
+    queue.backend.on_drop(memory, queue.backend.wait_for, queue.stream)
     return DeviceArray(queue, memory, host.shape, host.strides, host.dtype)
 
 

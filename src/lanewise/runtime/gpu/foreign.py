@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lanewise.ir.dtypes import numpy_dtype
+from lanewise.ir.errors import ArgumentTypeError
 from lanewise.runtime.gpu.backend import DeviceArray, Queue
 from lanewise.runtime.gpu.discovery import backend
 
@@ -23,12 +24,14 @@ class _TorchQueue(Queue):
     def allocate(self, size: int) -> Memory:
         torch = sys.modules["torch"]
         tensor = torch.empty(size, dtype=torch.uint8, device=self.backend.number)
-        return Memory(tensor.data_ptr(), tensor)
+        return _memory_of(tensor, "a new tensor")
 
     def export(self, array: DeviceArray) -> Any:
         dtype = getattr(sys.modules["torch"], array.dtype.name)
-        steps = [each // array.itemsize for each in array.strides]
-        return array.memory.owner.view(dtype).as_strided(array.shape, steps)
+        steps = [stride // array.itemsize for stride in array.strides]
+        view = array.memory.owner.view(dtype).as_strided(array.shape, steps)
+        # Autograd may refuse to change a view in place, and a detached tensor is no longer one.
+        return view.detach()
 
 
 class _CupyQueue(Queue):
@@ -44,11 +47,27 @@ class _CupyQueue(Queue):
         )
 
 
-def from_torch(tensor: Any) -> DeviceArray:
+def _memory_of(tensor: Any, argument: str) -> Memory:
+    """A kernel that is given a null pointer ruins the context, for every library that uses it."""
+    try:
+        address = tensor.data_ptr()
+    except RuntimeError:
+        address = 0
+    # With no storage, torch still adds the tensor's offset to the null pointer.
+    if tensor.numel() and address <= tensor.storage_offset() * tensor.element_size():
+        raise ArgumentTypeError(
+            f"{argument} has no memory of its own, as a wrapper such as a DTensor has none: "
+            "pass the plain tensor that holds its elements"
+        )
+    return Memory(address, tensor)
+
+
+def from_torch(tensor: Any, argument: str = "the tensor") -> DeviceArray:
+    memory = _memory_of(tensor, argument)
     number, name = tensor.get_device(), str(tensor.dtype).removeprefix("torch.")
     dtype = numpy_dtype(name)
     stream = sys.modules["torch"].cuda.current_stream(number).cuda_stream
-    queue, memory = _TorchQueue(backend("cuda", number), stream), Memory(tensor.data_ptr(), tensor)
+    queue = _TorchQueue(backend("cuda", number), stream)
     strides = tuple(step * dtype.itemsize for step in tensor.stride())
     return DeviceArray(queue, memory, tuple(tensor.shape), strides, dtype)
 

@@ -41,9 +41,10 @@ class DeviceFunction:
                 raise ArgumentError(
                     f"a kernel uses {count} arrays, but {backend} allows {backend.most_arrays}"
                 )
+        identity = f"{backend.compiler_version(target)}\n{source}"
         with llvm():  # Threads that want one kernel compile it once.
             code = counted(
-                source, target, lambda: Artifact(backend.compile(source, target), ())
+                identity, target, lambda: Artifact(backend.compile(source, target), ())
             ).code
             self.kernels = dict(zip(self.program.kernels, backend.load(code, sizes), strict=True))
         tables = [each for each in walk(self.program.host.body) if isinstance(each, s.Constants)]
@@ -91,9 +92,7 @@ class Run:
 
 def uploaded(backend: Backend, table: Any) -> Any:
     """Memory that any stream may read."""
-    memory = backend.queue.upload(table).memory
-    backend.wait()
-    return memory
+    return backend.upload_table(table)
 
 
 class _Host(Machine):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from lanewise.codegen.targets import C_FEATURES, Target, gpu_target
 from lanewise.kernel.trace import Group
-from lanewise.runtime.gpu.backend import Backend
+from lanewise.runtime.gpu.backend import Backend, OnFirstUse
 
 # A kernel that needs many registers may be refused a larger group, whatever the device reports.
 _SAFE_THREADS = 256
@@ -41,20 +40,14 @@ class OpenCl(Backend):
         self.largest_array = device.max_mem_alloc_size
         # Asked for a binary, PoCL would compile every kernel a second time.
         self._caches_itself = device.platform.name == "Portable Computing Language"
-
-    @functools.cached_property
-    def _commands(self) -> Any:
-        return cl.CommandQueue(cl.Context([self._device]))
-
-    @functools.cached_property
-    def _pool(self) -> Any:
-        return MemoryPool(ImmediateAllocator(self._commands))
+        self._commands = OnFirstUse(self, lambda: cl.CommandQueue(cl.Context([device])))
+        self._pool = OnFirstUse(self, lambda: MemoryPool(ImmediateAllocator(self._commands())))
 
     def _built(self, *code: Any) -> Any:
         rounds = self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(rounds)]
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            return cl.Program(self._commands.context, *code).build(options, cache_dir=False)
+            return cl.Program(self._commands().context, *code).build(options, cache_dir=False)
 
     def compile(self, source: str, target: Target) -> bytes:
         return source.encode() if self._caches_itself else bytes(self._built(source).binaries[0])
@@ -70,7 +63,7 @@ class OpenCl(Backend):
         with self._lock:  # A kernel holds its arguments.
             for number, argument in enumerate(arguments):
                 kernel.set_arg(number, argument)
-            cl.enqueue_nd_range_kernel(self._commands, kernel, (blocks * threads,), (threads,))
+            cl.enqueue_nd_range_kernel(self._commands(), kernel, (blocks * threads,), (threads,))
 
     def allocate(self, size: int, stream: int) -> Any:
         message = f"{self} cannot allocate {size:,} bytes"
@@ -79,21 +72,21 @@ class OpenCl(Backend):
         try:
             # The pool rounds a size up, which near the limit could pass it.
             return (
-                self._pool.allocate(size)
+                self._pool().allocate(size)
                 if 2 * size < most
-                else ImmediateAllocator(self._commands)(size)
+                else ImmediateAllocator(self._commands())(size)
             )
         except (cl.MemoryError, cl.RuntimeError) as error:
             raise MemoryError(f"{message}: {error}") from None
 
     def write(self, memory: Any, data: NDArray[Any], stream: int) -> None:
-        cl.enqueue_copy(self._commands, memory, data)
+        cl.enqueue_copy(self._commands(), memory, data)
 
     def read(self, memory: Any, start: int, data: NDArray[Any], stream: int) -> None:
-        cl.enqueue_copy(self._commands, data, memory, src_offset=start)
+        cl.enqueue_copy(self._commands(), data, memory, src_offset=start)
 
     def address(self, memory: Any) -> int:
         return int(memory.int_ptr)
 
     def wait(self) -> None:
-        self._commands.finish()
+        self._commands().finish()

@@ -25,6 +25,8 @@ def common_queue(arrays: Mapping[str, Any]) -> Iterator[Queue]:
         streams.add(array.queue.stream)
     for stream in streams:
         queue.backend.order(stream, queue.stream)
-    yield queue
-    for stream in streams:
-        queue.backend.order(queue.stream, stream)
+    try:
+        yield queue
+    finally:  # A call that fails may already have launched some of its kernels.
+        for stream in streams:
+            queue.backend.order(queue.stream, stream)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from lanewise.codegen.targets import Target, gpu_target
 from lanewise.ir.errors import Error
 from lanewise.kernel.trace import Group
-from lanewise.runtime.gpu.backend import Backend
+from lanewise.runtime.gpu.backend import Backend, OnFirstUse
 
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")  # From the best.
@@ -44,9 +43,9 @@ class Vulkan(Backend):
         sizes = ("max-buffer-size", "max-storage-buffer-binding-size")
         self.largest_array = min(self._limits[each] for each in sizes) & -4
         self.most_arrays = self._limits["max-storage-buffers-per-shader-stage"]
+        self._device = OnFirstUse(self, self._open)
 
-    @functools.cached_property
-    def _device(self) -> Any:
+    def _open(self) -> Any:
         features = {"shader-int64", "shader-f64"} & self._adapter.features
         return self._adapter.request_device_sync(required_features=[*features])
 
@@ -55,10 +54,10 @@ class Vulkan(Backend):
         return source.encode()
 
     def load(self, binary: bytes, shared_bytes: Mapping[str, int]) -> list[Any]:
-        module = self._device.create_shader_module(code=binary.decode())
+        module = self._device().create_shader_module(code=binary.decode())
         stages = ({"module": module, "entry_point": name} for name in shared_bytes)
         return [
-            self._device.create_compute_pipeline(layout="auto", compute=each) for each in stages
+            self._device().create_compute_pipeline(layout="auto", compute=each) for each in stages
         ]
 
     def launch(
@@ -69,22 +68,22 @@ class Vulkan(Backend):
             raise Error(f"a launch has {blocks:,} blocks, which is too many for {self}")
         scalars = [each for each in arguments if isinstance(each, np.ndarray)]
         words = [np.array([0, blocks], np.uint32), *scalars]
-        record = self._device.create_buffer_with_data(
+        record = self._device().create_buffer_with_data(
             data=b"".join(each.tobytes().ljust(8, b"\0") for each in words) + bytes(8),
             usage=wgpu.BufferUsage.UNIFORM,
         )
         buffers = [*arguments[: len(arguments) - len(scalars)], record]
         entries = [{"binding": at, "resource": {"buffer": each}} for at, each in enumerate(buffers)]
-        group = self._device.create_bind_group(
+        group = self._device().create_bind_group(
             layout=kernel.get_bind_group_layout(0), entries=entries
         )
-        encoder = self._device.create_command_encoder()
+        encoder = self._device().create_command_encoder()
         work = encoder.begin_compute_pass()
         work.set_pipeline(kernel)
         work.set_bind_group(0, group)
         work.dispatch_workgroups(-(-blocks // rows), rows)
         work.end()
-        self._device.queue.submit([encoder.finish()])
+        self._device().queue.submit([encoder.finish()])
 
     def allocate(self, size: int, stream: int) -> Any:
         """wgpu pools the memory. A buffer holds whole words, of the widest type."""
@@ -92,21 +91,21 @@ class Vulkan(Backend):
         if size > self.largest_array:
             raise MemoryError(f"{message}: its limit for one array is {self.largest_array:,}")
         try:
-            return self._device.create_buffer(size=max(size + -size % 4, 8), usage=_USAGE)
+            return self._device().create_buffer(size=max(size + -size % 4, 8), usage=_USAGE)
         except wgpu.GPUError as error:
             raise MemoryError(f"{message}: {error}") from None
 
     def write(self, memory: Any, data: NDArray[Any], stream: int) -> None:
         whole = np.pad(data, (0, spare)) if (spare := -len(data) % 4) else data
-        self._device.queue.write_buffer(memory, 0, whole)
+        self._device().queue.write_buffer(memory, 0, whole)
 
     def read(self, memory: Any, start: int, data: NDArray[Any], stream: int) -> None:
         size = start + len(data)
-        words = self._device.queue.read_buffer(memory, 0, size + -size % 4)
+        words = self._device().queue.read_buffer(memory, 0, size + -size % 4)
         data[:] = np.frombuffer(words, np.uint8)[start:size]
 
     def address(self, memory: Any) -> int:
         raise BufferError(f"an array on {self} cannot be shared: copy it with .numpy()")
 
     def wait(self) -> None:
-        self._device.queue.on_submitted_work_done_sync()
+        self._device().queue.on_submitted_work_done_sync()

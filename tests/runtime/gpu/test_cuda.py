@@ -1,0 +1,162 @@
+"""What lanewise asks of NVIDIA's driver, as the stand-in for it sees."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.runtime.gpu.functions import uploaded
+from lanewise.runtime.gpu.queues import common_queue
+from tests.support.devices import GPUS, HAS_NVIDIA, need_device, shim_variable
+from tests.support.fourier import signal
+from tests.support.tools import need_module
+
+pytestmark = pytest.mark.skipif("cuda" not in GPUS or HAS_NVIDIA, reason="it watches the shim")
+
+NON_BLOCKING_STREAM = 1001
+
+
+@pytest.fixture
+def cuda():
+    need_device("cuda")
+    gc.collect()  # Other tests' arrays must not be freed while this one counts.
+    return need_module("lanewise.runtime.gpu.cuda")
+
+
+@pytest.fixture
+def torch(cuda, monkeypatch):
+    """Its CPU tensors pass for CUDA's, since the shim's device has the host's memory."""
+    torch = need_module("torch")
+    empty, stream = torch.empty, type("Stream", (), {"cuda_stream": 77})
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    monkeypatch.setattr(torch.Tensor, "get_device", lambda tensor: 0)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda number: stream)
+    monkeypatch.setattr(
+        torch, "empty", lambda *sizes, device=None, **options: empty(*sizes, **options)
+    )
+    return torch
+
+
+def count(name):
+    return shim_variable(name).value
+
+
+def test_a_tensor_with_no_memory_is_refused(torch):
+    from lanewise.runtime.gpu.foreign import from_torch
+
+    class Wrapper(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *arguments, **options):
+            raise NotImplementedError
+
+    released = torch.ones(8)
+    tail = released[2:]
+    released.untyped_storage().resize_(0)  # As FSDP does to a parameter between its uses.
+    for tensor in (
+        torch.Tensor._make_wrapper_subclass(Wrapper, (4,)),
+        torch.Tensor._make_wrapper_subclass(Wrapper, (4,), strides=(1,), storage_offset=2),
+        released,
+        tail,
+    ):
+        with pytest.raises(TypeError, match="no memory"):
+            from_torch(tensor)
+    with pytest.raises(TypeError, match="no memory"):
+        torch.vmap(from_torch)(torch.ones(2, 3))
+    assert from_torch(torch.ones(0, 3)).shape == (0, 3)
+
+
+def test_a_lazily_conjugated_output_is_refused(torch):
+    x = torch.ones(4, dtype=torch.complex64)
+    with pytest.raises((TypeError, ValueError), match="conj"):
+        lw.fft.fft(x, out=torch.zeros_like(x).conj())
+
+
+def test_a_result_may_be_changed_in_place(torch):
+    x = torch.tensor([[1.0, 2.0, 4.0]], requires_grad=True)
+    result = lw.logsumexp(x, -1)
+    assert count("launch_stream") == 77
+    result.mul_(2).sum().backward()
+    torch.testing.assert_close(x.grad, 2 * torch.softmax(x.detach(), -1))
+    with torch.no_grad():
+        result = lw.softmax(x)
+    assert not result._is_view()
+    assert result.mul_(x).requires_grad
+    assert lw.softmax(torch.ones(0, 3)).shape == (0, 3)
+
+
+def test_a_device_without_memory_pools(cuda, monkeypatch):
+    monkeypatch.setattr(shim_variable("has_pools"), "value", 0)
+    live, x = count("live_allocations"), signal((3, 5), "f4")
+    array = lw.Array(cuda.Cuda(0).queue.upload(x))
+    assert np.array_equal(lw.sort(array).numpy(), np.sort(x))
+    syncs = count("stream_syncs")
+    del array
+    assert count("live_allocations") == live
+    assert count("stream_syncs") == syncs + 1  # A kernel might still have been reading it.
+
+
+def test_the_default_pool_is_left_alone(cuda):
+    cuda.Cuda(0).queue.allocate(8)
+    assert count("default_pool") == 0 and count("created_pool") > 0
+
+
+def test_a_new_fft_length_waits_only_for_its_tables(cuda):
+    x = signal((60,), "c8")
+    array = lw.Array(cuda.Cuda(0).queue.upload(x))
+    syncs = count("context_syncs")
+    result = lw.fft.fft(array)
+    assert count("context_syncs") == syncs and count("synced_stream") == NON_BLOCKING_STREAM
+    np.testing.assert_allclose(result.numpy(), np.fft.fft(x), atol=1e-4)
+
+
+def test_a_table_is_freed_only_after_every_stream_has_finished(cuda):
+    backend, small = cuda.Cuda(0), np.zeros(8, "u1")
+    live, syncs = count("live_allocations"), count("context_syncs")
+    for _ in range(3):
+        uploaded(backend, small)
+    assert (count("live_allocations"), count("context_syncs")) == (live + 3, syncs)
+    uploaded(backend, np.zeros(64 << 20, "u1"))
+    uploaded(backend, small)
+    assert (count("live_allocations"), count("context_syncs")) == (live + 1, syncs + 1)
+
+
+def test_a_dlpack_input_waits_only_for_our_stream(cuda):
+    array = lw.to_device(np.float32([3, 1, 2]), "cuda")
+
+    class Producer:
+        __dlpack__, __dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    context_syncs, stream_syncs = count("context_syncs"), count("stream_syncs")
+    result = lw.sort(Producer())
+    assert count("context_syncs") == context_syncs and count("stream_syncs") > stream_syncs
+    assert result.numpy().tolist() == [1, 2, 3]
+
+
+def test_streams_are_ordered_after_a_call_that_fails(cuda):
+    backend = need_device("cuda").backend
+    queues = {"x": backend.queue, "out": type(backend.queue)(backend, 77)}
+    arrays = {name: queue.empty((1,), np.dtype("f4")) for name, queue in queues.items()}
+    with pytest.raises(IndexError), common_queue(arrays):
+        waits = count("waits")
+        raise IndexError
+    assert count("waits") == waits + 1
+
+
+def test_a_driver_that_is_too_old_is_named(cuda, monkeypatch):
+    monkeypatch.setattr(shim_variable("driver_version"), "value", 11080)
+    with pytest.raises(lw.Error, match=r"driver is for CUDA 11\.8"):
+        cuda.backends()
+
+
+def test_another_nvrtc_compiles_anew(cuda, monkeypatch):
+    def compilations():
+        before = lw.cache_info().compiled
+        lw.sort(lw.Array(cuda.Cuda(0).queue.upload(np.float32([2, 1]))))
+        return lw.cache_info().compiled - before
+
+    compilations()
+    assert compilations() == 0
+    nvrtc = need_module("cuda.bindings.nvrtc")
+    monkeypatch.setattr(nvrtc, "nvrtcVersion", lambda: (nvrtc.nvrtcResult.NVRTC_SUCCESS, 99, 1))
+    assert compilations() == 1
