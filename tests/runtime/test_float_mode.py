@@ -84,3 +84,21 @@ def test_tables_are_those_of_the_default_mode(mode, route):
     assert run().tobytes() == expected
     del run
     gc.collect()
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, scale: x * 1e-40,
+        lambda x, scale: x * 0.7 + 0.1,
+        lambda x, scale: x * scale,
+        lambda x, scale: np.where(x > 2, x, 1e-40),
+        lambda x, scale: x * [scale].pop(),  # This one is not proved pure.
+    ],
+)
+def test_a_jitted_function_keeps_no_scalar_from_another_mode(function, mode):
+    x, jitted = np.ones(4, np.float32), lw.jit(function)
+    with float_mode(mode):
+        jitted(x, 1e-40)
+    assert jitted(x, 1e-40).tobytes() == lw.jit(function)(x, 1e-40).tobytes()

@@ -33,6 +33,9 @@ _KERNEL, _TABLES, _SCALARS, _RELEASES_GIL, _THREADED, _SPANS = range(6)
 _HEADER_BYTES, _WRITEABLE = object.__basicsize__, 0x400
 _TYPE, _DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(-1, 7)
 
+# The bits of the floating-point mode's register that only record past exceptions.
+_STICKY_FLAGS = {"x86_64": 0x3F, "aarch64": 0}
+
 
 class Span(NamedTuple):
     """The bytes that an array covers, counted from its first element."""
@@ -67,8 +70,8 @@ def scalar_words(scalars: Sequence[int | float]) -> bytes:
     return struct.pack(codes, *scalars)
 
 
-def functions() -> tuple[Function, ...]:
-    return _entry(), _describe(), _exchange_float_mode()
+def functions(architecture: str) -> tuple[Function, ...]:
+    return _entry(), _describe(architecture), _exchange_float_mode()
 
 
 def _entry() -> Function:
@@ -114,16 +117,19 @@ def _entry() -> Function:
     return trace.function(ENTRY)
 
 
-def _describe() -> Function:
+def _describe(architecture: str) -> Function:
     """A method of the ndarray type. It gives bytes that hold the address of each argument's type.
 
     For an array they go on with its dtype's address, its rank, its shape and its strides.
+    They begin with the floating-point mode, so that what Python computed in one mode is not found
+    in another.
     """
     with tracing() as trace:
         ndarray = scalar_parameter("ndarray")
         objects, count = k.Array(buffer_parameter("objects", INDEX)), scalar_parameter("count")
 
         def visit(add: Callable[[Expr], None]) -> None:
+            add(call("get_float_mode") & ~_STICKY_FLAGS[architecture])
             for position in k.loop(count):
                 fields = attach(objects[position] + _HEADER_BYTES)
                 add(fields[_TYPE])

@@ -12,7 +12,7 @@ from lanewise.codegen.llvm.machine import llvm
 from lanewise.ir.statements import Program
 from lanewise.passes.outline_parallel import PARALLEL_FOR
 from lanewise.runtime import entry, pool, threads
-from lanewise.runtime.artifacts import cached, compile_program
+from lanewise.runtime.artifacts import Artifact, cached, compile_program
 from lanewise.runtime.host import runnable_targets
 from lanewise.runtime.linker import Library
 
@@ -78,11 +78,12 @@ def _address(symbol: str) -> int:
 def _library() -> Library:
     threads.get_num_threads()
     target = runnable_targets()[0]
-    artifact, _ = cached(
-        f"support {object.__basicsize__}",
-        target,
-        lambda: compile_program(Program((*entry.functions(), *pool.functions())), target),
-    )
+
+    def compiled() -> Artifact:
+        functions = (*entry.functions(target.architecture), *pool.functions())
+        return compile_program(Program(functions), target)
+
+    artifact, _ = cached(f"support {object.__basicsize__}", target, compiled)
     imports = {
         name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
         for name in _PYTHON_FUNCTIONS
