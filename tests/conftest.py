@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 from collections import defaultdict
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -53,24 +54,36 @@ def gpu(request):
     return devices.need_device(request.param)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """A device compiles slowly, so it takes one of the cases of each test."""
-    cases, dropped = defaultdict(list), set()
+    cases_of_test, dropped = defaultdict(list), set()
     for item in items:
         kind = getattr(item, "callspec", None) and item.callspec.params.get("each_device")
         if kind not in (None, "cpu"):
-            cases[kind, item.path, item.originalname].append(item)
-    for (kind, _, name), own in cases.items():
-        is_for_cpu = own[0].get_closest_marker("cpu_only")
-        kept = (
-            []
-            if is_for_cpu
-            else own
-            if devices.IS_THOROUGH
-            else [random.Random(kind + name).choice(own)]
-        )
-        dropped |= {*own} - {*kept}
+            cases_of_test[kind, item.path, item.originalname].append(item)
+    for (kind, _, name), cases in cases_of_test.items():
+        if cases[0].get_closest_marker("cpu_only"):
+            dropped.update(cases)
+        elif not devices.IS_THOROUGH:
+            dropped.update(set(cases) - {random.Random(kind + name).choice(cases)})
+    config.hook.pytest_deselected(items=[item for item in items if item in dropped])
     items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_deselected(items):
+    """xdist collects in its workers, and does not pass on what they deselect."""
+    for item in items:
+        if hasattr(item.config, "workeroutput"):
+            item.config.workeroutput.setdefault("deselected", []).append(item.nodeid)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """Every worker deselects the same cases, so one worker's list replaces another's."""
+    deselected = getattr(node, "workeroutput", {}).get("deselected")
+    reporter = node.config.pluginmanager.get_plugin("terminalreporter")
+    if deselected and reporter:
+        reporter.stats["deselected"] = [SimpleNamespace(nodeid=name) for name in deselected]
 
 
 @pytest.fixture
