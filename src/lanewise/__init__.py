@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from lanewise import kernel
 from lanewise.api.quantization import dequantize, quantize
 from lanewise.api.softmax import log_softmax, logsumexp, softmax
+from lanewise.codegen.thread_stack import check_stack as _check_stack
 from lanewise.ir.errors import Error
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime.arrays import to_device
@@ -53,6 +54,7 @@ else:
     def __getattr__(name):
         if name not in _LATE:
             raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
+        _check_stack()  # Nested imports can overflow a small stack.
         module = importlib.import_module(f"lanewise.{_LATE[name]}")
         globals()[name] = module if name == _LATE[name] else getattr(module, name)
         return globals()[name]

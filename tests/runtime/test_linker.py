@@ -2,6 +2,8 @@ import sys
 
 import pytest
 
+import lanewise as lw
+from lanewise import te
 from tests.support.tools import run_python
 
 
@@ -24,3 +26,25 @@ def test_the_only_free_pages_are_far_apart():
     """)
         == "right"
     )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's count of resident pages")
+def test_dropped_modules_are_freed(tmp_path):
+    source = te.placeholder((8,), name="source")
+    doubled = te.compute((8,), lambda i: source[i] * 2)
+    lw.build(te.create_schedule(doubled.op), [source, doubled]).save(tmp_path / "double.o")
+    program = """
+        import mmap, pathlib
+
+        def resident_after(loads):
+            for _ in range(loads):
+                lw.load(os.environ["MODULE"])
+            return int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+        survivor = lw.load(os.environ["MODULE"])
+        before = resident_after(500)
+        print(resident_after(2000) - before)
+        survivor(np.ones(8, "f4"), result := np.empty(8, "f4"))
+        assert (result == 2).all()
+    """
+    assert int(run_python(program, MODULE=tmp_path / "double.o")) < 2 << 20

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from lanewise.codegen.targets import Target
+from lanewise.codegen.thread_stack import check_stack
 
 _GPU_TRIPLES = {"nvptx": "nvptx64-nvidia-cuda", "rocm": "amdgcn-amd-amdhsa"}
 _lock = threading.RLock()
@@ -23,6 +24,7 @@ if hasattr(os, "register_at_fork"):
 @contextmanager
 def llvm() -> Iterator[Any]:
     """llvmlite's binding, for one thread at a time."""
+    check_stack()
     with _lock:
         yield _binding()
 
@@ -43,7 +45,9 @@ def triple_of(target: Target) -> str:
     with llvm() as binding:
         native: str = binding.get_process_triple()
     if native.replace("arm64", "aarch64").startswith(target.architecture):
-        return native
+        # COFF's 32-bit relocations overflow when the JIT puts two sections far apart.
+        # With ELF as the format, the calling convention and stack probes are still Windows's.
+        return f"{native}-elf" if "windows" in native else native
     return f"{target.architecture}-unknown-linux-gnu"
 
 
@@ -60,12 +64,12 @@ def assembly(text: str, target: Target) -> str:
 @functools.cache
 def _machine(target: Target) -> Any:
     features = ",".join(f"+{feature}" for feature in target.features if not target.group)
-    return (
-        _binding()
-        .Target.from_triple(triple_of(target))
-        .create_target_machine(
-            cpu=target.llvm_cpu, features=features, opt=2, reloc="pic", codemodel="small"
-        )
+    triple = triple_of(target)
+    # On Windows the JIT may put code and its constants more than 2 GiB apart.
+    relocation, code_model = ("static", "large") if "windows" in triple else ("pic", "small")
+    architecture = _binding().Target.from_triple(triple)
+    return architecture.create_target_machine(
+        cpu=target.llvm_cpu, features=features, opt=2, reloc=relocation, codemodel=code_model
     )
 
 
