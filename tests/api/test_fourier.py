@@ -206,3 +206,15 @@ def test_tables_are_bounded(monkeypatch):
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 10 << 20
+
+
+@pytest.mark.parametrize(
+    "name, given, wanted",
+    [("fft", "f4", "c16"), ("ifft", "c16", "c8"), ("irfft", "c8", "f8"), ("fft2", "c8", "c16")],
+)
+def test_out_may_have_another_precision(name, given, wanted):
+    x = signal((3, 10), given)
+    expected = getattr(np.fft, name)(x)
+    out = np.empty(expected.shape, wanted)
+    assert getattr(lw.fft, name)(x, out=out) is out
+    np.testing.assert_allclose(out, expected, atol=1e-5)

@@ -220,3 +220,29 @@ def test_bad_arguments(call, error, words):
     with pytest.raises(error, match=words):
         call()
     assert not out.any()
+
+
+@pytest.mark.parametrize("dtype", ["M8[s]", "m8[ns]", ">M8[D]"])
+@pytest.mark.parametrize("length", [5, 3000])
+@pytest.mark.cpu_only
+def test_dates_and_durations_sort_with_nat_last(dtype, length):
+    x = np.random.default_rng(0).integers(-50, 50, (2, length)).astype(dtype)
+    x[:, 1::3] = "NaT"
+    order = np.argsort(x, kind="stable")
+    np.testing.assert_array_equal(lw.sort(x), np.sort(x))
+    np.testing.assert_array_equal(lw.argsort(x), order)
+    np.testing.assert_array_equal(lw.sort_by_key(x, order)[0], np.sort(x))
+    values, indices = lw.topk(x, 2, largest=False)
+    np.testing.assert_array_equal(values, np.sort(x)[:, :2])
+    np.testing.assert_array_equal(indices, order[:, :2])
+    assert values.dtype.name == x.dtype.name and np.isnat(lw.topk(x, 1)[0]).all()
+
+
+def test_numpys_kinds_of_sort():
+    x = np.float32([0.0, 1, -0.0, -1])
+    for options in ({"kind": "stable"}, {"kind": "mergesort"}, {"stable": True}):
+        assert lw.sort(x, **options).tobytes() == np.sort(x, **options).tobytes()
+        assert lw.argsort(x, **options).tolist() == [3, 0, 2, 1]
+    assert lw.sort(x, -1, "quicksort").tolist() == [-1, 0, 0, 1]
+    with pytest.raises(ValueError, match="kind is 'best'"):
+        lw.argsort(x, kind="best")

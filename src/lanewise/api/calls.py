@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from lanewise.ops.geometry import Description, Geometry
 from lanewise.ops.launch import Launch, Operator
 from lanewise.runtime.arrays import Host
@@ -54,15 +56,15 @@ def prepare(
 ) -> Call:
     operator, sources = make(len(given[0][0]), *options), []
     for name, description in zip(names, given, strict=True):
-        if not (
-            source := Geometry.of(description, name, getattr(operator, "takes_complex", False))
-        ):
+        takes_complex = getattr(operator, "takes_complex", False)
+        source = Geometry.of(description, name, takes_complex, hasattr(operator, "takes_times"))
+        if source is None:
             raise NeedsCopyError(name)
         sources.append(source)
     results = operator.results(*sources)
     call = Call(lambda *_: 0, results, [each.allocator() for each in results])
     if out is not None:
-        if (reachable := _checked_out(out, results[0])) is None:
+        if (reachable := _checked_out(out, results[0], hasattr(operator, "casts_out"))) is None:
             # Like one that overlaps a source, it is filled from a fresh result.
             return call._replace(native=lambda *_: OVERLAP, reaches_out=False)
         results = [reachable]
@@ -83,13 +85,14 @@ def _make_room(launch: Launch) -> None:
             shortcuts.clear()
 
 
-def _checked_out(out: Description, wanted: Geometry) -> Geometry | None:
+def _checked_out(out: Description, wanted: Geometry, casts: bool) -> Geometry | None:
     shape, _, dtype = out
-    if dtype.name != wanted.numpy.name:
+    is_cast = dtype.name != wanted.numpy.name
+    if is_cast and not (casts and np.can_cast(wanted.numpy, dtype, "same_kind")):
         raise TypeError(f"the dtype of out is {dtype}, but must be {wanted.numpy}, the result's")
     if shape != wanted.shape:
         raise ValueError(f"the shape of out is {shape}, but must be {wanted.shape}, the result's")
-    result = Geometry.of(out, "out", wanted.is_complex)
+    result = Geometry.of(out, "out", True, True)
     if result is not None and result.size and result.repeats:
         raise ValueError("out is broadcast, but must have a place for each element")
-    return None if result is None or result.may_overlap_itself else result
+    return None if is_cast or result is None or result.may_overlap_itself else result

@@ -6,11 +6,12 @@ import math
 from typing import Any
 
 from lanewise.api.arguments import integer
-from lanewise.api.dispatch import on_cpu, run_many
+from lanewise.api.dispatch import on_cpu, recorded, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.nms import Suppress
 from lanewise.runtime.arrays import like
+from lanewise.runtime.torch_tensors import is_recorded
 
 
 def nms(
@@ -31,6 +32,9 @@ def nms(
         score_threshold: Only scores strictly above it are kept.
         max_output: Stop after keeping this many.
     """
+    if is_recorded(boxes):
+        options = {"classes": classes, "score_threshold": score_threshold, "max_output": max_output}
+        return recorded(nms, "nms", boxes, scores, iou_threshold, **options)
     overlap = real_number(iou_threshold, "iou_threshold")
     if not 0 <= overlap <= 1:
         raise ValueError(f"iou_threshold is {iou_threshold}, but must be from 0 to 1")

@@ -21,6 +21,7 @@ from lanewise.runtime.entry import OVERLAP, READ_ONLY
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.host import host_target
 from lanewise.runtime.support import describer
+from lanewise.runtime.torch_tensors import needs_gradient
 
 _ndarray = np.ndarray
 _describe: Callable[..., object] = is_  # Any function will do while there is no short cut.
@@ -58,12 +59,19 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
         if out is not None:
             raise TypeError("out must be None for a te tensor")
         return _one_or_tuple(as_stages(make(x.ndim, *options), [x]))
-    elif out is None and arrays.needs_gradient(x) and type(make(x.ndim, *options)) is Softmax:
-        from lanewise.interop.gradients import recorded
+    elif out is None and needs_gradient(x) and type(make(x.ndim, *options)) is Softmax:
+        from lanewise.interop.gradients import with_gradient
 
-        return recorded(cast(Softmax, make(x.ndim, *options)), x, partial(run, make, options))
+        return with_gradient(cast(Softmax, make(x.ndim, *options)), x, partial(run, make, options))
     results = run_many(make, options, {"x": array_of(x, "x")}, out, x)
     return _one_or_tuple([arrays.like(x, each) for each in results]) if out is None else out
+
+
+def recorded(function: Callable[..., Any], name: str, *arguments: Any, **keywords: Any) -> Any:
+    """A call of a public operator, as a node in the graph that torch is building."""
+    from lanewise.api import torch_operators
+
+    return torch_operators.call(function, name, *arguments, **keywords)
 
 
 def _add_shortcut(make: Maker, options: Options, x: Host, out: Host | None) -> None:
@@ -153,7 +161,9 @@ def run_many(
 
 def _run_on_chunks(operator: Any, **chunks: Any) -> list[Any]:
     hosts = {name: host_of(chunk, f"a chunk of {name}") for name, chunk in chunks.items()}
-    return run_many(_given, (type(operator).__name__, operator), hosts)
+    results = run_many(_given, (repr(type(operator)), operator), hosts)
+    first = next(iter(chunks.values()))
+    return [arrays.like(first, result) for result in results]
 
 
 def _given(rank: int, kind: str, operator: Operator) -> Operator:

@@ -9,8 +9,10 @@ from typing import Any
 from lanewise.api.dispatch import Recorder
 from lanewise.driver.listing import Listing, source
 from lanewise.fusion.jitted import Jitted
+from lanewise.runtime.torch_tensors import breaks_graph
 
 
+@breaks_graph
 def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Listing:
     """The plan, IR and assembly that a call uses, and what was fused into each kernel.
 

@@ -9,10 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from lanewise.api.arguments import integer, resolve_axis
-from lanewise.api.dispatch import Recorder, array_of, run, run_many
+from lanewise.api.dispatch import Recorder, array_of, recorded, run, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ops.fourier.operator import Transform
 from lanewise.runtime.arrays import like
+from lanewise.runtime.torch_tensors import is_recorded
 
 Sizes = Sequence[int] | None
 _POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
@@ -64,6 +65,8 @@ def _one_axis(name: str, kind: str, inverse: bool, backward: bool, summary: str)
     def function(
         a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
     ) -> Any:
+        if is_recorded(a):
+            return recorded(function, name, a, n, axis, norm, out)
         length = None if n is None else integer(n, "n")
         return run(make, (axis if type(axis) is int else integer(axis), length, norm), a, out)
 
@@ -86,12 +89,10 @@ def _several_axes(
     def function(
         a: Any, s: Sizes = None, axes: Sizes = default, norm: str | None = None, out: Any = None
     ) -> Any:
+        if is_recorded(a):
+            return recorded(function, name, a, s, axes, norm, out)
         host, _ = array_of(a, "a"), _power(norm, False)
-        steps = [(each, *step) for step in _lengths_and_axes(host.shape, s, axes)]
-        if last is irfft and s is None and steps:
-            steps[-1] = (each, None, steps[-1][2])
-        if not steps:
-            raise ValueError("axes is empty, but must name at least one axis")
+        steps = [(each, *step) for step in lengths_and_axes(host.shape, s, axes, last is irfft)]
         steps[-1] = (last, *steps[-1][1:])
         # Real data is on the outside, so its axis goes first or last.
         steps, result = steps if last is irfft else steps[::-1], host
@@ -114,16 +115,22 @@ def _several_axes(
     return function
 
 
-def _lengths_and_axes(
-    shape: tuple[int, ...], s: Sizes, axes: Sizes
+def lengths_and_axes(
+    shape: Sequence[int], s: Sizes, axes: Sizes, gives_real: bool
 ) -> list[tuple[int | None, int]]:
+    """Each axis of a transform with its length, or with None for the default."""
     if axes is None:
         axes = range(-len(shape if s is None else s), 0)
     lengths: Sequence[int | None] = [-1] * len(axes) if s is None else s
     if len(lengths) != len(axes):
         raise ValueError(f"s is {s}, but must have one length for each of the axes {tuple(axes)}")
     places = [np.lib.array_utils.normalize_axis_index(integer(axis), len(shape)) for axis in axes]
-    return [(shape[axis] if n == -1 else n, axis) for n, axis in zip(lengths, places, strict=True)]
+    if not places:
+        raise ValueError("axes is empty, but must name at least one axis")
+    steps = [(shape[axis] if n == -1 else n, axis) for n, axis in zip(lengths, places, strict=True)]
+    if gives_real and s is None:
+        steps[-1] = (None, places[-1])
+    return steps
 
 
 fftn, fft2 = _several_axes("fftn", fft, fft, None), _several_axes("fft2", fft, fft, (-2, -1))
@@ -138,6 +145,8 @@ irfft2 = _several_axes("irfft2", ifft, irfft, (-2, -1))
 
 def dft(re: Same | Plain, im: Any, inverse: bool = False) -> tuple[Same, Same]:
     """`fft` or `ifft` over the last axis, of separate real and imaginary arrays of one dtype."""
+    if is_recorded(re):
+        return recorded(dft, "dft", re, im, inverse)
     sources = {"re": array_of(re, "re"), "im": array_of(im, "im")}
     parts = run_many(_make_split, (bool(inverse),), sources, None, re)
     return like(re, parts[0]), like(im, parts[1])

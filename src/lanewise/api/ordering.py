@@ -12,35 +12,57 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.arguments import integer, one_axis, resolve_axis
-from lanewise.api.dispatch import array_of, host_of, run, run_many
+from lanewise.api.dispatch import array_of, host_of, recorded, run, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ops.ordering.operator import Order
 from lanewise.runtime.arrays import as_numpy, checked_lazy, is_lazy, like
 from lanewise.runtime.gpu.backend import DeviceArray
+from lanewise.runtime.torch_tensors import is_recorded
+
+_KINDS = ("quicksort", "heapsort", "mergesort", "stable")  # NumPy's names.
 
 
 def sort(
-    x: Same | Plain, axis: int | None = -1, *, descending: bool = False, out: Any = None
+    x: Same | Plain,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    descending: bool = False,
+    stable: bool | None = None,
+    out: Any = None,
 ) -> Same:
-    """The elements in order along `axis`, or flattened if that is None. -0.0 is below 0.0."""
+    """The elements in order along `axis`, or flattened if that is None.
+
+    -0.0 is below 0.0, unless `stable` or NumPy's `kind` asks that equal elements keep their order.
+    """
+    stable = bool(stable) if kind is None else _is_stable(kind, stable)
+    if is_recorded(x):
+        return recorded(sort, "sort", x, axis, descending=descending, stable=stable, out=out)
     if type(axis) is int:
-        return run(_make, (axis, bool(descending), ("x",), ("sorted",), None), x, out)
-    return _order({"x": x}, axis, descending, ("sorted",), None, out)[0]
+        return run(_make, (axis, bool(descending), ("x",), ("sorted",), None, stable), x, out)
+    return _order({"x": x}, axis, descending, ("sorted",), None, out, stable)[0]
 
 
 def argsort(
     x: Same | Plain,
     axis: int | None = -1,
+    kind: str | None = None,
     *,
     descending: bool = False,
+    stable: bool | None = None,
     valid_count: Any = None,
     out: Any = None,
 ) -> Same:
-    """The int64 indices that put `x` in stable order.
+    """The int64 indices that put `x` in stable order, whatever `kind` and `stable` ask.
 
     `valid_count` has the shape of `x` without the axis. Only that many leading elements of each
     lane are sorted, and each later position holds its own index.
     """
+    if kind is not None:
+        _is_stable(kind, stable)
+    if is_recorded(x):
+        options = {"descending": descending, "valid_count": valid_count, "out": out}
+        return recorded(argsort, "argsort", x, axis, **options)
     if type(axis) is int and valid_count is None:
         return run(_make, (axis, bool(descending), ("x",), ("indices",), None), x, out)
     sources = {"x": x} if valid_count is None else {"x": x, "valid_count": valid_count}
@@ -51,6 +73,8 @@ def topk(
     x: Same | Plain, k: int, axis: int | None = -1, *, largest: bool = True
 ) -> tuple[Same, Same]:
     """The values and int64 indices of the `k` largest or smallest, best first."""
+    if is_recorded(x):
+        return recorded(topk, "topk", x, k, axis, largest=largest)
     outputs, count = ("sorted", "indices"), integer(k, "k")
     if type(axis) is int:
         values, indices = run(_make, (axis, bool(largest), ("x",), outputs, count), x)
@@ -63,8 +87,10 @@ def sort_by_key(
     keys: Same | Plain, values: Any, axis: int | None = -1, *, descending: bool = False
 ) -> tuple[Same, Any]:
     """The keys in stable order, and the values in the same. These may have any fixed-size dtype."""
+    if is_recorded(keys):
+        return recorded(sort_by_key, "sort_by_key", keys, values, axis, descending=descending)
     own, payload = _untraced(keys, "keys"), _untraced(values, "values")
-    if payload.shape != own.shape:
+    if not np.array_equal(payload.shape, own.shape, equal_nan=True):  # Dask's may be unknown.
         raise ValueError(
             f"the shape of values is {payload.shape}, but must be {own.shape}, the keys'"
         )
@@ -81,6 +107,14 @@ def sort_by_key(
     else:
         moved = carried.view(payload.dtype)[..., 0] if payload.itemsize else payload.copy()
     return like(keys, ordered), like(values, moved)
+
+
+def _is_stable(kind: Any, stable: bool | None) -> bool:
+    if stable is not None:
+        raise ValueError("kind and stable were both given, but only one may be")
+    if kind not in _KINDS:
+        raise ValueError(f"kind is {kind!r}, but must be one of {', '.join(_KINDS)}")
+    return kind in ("mergesort", "stable")
 
 
 def _untraced(value: Any, name: str) -> Any:
@@ -113,16 +147,26 @@ def _order(
     outputs: tuple[str, ...],
     kept: int | None,
     out: Any = None,
+    stable: bool = False,
 ) -> list[Any]:
     hosts = {name: array_of(value, name) for name, value in sources.items()}
     if axis is None:
         hosts["x"] = _flattened(hosts["x"])
     if not hosts["x"].size and np.any(as_numpy(hosts.get("valid_count", 0))):
         raise ValueError("valid_count must be 0 for an empty axis")
-    options = (one_axis(axis), bool(descending), ("x", "counts")[: len(hosts)], outputs, kept)
+    roles = ("x", "counts") if "valid_count" in hosts else ("x",)
+    options = (one_axis(axis), bool(descending), roles, outputs, kept, stable)
     results = run_many(_make, options, hosts, out, sources["x"])
     return [like(sources["x"], each) for each in results] if out is None else [out]
 
 
-def _make(rank: int, axis: int, *options: Any) -> Order:
-    return Order(resolve_axis(axis, rank), *options)
+def _make(
+    rank: int,
+    axis: int,
+    descending: bool,
+    sources: tuple[str, ...],
+    outputs: tuple[str, ...],
+    kept: int | None,
+    stable: bool = False,
+) -> Order:
+    return Order(resolve_axis(axis, rank), descending, sources, outputs, kept, stable=stable)

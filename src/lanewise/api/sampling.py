@@ -8,13 +8,14 @@ import os
 import numpy as np
 
 from lanewise.api.arguments import integer
-from lanewise.api.dispatch import on_cpu, run_many
+from lanewise.api.dispatch import on_cpu, recorded, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ir.dtypes import DType
 from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.ordering.sampling import Sample
 from lanewise.runtime.arrays import Host, like, unboxed
+from lanewise.runtime.torch_tensors import is_recorded
 
 
 def sample(
@@ -33,6 +34,9 @@ def sample(
         top_p: Of those, draw from the fewest largest whose share reaches this. In (0, 1].
         rng: A seed, or a generator, from which each row takes one number.
     """
+    if is_recorded(logits):
+        options = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "rng": rng}
+        return recorded(sample, "sample", logits, **options)
     host, heat = on_cpu(logits, "logits", "sample"), real_number(temperature, "temperature")
     share = 1.0 if top_p is None else real_number(top_p, "top_p")
     if heat < 0:

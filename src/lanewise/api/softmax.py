@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lanewise.api.arguments import Axes, checked_quantization, plain_axes, resolve_axes
-from lanewise.api.dispatch import run
+from lanewise.api.dispatch import recorded, run
 from lanewise.api.hints import Plain, Same
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.numbers import real_number
@@ -14,6 +14,7 @@ from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
 from lanewise.runtime.arrays import Deferred, unboxed
 from lanewise.runtime.devices import Array
+from lanewise.runtime.torch_tensors import is_recorded
 
 _SOFTMAX, _LOG_SOFTMAX = Kind.softmax, Kind.log_softmax
 _UNIT = 1.0  # This very object is the default. A jitted function that passes any other may vary it.
@@ -38,6 +39,9 @@ def softmax(
         dtype: The result's. By default that of `x`, and float64 for plain integers.
         out: Where to write. It may be strided, and may be or overlap `x`.
     """
+    if is_recorded(x):
+        options = {"beta": beta, "quantization": quantization, "dtype": dtype, "out": out}
+        return recorded(softmax, "softmax", x, axis, **options)
     return run(_make, _options(_SOFTMAX, x, axis, beta, quantization, dtype), x, out)
 
 
@@ -51,11 +55,16 @@ def log_softmax(
     out: Any = None,
 ) -> Same:
     """The logarithm of `softmax`, with the same arguments. Tiny probabilities stay exact."""
+    if is_recorded(x):
+        options = {"beta": beta, "quantization": quantization, "dtype": dtype, "out": out}
+        return recorded(log_softmax, "log_softmax", x, axis, **options)
     return run(_make, _options(_LOG_SOFTMAX, x, axis, beta, quantization, dtype), x, out)
 
 
 def logsumexp(x: Same | Plain, axis: Axes = -1, *, keepdims: bool = False) -> Same:
     """`log(sum(exp(x)))` along `axis`, with no overflow. An empty sum gives `-inf`."""
+    if is_recorded(x):
+        return recorded(logsumexp, "logsumexp", x, axis, keepdims=keepdims)
     axis = plain_axes(axis)
     result = run(_make, (Kind.logsumexp, axis, 1.0, None, None, False), x)
     if not keepdims:

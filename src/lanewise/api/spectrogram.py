@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from lanewise.api.arguments import integer
-from lanewise.api.dispatch import Recorder, host_of, run_many
+from lanewise.api.dispatch import Recorder, host_of, recorded, run_many
 from lanewise.api.fourier import irfft
 from lanewise.api.hints import Plain, Same
 from lanewise.ir.dtypes import DType, as_dtype
@@ -17,6 +17,7 @@ from lanewise.ops.fourier.plan import MOST_POINTS
 from lanewise.ops.fourier.short_time import PAD_MODES, Frames
 from lanewise.runtime.arrays import Deferred, as_numpy, like
 from lanewise.runtime.gpu.backend import DeviceArray
+from lanewise.runtime.torch_tensors import is_recorded
 
 
 def stft(
@@ -36,6 +37,9 @@ def stft(
         center: Whether to pad each end by `n_fft // 2`, so that frame t is centred on t hops.
         pad_mode: "reflect", "constant", "replicate" or "circular".
     """
+    if is_recorded(x):
+        options = {"window": window, "center": center, "pad_mode": pad_mode}
+        return recorded(stft, "stft", x, n_fft, hop_length, **options)
     host, (size, hop) = _whole(x, "x"), _framing(n_fft, hop_length)
     if pad_mode not in PAD_MODES:
         raise ValueError(f"pad_mode is {pad_mode!r}, but must be one of {', '.join(PAD_MODES)}")
@@ -61,6 +65,9 @@ def istft(
     length: int | None = None,
 ) -> Same:
     """The signal whose `stft` is nearest to `spectrum`. `length` cuts it, or pads it with zeros."""
+    if is_recorded(spectrum):
+        options = {"window": window, "center": center, "length": length}
+        return recorded(istft, "istft", spectrum, n_fft, hop_length, **options)
     host, (size, hop) = _whole(spectrum, "spectrum"), _framing(n_fft, hop_length)
     if host.dtype.kind != "c":
         raise TypeError(f"the dtype of spectrum is {host.dtype}, but must be complex")

@@ -22,6 +22,7 @@ from lanewise.passes import check_bounds as bounds
 from lanewise.passes.in_grids import in_grids
 from lanewise.passes.pipeline import lower_loops
 from lanewise.runtime.host import host_target
+from lanewise.runtime.torch_tensors import breaks_graph
 from lanewise.te.lowering import LoweredSchedule, lower_schedule
 from lanewise.te.schedules import Schedule
 
@@ -49,6 +50,7 @@ class Lowered:
         print(self)
 
 
+@breaks_graph
 def lower(
     program: Schedule | Definition | Lowered,
     args: Sequence[Any] | None = None,
@@ -71,6 +73,7 @@ def lower(
     )
 
 
+@breaks_graph
 def build(
     program: Schedule | Definition | Lowered,
     args: Sequence[Any] | None = None,

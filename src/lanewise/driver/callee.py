@@ -19,6 +19,7 @@ from lanewise.runtime import arrays
 from lanewise.runtime.arrays import Host
 from lanewise.runtime.devices import CPU, Device, existing
 from lanewise.runtime.entry import Span
+from lanewise.runtime.torch_tensors import breaks_graph
 
 
 class Callee:
@@ -34,6 +35,7 @@ class Callee:
         self._written = [buffer in signature.written for buffer in self._buffers]
         self._bound_shapes = functools.lru_cache(64)(self._bind)
 
+    @breaks_graph
     def __call__(self, *arguments: Any) -> None:
         """Every argument is checked before anything is written."""
         self.signature.check_count(self.entry_name, len(arguments))

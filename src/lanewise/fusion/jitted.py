@@ -22,6 +22,7 @@ from lanewise.ir.caching import cached_attribute
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.arrays import Host, is_array, is_lazy, like, place_of, readable, unboxed
 from lanewise.runtime.gpu.backend import DeviceArray
+from lanewise.runtime.torch_tensors import breaks_graph
 
 if TYPE_CHECKING:
     from lanewise.driver.module import Module
@@ -50,6 +51,7 @@ class Jitted(Generic[Parameters, Result]):
         self.function, self._memory = function, dict[Any, Any]()
         self._purity: Purity | None = None
 
+    @breaks_graph
     def __call__(self, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         if active.get():  # It becomes part of the function that calls it.
             return self.function(*arguments, **keywords)

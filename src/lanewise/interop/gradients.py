@@ -14,8 +14,10 @@ from lanewise.ir.dtypes import as_dtype
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
 
+SECOND_DERIVATIVE = "lanewise's operators cannot be differentiated twice: use torch's"
 
-def recorded(operator: Softmax, x: Any, forward: Callable[[Any], Any]) -> Any:
+
+def with_gradient(operator: Softmax, x: Any, forward: Callable[[Any], Any]) -> Any:
     """`forward(x)`, which runs the operator, with its gradient recorded."""
     return _Recorded.apply(x, operator, forward)
 
@@ -24,7 +26,7 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: Any, operator: Softmax, forward: Callable[[Any], Any]) -> Any:
         result = forward(x)
-        context.backward_kernel = _backward(operator, as_dtype(x.dtype).numpy)
+        context.backward_kernel = backward_kernel(operator, as_dtype(x.dtype).numpy)
         context.save_for_backward(x if operator.kind is Kind.logsumexp else result)
         return result
 
@@ -42,11 +44,11 @@ class _Final(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> NoReturn:
-        raise RuntimeError("lanewise's operators cannot be differentiated twice: use torch's")
+        raise RuntimeError(SECOND_DERIVATIVE)
 
 
 @functools.lru_cache(256)
-def _backward(operator: Softmax, dtype: np.dtype[Any]) -> Callable[..., Any]:
+def backward_kernel(operator: Softmax, dtype: np.dtype[Any]) -> Callable[..., Any]:
     """From what was saved and the result's gradient, the gradient of an `x` of this dtype."""
     axes, beta = operator.axes, operator.beta
     wide = np.float64 if dtype.itemsize == 8 or operator.dtype == "float64" else np.float32

@@ -15,6 +15,7 @@ from lanewise.layers.workload import Workload
 from lanewise.ops.launch import Operator
 from lanewise.runtime.arrays import Host
 from lanewise.runtime.devices import Device
+from lanewise.runtime.torch_tensors import breaks_graph
 
 _MOST_BYTES, _MOST_AXES = 1 << 46, 63
 
@@ -69,6 +70,7 @@ class Layer(ABC):
         except (TypeError, ValueError) as error:
             return Status(str(error))
 
+    @breaks_graph
     def configure(
         self,
         src: Tensor,

@@ -17,7 +17,7 @@ from lanewise.ir.dtypes import numpy_dtype
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError, Error
 from lanewise.ops.geometry import Geometry, description_of
 from lanewise.ops.quantization import Quantization
-from lanewise.runtime import arrays
+from lanewise.runtime import arrays, torch_tensors
 from lanewise.runtime.devices import CPU, Array, element_name
 from lanewise.runtime.gpu.backend import DeviceArray
 
@@ -153,6 +153,7 @@ class Tensor:
                 f"array has a padding of {padding} after each row, but must have "
                 f"{'at least ' * info.resizable}{info.padding}"
             )
+        torch_tensors.pin(array)
         self._hold(_rows_of(memory, info), padding)
 
     def write(self, array: Any) -> None:

@@ -41,6 +41,7 @@ def tiles(
 
 class Copy(NamedTuple):
     takes_complex: bool = True
+    casts_out: bool = True
 
     def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
         result = Geometry.dense(source.shape, source.dtype, source.order)
@@ -48,12 +49,13 @@ class Copy(NamedTuple):
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         (source, result), layout = arrays, elementwise(*arrays)
-        recipe = CopyRecipe(source.dtype, source.is_complex, layout.structure)
+        recipe = CopyRecipe(source.dtype, result.dtype, source.is_complex, layout.structure)
         return Launch(recipe, layout.arguments, spans_in_place(source, result), 8 * source.size)
 
 
 class CopyRecipe(NamedTuple):
-    dtype: DType
+    source: DType
+    result: DType
     is_complex: bool
     structure: Structure
 
@@ -63,9 +65,9 @@ class CopyRecipe(NamedTuple):
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
-            sizes, views = self.structure.declare(x=self.dtype, out=self.dtype)
+            sizes, views = self.structure.declare(x=self.source, out=self.result)
             source, result = (view.in_pairs() if self.is_complex else view for view in views)
             for at, piece in tiles(self.structure, sizes[0], sizes[1], k.lanes(DType.float32)):
                 floats = doubled(piece) if self.is_complex else piece
-                result.store(at, floats, source.load(at, floats))
+                result.store(at, floats, source.load(at, floats).astype(self.result))
         return trace.kernel("elementwise")

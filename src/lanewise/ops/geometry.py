@@ -33,11 +33,18 @@ class Geometry(NamedTuple):
     operands: tuple[Geometry, ...] = ()
     origin: int = 0  # Of an operand: how many elements into its array it starts.
     is_written: bool = False  # Of an operand: the result of a fused store goes there.
+    time: np.dtype[Any] | None = None  # The date or duration that its int64s stand for.
 
     @classmethod
-    def of(cls, description: Description, name: str, takes_complex: bool) -> Geometry | None:
+    def of(
+        cls, description: Description, name: str, takes_complex: bool, takes_times: bool = False
+    ) -> Geometry | None:
         """None where a kernel cannot reach the elements in place."""
         shape, strides, dtype = description
+        if takes_times and dtype.kind in "mM":
+            counts = np.dtype(np.int64).newbyteorder(dtype.byteorder)
+            geometry = cls.of((shape, strides, counts), name, False)
+            return geometry and geometry._replace(time=dtype)
         is_complex = takes_complex and dtype.kind == "c"
         element = as_dtype(np.finfo(dtype).dtype if is_complex else dtype, f"the dtype of {name}")
         matters = [size > 1 and all(shape) for size in shape]
@@ -56,6 +63,8 @@ class Geometry(NamedTuple):
 
     @property
     def numpy(self) -> np.dtype[Any]:
+        if self.time is not None:
+            return self.time
         return np.dtype(f"c{2 * self.dtype.bytes}") if self.is_complex else self.dtype.numpy
 
     @property

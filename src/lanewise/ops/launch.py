@@ -73,6 +73,12 @@ class Launch(NamedTuple):
     tables: HasTables | None = None
 
     @property
+    def identity(self) -> str:
+        """Names the kernel. Equality would not: named tuples of two classes may be equal."""
+        kind = type(self.recipe)
+        return f"{kind.__module__}.{kind.__qualname__} {self.recipe!r}"
+
+    @property
     def constants(self) -> tuple[NDArray[Any], ...]:
         """Arrays that the kernel takes before the call's own."""
         return () if self.tables is None else self.tables.arrays
@@ -81,7 +87,7 @@ class Launch(NamedTuple):
         self, target: Target, imports: Mapping[str, int] | None = None
     ) -> tuple[Kernel, Callable[..., int]]:
         """The kernel, and a native function of the arrays that runs it."""
-        kernel, is_large = _kernel(self.recipe, target), self.work >= SMALL_BYTES
+        kernel, is_large = _kernel(self.identity, self.recipe, target), self.work >= SMALL_BYTES
         if imports:  # The same code, linked anew.
             kernel = Kernel(kernel.artifact, imports)
         names = kernel.artifact.parameters[len(self.constants) + len(self.spans) :]
@@ -94,7 +100,7 @@ class Launch(NamedTuple):
         """A function of a queue and the arrays."""
         from lanewise.runtime.gpu.functions import uploaded
 
-        function = _device_function(self.recipe, backend)
+        function = _device_function(self.identity, self.recipe, backend)
         names = function.program.host.parameters[len(self.constants) + len(self.spans) :]
         tables = []
         if self.tables is not None:
@@ -108,7 +114,8 @@ class Launch(NamedTuple):
 class Operator(Protocol):
     """An operator with its options chosen.
 
-    It may also say that it `takes_complex`, or that it never `fuses_loads` or `fuses_stores`.
+    It may also say that it `takes_complex` or `takes_times`, that it `casts_out` as NumPy does, or
+    that it never `fuses_loads` or `fuses_stores`.
     """
 
     def results(self, source: Geometry, /, *others: Geometry) -> list[Geometry]:
@@ -119,12 +126,12 @@ class Operator(Protocol):
 
 
 @functools.lru_cache(1024)
-def _kernel(recipe: Recipe, target: Target) -> Kernel:
-    return load_kernel(repr(recipe), target, lambda: recipe.trace(target))
+def _kernel(identity: str, recipe: Recipe, target: Target) -> Kernel:
+    return load_kernel(identity, target, lambda: recipe.trace(target))
 
 
 @functools.lru_cache(1024)
-def _device_function(recipe: Recipe, backend: Backend) -> DeviceFunction:
+def _device_function(identity: str, recipe: Recipe, backend: Backend) -> DeviceFunction:
     from lanewise.runtime.gpu.functions import DeviceFunction
 
     return DeviceFunction(recipe.trace(backend.target), backend, backend.target)

@@ -7,7 +7,7 @@ import numbers
 from typing import Any
 
 from lanewise.ir.dtypes import DType
-from lanewise.runtime.arrays import needs_gradient
+from lanewise.runtime.torch_tensors import needs_gradient
 
 
 def real_number(value: object, argument: str) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -11,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.devices import CPU, Array, Device, existing
 from lanewise.runtime.gpu.backend import DeviceArray
+from lanewise.runtime.torch_tensors import as_tensor, breaks_graph, is_tensor, tensor_memory
 
 Host: TypeAlias = NDArray[Any]
 
@@ -48,11 +47,7 @@ def is_lazy(value: object) -> bool:
 def checked_lazy(value: Any, argument: str) -> Any:
     """An empty one becomes a single chunk, since Dask cannot rechunk or reshape several."""
     _refuse_masks(value._meta, argument)  # An empty array of its chunks' kind.
-    if math.isnan(sum(value.shape)):
-        raise ArgumentError(
-            f"the chunks of {argument} have unknown sizes: use compute_chunk_sizes()"
-        )
-    return value if value.size else sys.modules["dask.array"].empty_like(value, chunks=-1)
+    return value if value.size != 0 else sys.modules["dask.array"].empty_like(value, chunks=-1)
 
 
 def _is_on_cpu(value: Any) -> bool:
@@ -77,15 +72,6 @@ def as_numpy(value: Any) -> Host:
     return array.numpy() if isinstance(array, DeviceArray) else array
 
 
-def is_tensor(value: object) -> bool:
-    """A program that has a torch tensor has imported torch, so this never does."""
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
-def needs_gradient(value: Any) -> bool:
-    return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
-
-
 def readable(value: Any, argument: str) -> Host | DeviceArray:
     """An input. It is copied only if it is not yet an array."""
     if isinstance(value, Array):
@@ -99,7 +85,7 @@ def readable(value: Any, argument: str) -> Host | DeviceArray:
     if isinstance(value, Deferred):
         return value.evaluate()
     if is_tensor(value):
-        return _tensor_memory(value.resolve_conj().resolve_neg(), argument)
+        return tensor_memory(value.resolve_conj().resolve_neg(), argument)
     if is_lazy(value):
         raise ArgumentTypeError(
             f"{argument} is a Dask array, which this would gather: compute it, or use map_blocks"
@@ -120,7 +106,7 @@ def writable(value: Any, argument: str) -> Host | DeviceArray:
     if isinstance(value, Array | DeviceArray) or _is_cupy(value):
         array = readable(value, argument)
     elif is_tensor(value):
-        array = _tensor_memory(value, argument)
+        array = tensor_memory(value, argument)
     elif isinstance(value, np.ndarray):
         _refuse_masks(value, argument)
         array = np.asarray(value)
@@ -151,10 +137,7 @@ def like(original: Any, result: Any) -> Any:
         return Array(result) if (own := result.queue.export(result)) is None else own
     if not is_tensor(original):
         return Array(result) if isinstance(original, Array) else result
-    torch = sys.modules["torch"]
-    if result.dtype.kind == "V":
-        return torch.from_numpy(result.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(result)
+    return as_tensor(result)
 
 
 def unboxed(result: Any) -> Any:
@@ -162,6 +145,7 @@ def unboxed(result: Any) -> Any:
     return result[()] if type(result) is np.ndarray and not result.ndim else result
 
 
+@breaks_graph
 def to_device(x: Any, device: Device | str = "cpu") -> Array:
     """A copy of an array, on a device."""
     host = as_numpy(x)
@@ -183,32 +167,3 @@ def _holds(value: Any, kind: type, depth: int = 64) -> bool:
     if set(map(type, value)) <= {float, int}:
         return False
     return any(_holds(each, kind, depth - 1) for each in value)
-
-
-def _tensor_memory(tensor: Any, argument: str) -> Host | DeviceArray:
-    torch = sys.modules["torch"]
-    if tensor.requires_grad:
-        if needs_gradient(tensor):
-            raise ArgumentError(
-                f"{argument} requires grad, which only softmax, log_softmax and logsumexp record, "
-                f"without out= and outside lw.jit: detach it, or call under torch.no_grad()"
-            )
-        tensor = tensor.detach()
-    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-        raise ArgumentError(f"{argument} has a tangent, but lanewise has no forward-mode gradients")
-    if torch.jit.is_tracing():
-        raise ArgumentError(f"{argument} is being traced by torch, which would freeze the result")
-    if tensor.is_cuda and tensor.layout is torch.strided:
-        from lanewise.runtime.gpu.foreign import from_torch
-
-        return from_torch(tensor)
-    if not tensor.is_cpu:
-        raise ArgumentError(f"{argument} is on {tensor.device}, but must be on the CPU or CUDA")
-    try:
-        if tensor.dtype is torch.bfloat16:
-            return np.asarray(tensor.view(torch.int16).numpy().view(DType.bfloat16.numpy))
-        return np.asarray(tensor.numpy())
-    except (TypeError, RuntimeError) as error:
-        raise ArgumentTypeError(
-            f"{argument} must be a dense tensor of plain numbers: {error}"
-        ) from None

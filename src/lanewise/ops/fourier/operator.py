@@ -27,6 +27,7 @@ class Transform(NamedTuple):
     length: int | None  # On the real side, if there is one.
     inverse: bool = False
     power: float = 0.0  # The result is divided by the length to this power.
+    casts_out: bool = True
 
     @property
     def takes_complex(self) -> bool:

@@ -28,6 +28,7 @@ class Order(NamedTuple):
     kept: int | None = None
     index_dtype: DType = INDEX
     stable: bool = False  # Whether even a plain sort keeps the two zeros in their order.
+    takes_times: bool = True
 
     def results(self, x: Geometry, *others: Geometry) -> list[Geometry]:
         shape, length = list(x.shape), x.shape[self.axis]
@@ -37,8 +38,10 @@ class Order(NamedTuple):
                     f"k is {self.kept}, but must be from 0 to {length}, the axis's length"
                 )
             shape[self.axis] = self.kept
-        made = {"sorted": Geometry.dense(shape, x.dtype, x.order)}
-        made["indices"] = made["sorted"]._replace(dtype=self.index_dtype)
+        made = {
+            "sorted": Geometry.dense(shape, x.dtype, x.order)._replace(time=x.time),
+            "indices": Geometry.dense(shape, self.index_dtype, x.order),
+        }
         for role, other in zip(self.sources[1:], others, strict=True):
             if role == "counts":
                 _check_counts(other, x.shape[: self.axis] + x.shape[self.axis + 1 :])
@@ -74,6 +77,7 @@ class Order(NamedTuple):
             array.span(role in self.outputs) for role, array in zip(roles, arrays, strict=True)
         ]
         recipe = self.recipe([array.dtype for array in arrays], layout.structure, plan)
+        recipe = recipe._replace(are_times=x.time is not None)
         return Launch(
             recipe, scalars, tuple(spans) if recipe.ranks else spans_in_place(*arrays), 16 * x.size
         )
@@ -94,7 +98,7 @@ class Order(NamedTuple):
 
 
 def _check_counts(counts: Geometry, shape: tuple[int, ...]) -> None:
-    if not counts.dtype.is_integer:
+    if not counts.dtype.is_integer or counts.time:
         raise TypeError(f"the dtype of valid_count is {counts.dtype}, but must be an integer")
     if counts.shape != shape:
         raise ValueError(f"the shape of valid_count is {counts.shape}, but must be {shape}")

@@ -31,6 +31,7 @@ class OrderRecipe(NamedTuple):
     truncates: bool
     structure: Structure
     plan: Plan
+    are_times: bool = False
 
     def trace(self, target: Target) -> Function:
         from lanewise.ops.ordering import job, long_rows, selection, short_rows
@@ -68,11 +69,15 @@ class _Access:
         self.by_columns = len(recipe.structure.runs) == 3
         self.parts = scalar_parameter("parts") if "payload" in views else None
 
+    def _key(self, element: k.Expr) -> k.Expr:
+        """NaT is the lowest int64. Subtracting 1 wraps it to the top, where NumPy sorts it."""
+        return to_key(element) - int(self.recipe.are_times)
+
     def _directed(self, key: k.Expr) -> k.Expr:
         return ~key if self.recipe.descending else key
 
     def load(self, at: Indices, piece: k.Chunk) -> k.Expr:
-        key = to_key(self.views["x"].load(at, piece))
+        key = self._key(self.views["x"].load(at, piece))
         key = self._directed(with_ties(key, self.element) if self.recipe.ranks else key)
         if "counts" not in self.views:
             return key
@@ -88,13 +93,15 @@ class _Access:
         extreme = k.Variable(k.constant(key.lowest if descending else key.highest, key, lanes))
         for start in starts:
             x.prefetch((row,), piece := k.chunk(start, vectors * lanes))
-            extreme.set(choose(extreme.get(), k.fold(choose, to_key(x.load((row,), piece)), lanes)))
+            keys = self._key(x.load((row,), piece))
+            extreme.set(choose(extreme.get(), k.fold(choose, keys, lanes)))
         return self._directed(with_ties(extreme.get(), self.element))
 
     def store(self, at: Indices, piece: k.Chunk, result: k.Expr) -> None:
         views = self.views
         if not self.recipe.ranks:
-            views["sorted"].store(at, piece, to_element(self._directed(result), self.element))
+            key = self._directed(result) + int(self.recipe.are_times)
+            views["sorted"].store(at, piece, to_element(key, self.element))
             return
         origin = result.astype(INDEX)
         source = ((at[0], origin), piece) if self.by_columns else (at, piece.at(origin))
