@@ -1,3 +1,4 @@
+import functools
 import pickle
 
 import numpy as np
@@ -30,7 +31,8 @@ def computed(lazy):
     blocks = lazy.to_delayed().ravel()
     result, *chunks = da.compute(lazy, *blocks, scheduler="sync")
     for place, chunk in zip(np.ndindex(lazy.numblocks), chunks, strict=True):
-        assert chunk.shape == tuple(own[at] for own, at in zip(lazy.chunks, place, strict=True))
+        stated = [sizes[block] for sizes, block in zip(lazy.chunks, place, strict=True)]
+        assert np.array_equal(np.where(np.isnan(stated), chunk.shape, stated), chunk.shape)
         assert chunk.dtype == lazy.dtype
     return np.asarray(result)
 
@@ -99,6 +101,101 @@ def test_operators_of_whole_lanes():
             assert same_bits(result, wanted) if exact else np.allclose(result, wanted, atol=1e-5)
 
 
+# Each is called on an array of two axes, and works along the last.
+ALONG_ROWS = {
+    "softmax": lw.softmax,
+    "log_softmax": lw.log_softmax,
+    "logsumexp": lw.logsumexp,
+    "quantize": lambda x: lw.quantize(x, lw.Quantization(0.1, 0), "int8"),
+    "sort": lw.sort,
+    "argsort": lw.argsort,
+    "valid_count": lambda x: lw.argsort(x, valid_count=(x[:, 0] > 0) * 7),
+    "topk": lambda x: lw.topk(x, 3),
+    "top none": lambda x: lw.topk(x, 0),
+    "rfft": lambda x: lw.fft.rfft(x, 64),
+    "dft": lambda x: lw.fft.dft(x, x * 2),
+    "jit": lw.jit(lambda x: lw.softmax(x * 2) + x),
+}
+
+
+def as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
+def assert_as_numpy(call, lazy, x):
+    for result, expected in zip(as_tuple(call(lazy)), as_tuple(call(x)), strict=True):
+        np.testing.assert_allclose(computed(result), expected, 1e-5, 1e-5, strict=True)
+
+
+def with_unknown_sizes(lazy, axis):
+    chunks = list(lazy.chunks)
+    chunks[axis] = (np.nan,) * lazy.numblocks[axis]
+    return lazy.map_blocks(np.copy, chunks=chunks, meta=lazy._meta)
+
+
+@pytest.mark.parametrize("name", ALONG_ROWS)
+def test_an_input_is_computed_once(name):
+    visits = []
+
+    def visited(chunk, block_id):
+        visits.append(block_id)
+        return chunk
+
+    lazy = da.from_array(signal(SHAPE, "f4"), (3, 9)).map_blocks(
+        visited, meta=np.ones((0, 0), "f4")
+    )
+    with need_module("dask").config.set({"array.chunk-size": "256B"}):
+        da.compute(ALONG_ROWS[name](lazy), scheduler="sync")
+    assert len(visits) == len(set(visits))
+
+
+@pytest.mark.parametrize("width", [40, 2, (0, 30, 0, 10)])
+@pytest.mark.parametrize("name", ALONG_ROWS)
+def test_unknown_sizes_on_another_axis(name, width):
+    x, is_kept = signal(SHAPE, "f4"), np.array([True, True, False, False, True])
+    lazy = da.from_array(x, (2, width))[da.from_array(is_kept, 2)]  # The second chunk is empty.
+    assert np.isnan(lazy.shape[0])
+    assert_as_numpy(ALONG_ROWS[name], lazy, x[is_kept])
+
+
+@pytest.mark.parametrize("chunks", [((5,), (40,)), ((2, 0, 3), (0, 30, 0, 10)), ((2, 3), (0, 0))])
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp", "quantize"])
+def test_unknown_sizes_on_the_axis_of_a_softmax(name, chunks):
+    x = signal(tuple(map(sum, chunks)), "f4")
+    lazy = da.from_array(x, chunks)
+    for axes in ([0], [1], [0, 1]):
+        assert_as_numpy(ALONG_ROWS[name], functools.reduce(with_unknown_sizes, axes, lazy), x)
+    assert_as_numpy(lambda x: lw.softmax(x, None), with_unknown_sizes(lazy, 1), x)
+
+
+def test_chunks_of_unknown_sizes_that_do_not_match():
+    x = signal(SHAPE, "f4")
+    real, imaginary = (with_unknown_sizes(da.from_array(x, (rows, -1)), 0) for rows in (3, 4))
+    with pytest.raises(ValueError, match=r"a chunk of im.*compute_chunk_sizes"):
+        da.compute(lw.fft.dft(real, imaginary), scheduler="sync")
+
+
+@pytest.mark.parametrize("name", ["softmax", "logsumexp", "quantize", "topk"])
+@pytest.mark.parametrize("width", [40, 2])
+def test_chunks_that_are_tensors(name, width):
+    torch, x = need_module("torch"), signal(SHAPE, "f4")
+    lazy = da.from_array(x, (3, width)).map_blocks(torch.tensor, meta=x[:0, :0])
+    call = ALONG_ROWS[name]
+    for result, expected in zip(as_tuple(call(lazy)), as_tuple(call(x)), strict=True):
+        unwrapped = result.map_blocks(torch.Tensor.numpy, meta=result._meta)
+        np.testing.assert_allclose(computed(unwrapped), expected, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize("name", ALONG_ROWS)
+def test_results_say_that_their_chunks_are_of_the_input_s_kind(name):
+    class Foreign(np.ndarray):
+        __array_priority__ = 1
+
+    lazy = da.ones(SHAPE, chunks=9).map_blocks(np.copy, meta=np.ones((0, 0)).view(Foreign))
+    for result in as_tuple(ALONG_ROWS[name](lazy)):
+        assert type(result._meta) is Foreign
+
+
 @pytest.mark.parametrize("chunks", [((0, 0),), ((0,), (3, 4))])
 def test_empty_results(chunks):
     x = np.zeros(tuple(map(sum, chunks)))
@@ -122,8 +219,10 @@ def test_bad_calls_fail_before_anything_is_computed():
         (ValueError, "k is 41", lambda: lw.topk(lazy, 41)),
         (TypeError, "complex", lambda: lw.sort(lazy * 1j)),
         (TypeError, "out must be None", lambda: lw.sort(lazy, out=np.ones(SHAPE))),
-        (ValueError, "compute_chunk_sizes", lambda: lw.softmax(lazy[lazy > 0])),
-        (ValueError, "compute_chunk_sizes", lambda: lw.fft.fftn(lazy[lazy > 0])),
+        (ValueError, "compute_chunk_sizes", lambda: lw.sort(lazy[lazy > 0])),
+        (ValueError, "compute_chunk_sizes", lambda: lw.topk(lazy[lazy > 0], 2)),
+        (ValueError, "compute_chunk_sizes", lambda: lw.fft.fft(lazy[lazy > 0])),
+        (ValueError, "compute_chunk_sizes", lambda: lw.fft.dft(lazy[lazy[:, 0] > 0], lazy)),
         (TypeError, "masked", lambda: lw.softmax(da.ma.masked_less(lazy, 0))),
         (TypeError, "masked", lambda: lw.sort_by_key(lazy, da.ma.masked_less(lazy, 0))),
         (TypeError, "Dask", lambda: lw.sample(lazy)),

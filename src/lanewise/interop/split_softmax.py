@@ -54,12 +54,13 @@ def summarizer(operator: Softmax) -> Callable[..., Any]:
 
 @functools.lru_cache(64)
 def finisher(operator: Softmax, dtype: np.dtype[Any]) -> Callable[..., Any]:
-    """The operator's result, from its lanes' summaries and a chunk."""
+    """The operator's result, from a chunk and its lanes' summaries. Log-sum-exp takes no chunk."""
     kind, rate = operator.kind, operator.rate
 
-    def finish(peak: Any, total: Any, x: Any = None) -> Any:
-        if kind is Kind.logsumexp:
-            return (np.where(np.isinf(peak), peak, peak + total).astype(dtype),)
+    def finish_logsumexp(peak: Any, total: Any) -> Any:
+        return (np.where(np.isinf(peak), peak, peak + total).astype(dtype),)
+
+    def finish(x: Any, peak: Any, total: Any) -> Any:
         logarithm = _gaps(_facing(x, rate), peak, rate) + _lost(x, rate) - total
         result = np.exp(logarithm) if kind is Kind.softmax else logarithm
         if dtype.kind not in "iu":
@@ -67,4 +68,4 @@ def finisher(operator: Softmax, dtype: np.dtype[Any]) -> Callable[..., Any]:
         integer = as_dtype(dtype)
         return tuple(x.apply(Convert(OUTPUT_QUANTIZATION[kind, integer], integer), {"x": result}))
 
-    return jit(finish)
+    return jit(finish_logsumexp) if kind is Kind.logsumexp else jit(finish)
