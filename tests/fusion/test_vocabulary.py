@@ -218,3 +218,10 @@ def test_random_functions(shape, dtypes, body, ending, seed):
     except (TypeError, ValueError, IndexError, ZeroDivisionError):
         assume(False)
     assert_same(lw.jit(function)(*arrays), expected, of_largest=True)
+
+
+def test_views_of_functions_that_choose_what_to_read():
+    a = np.arange(-30, 30).reshape(6, 10)
+    b = a[0] % 4 + 1
+    agree(lambda a: (np.fmod(a, 3)[::-1], np.fmod(a, 7).T, np.fmod(a, -4)[2, 1::3]), a)
+    agree(lambda a, b: (np.fmod(a, b).reshape(2, 3, 10).mT, np.fmod(b, 3) + a), a, b)

@@ -114,12 +114,20 @@ class Term:
 
     def viewed(self, shape: Shape, change: Callable[[Shape], tuple[int, Sequence[int]]]) -> Term:
         """`change` gives, for a window's strides, how far its origin moves and its new strides."""
-        moved: dict[Expr, Expr] = {}
-        for window in filter(lambda each: each.strides, self.windows):
-            distance, strides = change(window.strides)
-            new = Window.on(window.storage, window.origin + distance, shape, strides)
-            moved.update(zip(window.parts, new.parts, strict=True))
-        return Term(shape, list(map(rewriter(done=moved), self.parts)), self.names)
+        moved: dict[Window, Window] = {}
+        for window in self.windows:
+            if window.strides:
+                distance, strides = change(window.strides)
+                moved[window] = Window.on(window.storage, window.origin + distance, shape, strides)
+
+        def rule(node: Expr) -> Expr:
+            # A read is known by its window, since each guard on it makes a different node.
+            if node.op != "read" or node.detail not in moved:
+                return node
+            guard, *indices = node.operands
+            return read(moved[node.detail], indices, guard)
+
+        return Term(shape, list(map(rewriter(rule), self.parts)), self.names)
 
 
 def results_of(name: str, operator: Operator, sources: Sequence[Term]) -> list[Term]:
