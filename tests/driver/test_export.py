@@ -165,3 +165,27 @@ def test_a_failed_export_leaves_nothing(tmp_path):
     with pytest.raises(lw.Error, match="would replace"):
         pairs_module().export_library(tmp_path / "a.so")
     assert (tmp_path / "a.h").read_text() == "mine"
+
+
+@pytest.mark.parametrize("target", ["cpu", "c"])
+def test_any_file_name_is_safe(tmp_path, monkeypatch, target):
+    need_program("cc")
+    monkeypatch.chdir(tmp_path)
+    module = pairs_module(target)
+    for name in ("code", "linked", "module.o", "source.c", "-o", "@a", ".so", "a.so.1", "é %s$(x)"):
+        module.export_library(name)
+        check_pairs(lw.load(name))
+
+
+def test_a_destination_that_is_no_file_is_refused(tmp_path):
+    module = pairs_module()
+    for folder in ("a.so", "b.h", "c.o"):
+        (tmp_path / folder).mkdir()
+    for name in ("a.so", "b.so", "..", "missing/a.so"):
+        with pytest.raises(lw.Error, match="cannot write"):
+            module.export_library(tmp_path / name)
+    with pytest.raises(lw.Error, match="cannot write"):
+        module.save(tmp_path / "c.o")
+    with pytest.raises(lw.Error, match="would replace"):
+        module.export_library(tmp_path / "d.H")
+    assert len(list(tmp_path.iterdir())) == 3

@@ -31,7 +31,7 @@ def run_compiler(arguments: Sequence[str | Path], purpose: str, program: str | N
     """By default `$CC`, or the system's C compiler."""
     command = [program] if program else shlex.split(os.environ.get("CC") or "cc")
     try:
-        subprocess.run([*command, *arguments], capture_output=True, text=True, check=True)
+        subprocess.run([*command, *arguments], capture_output=True, errors="replace", check=True)
     except FileNotFoundError:
         advice = "" if program else ": set CC"
         raise Error(f"{command[0]!r} is needed {purpose}, but is not installed{advice}") from None
@@ -41,10 +41,21 @@ def run_compiler(arguments: Sequence[str | Path], purpose: str, program: str | N
 
 def header_beside(path: Path) -> Path:
     """Where a file's header goes. It never replaces one that somebody wrote."""
-    own = path.with_suffix(".h")
-    if path == own or (own.exists() and not own.read_bytes().startswith(b"/* Made by lanewise")):
-        raise ArgumentError(f"the header would replace {own}: choose another name")
-    return own
+    _check_destination(path)
+    header = path.with_suffix(".h")
+    _check_destination(header)
+    is_foreign = header.exists() and not header.read_bytes().startswith(b"/* Made by lanewise")
+    # Some file systems ignore case.
+    if path.name.lower() == header.name.lower() or is_foreign:
+        raise ArgumentError(f"the header would replace {header}: choose another name")
+    return header
+
+
+def _check_destination(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise ArgumentError(f"cannot write {path}, since there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        raise ArgumentError(f"cannot write {path}, since it exists and is not an ordinary file")
 
 
 def write_library(
@@ -56,8 +67,9 @@ def write_library(
 ) -> None:
     header_path = header_beside(path)
     with tempfile.TemporaryDirectory() as folder:
-        part, library = Path(folder, "code", "module.o"), Path(folder, path.name)
-        part.parent.mkdir()
+        # The library has a folder to itself, since its name may be anything.
+        part, library = Path(folder, "module.o"), Path(folder, "linked", path.name)
+        library.parent.mkdir()
         part.write_bytes(code)
         (link or link_shared)(str(library), [str(part)], **options)
         data = library.read_bytes()
@@ -66,6 +78,8 @@ def write_library(
 
 def write_files(files: dict[Path, bytes]) -> None:
     """Each appears whole or not at all, and a library that a process has open is not changed."""
+    for path in files:
+        _check_destination(path)
     with tempfile.TemporaryDirectory(dir=next(iter(files)).parent) as folder:
         for path, data in files.items():
             Path(folder, path.name).write_bytes(data)
