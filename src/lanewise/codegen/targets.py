@@ -33,7 +33,13 @@ class Target:
     @property
     def capabilities(self) -> Capabilities:
         if self.group:
-            return Capabilities(self.has("rounding"), self.has("half-conversion"), (), ())
+            return Capabilities(
+                rounding=self.has("rounding"),
+                float16_conversion=self.has("half-conversion"),
+                masked_load_bits=(),
+                masked_store_bits=(),
+                c_library=self.architecture in ("opencl", "cuda", "hip"),
+            )
         masked = (8, 16, 32, 64) if self.has("avx512bw") else ()
         return Capabilities(
             rounding=self.has("sse4.1") or self.has("neon"),

@@ -57,17 +57,6 @@ def _sign(x: Expr) -> Expr:
     return k.where(x == x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype), x)
 
 
-def _remainder(x: Expr, y: Expr) -> Expr:
-    rest = apply("fmod", x, y)
-    return k.where(rest == 0, _copy_sign(rest, y), k.where((rest < 0) != (y < 0), rest + y, rest))
-
-
-def _floor_divide(x: Expr, y: Expr) -> Expr:
-    rest = apply("fmod", x, y)
-    whole = (x - rest) / y - ((rest != 0) & ((rest < 0) != (y < 0))).astype(x.dtype)
-    return k.where(y == 0, x / y, k.where(whole == 0, _copy_sign(whole, x / y), k.rint(whole)))
-
-
 def _float_power(x: Expr, y: Expr) -> Expr:
     """Single precision has room to spare in exp and log of double. Double needs the C library."""
     if x.dtype is DType.float64:
@@ -155,11 +144,9 @@ REAL: dict[str, Function] = {
     "subtract": operator.sub,
     "multiply": _by_kind(operator.mul, operator.mul, operator.and_),
     "divide": operator.truediv,
-    "floor_divide": _by_kind(_floor_divide, operator.floordiv),
-    "remainder": _by_kind(_remainder, operator.mod),
-    "fmod": _by_kind(
-        partial(apply, "fmod"), lambda x, y: k.where(y == 0, 0, _from_te(functions.truncmod)(x, y))
-    ),
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "fmod": _from_te(functions.truncmod),
     "power": _by_kind(_float_power, _integer_power),
     "float_power": _float_power,
     "negative": operator.neg,

@@ -253,7 +253,7 @@ def apply(name: str, *arguments: Operand) -> Expr:
 
 def _fold(name: str, left: Expr, right: Expr) -> Expr | None:
     """Identities that hold for every value. Floats have few: x + 0 loses the sign of -0."""
-    if name in ("multiply", "divide", "floor_divide") and is_constant(right, 1):
+    if name in ("multiply", "divide") and is_constant(right, 1):
         return left
     if name == "multiply" and is_constant(left, 1):
         return right
@@ -271,6 +271,8 @@ def _fold(name: str, left: Expr, right: Expr) -> Expr | None:
         if is_constant(low, low.dtype.lowest) or is_constant(high, high.dtype.highest):
             return constant(name == "less_equal", DType.bool, left.lanes)
     if name in ("subtract", "shift_left", "shift_right") and is_constant(right, 0):
+        return left
+    if name == "floor_divide" and is_constant(right, 1):
         return left
     if name == "modulo" and is_constant(right, 1):
         return constant(0, left.dtype, left.lanes)

@@ -66,9 +66,10 @@ OPERATIONS = {
     "divide": Operation(2, FLOATS, np.divide, "/"),
     "negate": Operation(1, NUMBERS, np.negative, "-"),
     "abs": Operation(1, NUMBERS, np.abs),
-    # As in Python, except that dividing by zero gives zero.
-    "floor_divide": Operation(2, INTEGERS, np.floor_divide, "//"),
-    "modulo": Operation(2, INTEGERS, np.mod, "%"),
+    # As in Python, except that dividing by zero gives zero for integers, and for floats an
+    # infinity or a NaN.
+    "floor_divide": Operation(2, NUMBERS, np.floor_divide, "//"),
+    "modulo": Operation(2, NUMBERS, np.mod, "%"),
     # The machine's division, toward zero. Only passes make it, and never with a divisor of 0 or -1.
     "quotient": Operation(2, INTEGERS, lambda a, b: (a - np.fmod(a, b)) // b),
     # A NaN in the second operand is the result. With a NaN in the first alone, or two zeros,

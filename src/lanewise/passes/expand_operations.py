@@ -4,7 +4,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr, apply, where
 from lanewise.ir.statements import Block
 from lanewise.ir.traversal import rewrite_expressions, rewriter
-from lanewise.kernel import elementary
+from lanewise.kernel import elementary, remainders
 from lanewise.kernel.derived import signed_like
 from lanewise.passes.capabilities import Capabilities
 
@@ -17,16 +17,20 @@ def expand_operations(block: Block, capabilities: Capabilities) -> Block:
             case "log":
                 return elementary.log(*node.operands)
             case "sin" | "cos" if node.dtype is DType.float32:
-                return rounded(elementary.sine(node.operands[0], int(node.op == "cos")))
+                return expanded(elementary.sine(node.operands[0], int(node.op == "cos")))
             case "hypot":
                 return elementary.hypot(*node.operands)
+            case "fmod" if not capabilities.c_library:
+                return remainders.fmod(*node.operands)
+            case "floor_divide" | "modulo" if node.dtype.is_float:
+                return expanded(remainders.floored_division(*node.operands)[node.op == "modulo"])
             case "floor_divide" | "modulo":
                 return _divide(*node.operands)[node.op == "modulo"]
             case "floor" | "ceil" | "trunc" | "rint" if not capabilities.rounding:
                 return _round(node.op, *node.operands)
         return node
 
-    rounded = rewriter(rule)  # For an expansion that may itself need expanding.
+    expanded = rewriter(rule)  # For an expansion that may itself need expanding.
     return rewrite_expressions(block, rewriter(rule))
 
 

@@ -94,8 +94,11 @@ def truncdiv(first: Any, second: Any) -> Value:
 
 
 def truncmod(first: Any, second: Any) -> Value:
+    """The remainder with the dividend's sign. As with `%`, an integer divisor of 0 gives 0."""
     a, b = unified(first, second)
-    return operate("fmod", a, b) if a.dtype.is_float else a - truncdiv(a, b) * b
+    if a.dtype.is_float:
+        return operate("fmod", a, b)
+    return if_then_else(b != 0, a - truncdiv(a, b) * b, const(0, a.dtype))
 
 
 def div(first: Any, second: Any) -> Value:

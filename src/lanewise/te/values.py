@@ -198,9 +198,6 @@ def operate(name: str, *operands: Any) -> Value:
     """One of the IR's operations."""
     values = unified(*operands)
     nodes, dtype = [value.node for value in values], values[0].dtype
-    if dtype.is_float and name in ("floor_divide", "modulo"):
-        quotient = apply("floor", nodes[0] / nodes[1])
-        return Value(quotient if name == "floor_divide" else nodes[0] - quotient * nodes[1])
     if dtype.is_float and name == "pow" and nodes[1].op == "constant" and nodes[1].detail == 2:
         return Value(nodes[0] * nodes[0])
     if dtype.kind not in OPERATIONS[name].kinds:
