@@ -223,6 +223,8 @@ def test_bad_calls_fail_before_anything_is_computed():
         (ValueError, "compute_chunk_sizes", lambda: lw.topk(lazy[lazy > 0], 2)),
         (ValueError, "compute_chunk_sizes", lambda: lw.fft.fft(lazy[lazy > 0])),
         (ValueError, "compute_chunk_sizes", lambda: lw.fft.dft(lazy[lazy[:, 0] > 0], lazy)),
+        (ValueError, "compute_chunk_sizes", lambda: lw.fft.fftn(lazy[lazy > 0])),
+        (ValueError, "compute_chunk_sizes", lambda: lw.sort(lazy[lazy[:, 0] > 0], None)),
         (TypeError, "masked", lambda: lw.softmax(da.ma.masked_less(lazy, 0))),
         (TypeError, "masked", lambda: lw.sort_by_key(lazy, da.ma.masked_less(lazy, 0))),
         (TypeError, "Dask", lambda: lw.sample(lazy)),

@@ -13,11 +13,11 @@ from lanewise.api.dispatch import Recorder
 from lanewise.codegen.kernels import gpu_source
 from lanewise.codegen.targets import amd_target
 from lanewise.runtime.gpu.compilers import compile_offline
-from tests.support.devices import GPUS, HAS_NVIDIA, hip_backend, need_device
+from tests.support.devices import GPUS, HAS_NVIDIA, assembled, hip_backend, need_device
 from tests.support.fourier import signal
 from tests.support.fusion import assert_same
 from tests.support.ordering import awkward
-from tests.support.tools import need_module, need_program
+from tests.support.tools import need_program
 
 STEPS = lw.Quantization(0.1, 3)
 
@@ -102,16 +102,14 @@ def test_no_kernel_has_a_race(threads, tmp_path):
 @pytest.mark.skipif("cuda" not in GPUS, reason="CUDA is not among the devices")
 @every_case
 def test_it_compiles_for_sm_90(name):
-    device, core = need_device("cuda"), need_module("cuda.core")
+    device = need_device("cuda")
     for recipe in recipes_of(name, device.backend)[2]:
         cuda, nvptx = map(device.backend.target_for, ("cuda", "nvptx"))
         function = recipe.trace(cuda)
         cubin, ptx = (
             compile_offline(gpu_source(function, each)[1], each) for each in (cuda, nvptx)
         )
-        options = core.ProgramOptions(arch=cuda.llvm_cpu)
-        assembled = core.Program(ptx.rstrip(b"\0").decode(), "ptx", options).compile("cubin").code
-        assert cubin[:4] == assembled[:4] == b"\x7fELF"
+        assert cubin[:4] == assembled(ptx, cuda.llvm_cpu)[:4] == b"\x7fELF"
         if name == "softmax rows":
             assert b"shfl.sync" in ptx and b"ld.global.v4" in ptx.replace(b".nc", b"")
 

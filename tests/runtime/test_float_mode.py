@@ -1,6 +1,7 @@
 """A call follows its caller's floating-point mode, and leaves no trace of it in a cache."""
 
 import gc
+import os
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from lanewise.runtime.kernels import compile_kernel, load_kernel
 from tests.support.float_modes import MODES, float_mode
 from tests.support.tools import run_python
 
-ROOT = Path(__file__).parents[2]
+PATHS = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")])
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -44,7 +45,7 @@ def test_workers_follow_the_caller(mode):
                     wrong += squares.tobytes() != expected
         print(wrong)
     """
-    assert run_python(program, PYTHONPATH=ROOT) == "0"
+    assert run_python(program, PYTHONPATH=PATHS) == "0"
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -102,3 +103,30 @@ def test_a_jitted_function_keeps_no_scalar_from_another_mode(function, mode):
     with float_mode(mode):
         jitted(x, 1e-40)
     assert jitted(x, 1e-40).tobytes() == lw.jit(function)(x, 1e-40).tobytes()
+
+
+@pytest.mark.parametrize("mode", ["upward", "downward"])
+def test_a_prepared_call_is_that_of_the_default_mode(mode):
+    program = """
+        from contextlib import nullcontext
+        from tests.support.float_modes import float_mode
+        x = np.random.default_rng(0).random((2, 154)).astype(np.float32)
+        calls = lambda: [lw.fft.fft(x, norm="ortho"), lw.softmax(x.astype("f8"), beta=0.3)]
+        with float_mode(os.environ["MODE"]) if os.environ["MODE"] else nullcontext():
+            calls()
+        print([result.tobytes().hex() for result in calls()])
+    """
+    changed, default = (run_python(program, MODE=name, PYTHONPATH=PATHS) for name in (mode, ""))
+    assert changed == default
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_module_is_built_in_the_default_mode(mode):
+    @k.define(x=k.array("float32", 3))
+    def fill(x):
+        x[0], x[1], x[2] = k.constant(1e-20) * 1e-20, k.constant(0.1), k.constant(0.7)
+
+    with float_mode(mode):
+        module = lw.build(fill)
+    module(result := np.empty(3, np.float32))
+    assert result.tobytes() == np.array([np.float32(1e-20) ** 2, 0.1, 0.7], np.float32).tobytes()

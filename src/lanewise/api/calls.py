@@ -13,6 +13,7 @@ from lanewise.ops.geometry import Description, Geometry
 from lanewise.ops.launch import Launch, Operator
 from lanewise.runtime.arrays import Host
 from lanewise.runtime.entry import OVERLAP
+from lanewise.runtime.float_mode import default_float_mode
 from lanewise.runtime.gpu.backend import Backend
 from lanewise.runtime.host import host_target
 from lanewise.runtime.kernels import Kernel
@@ -46,6 +47,7 @@ class NeedsCopyError(ValueError):
 
 
 @functools.lru_cache(MOST_CALLS)
+@default_float_mode()
 def prepare(
     make: Maker,
     options: Options,

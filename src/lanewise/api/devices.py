@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.calls import Maker, Options, prepare
+from lanewise.ir.dtypes import as_dtype
 from lanewise.ops.elementwise import Copy
 from lanewise.ops.geometry import description_of
 from lanewise.runtime.gpu.backend import DeviceArray
@@ -30,7 +31,7 @@ def run_on_device(
         call = prepare(make, options, tuple(sources), wanted, queue.backend, *descriptions)
         if out is not None and not (is_direct and call.reaches_out):
             (fresh,) = run_on_device(make, options, sources, None, recorder)
-            return run_on_device(_copy, (), {"x": fresh}, out, recorder)
+            return run_on_device(_copy, (out.dtype,), {"x": fresh}, out, recorder)
         results = [each.on(queue) for each in call.results] if out is None else [out]
         if recorder:
             recorder.record(call.launch, queue.backend.target)
@@ -43,14 +44,14 @@ def _is_setting(name: str, array: Any) -> bool:
     return name in _SETTINGS and isinstance(array, np.ndarray)
 
 
-def _copy(rank: int) -> Copy:
-    return Copy()
+def _copy(rank: int, dtype: np.dtype[Any]) -> Copy:
+    return Copy(as_dtype(np.finfo(dtype).dtype if dtype.kind == "c" else dtype))
 
 
 def flattened(array: DeviceArray) -> DeviceArray:
     """As one axis, in C order."""
     if not array.is_contiguous:
         (array,) = run_on_device(
-            _copy, (), {"x": array}, array.queue.empty(array.shape, array.dtype)
+            _copy, (array.dtype,), {"x": array}, array.queue.empty(array.shape, array.dtype)
         )
     return replace(array, shape=(array.size,), strides=(array.itemsize,))

@@ -128,6 +128,9 @@ def lengths_and_axes(
     if not places:
         raise ValueError("axes is empty, but must name at least one axis")
     steps = [(shape[axis] if n == -1 else n, axis) for n, axis in zip(lengths, places, strict=True)]
+    for number, (length, axis) in enumerate(steps):
+        if isinstance(length, float) and np.isnan(length):  # Dask does not know this size.
+            steps[number] = (None, axis)
     if gives_real and s is None:
         steps[-1] = (None, places[-1])
     return steps

@@ -122,6 +122,8 @@ def _untraced(value: Any, name: str) -> Any:
 
 
 def _flattened(array: Any) -> Any:
+    if is_lazy(array) and math.isnan(array.size):
+        raise ValueError("axis is None, but some sizes are unknown: use compute_chunk_sizes()")
     if not isinstance(array, DeviceArray):
         return array.reshape(-1)
     from lanewise.api.devices import flattened

@@ -21,6 +21,7 @@ from lanewise.kernel.definition import Definition
 from lanewise.passes import check_bounds as bounds
 from lanewise.passes.in_grids import in_grids
 from lanewise.passes.pipeline import lower_loops
+from lanewise.runtime.float_mode import default_float_mode
 from lanewise.runtime.host import host_target
 from lanewise.runtime.torch_tensors import breaks_graph
 from lanewise.te.lowering import LoweredSchedule, lower_schedule
@@ -74,6 +75,7 @@ def lower(
 
 
 @breaks_graph
+@default_float_mode()
 def build(
     program: Schedule | Definition | Lowered,
     args: Sequence[Any] | None = None,

@@ -40,11 +40,11 @@ def tiles(
 
 
 class Copy(NamedTuple):
+    dtype: DType | None = None  # Of the result's parts, if it is not the source's.
     takes_complex: bool = True
-    casts_out: bool = True
 
     def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
-        result = Geometry.dense(source.shape, source.dtype, source.order)
+        result = Geometry.dense(source.shape, self.dtype or source.dtype, source.order)
         return [result._replace(is_complex=source.is_complex)]
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:

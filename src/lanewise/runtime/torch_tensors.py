@@ -89,7 +89,7 @@ def tensor_memory(tensor: Any, argument: str) -> NDArray[Any] | DeviceArray:
         if tensor.is_cuda and tensor.layout is torch.strided:
             from lanewise.runtime.gpu.foreign import from_torch
 
-            return from_torch(tensor)
+            return from_torch(tensor, argument)
         dtype = numpy_dtype(str(tensor.dtype).removeprefix("torch."))
         memory = np.asarray(_Borrowed(tensor, dtype.itemsize))
     except (TypeError, RuntimeError) as error:

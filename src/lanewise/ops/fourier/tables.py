@@ -21,6 +21,7 @@ from lanewise.ops.fourier.plan import (
     stages_of,
 )
 from lanewise.runtime.devices import Array
+from lanewise.runtime.float_mode import default_float_mode
 
 Numbers = NDArray[Any]
 
@@ -124,6 +125,7 @@ class Tables:
 _in_use: weakref.WeakValueDictionary[tuple[Any, ...], Tables] = weakref.WeakValueDictionary()
 
 
+@default_float_mode()
 def tables_for(*description: Any) -> Tables:
     """The arguments are those of `Tables`."""
     tables = _in_use.get(description)
