@@ -1,6 +1,7 @@
 """A thread with a small stack gets its answer or an error. Each case would otherwise crash."""
 
 import platform
+import sys
 
 import pytest
 
@@ -27,7 +28,8 @@ PRELUDE = """
         thread.start()
         thread.join()
 """
-REFUSAL = "this thread has a stack of 32 KiB, but lanewise needs 128 KiB"
+SMALL = 32 if sys.version_info < (3, 14) else 64  # In KiB. Newer Pythons allow no less than 52.
+REFUSAL = f"this thread has a stack of {SMALL} KiB, but lanewise needs 128 KiB"
 
 
 @pytest.mark.parametrize(
@@ -36,7 +38,7 @@ REFUSAL = "this thread has a stack of 32 KiB, but lanewise needs 128 KiB"
 def test_a_first_call(call, tmp_path):
     program = f"""{PRELUDE}
     x = np.arange(1000.0)
-    in_thread(32, lambda: {call})
+    in_thread({SMALL}, lambda: {call})
     in_thread(128, lambda: {call})
     """
     small, enough = run_python(program, LANEWISE_CACHE_DIR=tmp_path).splitlines()
