@@ -36,6 +36,16 @@ def on_gpu(job: Job, plan: Plan) -> None:
             return value._replace(im=k.where(2 * at < job.points, value.im, -value.im))
         return given(row, at)
 
+    finds_real_rows = job.must_find_real_rows(plan.chirps)
+    is_complex = k.allocate("int32", job.outer, "is_complex") if finds_real_rows else None
+
+    def is_real_bin(row: k.Expr, position: k.Expr) -> k.Expr:
+        if job.form is Form.from_real:
+            return (position == 0) | (position == job.points)
+        if is_complex is not None:
+            return (position == 0) & (is_complex[row] == 0)
+        return (position == 0) & job.source.is_real
+
     for space in (
         _in_shared(job, plan) if plan.algorithm is Algorithm.shared else [_Global(job, plan)]
     ):
@@ -44,11 +54,18 @@ def on_gpu(job: Job, plan: Plan) -> None:
             value = space.planes[space.slot(origin, at)]
             return value.conjugate.times(chirps[0][at]) if chirps else value
 
+        if is_complex is not None:
+            for row, _, _ in space.points(k.constant(1)):
+                with k.when(row < job.outer):
+                    is_complex[row] = 0
         for row, at, origin in space.points(job.inner):
             place = k.chunk(space.slot(origin, at), 1)
             space.planes[place] = Complex(*[k.constant(0, job.dtype)] * 2)
             with k.when((at < job.points) & (row < job.outer)):
                 value = source(row, at)
+                if is_complex is not None:
+                    with k.when(value.im != 0):  # Threads that race here store the same value.
+                        is_complex[row] = 1
                 space.planes[place] = value.times(chirps[0][at]) if chirps else value
         space.transform()
         if chirps:
@@ -62,6 +79,7 @@ def on_gpu(job: Job, plan: Plan) -> None:
                 if job.form is Form.from_real and roots:
                     mirror = spectrum(origin, k.where(at > 0, job.points - at, 0))
                     value = untangle(value, mirror, roots[at])[0]
+                value = value._replace(im=k.where(is_real_bin(row, at), job.real_zero, value.im))
                 job.result.store((row,), k.chunk(at, 1), value)
 
 

@@ -39,6 +39,10 @@ class Port(NamedTuple):
     is_cheap: bool  # An access is short enough to trace many times.
     prefetch: Callable[[Indices, k.Expr], None] = lambda at, position: None  # In floats.
 
+    @property
+    def is_real(self) -> bool:
+        return len(self.planes) == 1 and not self.paired
+
     def scaled(self, value: k.Expr, part: int) -> k.Expr:
         factor = self.factors[part]
         return value if factor is None else value * factor
@@ -84,6 +88,22 @@ class Job(NamedTuple):
         is_halved = self.form in (Form.from_real, Form.to_real)
         roots = self.twiddles.planes("roots") if is_halved else None
         return roots, [self.twiddles.planes(name) for name in ("chirp", "kernel") if chirps]
+
+    @property
+    def real_zero(self) -> k.Expr:
+        """The imaginary part of a real bin, before the result's factors.
+
+        A conjugated source makes it negative, so that conjugating back makes it positive again.
+        """
+        return self.source.scaled(k.constant(0, self.dtype), 1)
+
+    def must_find_real_rows(self, chirps: bool) -> bool:
+        """Whether the kernel looks for complex rows that are real, to keep their first bins real.
+
+        The later axes of `rfftn` have such rows. Passes only add up their imaginary parts, but a
+        convolution would leave its rounding errors there.
+        """
+        return chirps and self.form is Form.plain and not self.source.is_real
 
     @property
     def cost(self) -> k.Expr:

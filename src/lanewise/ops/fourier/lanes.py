@@ -39,18 +39,24 @@ def in_lanes(job: Job, plan: Plan, by_columns: bool) -> None:
                 mirror = slot + (job.points - 2 * at) * abreast
                 work[slot], work[mirror] = untangle(work[slot], work[mirror], roots[at])
 
+        def make_real(base: k.Expr, point: k.Expr) -> None:
+            for _, slot in slots(base, point, point + 1):
+                work.memory[work.part(slot, 1)] = k.splat(job.real_zero, lanes)
+
+        real_rows = _RealRows(job, work, abreast) if job.must_find_real_rows(plan.chirps) else None
         for group in k.loop(begin, end, name="group"):
             zero = k.constant(0)
             mover.fill(group)
             if job.form in (Form.to_real, Form.to_odd_real):
-                for edge in (0, job.points)[: 1 + (job.form is Form.to_real)]:
-                    for _, slot in slots(zero, zero + edge, zero + edge + 1):
-                        work.memory[work.part(slot, 1)] = 0
+                make_real(zero, zero)
             if job.form is Form.to_real:
+                make_real(zero, job.points)
                 untangle_all(zero)
             elif job.form is Form.to_odd_real:
                 for at, slot in slots(zero, job.source.points, job.points):
                     work[slot] = work[slot + (job.points - 2 * at) * abreast].conjugate
+            if real_rows:
+                real_rows.find()
             if plan.chirps:
                 for at, slot in slots(zero, zero, job.points):
                     work[slot] = work[slot].times(chirps[0][at])
@@ -67,7 +73,38 @@ def in_lanes(job: Job, plan: Plan, by_columns: bool) -> None:
                 for _, slot in slots(base, zero, zero + 1):
                     work[slot + job.points * abreast] = work[slot]
                 untangle_all(base)
+                make_real(base, job.points)
+            if job.form is Form.from_real or job.source.is_real:
+                make_real(base, zero)
+            elif real_rows:
+                real_rows.make_first_bins_real(base)
             mover.drain(group, base)
+
+
+class _RealRows:
+    """Remembers which of a group's problems had no imaginary parts."""
+
+    def __init__(self, job: Job, work: Workspace, abreast: k.Expr) -> None:
+        self.job, self.work, self.abreast = job, work, abreast
+        # For each problem, a sum of the imaginary parts' sizes, which is zero only if all are.
+        self.sizes = k.allocate(job.dtype, (abreast, work.lanes), "imaginary")
+        self.every_lane = k.chunk(0, work.lanes)
+
+    def find(self) -> None:
+        for vector in k.loop(self.abreast, name="vector"):
+            point, total = k.Variable(0, "point"), k.Variable(self.work.zero.im, "total")
+            for _ in k.while_loop(
+                lambda: (point.get() < self.job.points) & k.any_lane(total.get() == 0)
+            ):
+                total.set(total.get() + abs(self.work[point.get() * self.abreast + vector].im))
+                point.set(point.get() + 1)
+            self.sizes[vector, self.every_lane] = total.get()
+
+    def make_first_bins_real(self, base: k.Expr) -> None:
+        for vector in k.loop(self.abreast, name="vector"):
+            place = self.work.part(base + vector, 1)
+            is_real = self.sizes[vector, self.every_lane] == 0
+            self.work.memory[place] = k.where(is_real, self.job.real_zero, self.work.memory[place])
 
 
 class _Columns:

@@ -47,12 +47,21 @@ def as_matrices(job: Job, plan: Plan) -> None:
                 transform = partial(_convolve, job, transform, padded, chirps)
             load, store = partial(job.source.load, (row,)), partial(job.result.store, (row,))
             if job.form is Form.plain:
+                if job.source.is_real:
+                    store = partial(_store_with_real_start, job, store, k.constant(True))
+                elif job.must_find_real_rows(plan.chirps):
+                    store = partial(_store_with_real_start, job, store, _is_real(job, load))
                 transform(load, store)
             elif job.form is Form.from_real:
                 transform(load, held.__setitem__)
                 held[k.chunk(job.points, 1)] = held[k.constant(0)]
-                for piece in _pieces(job.points + 1, lanes, plan):
+                for piece in _pieces(job.points, lanes, plan):
                     store(piece, untangled(piece))
+                # The ends are real. Storing the first one again keeps a test out of that loop.
+                sums = held[k.constant(0)]
+                for end in k.loop(0, job.points + 1, job.points, name="end"):
+                    re = 2 * (sums.re + k.where(end == 0, sums.im, -sums.im))
+                    store(k.chunk(end, 1), Complex(re, job.real_zero))
             else:
                 count = job.source.points
                 for piece in _pieces(count, lanes, plan):
@@ -65,6 +74,27 @@ def as_matrices(job: Job, plan: Plan) -> None:
                     transform(untangled, store)
                 else:
                     transform(lambda piece: held[piece].plus(mirrored(piece).conjugate), store)
+
+
+def _is_real(job: Job, load: Source) -> k.Expr:
+    """Whether a row has no imaginary parts. For most rows, the first vector settles it."""
+    lanes = k.lanes(job.dtype)
+    start, is_real = k.Variable(0, "start"), k.Variable(True, "is_real")
+    for _ in k.while_loop(lambda: is_real.get() & (start.get() < job.points)):
+        piece = k.chunk(start.get(), lanes, job.points - start.get())
+        is_real.set(~k.any_lane(piece.fill(load(piece).im, 0) != 0))
+        start.set(piece.start + lanes)
+    return is_real.get()
+
+
+def _store_with_real_start(
+    job: Job, store: Sink, is_real: k.Expr, piece: k.Chunk, value: Complex
+) -> None:
+    """Only one vector holds the first bin, so a branch costs less than a mask on every vector."""
+    im = k.Variable(value.im, "im")
+    with k.when((piece.start == 0) & is_real):
+        im.set(k.where(k.iota(piece.lanes) == 0, job.real_zero, value.im))
+    store(piece, value._replace(im=im.get()))
 
 
 def _row_buffer(job: Job, length: k.Expr) -> Planes:
