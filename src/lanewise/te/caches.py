@@ -13,7 +13,7 @@ from lanewise.ir.traversal import postorder, rewriter
 from lanewise.te.axes import Axis, Counter, Domain, spatial_axis
 from lanewise.te.computes import ComputeOp
 from lanewise.te.reads import ALWAYS, guarded, read
-from lanewise.te.reducers import Reduction
+from lanewise.te.reassociation import Rearrangement, keeps_order, rearranged
 from lanewise.te.relations import Fuse, Indices, Relation, extents_of, toward_leaves, toward_roots
 from lanewise.te.stages import Stage
 from lanewise.te.tensors import Tensor
@@ -53,6 +53,8 @@ def factored(stage: Stage, op: ComputeOp, axis: Axis, position: int) -> tuple[Co
     """One with a partial result for each index on `axis`, and one that combines those."""
     if op.reduction is None or axis.role != "reduction":
         stage.refuse(f"{axis.name!r} is not a reduction axis, so cannot be factored")
+    op = _factorable(stage, op, axis)
+    assert op.reduction is not None
     reduction, relations, simplify = op.reduction, _relations(stage, "reduction"), _simplifier(op)
     domains = dict(zip(reduction.axes, reduction.domains, strict=True))
     sizes = {root: simplify(maximum(domain.size, 0)) for root, domain in domains.items()}
@@ -95,8 +97,26 @@ def factored(stage: Stage, op: ComputeOp, axis: Axis, position: int) -> tuple[Co
 
     last = Axis(f"{axis.name}.v", "reduction", Domain(constant(0), extents[axis]))
     at = [each.variable for each in (*op.axis[:position], last, *op.axis[position:])]
-    whole = Reduction(reduction.combiner, (last,), (last.domain,), ALWAYS, reduction.initial)
+    whole = reduction._replace(axes=(last,), domains=(last.domain,), condition=ALWAYS)
     return parts, ComputeOp(op.name, op.axis, [read(each, at) for each in parts.outputs], whole)
+
+
+def _factorable(stage: Stage, op: ComputeOp, axis: Axis) -> ComputeOp:
+    if free := rearranged(op, Rearrangement.arbitrary):
+        return free
+    in_runs = rearranged(op, Rearrangement.consecutive)
+    if in_runs is None:
+        stage.refuse(
+            "its reducer is not associative, or its identity changes a result, "
+            "so it cannot be factored"
+        )
+    outermost = next(leaf for leaf in stage.leaf_iter_vars if leaf.role == "reduction")
+    if axis is not outermost or not keeps_order(stage):
+        stage.refuse(
+            "its reducer is not commutative, so only its outermost reduction loop can be factored, "
+            "with the loops in their first order"
+        )
+    return in_runs
 
 
 def _relations(stage: Stage, role: str) -> list[Relation]:

@@ -154,8 +154,10 @@ def _inspected(
     spatial = {axis.variable: axis.domain for axis in axes}
     inside = outside = inspector(spatial)
     if reduction is not None:
-        condition = reduction.condition
-        reduction = reduction._replace(condition=ALWAYS).map(outside)
+        condition, combiner = reduction.condition, reduction.combiner
+        before_terms = reduction._replace(condition=ALWAYS, combiner=combiner._replace(results=()))
+        reduction = before_terms.map(outside)
         inside = inspector(spatial | {axis.variable: axis.domain for axis in reduction.axes})
-        reduction = reduction._replace(condition=inside(condition))
+        combiner = reduction.combiner._replace(results=tuple(map(inside, combiner.results)))
+        reduction = reduction._replace(condition=inside(condition), combiner=combiner)
     return list(map(inside, values)), reduction, demands

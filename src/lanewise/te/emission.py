@@ -27,6 +27,7 @@ Place: TypeAlias = tuple[Buffer, Expr]
 class Emitter:
     def __init__(self, placement: Placement, checks_bounds: bool) -> None:
         self.storage, self.checks_bounds = placement.storage, checks_bounds
+        self.extra_results = placement.extra_results
         kinds = (loop.kind for nest in placement.nests.values() for loop in nest.loops)
         # Loops then keep their bounds, which are the same on every thread.
         self.has_threads = any("Idx" in kind for kind in kinds)
@@ -37,6 +38,7 @@ class Emitter:
         for nest in nests:
             stage = nest.stage
             outputs = [self.storage[tensor] for tensor in stage.origin_op.outputs]
+            outputs += self.extra_results.get(stage, [])
             for buffer, _ in outputs:
                 if buffer not in self.allocated:
                     self.allocated.add(buffer)
@@ -93,7 +95,8 @@ class _StageWriter:
         steps = [where(reduction.condition, known(value), old) for value, old in pairs]
 
         counters = tuple(loop.var for loop in loops if loop.kind.startswith("threadIdx"))
-        if counters and not tile:  # Each thread starts from the identity, and `init` counts once.
+        if counters and not tile and reduction.takes_any_order:
+            # Each thread starts from the identity, and `init` counts once.
             combiner, initial = reduction.combiner, reduction.initial
             is_plain = all(a is b for a, b in zip(initial, combiner.identity, strict=True))
             final = so_far if is_plain else combiner.combine(initial, so_far)

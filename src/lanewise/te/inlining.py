@@ -10,6 +10,7 @@ from lanewise.ir.simplify import simplifier
 from lanewise.ir.traversal import rewriter, substitute
 from lanewise.te.computes import ComputeOp, check_size
 from lanewise.te.reads import guarded
+from lanewise.te.reassociation import for_loops_of
 from lanewise.te.schedules import Schedule
 from lanewise.te.stages import Stage
 
@@ -23,6 +24,7 @@ def inlined_computes(schedule: Schedule, stages: Sequence[Stage]) -> dict[Stage,
     ops: dict[Stage, ComputeOp] = {}
     for stage in stages:
         if isinstance(op := stage.op, ComputeOp):
+            op = for_loops_of(stage, op)
             if op.reduction is not None:
                 totals = op.reduction.combiner.combine(op.reduction.combiner.left, op.values)
                 op = ComputeOp(op.name, op.axis, totals, op.reduction)

@@ -10,6 +10,7 @@ from lanewise.ir.expressions import Expr, constant
 from lanewise.ir.memory import Buffer
 from lanewise.ir.ranges import Ranges
 from lanewise.te.axes import Axis
+from lanewise.te.computes import ComputeOp
 from lanewise.te.externs import ExternOp
 from lanewise.te.inlining import inlined_computes
 from lanewise.te.nests import Loop, Nest
@@ -52,6 +53,7 @@ class Placement:
     ) -> None:
         self.schedule, self.arguments, self.sizes = schedule, arguments, sizes
         self.storage = dict(arguments)
+        self.extra_results: dict[Stage, list[Storage]] = {}
         self.nests: dict[Stage, Nest] = {}
         self.roots: list[Nest] = []
         self.ops = inlined_computes(schedule, stages)
@@ -81,6 +83,8 @@ class Placement:
         for tensor in stage.origin_op.outputs:
             if tensor not in self.storage:
                 self.storage[tensor] = Storage.of(tensor, region if nest.op else None)
+        if nest.op is not None:
+            self._add_extra_results(stage, nest.op)
         if isinstance(stage.op, ScanOp):
             self._enter_scan(stage, stage.op)
         elif isinstance(stage.op, ExternOp):
@@ -90,6 +94,14 @@ class Placement:
             for node in reads_in(nest.op.expressions):
                 indices = list(map(nest.simplify, node.operands[1:]))
                 self.readers[self.schedule[node.detail]].append((nest, indices))
+
+    def _add_extra_results(self, stage: Stage, op: ComputeOp) -> None:
+        """A rearranged reduction may keep a result that nothing reads. It needs memory too."""
+        first, bases = self.storage[stage.origin_op.output(0)]
+        self.extra_results[stage] = [
+            Storage(Buffer(f"{stage.name}.position", value.dtype, first.shape), bases)
+            for value in op.values[stage.origin_op.num_outputs :]
+        ]
 
     def _enter_scan(self, scan: Stage, op: ScanOp) -> None:
         """Its init, update and state are all its result's memory."""

@@ -18,7 +18,7 @@ from lanewise.te.values import Value, as_value, const
 
 
 class Combiner(NamedTuple):
-    """A commutative and associative function of two tuples, with its identity."""
+    """A function of two tuples, with its identity. `reassociation` finds what laws it obeys."""
 
     left: tuple[Var, ...]
     right: tuple[Var, ...]
@@ -37,6 +37,11 @@ class Combiner(NamedTuple):
         values = dict(zip((*self.left, *self.right), (*totals, *terms), strict=True))
         return list(map(rewriter(done=values), self.results))
 
+    def map(self, change: Callable[[Expr], Expr]) -> Combiner:
+        return self._replace(
+            results=tuple(map(change, self.results)), identity=tuple(map(change, self.identity))
+        )
+
 
 class Reduction(NamedTuple):
     combiner: Combiner
@@ -44,9 +49,11 @@ class Reduction(NamedTuple):
     domains: tuple[Domain, ...]
     condition: Expr
     initial: tuple[Expr, ...]
+    takes_any_order: bool = False  # It has been found safe to regroup and reorder its terms.
 
     def map(self, change: Callable[[Expr], Expr]) -> Reduction:
         return self._replace(
+            combiner=self.combiner.map(change),
             domains=tuple(Domain(*map(change, domain)) for domain in self.domains),
             condition=change(self.condition),
             initial=tuple(map(change, self.initial)),
@@ -54,7 +61,8 @@ class Reduction(NamedTuple):
 
     @property
     def expressions(self) -> list[Expr]:
-        return [self.condition, *self.initial, *(end for domain in self.domains for end in domain)]
+        ends = [end for domain in self.domains for end in domain]
+        return [self.condition, *self.initial, *ends, *self.combiner.results]
 
 
 class Reduced(Value):
@@ -132,7 +140,9 @@ class Reducer:
             for side in (left, right)
         ]
         identity = typed(self.fidentity(*(term.dtype for term in terms)), "the identity")
-        combiner = Combiner(left, right, typed(self.fcombine(*sides), "the combination"), identity)
+        results = typed(self.fcombine(*sides), "the combination")
+        results = tuple(guarded(result, condition) for result in results)
+        combiner = Combiner(left, right, results, identity)
         initial = identity if init is None else typed(init, "init")
         reduction = Reduction(
             combiner, axes, tuple(axis.domain for axis in axes), condition, initial

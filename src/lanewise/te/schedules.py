@@ -115,7 +115,9 @@ class Schedule:
         parts, whole = caches.factored(stage, op, axis, factor_axis % (len(op.axis) + 1))
         self._add(parts, "global")
         self.redefine(stage, whole)
-        return parts.output(0) if parts.num_outputs == 1 else parts.outputs
+        # The reduction may have gained a result that is only for its own use.
+        count = stage.origin_op.num_outputs
+        return parts.output(0) if count == 1 else parts.outputs[:count]
 
 
 def _compute_of(stage: Stage) -> ComputeOp:
