@@ -90,6 +90,7 @@ def test_a_c_program_calls_it_and_a_failure_leaks_nothing(tmp_path):
 @pytest.mark.parametrize(
     "flag",
     ["-ffast-math", "-ffinite-math-only", "-funsafe-math-optimizations"]
+    + ["-freciprocal-math", "-fno-signed-zeros"]
     + ["-mfpmath=387"] * (platform.machine() == "x86_64"),
 )
 def test_flags_that_would_change_results_are_refused(tmp_path, flag):

@@ -47,6 +47,7 @@ class C99(Generator):
 #include <stddef.h>
 #include <stdint.h>
 #if defined __FAST_MATH__ || defined __ASSOCIATIVE_MATH__ || \\
+    defined __RECIPROCAL_MATH__ || defined __NO_SIGNED_ZEROS__ || \\
     (defined __FINITE_MATH_ONLY__ && __FINITE_MATH_ONLY__)
 #error "this code needs exact floating point: compile it without -ffast-math or its parts"
 #endif
@@ -55,7 +56,16 @@ class C99(Generator):
 #error "this code needs each float rounded: use GCC's -std=c99, or -msse2 -mfpmath=sse"
 #endif
 #ifdef __clang__
+/* Clang has no macro for each part of -ffast-math. These undo some, and refuse the others. */
+#pragma clang diagnostic push
+#if __has_warning("-Wnan-infinity-disabled")
+#pragma clang diagnostic error "-Wnan-infinity-disabled"
+typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __builtin_isinf(0.f))];
+#endif
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma float_control(precise, on)
 #pragma clang fp reassociate(off)
+#pragma clang diagnostic pop
 #endif
 """
     types: ClassVar = {
