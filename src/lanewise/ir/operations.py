@@ -46,8 +46,8 @@ def _population(value: Lanes) -> Lanes:
     return counts.astype(value.dtype)
 
 
-def _erf(value: Lanes) -> Lanes:
-    return np.array(list(map(math.erf, value.astype(float))), value.dtype)
+def _lane_by_lane(function: Callable[[float], float]) -> Callable[[Lanes], Lanes]:
+    return lambda value: np.array(list(map(function, value.astype(float))), value.dtype)
 
 
 # Left to the C library, a lane at a time, under these names, but for float32 sin and cos.
@@ -55,7 +55,9 @@ LIBRARY: dict[str, tuple[int, Callable[..., Lanes]]] = {
     **{name: (1, getattr(np, name)) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: (1, getattr(np, name)) for name in ("asinh", "acosh", "atanh")},
     **{name: (2, getattr(np, name)) for name in ("atan2", "pow", "fmod")},
-    "erf": (1, _erf),
+    "erf": (1, _lane_by_lane(math.erf)),
+    "erfc": (1, _lane_by_lane(math.erfc)),
+    "cbrt": (1, np.cbrt),
 }
 
 OPERATIONS = {

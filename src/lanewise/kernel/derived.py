@@ -3,11 +3,30 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from lanewise.ir.dtypes import DType
-from lanewise.ir.expressions import Expr, constant, maximum, minimum, multiply_add, where
+from lanewise.ir.expressions import Expr, apply, constant, maximum, minimum, multiply_add, where
 from lanewise.ir.functions import exp, log, rint, sqrt, trunc
 from lanewise.kernel.elementary import polynomial, rounder
+
+
+def widened(function: Callable[..., Expr]) -> Callable[..., Expr]:
+    """Extends a function to the 16-bit floats, which are computed in float32 and rounded once."""
+
+    def extended(*operands: Expr) -> Expr:
+        dtype = operands[0].dtype
+        wide = (x.astype(DType.float32) if x.dtype.is_half else x for x in operands)
+        return function(*wide).astype(dtype)
+
+    return extended
+
+
+def extreme(name: str, x: Expr, y: Expr) -> Expr:
+    """The "minimum" or "maximum" of two floats, where a NaN wins from either side."""
+    if y.op == "constant":  # The test of a constant folds away.
+        x, y = y, x
+    return where(x != x, x, apply(name, x, y))
 
 
 def expm1(x: Expr) -> Expr:

@@ -57,8 +57,7 @@ def _extreme(name: str) -> Callable[[Any, Any], Value]:
             return a | b if name == "maximum" else a & b
         if not a.dtype.is_float:
             return operate(name, a, b)
-        x, y = (b.node, a.node) if b.node.op == "constant" else (a.node, b.node)
-        return Value(where(x != x, x, apply(name, x, y)))  # A NaN wins from either side.
+        return Value(derived.extreme(name, a.node, b.node))
 
     return function
 
@@ -75,8 +74,8 @@ def _real(function: Callable[[Expr], Expr]) -> Callable[[Any], Value]:
 
     def real(x: Any) -> Value:
         node = as_value(x).node
-        result = function(node if node.dtype is DType.float64 else node.astype(DType.float32))
-        return Value(result.astype(node.dtype) if node.dtype.is_half else result)
+        floating = node if node.dtype.is_float else node.astype(DType.float32)
+        return Value(derived.widened(function)(floating))
 
     return real
 
@@ -123,7 +122,8 @@ def _primitive(name: str) -> Callable[[Any], Value]:
     return _real(functools.partial(apply, name))
 
 
-exp, log, sqrt, erf = map(_primitive, ("exp", "log", "sqrt", "erf"))
+exp, log, sqrt, cbrt = map(_primitive, ("exp", "log", "sqrt", "cbrt"))
+erf, erfc = map(_primitive, ("erf", "erfc"))
 sin, cos, tan = map(_primitive, ("sin", "cos", "tan"))
 asin, acos, atan = map(_primitive, ("asin", "acos", "atan"))
 asinh, acosh, atanh = map(_primitive, ("asinh", "acosh", "atanh"))

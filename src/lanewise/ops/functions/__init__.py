@@ -1,0 +1,1 @@
+"""Elementwise functions on one element, under NumPy's names."""
