@@ -150,6 +150,7 @@ def test_plain_integers_give_doubles(dtype):
     )
 
 
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="the reference needs 64 bits")
 @pytest.mark.parametrize("beta", [1, -1, 0, 0.5])
 def test_huge_integers_keep_their_differences(beta):
     for x in (

@@ -1,5 +1,7 @@
 """Every vector operation, at every tail length, against the interpreter and a guard page."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import apply
 from lanewise.ir.memory import load
-from lanewise.ir.operations import LIBRARY, OPERATIONS
+from lanewise.ir.operations import APPROXIMATED, OPERATIONS
 from lanewise.ir.statements import Store
 from lanewise.kernel.trace import buffer_parameter, emit, scalar_parameter, tracing
 from tests.support.machines import COMPILED, AsC, Interpreter, name_of
@@ -64,7 +66,11 @@ def assert_same(name, result, expected, dtype):
         return
     with np.errstate(all="ignore"):
         result, expected = result.astype(np.float64), expected.astype(np.float64)
-    if name in ("hypot", "exp", "log", "multiply_add", *LIBRARY):
+    if name == "hypot" and sys.platform == "win32":
+        # The reference there overflows on some results that should round to the largest float.
+        largest = np.finfo(dtype.numpy).max
+        expected = np.where(np.isinf(expected) & (result == largest), largest, expected)
+    if name in ("multiply_add", *APPROXIMATED):
         unit = 2.0**-dtype.fraction_bits
         floor = unit * 2.0 ** (2 - dtype.exponent_bias)
         np.testing.assert_allclose(result, expected, 4 * unit, floor, err_msg=name)

@@ -17,7 +17,9 @@ def reference(kind, x, axis=-1, beta=1.0):
     with np.errstate(all="ignore"):
         signed = np.where(np.isinf(x), x, x * np.sign(beta))
         peak = signed.max(axis, keepdims=True, initial=-np.inf)
-        gaps = np.where(np.isneginf(x) & np.isfinite(peak), -np.inf, (signed - peak) * abs(beta))
+        # A difference of halves cannot overflow, even where long double is only a double.
+        scaled = (signed / 2 - peak / 2) * abs(beta) * 2
+        gaps = np.where(np.isneginf(x) & np.isfinite(peak), -np.inf, scaled)
         total = np.exp(gaps).sum(axis, keepdims=True)
         if kind == "logsumexp":
             return np.where(np.isinf(peak), peak, peak + np.log(total))
