@@ -9,7 +9,7 @@ from lanewise import te
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import apply, constant
 from lanewise.ir.interpreter import interpret
-from lanewise.ir.operations import LIBRARY, OPERATIONS
+from lanewise.ir.operations import OPERATIONS
 from lanewise.ir.statements import For
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.runtime.gpu.functions import DeviceFunction
@@ -30,6 +30,7 @@ def results_of(dtype, a, b, c):
         exact = ("negate", "abs", "minimum", "maximum", "equal", "not_equal", "less", "less_equal")
         operands |= dict.fromkeys(OPERATIONS.keys() - exact, tame)
         operands["multiply_add"] = [abs(each) for each in tame]
+        operands["pow"] = [operand + 0 for operand in tame]  # Quiet NaNs only.
         operands["exp"] = [k.maximum(-80, tame[0])]
     elif dtype.is_integer:
         operands["quotient"] = (a, k.maximum(b, 1))
@@ -37,7 +38,7 @@ def results_of(dtype, a, b, c):
     return {f"as {each}": small.astype(each) for each in DType if each is not DType.bfloat16} | {
         name: apply(name, *operands[name][: operation.arity])
         for name, operation in OPERATIONS.items()
-        if dtype.kind in operation.kinds and name not in LIBRARY
+        if dtype.kind in operation.kinds
     }
 
 
@@ -110,8 +111,6 @@ def test_limits_are_named():
     device = need_device("vulkan")
     with pytest.raises(MemoryError, match="limit for one array"):
         lw.Array.empty(device.backend.largest_array + 1, "uint8", device)
-    with pytest.raises(TypeError, match="tan of float32"):
-        lw.jit(np.arctan)(lw.to_device(np.ones(3, "f4"), device))
     device.backend.most_arrays, before = 2, device.backend.most_arrays
     try:
         with pytest.raises(ValueError, match=r"3 arrays, but vulkan\(0\) allows 2"):

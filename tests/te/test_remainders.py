@@ -36,11 +36,15 @@ def assert_identical(result, expected):
     assert (np.signbit(result) == np.signbit(expected))[expected == 0].all()
 
 
-def schedule_of(dtype, length):
+def schedule_of(dtype, length, has_blocks=False):
     x, y = (te.placeholder((length,), dtype) for _ in range(2))
     results = te.compute((length,), lambda i: [call(x[i], y[i]) for call in FUNCTIONS.values()])
     schedule = te.create_schedule(results[0].op)
-    schedule[results[0]].vectorize(schedule[results[0]].split(results[0].op.axis[0], 4)[1])
+    stage = schedule[results[0]]
+    outer, inner = stage.split(results[0].op.axis[0], 4)
+    stage.vectorize(inner)
+    if has_blocks:  # In one thread, the long divisions would pass a driver's limit on loops.
+        stage.bind(outer, te.thread_axis("blockIdx.x"))
     return schedule, [x, y, *results]
 
 
@@ -58,7 +62,7 @@ def test_on_the_host(target, dtype):
 def test_on_a_device(gpu, dtype):
     x, y = operands(dtype)
     arrays = [lw.to_device(array, gpu) for array in (x, y, x, x, x)]
-    lw.build(*schedule_of(dtype, len(x)), gpu.kind)(*arrays)
+    lw.build(*schedule_of(dtype, len(x), has_blocks=True), gpu.kind)(*arrays)
     for ufunc, result in zip(FUNCTIONS, arrays[2:], strict=True):
         expected, kept = ufunc(x, y), np.ones(len(x), bool)
         if gpu.kind == "vulkan" and ufunc is not np.fmod:  # Its arithmetic may flush subnormals.

@@ -38,7 +38,7 @@ class Target:
                 float16_conversion=self.has("half-conversion"),
                 masked_load_bits=(),
                 masked_store_bits=(),
-                c_library=self.architecture in ("opencl", "cuda", "hip"),
+                fused_multiply_add=self.architecture != "vulkan",  # WGSL's fma may round twice.
             )
         masked = (8, 16, 32, 64) if self.has("avx512bw") else ()
         return Capabilities(
@@ -46,6 +46,7 @@ class Target:
             float16_conversion=self.has("f16c") or self.has("neon"),
             masked_load_bits=masked or ((32, 64) if self.has("avx2") else ()),
             masked_store_bits=masked,  # AVX2 has some, but they are microcoded on AMD.
+            fused_multiply_add=self.has("fma") or self.has("neon"),
         )
 
     @property

@@ -50,15 +50,18 @@ def _lane_by_lane(function: Callable[[float], float]) -> Callable[[Lanes], Lanes
     return lambda value: np.array(list(map(function, value.astype(float))), value.dtype)
 
 
-# Left to the C library, a lane at a time, under these names, but for float32 sin and cos.
-LIBRARY: dict[str, tuple[int, Callable[..., Lanes]]] = {
-    **{name: (1, getattr(np, name)) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
-    **{name: (1, getattr(np, name)) for name in ("asinh", "acosh", "atanh")},
-    **{name: (2, getattr(np, name)) for name in ("atan2", "pow", "fmod")},
+# The arity and reference of each function that the passes approximate by plain arithmetic.
+# exp, log and hypot are within two units in the last place, and the others within four.
+APPROXIMATED: dict[str, tuple[int, Callable[..., Lanes]]] = {
+    **{name: (1, getattr(np, name)) for name in ("exp", "log", "cbrt", "sin", "cos", "tan")},
+    **{
+        name: (1, getattr(np, name)) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")
+    },
+    **{name: (2, getattr(np, name)) for name in ("hypot", "atan2", "pow")},
     "erf": (1, _lane_by_lane(math.erf)),
     "erfc": (1, _lane_by_lane(math.erfc)),
-    "cbrt": (1, np.cbrt),
 }
+LIBRARY: tuple[str, ...] = ()  # No operation calls the C library.
 
 OPERATIONS = {
     # Integers wrap.
@@ -72,6 +75,8 @@ OPERATIONS = {
     # infinity or a NaN.
     "floor_divide": Operation(2, NUMBERS, np.floor_divide, "//"),
     "modulo": Operation(2, NUMBERS, np.mod, "%"),
+    # As in C: exact, with the sign of the dividend.
+    "fmod": Operation(2, FLOATS, np.fmod),
     # The machine's division, toward zero. Only passes make it, and never with a divisor of 0 or -1.
     "quotient": Operation(2, INTEGERS, lambda a, b: (a - np.fmod(a, b)) // b),
     # A NaN in the second operand is the result. With a NaN in the first alone, or two zeros,
@@ -85,11 +90,7 @@ OPERATIONS = {
     "ceil": Operation(1, FLOATS, np.ceil),
     "trunc": Operation(1, FLOATS, np.trunc),
     "rint": Operation(1, FLOATS, np.rint),
-    # Within two units in the last place.
-    "exp": Operation(1, FLOATS, np.exp),
-    "log": Operation(1, FLOATS, np.log),
-    "hypot": Operation(2, FLOATS, np.hypot),
-    **{name: Operation(arity, FLOATS, function) for name, (arity, function) in LIBRARY.items()},
+    **{name: Operation(arity, FLOATS, exact) for name, (arity, exact) in APPROXIMATED.items()},
     "and": Operation(2, BITS, np.bitwise_and, "&"),
     "or": Operation(2, BITS, np.bitwise_or, "|"),
     "xor": Operation(2, BITS, np.bitwise_xor, "^"),

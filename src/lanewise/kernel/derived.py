@@ -1,4 +1,4 @@
-"""Functions that are made from exp and log, and so are vector code too. For float32 and float64."""
+"""The functions of float32 and float64 that are not operations of the IR, but made of them."""
 
 from __future__ import annotations
 
@@ -6,9 +6,23 @@ import math
 from collections.abc import Callable
 
 from lanewise.ir.dtypes import DType
-from lanewise.ir.expressions import Expr, apply, constant, maximum, minimum, multiply_add, where
-from lanewise.ir.functions import exp, log, rint, sqrt, trunc
-from lanewise.kernel.elementary import polynomial, rounder
+from lanewise.ir.expressions import Expr, apply, maximum, minimum, multiply_add, where
+from lanewise.ir.functions import exp, rint, sqrt, trunc
+from lanewise.kernel import elementary
+from lanewise.kernel.elementary import (
+    exp2,
+    exp_of_negative,
+    expm1,
+    polynomial,
+    signed_like,
+    split_exp,
+)
+from lanewise.kernel.logarithms import log1p, log2, log10
+
+__all__ = [
+    "cosh", "exp2", "exp10", "expm1", "extreme", "log1p", "log2", "log10", "round_away", "rsqrt",
+    "sigmoid", "signed_like", "sinh", "tanh", "widened",
+]  # fmt: skip
 
 
 def widened(function: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -29,30 +43,6 @@ def extreme(name: str, x: Expr, y: Expr) -> Expr:
     return where(x != x, x, apply(name, x, y))
 
 
-def expm1(x: Expr) -> Expr:
-    terms = 9 if x.dtype is DType.float32 else 16
-    series = x * polynomial(x, [1 / math.factorial(power + 1) for power in range(terms)])
-    return where(abs(x) < 0.5, series, exp(x) - 1)
-
-
-def log1p(x: Expr) -> Expr:
-    """What rounding took from 1 + x is put back to first order."""
-    grown = 1 + x
-    lost = where((grown > 0) & (grown < math.inf), (x - (grown - 1)) / grown, 0)
-    return where(grown == 1, x, log(grown) + lost)
-
-
-def exp2(x: Expr) -> Expr:
-    """Exact for whole numbers. The power comes in two halves, so that neither overflows."""
-    dtype, limit = x.dtype, 2 * x.dtype.exponent_bias - 4
-    x = minimum(limit, maximum(-limit, x))
-    result, half = exp((x - rint(x)) * math.log(2)), rint(x * 0.5)
-    for whole in (half, rint(x) - half):
-        biased = (whole + (rounder(dtype) + dtype.exponent_bias)).view(dtype.unsigned)
-        result = result * (biased << dtype.fraction_bits).view(dtype)
-    return result
-
-
 def exp10(x: Expr) -> Expr:
     """The digits that x * log(10) loses to rounding are multiplied back in."""
     x = minimum(400, maximum(-400, x))
@@ -62,36 +52,23 @@ def exp10(x: Expr) -> Expr:
     return root * exp(rest) * root
 
 
-def log2(x: Expr) -> Expr:
-    """Exact for powers of two."""
-    estimate = log(x) * (1 / math.log(2))
-    return where(exp2(rint(estimate)) == x, rint(estimate), estimate)
-
-
-def signed_like(x: Expr, magnitude: Expr) -> Expr:
-    bits, sign = x.dtype.unsigned, constant(-0.0, x.dtype).view(x.dtype.unsigned)
-    return (magnitude.view(bits) | x.view(bits) & sign).view(x.dtype)
-
-
 def tanh(x: Expr) -> Expr:
-    grown = expm1(2 * minimum(20, abs(x)))
-    return signed_like(x, grown / (grown + 2))
-
-
-def _half_exp(x: Expr) -> Expr:
-    root = exp(x * 0.5)
-    return root * 0.5 * root
+    power, excess = split_exp(minimum(20, abs(x)), rate=2)
+    grown = multiply_add(power, excess, multiply_add(power, 0.5, -0.5))  # expm1(2 |x|) / 2
+    return signed_like(x, grown / (grown + 1))
 
 
 def sinh(x: Expr) -> Expr:
-    grown = expm1(abs(x))
-    return signed_like(
-        x, where(abs(x) < 40, (grown + grown / (grown + 1)) * 0.5, _half_exp(abs(x)))
-    )
+    """Below 1 the exponentials would cancel, so it is the Taylor series."""
+    terms = 4 if x.dtype is DType.float32 else 8
+    series = polynomial(x * x, [1 / math.factorial(2 * term + 3) for term in range(terms)])
+    half = elementary.exp(abs(x), scale=0.5)
+    near = multiply_add(x * x * x, series, x)
+    return where(abs(x) < 1, near, signed_like(x, half - 0.25 / half))
 
 
 def cosh(x: Expr) -> Expr:
-    half = where(abs(x) < 40, exp(abs(x)) * 0.5, _half_exp(abs(x)))
+    half = elementary.exp(abs(x), scale=0.5)
     return half + 0.25 / half
 
 
@@ -101,13 +78,10 @@ def round_away(x: Expr) -> Expr:
     return signed_like(x, where(abs(x) - whole >= 0.5, whole + 1, whole))
 
 
-def log10(x: Expr) -> Expr:
-    return log(x) * (1 / math.log(10))
-
-
 def rsqrt(x: Expr) -> Expr:
     return 1 / sqrt(x)
 
 
 def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + exp(-x))
+    decay = exp_of_negative(-abs(x))
+    return where(x < 0, decay, 1) / (1 + decay)

@@ -1,4 +1,4 @@
-"""Elementary functions in plain vector arithmetic, where libm would take a call for each lane."""
+"""exp, log and hypot in plain vector arithmetic, and the steps that other functions share."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from lanewise.ir.expressions import (
     multiply_add,
     where,
 )
+from lanewise.kernel import fits
 
 LOG2_E = math.log2(math.e)
 
 # ln 2 in two parts. The first is short enough that its product with an exponent is exact.
-_LN2 = {
+LN2 = {
     DType.float32: (0.693359375, -2.1219444005469057e-4),
     DType.float64: (0.6931471803691238, 1.9082149292705877e-10),
 }
@@ -45,15 +46,22 @@ _EXP2 = {
 }
 # fmt: on
 
-# The bits of 2/π, 28 at a time. Times a float32, each piece is exact in float64.
-_TWO_OVER_PI = (0xA2F9836, 0xE4E4415, 0x29FC275, 0x7D1F534, 0xDDC0DB6, 0x295993C, 0x439041F)
+_LONGEST_CHAIN = 12
 
 # decay() gives 0 from 2**-cutoff down: a little under 1e-30 and 1e-300.
 DECAY_CUTOFF = {DType.float32: 101, DType.float64: 998}
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """Horner's rule, with the constant term first."""
+    """Horner's rule, with the constant term first.
+
+    A long chain of dependent steps would leave the machine waiting. So the high terms of a long
+    polynomial are split into even and odd ones, which are summed side by side.
+    """
+    if len(coefficients) > _LONGEST_CHAIN:
+        even, odd = (polynomial(x * x, coefficients[start::2]) for start in (2, 3))
+        linear = multiply_add(multiply_add(odd, x, even), x, coefficients[1])
+        return multiply_add(linear, x, coefficients[0])
     result = constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = multiply_add(result, x, coefficient)
@@ -85,61 +93,167 @@ def decay(gap: Expr, rate: Operand = LOG2_E, rate_error: Expr | None = None, *, 
     return polynomial(fraction, [unbias * term for term in (1, *fit)]) * power
 
 
-def exp(x: Expr) -> Expr:
-    dtype, (high, low) = x.dtype, _LN2[x.dtype]
-    limit = (dtype.exponent_bias + dtype.fraction_bits + 4) / LOG2_E
-    x = minimum(limit, maximum(-limit, x))
-    shifted = multiply_add(x, LOG2_E, rounder(dtype))
-    whole = shifted - rounder(dtype)
-    rest = multiply_add(whole, -low, multiply_add(whole, -high, x))
-    fit = _EXP2[6 if dtype is DType.float32 else 11]
-    result = polynomial(rest, [term * LOG2_E**power for power, term in enumerate((1, *fit))])
-    # The power comes in two halves, since alone it may overflow where the result does not.
-    exponent = shifted.view(dtype.signed) - constant(rounder(dtype), dtype).view(dtype.signed)
-    for half in (exponent >> 1, exponent - (exponent >> 1)):
-        result = result * (half + dtype.exponent_bias << dtype.fraction_bits).view(dtype)
-    return result
+def clamp(x: Expr, limit: float) -> Expr:
+    """To within `limit` of zero. A NaN stays."""
+    return minimum(limit, maximum(-limit, x))
+
+
+def signed_like(x: Expr, magnitude: Expr) -> Expr:
+    bits, sign = x.dtype.unsigned, constant(-0.0, x.dtype).view(x.dtype.unsigned)
+    return (magnitude.view(bits) | x.view(bits) & sign).view(x.dtype)
+
+
+def _from_exponent_field(word: Expr, dtype: DType) -> Expr:
+    """The power of two whose biased exponent is in the low bits of `word`."""
+    return (word << dtype.fraction_bits).view(dtype)
+
+
+def _exp_series(rest: Expr, rate: float = LOG2_E, scale: float = 1) -> Expr:
+    """`scale * 2 ** (rate * rest)`, where that exponent is at most 1/2 in size."""
+    fit = _EXP2[6 if rest.dtype is DType.float32 else 11]
+    return polynomial(rest, [scale * term * rate**power for power, term in enumerate((1, *fit))])
+
+
+def _exponent_limit(dtype: DType) -> int:
+    """Two to this overflows, and its reciprocal rounds to zero."""
+    return dtype.exponent_bias + dtype.fraction_bits + 4
+
+
+def _wide_rounder(dtype: DType) -> float:
+    """A `rounder` that leaves an exponent as `_times_power_of_two` takes it."""
+    return rounder(dtype) + 2 * dtype.exponent_bias
+
+
+def _times_power_of_two(value: Expr, shifted: Expr) -> Expr:
+    """The power comes in two halves, since alone it may overflow where the result does not."""
+    word = shifted.view(value.dtype.unsigned)
+    for half in (word >> 1, word - (word >> 1)):
+        value = value * _from_exponent_field(half, value.dtype)
+    return value
+
+
+def _reduce_exponent(x: Expr, magic: float) -> tuple[Expr, Expr, Expr]:
+    """For the whole n nearest x / log 2: magic + n, n, and x less n times log 2's first part."""
+    shifted, (high, _) = multiply_add(x, LOG2_E, magic), LN2[x.dtype]
+    return shifted, shifted - magic, multiply_add(shifted - magic, -high, x)
+
+
+def exp(x: Expr, scale: float = 1) -> Expr:
+    """Times `scale`, a power of two near 1, which is applied before anything can overflow."""
+    dtype = x.dtype
+    x = clamp(x, _exponent_limit(dtype) / LOG2_E)
+    shifted, whole, rest = _reduce_exponent(x, _wide_rounder(dtype))
+    rest = multiply_add(whole, -LN2[dtype][1], rest)
+    return _times_power_of_two(_exp_series(rest, scale=scale), shifted)
+
+
+def precise_exp(x: Expr, error: Expr) -> Expr:
+    """exp(x + error) for a tiny error. It gives any result that a float can hold exactly."""
+    dtype = x.dtype
+    x = clamp(x, _exponent_limit(dtype) / LOG2_E)
+    shifted, whole, high = _reduce_exponent(x, _wide_rounder(dtype))
+    low = multiply_add(whole, -LN2[dtype][1], error)
+    rest = high + low
+    low = multiply_add(rest * rest, polynomial(rest, fits.EXPM1[dtype]), low)
+    return _times_power_of_two(1 + (high + low), shifted)
+
+
+def exp2(x: Expr) -> Expr:
+    """Exact for whole numbers."""
+    x, magic = clamp(x, _exponent_limit(x.dtype)), _wide_rounder(x.dtype)
+    shifted = x + magic
+    return _times_power_of_two(_exp_series(x - (shifted - magic), rate=1), shifted)
+
+
+def exp_of_negative(x: Expr, error: Expr | None = None) -> Expr:
+    """A shorter exp(x + error) for x <= 0, where nothing can overflow."""
+    dtype = x.dtype
+    # With this bias the power is a normal number, or exactly 0 where the result rounds to 0.
+    cutoff = dtype.exponent_bias + dtype.fraction_bits + 1
+    shifted, whole, rest = _reduce_exponent(maximum(-cutoff / LOG2_E, x), rounder(dtype) + cutoff)
+    if error is None:
+        rest = multiply_add(whole, -LN2[dtype][1], rest)
+    else:
+        rest += multiply_add(whole, -LN2[dtype][1], error)
+    series = _exp_series(rest, scale=2.0 ** (dtype.exponent_bias - cutoff))
+    return series * _from_exponent_field(shifted.view(dtype.unsigned), dtype)
+
+
+def _expm1_series(rest: Expr, rate: int = 1) -> Expr:
+    """expm1(rate * rest) / rate."""
+    fit = [term * rate ** (power + 1) for power, term in enumerate(fits.EXPM1[rest.dtype])]
+    return multiply_add(rest * rest, polynomial(rest, fit), rest)
+
+
+def split_exp(x: Expr, rate: int) -> tuple[Expr, Expr]:
+    """A power of two and an excess, with exp(rate * x) = power * (1 + rate * excess).
+
+    The excess keeps its digits near zero. Its error grows with x, so this suits functions that
+    level off. The power must be a normal number.
+    """
+    dtype, magic = x.dtype, rounder(x.dtype) + x.dtype.exponent_bias
+    shifted = multiply_add(x, rate * LOG2_E, magic)
+    rest = multiply_add(shifted - magic, -math.log(2) / rate, x)
+    return _from_exponent_field(shifted.view(dtype.unsigned), dtype), _expm1_series(rest, rate)
+
+
+def expm1(x: Expr) -> Expr:
+    """It works on half of the result, since the whole power of two may overflow."""
+    dtype, bias = x.dtype, x.dtype.exponent_bias
+    clamped = minimum((bias + 1.25) / LOG2_E, maximum(-40, x))
+    shifted, whole, rest = _reduce_exponent(clamped, rounder(dtype) + bias - 1)
+    excess = _expm1_series(multiply_add(whole, -LN2[dtype][1], rest))
+    half_power = _from_exponent_field(shifted.view(dtype.unsigned), dtype)
+    return where(abs(x) < 2.0**-60, x, multiply_add(half_power, excess, half_power - 0.5) * 2)
+
+
+def split_normal(x: Expr, extra_exponent: Operand = 0) -> tuple[Expr, Expr]:
+    """Splits a positive, normal x into 2**exponent * (1 + f), and adds `extra_exponent`.
+
+    Both results are floats, and 1 + f is between the square roots of 1/2 and 2.
+    """
+    dtype, bits = x.dtype, x.dtype.fraction_bits
+    one, root, magic = (constant(v, dtype).view(dtype.unsigned) for v in (1, 0.5**0.5, 2**bits))
+    moved = x.view(dtype.unsigned) + (one - root)
+    offset = 2**bits + dtype.exponent_bias - extra_exponent
+    exponent = (moved >> bits | magic).view(dtype) - offset
+    return exponent, ((moved & (1 << bits) - 1) + root).view(dtype) - 1
+
+
+def split_float(x: Expr) -> tuple[Expr, Expr]:
+    """`split_normal`, for subnormals too."""
+    dtype, bits = x.dtype, x.dtype.fraction_bits
+    is_subnormal = x < 2.0 ** (1 - dtype.exponent_bias)
+    normal = where(is_subnormal, x * 2.0**bits, x)
+    return split_normal(normal, where(is_subnormal, -bits, constant(0, dtype)))
+
+
+def log_tail(f: Expr, addend: Expr | None = None) -> Expr:
+    """log(1 + f) - f, plus `addend`. The logarithm is 2 atanh(s), and 2 s is f - s f."""
+    s = f / (f + 2)
+    series = polynomial(s * s, [2 * term for term in fits.ATANH[f.dtype]])
+    slope = multiply_add(s * s, series, -f)
+    return s * slope if addend is None else multiply_add(s, slope, addend)
+
+
+def log_of_parts(exponent: Expr, f: Expr) -> Expr:
+    high, low = LN2[f.dtype]
+    return multiply_add(exponent, high, log_tail(f, exponent * low) + f)
+
+
+def log_of_normal(x: Expr) -> Expr:
+    """The logarithm of a positive, normal number."""
+    return log_of_parts(*split_normal(x))
+
+
+def with_log_limits(x: Expr, logarithm: Expr) -> Expr:
+    """Completes a logarithm that is right only where x is positive and finite."""
+    otherwise = where(x == 0, -math.inf, constant(math.nan, x.dtype))
+    return where(x > 0, where(x == math.inf, x, logarithm), otherwise)
 
 
 def log(x: Expr) -> Expr:
-    dtype, bits = x.dtype, x.dtype.fraction_bits
-    subnormal = x < 2.0 ** (1 - dtype.exponent_bias)
-    result = log_of_normal(where(subnormal, x * 2.0**bits, x), where(subnormal, -bits, x * 0))
-    return where(x > 0, where(x == math.inf, x, result), where(x == 0, x - math.inf, math.nan))
-
-
-def log_of_normal(x: Expr, extra_exponent: Operand = 0) -> Expr:
-    """The logarithm of a positive, normal number; of `x * 2**extra_exponent` if that is given."""
-    dtype, bits, (high, low) = x.dtype, x.dtype.fraction_bits, _LN2[x.dtype]
-    # Split x into 2**exponent * (1 + f), with 1 + f between the square roots of 1/2 and 2.
-    one, root, magic = (constant(v, dtype).view(dtype.unsigned) for v in (1, 0.5**0.5, 2**bits))
-    moved = x.view(dtype.unsigned) + (one - root)
-    exponent = (moved >> bits | magic).view(dtype) - (
-        2**bits + dtype.exponent_bias - extra_exponent
-    )
-    f = ((moved & (1 << bits) - 1) + root).view(dtype) - 1
-    # log(1 + f) = 2 atanh(s), arranged so that the leading term is the exact f.
-    s = f / (f + 2)
-    terms = 4 if dtype is DType.float32 else 10
-    series = polynomial(s * s, [2 / (2 * term + 3) for term in range(terms)])
-    small = multiply_add(s, multiply_add(s * s, series, -f), exponent * low)
-    return multiply_add(exponent, high, small + f)
-
-
-def sine(x: Expr, quarter_turns: int) -> Expr:
-    """Of a float32 of any size, plus some quarter turns. Whole turns come off with no rounding."""
-    wide = x.astype(DType.float64)
-    pieces = [wide * (bits * 2.0 ** (-29 - 28 * at)) for at, bits in enumerate(_TWO_OVER_PI)]
-    halves = constant(quarter_turns / 2, DType.float64)  # Of a turn.
-    for piece in pieces[:5]:
-        halves += multiply_add(apply("rint", piece * 0.5), -2, piece)
-    whole = apply("rint", halves + pieces[5])
-    rest = halves - whole + pieces[5] + pieces[6]
-    angle = (rest * math.pi).astype(x.dtype)
-    series = [(-1) ** term / math.factorial(2 * term + 1) for term in range(1, 7)]
-    result = multiply_add(angle * angle * polynomial(angle * angle, series), angle, angle)
-    result = where(apply("rint", whole * 0.5) != whole * 0.5, -result, result)
-    return result if quarter_turns else where(x == 0, x, result)
+    return with_log_limits(x, log_of_parts(*split_float(x)))
 
 
 def hypot(x: Expr, y: Expr) -> Expr:

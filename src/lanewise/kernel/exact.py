@@ -6,7 +6,19 @@ since the products that matter are exact.
 
 from __future__ import annotations
 
+from fractions import Fraction
+
+from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr, multiply_add
+
+
+def float_parts(value: Fraction, dtype: DType, count: int) -> list[float]:
+    """Floats that sum to a constant, each being what rounding took from those before."""
+    parts: list[float] = []
+    for _ in range(count):
+        parts.append(float(dtype.numpy.type(float(value))))
+        value -= Fraction(parts[-1])
+    return parts
 
 
 def exact_sum(a: Expr, b: Expr) -> tuple[Expr, Expr]:

@@ -10,4 +10,4 @@ class Capabilities(NamedTuple):
     float16_conversion: bool
     masked_load_bits: tuple[int, ...]  # Element widths.
     masked_store_bits: tuple[int, ...]
-    c_library: bool = True
+    fused_multiply_add: bool = False  # Whether `multiply_add` is sure to round once.

@@ -1,27 +1,47 @@
-"""Replaces operations that machines lack by ones that they have."""
+"""Replaces operations that machines lack by ones that they have.
 
-from lanewise.ir.dtypes import DType
+Those that need a branch are left for `expand_slow_paths`.
+"""
+
+from collections.abc import Callable
+
 from lanewise.ir.expressions import Expr, apply, where
 from lanewise.ir.statements import Block
 from lanewise.ir.traversal import rewrite_expressions, rewriter
-from lanewise.kernel import elementary, remainders
-from lanewise.kernel.derived import signed_like
+from lanewise.kernel import (
+    elementary,
+    error_function,
+    logarithms,
+    powers,
+    remainders,
+    trigonometric,
+)
+from lanewise.kernel.elementary import signed_like
 from lanewise.passes.capabilities import Capabilities
+
+_FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    "exp": elementary.exp,
+    "log": elementary.log,
+    "hypot": elementary.hypot,
+    "cbrt": powers.cbrt,
+    "erf": error_function.erf,
+    "asin": trigonometric.asin,
+    "acos": trigonometric.acos,
+    "atan": trigonometric.atan,
+    "atan2": trigonometric.atan2,
+    "asinh": logarithms.asinh,
+    "acosh": logarithms.acosh,
+    "atanh": logarithms.atanh,
+}
 
 
 def expand_operations(block: Block, capabilities: Capabilities) -> Block:
     def rule(node: Expr) -> Expr:
         match node.op:
-            case "exp":
-                return elementary.exp(*node.operands)
-            case "log":
-                return elementary.log(*node.operands)
-            case "sin" | "cos" if node.dtype is DType.float32:
-                return expanded(elementary.sine(node.operands[0], int(node.op == "cos")))
-            case "hypot":
-                return elementary.hypot(*node.operands)
-            case "fmod" if not capabilities.c_library:
-                return remainders.fmod(*node.operands)
+            case name if name in _FUNCTIONS:
+                return _FUNCTIONS[name](*node.operands)
+            case "erfc":
+                return error_function.erfc(node.operands[0], capabilities.fused_multiply_add)
             case "floor_divide" | "modulo" if node.dtype.is_float:
                 return expanded(remainders.floored_division(*node.operands)[node.op == "modulo"])
             case "floor_divide" | "modulo":

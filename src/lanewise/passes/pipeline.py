@@ -10,6 +10,7 @@ from lanewise.kernel.trace import Group
 from lanewise.passes.capabilities import Capabilities
 from lanewise.passes.expand_operations import expand_operations
 from lanewise.passes.expand_partial_accesses import expand_partial_accesses
+from lanewise.passes.expand_slow_paths import expand_slow_paths
 from lanewise.passes.lift_allocations import lift_allocations
 from lanewise.passes.manage_memory import check_sizes, manage_memory
 from lanewise.passes.outline_grids import GridProgram, outline_grids
@@ -49,7 +50,8 @@ def lower_for_cpu(program: Program, capabilities: Capabilities, pool: Var | None
             body = widen_halves(function.body, capabilities)
             body = expand_operations(body, capabilities)
             body = expand_partial_accesses(body, capabilities)
-            lowered.append(replace(function, body=place_values(body)))
+            body = expand_slow_paths(place_values(body), capabilities)
+            lowered.append(replace(function, body=body))
     return Program(tuple(lowered), tuple(failures), program.constants)
 
 
@@ -59,7 +61,8 @@ def lower_for_c(function: Function) -> Function:
     capabilities = Capabilities(True, False, (), ())
     body = scalarize(check_sizes(serialize(function.body, keeps_routines=True)), ())
     body = expand_operations(widen_halves(body, capabilities), capabilities)
-    return replace(function, body=remove_unused(place_values(body)))
+    body = expand_slow_paths(place_values(body), capabilities)
+    return replace(function, body=remove_unused(body))
 
 
 def lower_for_gpu(
@@ -72,5 +75,6 @@ def lower_for_gpu(
         wide = {each for each in kernel.function.parameters if isinstance(each, Buffer)}
         body = scalarize(kernel.function.body, wide if has_wide_access else ())
         body = place_values(expand_operations(widen_halves(body, capabilities), capabilities))
+        body = expand_slow_paths(body, capabilities)
         program.kernels[key] = kernel._replace(function=replace(kernel.function, body=body))
     return program

@@ -7,7 +7,7 @@ at its first turn, in silence. So a loop of two turns, at the very end, shows wh
 from dataclasses import replace
 
 from lanewise.ir import statements as s
-from lanewise.ir.traversal import rewrite_statements, walk
+from lanewise.ir.traversal import expressions_of, postorder, rewrite_statements, walk
 from lanewise.kernel.control import loop
 from lanewise.kernel.trace import Variable, emit, tracing
 
@@ -18,11 +18,18 @@ _CUT = s.Failure(
 )
 
 
+def _has_loop(block: s.Block) -> bool:
+    """A remainder of floats counts, since a later pass gives it a loop."""
+    statements = list(walk(block))
+    nodes = postorder(root for statement in statements for root in expressions_of(statement))
+    return any(isinstance(statement, s.For | s.While) for statement in statements) or any(
+        node.op in ("fmod", "modulo", "floor_divide") and node.dtype.is_float for node in nodes
+    )
+
+
 def watch_loops(block: s.Block) -> s.Block:
     def rule(statement: s.Statement) -> s.Block:
-        if not isinstance(statement, s.Grid) or not any(
-            isinstance(each, s.For | s.While) for each in walk(statement.body)
-        ):
+        if not isinstance(statement, s.Grid) or not _has_loop(statement.body):
             return (statement,)
         with tracing() as trace:
             turns = Variable(0, "turns")

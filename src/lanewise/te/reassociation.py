@@ -17,7 +17,7 @@ import numpy as np
 
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.expressions import Expr, Var, constant, constant_lanes, where
-from lanewise.ir.operations import LIBRARY, OPERATIONS, Lanes
+from lanewise.ir.operations import APPROXIMATED, OPERATIONS, Lanes
 from lanewise.ir.traversal import postorder, variables_of
 from lanewise.te.axes import Counter
 from lanewise.te.computes import ComputeOp
@@ -159,7 +159,7 @@ class _Trials:
         combiner, self.random = reduction.combiner, np.random.default_rng(0)
         nodes = list(postorder(combiner.results))
         # Plain arithmetic runs in float64, so that a small flaw does not pass for rounding.
-        self.is_widened = not any(node.op in ("view", "exp", "log", *LIBRARY) for node in nodes)
+        self.is_widened = not any(node.op in ("view", "fmod", *APPROXIMATED) for node in nodes)
         # A reducer changes its behaviour at its own constants, as a saturating sum does.
         self.landmarks = [
             node.detail for node in nodes if node.op == "constant" and abs(node.detail) < 2**100

@@ -10,9 +10,7 @@ from lanewise.codegen.llvm.generator import Writer
 from lanewise.codegen.llvm.instructions import generic
 from lanewise.codegen.targets import Target
 from lanewise.ir import statements as s
-from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr
-from lanewise.ir.operations import LIBRARY
 from lanewise.passes.outline_grids import GridKernel
 
 _INT = Type("i32")
@@ -59,8 +57,6 @@ class _GpuWriter(Writer):
         return node.lanes * node.dtype.bytes
 
     def operation(self, node: Expr, operands: list[Value]) -> Value:
-        if node.op in LIBRARY:
-            raise ProgramError(f"{self.target.name} has no library for {node.op} of {node.dtype}")
         if node.op == "multiply_add":
             return self.intrinsic("fma", *operands)
         return generic(self, node, operands)

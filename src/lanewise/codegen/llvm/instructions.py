@@ -16,7 +16,6 @@ from lanewise.codegen.llvm.builder import (
 )
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr
-from lanewise.ir.operations import LIBRARY
 
 # For float, signed and unsigned operands. An @ marks an intrinsic.
 _SPELLINGS = {
@@ -56,8 +55,6 @@ def generic(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
         if spelling.startswith("@"):
             return builder.intrinsic(spelling[1:], *operands)
         return builder.binary(spelling, *operands)
-    if node.op in LIBRARY:
-        return _library_call(builder, node.op, operands)
     match node.op:
         case "minimum" | "maximum":
             test = "fcmp olt" if node.op == "minimum" else "fcmp ogt"
@@ -143,15 +140,6 @@ def partition_order(builder: Builder, bits: Value, lanes: int, kind: Type) -> Va
         builder.declarations[name] = f"@{name} = private {constant_bytes(data)}, align 64"
     row = builder.value(POINTER, f"getelementptr {kind}, ptr @{name}, {bits}")
     return builder.value(kind, f"load {kind}, {row}")
-
-
-def _library_call(builder: Builder, name: str, operands: Sequence[Value]) -> Value:
-    element, lanes = operands[0].type
-    each = zip(
-        *(builder.split(value, 1) if lanes > 1 else [value] for value in operands), strict=True
-    )
-    name += "f" * (element == "float")
-    return builder.concatenate([builder.call(Type(element), name, *lane) for lane in each])
 
 
 def _lookup(builder: Builder, table: Value, indices: Value) -> Value:

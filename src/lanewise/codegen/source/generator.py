@@ -10,12 +10,12 @@ from lanewise.ir import statements as s
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr, Var, constant_lanes
 from lanewise.ir.memory import Buffer
-from lanewise.ir.operations import LIBRARY, OPERATIONS
+from lanewise.ir.operations import OPERATIONS
 from lanewise.ir.printer import identifier
 from lanewise.passes.outline_grids import GridKernel
 
 _FUNCTIONS = {
-    **{name: name for name in (*LIBRARY, "sqrt", "floor", "ceil", "trunc", "rint")},
+    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     "abs": "fabs",
     "multiply_add": "fma",
 }

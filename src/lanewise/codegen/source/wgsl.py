@@ -14,10 +14,9 @@ from typing import Any, ClassVar
 from lanewise.codegen.source.generator import Generator
 from lanewise.ir import statements as s
 from lanewise.ir.dtypes import DType
-from lanewise.ir.errors import ArgumentTypeError
 from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer
-from lanewise.ir.operations import LIBRARY, OPERATIONS
+from lanewise.ir.operations import OPERATIONS
 
 _FUNCTIONS = {"sqrt": "sqrt", "multiply_add": "fma"}
 # The compiler would work out a constant expression itself, and refuses most that are 64-bit.
@@ -180,8 +179,6 @@ class Wgsl(Generator):
         return f"hide_{kind}({converted})" if result.is_float else self.wrapped(converted, result)
 
     def operation(self, name: str, dtype: DType, operands: list[str]) -> str:
-        if name in LIBRARY:
-            raise ArgumentTypeError(f"WGSL has no exact {name} of {dtype}")
         symbol = "/" if name == "quotient" else OPERATIONS[name].symbol
         if dtype.is_float:
             return self.on_floats(name, symbol, self.type(dtype), operands)

@@ -83,7 +83,8 @@ def _exact_square(x: Expr) -> tuple[Expr, Expr]:
 def squared_size_plus(z: Parts, addend: Expr) -> Expr:
     """|z|**2 + addend, with all its digits however much of it cancels."""
     large, large_error = _exact_square(larger_part(z))
-    small, small_error = _exact_square(k.minimum(abs(z[0]), abs(z[1])))
+    # With the parts in the other order, this keeps a NaN that the larger part drops.
+    small, small_error = _exact_square(k.minimum(abs(z[1]), abs(z[0])))
     total, first_error = exact_sum(large, addend)
     total, second_error = exact_sum(total, small)
     errors, third_error = exact_sum(large_error, small_error)
