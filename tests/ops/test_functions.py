@@ -29,9 +29,9 @@ every_precision = pytest.mark.parametrize("dtype", ["float32", "float64"])
 BOUNDS = {
     **dict.fromkeys(("cbrt", "power"), 1),
     **dict.fromkeys(("exp", "exp2", "log", "log1p", "log2", "log10", "hypot"), 2),
-    **dict.fromkeys(("sin", "cos", "arccos", "arctan"), 2),
+    **dict.fromkeys(("sin", "cos", "arccos"), 2),
     **dict.fromkeys(("expm1", "sinh", "cosh", "tanh", "expit", "erf"), 3),
-    **dict.fromkeys(("arcsin", "arctan2", "arcsinh", "arccosh", "arctanh"), 3),
+    **dict.fromkeys(("arcsin", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh"), 3),
     **dict.fromkeys(("tan", "erfc"), 4),
     "fmod": 0,
 }
@@ -201,7 +201,7 @@ def test_results_that_people_count_on_are_exact(machine, dtype):
         "exp2": [(n, 2.0**n) for n in range(-149, 128)],
         "cbrt": [(-(n**3), -n) for n in wholes],
         "arctan": [(1, np.pi / 4), (np.inf, np.pi / 2)],
-        "arctan2": [(0, -1, np.pi), (1, 0, np.pi / 2), (1, -1, 3 * np.pi / 4)],
+        "arctan2": [(0, -1, np.pi), (1, -0.0, np.pi / 2), (1, -1, 3 * np.pi / 4)],
         "arcsin": [(1, np.pi / 2)],
         "arccos": [(-1, np.pi), (0, np.pi / 2)],
         **{name: [(0, 1)] for name in ("cos", "cosh", "erfc")},

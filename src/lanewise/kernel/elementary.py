@@ -46,7 +46,7 @@ _EXP2 = {
 }
 # fmt: on
 
-_LONGEST_CHAIN = 12
+_LONGEST_CHAIN, _LOW_TERMS = 12, 6  # See polynomial().
 
 # decay() gives 0 from 2**-cutoff down: a little under 1e-30 and 1e-300.
 DECAY_CUTOFF = {DType.float32: 101, DType.float64: 998}
@@ -56,14 +56,15 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     """Horner's rule, with the constant term first.
 
     A long chain of dependent steps would leave the machine waiting. So the high terms of a long
-    polynomial are split into even and odd ones, which are summed side by side.
+    polynomial are split into even and odd ones, which are summed side by side. The low terms stay
+    in one chain, since those two sums may cancel.
     """
     if len(coefficients) > _LONGEST_CHAIN:
-        even, odd = (polynomial(x * x, coefficients[start::2]) for start in (2, 3))
-        linear = multiply_add(multiply_add(odd, x, even), x, coefficients[1])
-        return multiply_add(linear, x, coefficients[0])
-    result = constant(coefficients[-1], x.dtype)
-    for coefficient in reversed(coefficients[:-1]):
+        coefficients, high = coefficients[:_LOW_TERMS], coefficients[_LOW_TERMS:]
+        result = multiply_add(polynomial(x * x, high[1::2]), x, polynomial(x * x, high[::2]))
+    else:
+        coefficients, result = coefficients[:-1], constant(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients):
         result = multiply_add(result, x, coefficient)
     return result
 

@@ -69,22 +69,21 @@ def acos(x: Expr) -> Expr:
     return where(is_small, _from_quarter_turns(1, signed_like(x, angle)), near_end)
 
 
-def _first_quadrant_angle(height: Expr, width: Expr, slope: Expr) -> Expr:
-    """`slope` is the lesser side over the greater."""
-    angle = _odd_series(slope, slope * slope, fits.ATAN)
-    angle = where(height > width, _from_quarter_turns(1, angle), angle)
-    return where(height == width, math.pi / 4, angle)
+def _octant_angle(height: Expr, width: Expr) -> Expr:
+    """The inverse tangent of the lesser side over the greater."""
+    # Each side is second in one of the two, so a NaN in either reaches the slope.
+    slope = minimum(width, height) / maximum(height, width)
+    return where(height == width, math.pi / 4, _odd_series(slope, slope * slope, fits.ATAN))
 
 
 def atan(x: Expr) -> Expr:
-    slope = minimum(1, abs(x)) / maximum(1, abs(x))
-    return signed_like(x, _first_quadrant_angle(abs(x), constant(1, x.dtype), slope))
+    angle = _octant_angle(abs(x), constant(1, x.dtype))
+    return signed_like(x, where(abs(x) > 1, _from_quarter_turns(1, angle), angle))
 
 
 def atan2(y: Expr, x: Expr) -> Expr:
-    height, width = abs(y), abs(x)
-    # Each side is second in one of the two, so a NaN in either reaches the slope.
-    slope = minimum(width, height) / maximum(height, width)
-    angle = where(height + width == 0, 0, _first_quadrant_angle(height, width, slope))
-    is_leftward = x.view(x.dtype.signed) < 0
-    return signed_like(y, where(is_leftward, _from_quarter_turns(2, angle), angle))
+    height, width, x_bits = abs(y), abs(x), x.view(x.dtype.unsigned)
+    angle = where(height + width == 0, 0, _octant_angle(height, width))
+    steep = _from_quarter_turns(1, _flipped(angle, x_bits))
+    flat = where(x.view(x.dtype.signed) < 0, _from_quarter_turns(2, angle), angle)
+    return signed_like(y, where(height > width, steep, flat))
