@@ -17,9 +17,9 @@ from lanewise.runtime.threads import get_num_threads, set_num_threads
 __version__ = "0.1.0"
 
 __all__ = [
-    "Array", "Error", "Quantization", "argsort", "build", "cache_info", "dequantize", "devices",
-    "explain", "fft", "get_num_threads", "jit", "kernel", "layers", "load", "log_softmax",
-    "logsumexp", "lower", "nms", "quantize", "register_func", "sample", "set_num_threads",
+    "Array", "Error", "Quantization", "argsort", "build", "cache_info", "constant", "dequantize",
+    "devices", "explain", "fft", "get_num_threads", "jit", "kernel", "layers", "load",
+    "log_softmax", "logsumexp", "lower", "nms", "quantize", "register_func", "sample", "set_num_threads",
     "softmax", "sort", "sort_by_key", "te", "to_device", "topk",
 ]  # fmt: skip
 
@@ -30,7 +30,8 @@ _LATE = {
     "sample": "api.sampling",
     "build": "driver.build",
     "explain": "api.explain",
-    "jit": "fusion.jitted",
+    "constant": "api.jit",
+    "jit": "api.jit",
     "load": "driver.capsule",
     "lower": "driver.build",
     "register_func": "runtime.callbacks",
@@ -43,11 +44,11 @@ if TYPE_CHECKING:
     from lanewise import fft, layers, te
     from lanewise.api.detection import nms
     from lanewise.api.explain import explain
+    from lanewise.api.jit import constant, jit
     from lanewise.api.ordering import argsort, sort, sort_by_key, topk
     from lanewise.api.sampling import sample
     from lanewise.driver.build import build, lower
     from lanewise.driver.capsule import load
-    from lanewise.fusion.jitted import jit
     from lanewise.runtime.callbacks import register_func
 else:
 

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lanewise as lw
-from lanewise.api import calls
 from tests.support.devices import IS_THOROUGH, cpu_only, on_every_device
 from tests.support.fourier import assert_close, exact, has_large_factor, signal
 
@@ -198,7 +197,7 @@ def test_new_lengths_reuse_kernels():
 
 @cpu_only
 def test_tables_are_bounded(monkeypatch):
-    monkeypatch.setattr(calls, "MOST_TABLE_BYTES", 2 << 20)
+    monkeypatch.setattr("lanewise.runtime.launch.MOST_TABLE_BYTES", 2 << 20)
     lw.fft.fft(np.zeros(10_007, "c8"))
     tracemalloc.start()
     for length in range(10_001, 10_100, 2):  # Each has about 400 KiB.

@@ -4,9 +4,9 @@ import numpy as np
 
 from lanewise import kernel as k
 from lanewise.kernel.trace import buffer_parameter, tracing
-from lanewise.ops.launch import Launch
 from lanewise.runtime.entry import Span
 from lanewise.runtime.host import host_target
+from lanewise.runtime.launch import Launch
 
 
 def storing(value):

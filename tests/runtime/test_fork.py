@@ -86,7 +86,7 @@ def test_fork_while_a_part_of_lanewise_is_imported(step):
         step = {step!r}
         original = getattr(Loader, step)
         def paused_step(loader, argument):
-            if loader.name == "lanewise.fusion.program":
+            if loader.name == "lanewise.frontends.numpy.programs":
                 pause()
             return original(loader, argument)
         setattr(Loader, step, paused_step)

@@ -20,7 +20,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.codegen.targets import amd_target
-from lanewise.fusion.traced import Traced
+from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.runtime.devices import Device
 from tests.support.tools import missing, need_module, need_program
 
@@ -132,7 +132,7 @@ class OnDevice:
 
     def _wrapped(self, function, arrays):
         def call(*arguments, **keywords):
-            if any(isinstance(each, Traced) for each in arguments):
+            if any(type(each) is TracedArray for each in arguments):
                 return function(*arguments, **keywords)
             given = [
                 moved(each, self._device) if at < arrays and (arrays < 9 or np.ndim(each)) else each
@@ -145,7 +145,7 @@ class OnDevice:
             out[...] = keywords["out"].numpy()
             return out
 
-        call.programs = lambda *own: function.programs(*(moved(x, self._device) for x in own))
+        call.report = lambda *given: function.report(*(moved(x, self._device) for x in given))
         return call
 
     def _back(self, result):

@@ -26,4 +26,5 @@ def agree(function, *arguments, of_largest=False, **keywords):
     jitted, expected = lw.jit(function), function(*arguments, **keywords)
     for _ in range(2):  # The second call is remembered.
         assert_same(jitted(*arguments, **keywords), expected, of_largest, function.__name__)
-    return "\n".join(map(str, jitted.programs(*arguments, **keywords)))
+    programs = jitted.report(*arguments, **keywords).programs
+    return "\n".join(program.executable.describe(program.sizes) for program in programs)

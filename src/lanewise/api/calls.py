@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lanewise.ops.geometry import Description, Geometry
-from lanewise.ops.launch import Launch, Operator
+from lanewise.ops.launch import Operator
 from lanewise.runtime.arrays import Host
 from lanewise.runtime.entry import OVERLAP
 from lanewise.runtime.float_mode import default_float_mode
 from lanewise.runtime.gpu.backend import Backend
 from lanewise.runtime.host import host_target
 from lanewise.runtime.kernels import Kernel
+from lanewise.runtime.launch import Launch, launch_caches
 
 # Makes an operator from the first array's rank and the call's options, or raises.
 Maker: TypeAlias = Callable[..., Operator]
 Options: TypeAlias = tuple[Hashable, ...]
 
-MOST_TABLE_BYTES, MOST_CALLS = 128 << 20, 4096
+MOST_CALLS = 4096
 
 # For NumPy's arrays: a call, its native function, its one allocator, and what must stay alive.
 shortcuts: dict[Hashable, tuple[Call, Callable[..., int], Callable[[], Host] | None, object]] = {}
-_table_bytes: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
 
 
 class Call(NamedTuple):
@@ -74,17 +73,17 @@ def prepare(
         return call
     launch = operator.launch([*sources, *results], backend.target if backend else host_target())
     kernel, native = (None, launch.bind_on(backend)) if backend else launch.bind(host_target())
-    _make_room(launch)
+    launch.make_room()
     return call._replace(native=native, kernel=kernel, launch=launch)
 
 
-def _make_room(launch: Launch) -> None:
-    """Prepared calls hold their tables. When those grow too large, all are dropped."""
-    if launch.tables is not None:
-        _table_bytes[launch.tables] = sum(each.nbytes for each in launch.constants)
-        if len(_table_bytes) > 1 and sum(_table_bytes.values()) > MOST_TABLE_BYTES:
-            prepare.cache_clear()
-            shortcuts.clear()
+class _PreparedCalls:
+    def clear(self) -> None:
+        prepare.cache_clear()
+        shortcuts.clear()
+
+
+launch_caches.add(_prepared_calls := _PreparedCalls())
 
 
 def _checked_out(out: Description, wanted: Geometry, casts: bool) -> Geometry | None:

@@ -13,13 +13,14 @@ import numpy as np
 from lanewise.api.calls import MOST_CALLS, Call, Maker, NeedsCopyError, Options, prepare, shortcuts
 from lanewise.codegen.targets import Target
 from lanewise.ops.geometry import description_of
-from lanewise.ops.launch import Launch, Operator
+from lanewise.ops.launch import Operator
 from lanewise.ops.softmax.operator import Softmax
 from lanewise.runtime import arrays
 from lanewise.runtime.arrays import Deferred, Host
 from lanewise.runtime.entry import OVERLAP, READ_ONLY
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.host import host_target
+from lanewise.runtime.launch import Launch
 from lanewise.runtime.support import describer
 from lanewise.runtime.torch_tensors import needs_gradient
 
@@ -121,9 +122,10 @@ def run_many(
     """The results, as `host_of` gives arrays. `original` is the first source, as it was given."""
     for source in (*sources.values(), out):
         if isinstance(source, Deferred):
-            if out is not None:
-                raise TypeError("out must be None inside a jitted function")
-            return source.apply(make(next(iter(sources.values())).ndim, *options), sources)
+            operator = make(next(iter(sources.values())).ndim, *options)
+            if (traced := source.apply(operator, sources, out)) is not None:
+                return traced
+            sources = {name: host_of(array, name) for name, array in sources.items()}
     if any(map(arrays.is_lazy, hosts := list(sources.values()))):
         from lanewise.interop.chunks import graphs
 

@@ -7,8 +7,10 @@ from types import MethodType
 from typing import Any
 
 from lanewise.api.dispatch import Recorder
-from lanewise.driver.listing import Listing, source
-from lanewise.fusion.jitted import Jitted
+from lanewise.api.jit import Jitted
+from lanewise.driver.listing import Listing
+from lanewise.frontends.numpy.calls import Report
+from lanewise.runtime.host import host_target
 from lanewise.runtime.torch_tensors import breaks_graph
 
 
@@ -16,25 +18,38 @@ from lanewise.runtime.torch_tensors import breaks_graph
 def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Listing:
     """The plan, IR and assembly that a call uses, and what was fused into each kernel.
 
-    The result is text, and also has the parts as `.plan`, `.ir` and `.assembly`.
+    The result is text, and also has the parts as `.graph`, `.plan`, `.ir` and `.assembly`.
     """
     if isinstance(jitted := getattr(function, "__func__", function), Jitted):
-        own = [function.__self__] if isinstance(function, MethodType) else []
-        programs = jitted.programs(*own, *arguments, **keywords)
-        recipes = [stage.launch.recipe for program in programs for stage in program.stages]
-        plan, target = "\n".join(map(str, programs)), programs[0].target
+        receiver = [function.__self__] if isinstance(function, MethodType) else []
+        report = jitted.report(*receiver, *arguments, **keywords)
+        chosen = [
+            pair
+            for program in report.programs
+            for pair in program.executable.launches(program.sizes)
+        ]
+        recipes = list({launch.identity: launch.recipe for _, launch in chosen}.values())
+        target = report.programs[0].executable.target if report.programs else host_target()
+        plan, graph = (
+            _plan_of(report),
+            "\n\n".join(str(program.graph()) for program in report.programs),
+        )
     elif getattr(function, "__module__", "").startswith("lanewise.api.") and arguments:
         function(recorder := Recorder(arguments[0]), *arguments[1:], **keywords)
         recipes, target = [launch.recipe for launch in recorder.launches], recorder.target
         plan = "\n".join(str(each.plan) for each in recipes)
-        plan = plan or "the result is empty, so no kernel runs"
+        plan, graph = plan or "the result is empty, so no kernel runs", ""
     else:
         raise TypeError(
             f"function is {function!r}, but must be jitted, or be an operator such as "
             "lanewise.sort and be followed by its array"
         )
-    kernels = [recipe.trace(target) for recipe in recipes]
-    ir, assembly = (
-        "\n\n".join(source(each, target, stage) for each in kernels) for stage in ("ir", "assembly")
-    )
-    return Listing(plan, ir, assembly, target)
+    return Listing(plan, [recipe.trace(target) for recipe in recipes], target, graph)
+
+
+def _plan_of(report: Report) -> str:
+    lines = [program.executable.describe(program.sizes) for program in report.programs]
+    lines += [f"break: {reason}\n{place}" for reason, place in report.breaks]
+    if report.objection:
+        lines.append(f"Python runs the function on every call: {report.objection}")
+    return "\n".join(lines) or "no kernel runs"

@@ -69,8 +69,9 @@ def logsumexp(x: Same | Plain, axis: Axes = -1, *, keepdims: bool = False) -> Sa
     result = run(_make, (Kind.logsumexp, axis, 1.0, None, None, False), x)
     if not keepdims:
         axes = resolve_axes(axis, len(result.shape))
+        shape = [size for number, size in enumerate(result.shape) if number not in axes]
         result = (
-            Array(result.data.squeeze(axes)) if isinstance(result, Array) else result.squeeze(axes)
+            Array(result.data.squeeze(axes)) if type(result) is Array else result.reshape(shape)
         )
     return unboxed(result)
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from lanewise.api.jit import jit
 from lanewise.api.softmax import softmax
 from lanewise.api.spectrogram import stft
 from lanewise.bench.cases import Call, Case, Contest
 from lanewise.bench.peers import torch_peer
 from lanewise.bench.softmax import numpy_softmax
-from lanewise.fusion.jitted import jit
 from lanewise.runtime.arrays import Host
 
 

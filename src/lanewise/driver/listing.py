@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lanewise.codegen.kernels import gpu_source
 from lanewise.codegen.llvm import machine
 from lanewise.codegen.llvm.generator import module_text
@@ -14,21 +16,29 @@ STAGES = ("ir", "lowered", "llvm", "assembly")
 
 
 class Listing(str):
-    """Text with a plan, the IR and the assembly, each of which is also an attribute."""
+    """Text with the graph, the plan, the IR and the assembly. Each is also an attribute."""
 
+    graph: str
     plan: str
     ir: str
     assembly: str
 
-    def __new__(cls, plan: str, ir: str, assembly: str, target: Target) -> Listing:
+    def __new__(
+        cls, plan: str, kernels: Sequence[Function], target: Target, graph: str = ""
+    ) -> Listing:
+        ir, assembly = (
+            "\n\n".join(source(kernel, target, stage) for kernel in kernels)
+            for stage in ("ir", "assembly")
+        )
         parts = {
+            "Graph": graph,
             "Plan": plan,
             "IR": ir,
             f"{'Source' if target.group else 'Assembly'} for {target.name}": assembly,
         }
         text = "\n\n".join(f"== {title} ==\n{part}" for title, part in parts.items() if part)
         self = super().__new__(cls, text)
-        self.plan, self.ir, self.assembly = plan, ir, assembly
+        self.graph, self.plan, self.ir, self.assembly = graph, plan, ir, assembly
         return self
 
     def __repr__(self) -> str:

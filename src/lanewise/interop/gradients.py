@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from lanewise.fusion.jitted import jit
+from lanewise.frontends.numpy.jitted import jit
 from lanewise.ir.dtypes import as_dtype
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax

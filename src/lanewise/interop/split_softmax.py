@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.fusion.jitted import jit
+from lanewise.frontends.numpy.jitted import jit
 from lanewise.ir.dtypes import as_dtype
 from lanewise.ops.quantization import Convert
 from lanewise.ops.softmax.formula import Kind

@@ -61,7 +61,6 @@ APPROXIMATED: dict[str, tuple[int, Callable[..., Lanes]]] = {
     "erf": (1, _lane_by_lane(math.erf)),
     "erfc": (1, _lane_by_lane(math.erfc)),
 }
-LIBRARY: tuple[str, ...] = ()  # No operation calls the C library.
 
 OPERATIONS = {
     # Integers wrap.

@@ -12,13 +12,13 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.layers.memory import MemoryManager
 from lanewise.layers.tensors import TensorInfo
-from lanewise.ops.launch import Launch
 from lanewise.runtime.cores import default_threads
 from lanewise.runtime.devices import CPU, Device, devices, existing
 from lanewise.runtime.float_mode import default_float_mode
 from lanewise.runtime.gpu.backend import Backend as Driver
 from lanewise.runtime.host import host_target
 from lanewise.runtime.kernels import Kernel
+from lanewise.runtime.launch import Launch
 from lanewise.runtime.scratch import Slots, needs_of
 from lanewise.runtime.threads import get_num_threads
 

@@ -1,35 +1,44 @@
-"""A user's elementwise arithmetic, as a value that can be part of a recipe."""
+"""Fused elementwise arithmetic, as a value that can be part of a recipe."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from lanewise.ir.expressions import Expr, splat
+from lanewise.ir.expressions import Expr, intern, splat
 from lanewise.ir.traversal import postorder, rewriter
 
 Parts = Sequence[Expr]  # A real value, or a complex one's real and imaginary parts.
 
+LEAVES = ("read", "coordinate", "bound")  # `ops.formulas` describes them.
+
 
 class Arithmetic:
-    """Scalar tensor expressions, in which the tensors that are read have become numbered operands.
+    """A formula's expressions, in which each leaf has a number in place of its window.
 
     Its text says all that it computes, so it keys the caches.
     """
 
-    def __init__(self, parts: Parts, operands: Sequence[object]) -> None:
-        self.parts, numbers = parts, {each: at for at, each in enumerate(operands)}
-        self.reads: dict[Expr, tuple[int, int]] = {}  # To an operand, and a part of it.
-        lines: dict[Expr, str] = {}
-        places: dict[Expr, int] = {}
-        for node in postorder(parts):
-            if node.op == "read":
-                self.reads[node] = numbers[node.detail], node.operands[1].detail
-            detail, inputs = self.reads.get(node, node.detail), map(places.get, node.operands)
-            lines[node], places[node] = f"{node.op} {node.dtype} {detail} {[*inputs]}", len(places)
-        self._text = "; ".join([*lines.values(), str([places[each] for each in parts])])
+    def __init__(self, parts: Parts, windows: Sequence[object]) -> None:
+        numbers = {window: number for number, window in enumerate(windows)}
+
+        def numbered(node: Expr) -> Expr:
+            if node.op not in LEAVES:
+                return node
+            return intern(node.op, node.dtype, 1, node.operands, numbers[node.detail])
+
+        self.parts = list(map(rewriter(numbered), parts))
+        self.nodes = list(postorder(self.parts))
+        places = {node: place for place, node in enumerate(self.nodes)}
+        lines = [
+            f"{node.op} {node.dtype} {node.detail} {[places[x] for x in node.operands]}"
+            for node in self.nodes
+        ]
+        self._text = "; ".join([*lines, str([places[part] for part in self.parts])])
 
     def evaluate(self, operands: Mapping[int, Parts], lanes: int) -> list[Expr]:
-        known = {node: operands[number][part] for node, (number, part) in self.reads.items()}
+        """For arithmetic whose leaves are all plain reads, given the parts of each."""
+        reads = (node for node in self.nodes if node.op == "read")
+        known = {node: operands[node.detail][node.operands[1].detail] for node in reads}
         return [splat(part, lanes) for part in map(rewriter(done=known), self.parts)]
 
     def __repr__(self) -> str:

@@ -12,8 +12,9 @@ from lanewise.ir.statements import Function
 from lanewise.kernel.trace import current, tracing
 from lanewise.kernel.views import Indices, doubled
 from lanewise.ops.geometry import Geometry, spans_in_place
-from lanewise.ops.launch import Launch, streaming
+from lanewise.ops.launch import streaming
 from lanewise.ops.layout import Structure, elementwise
+from lanewise.runtime.launch import Launch
 
 _TILE, _NARROW = 4096, 128
 

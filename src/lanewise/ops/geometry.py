@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -11,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.ir.dtypes import DType, as_dtype
+from lanewise.ir.sizes import estimate, is_fixed
 from lanewise.ops.arithmetic import Arithmetic
+from lanewise.runtime.arrays import allocator
 from lanewise.runtime.entry import Span
 from lanewise.runtime.gpu.backend import DeviceArray, Queue
 
@@ -24,15 +25,17 @@ def description_of(array: Any) -> Description:
 
 
 class Geometry(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  # In elements.
+    """In a graph its sizes may be open. An operator that cannot take them raises by using them."""
+
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]  # In elements.
     dtype: DType
     is_complex: bool = False  # Each element is then two of `dtype`.
     # It may stand for arithmetic on operands of its shape. Its own strides then only give an order.
     arithmetic: Arithmetic | None = None
     operands: tuple[Geometry, ...] = ()
-    origin: int = 0  # Of an operand: how many elements into its array it starts.
-    is_written: bool = False  # Of an operand: the result of a fused store goes there.
+    origin: Any = 0  # Of an operand: how many elements into its array it starts.
+    is_written: bool = False  # Of an operand: the kernel stores to it.
     time: np.dtype[Any] | None = None  # The date or duration that its int64s stand for.
 
     @classmethod
@@ -54,11 +57,11 @@ class Geometry(NamedTuple):
         return cls(shape, tuple(step // dtype.itemsize for step in steps), element, is_complex)
 
     @classmethod
-    def dense(cls, shape: Sequence[int], dtype: DType, order: Sequence[int]) -> Geometry:
+    def dense(cls, shape: Sequence[Any], dtype: DType, order: Sequence[int]) -> Geometry:
         """An array with no gaps, whose axes lie in memory in `order`, outermost first."""
         strides, stride = [0] * len(shape), 1
         for axis in reversed(order):
-            strides[axis], stride = stride, stride * max(shape[axis], 1)
+            strides[axis], stride = stride, stride * (shape[axis] or 1)
         return cls(tuple(shape), tuple(strides), dtype)
 
     @property
@@ -73,7 +76,7 @@ class Geometry(NamedTuple):
         return self.operands if self.arithmetic else (self,)
 
     def restrided(
-        self, shape: tuple[int, ...], change: Callable[[tuple[int, ...]], Sequence[int]]
+        self, shape: tuple[Any, ...], change: Callable[[tuple[Any, ...]], Sequence[Any]]
     ) -> Geometry:
         operands = tuple(each.restrided(shape, change) for each in self.operands)
         return self._replace(shape=shape, strides=tuple(change(self.strides)), operands=operands)
@@ -84,28 +87,27 @@ class Geometry(NamedTuple):
 
     def allocator(self) -> Callable[[], NDArray[Any]]:
         """Makes dense arrays of this shape and order."""
-        order, dtype = self.order, self.numpy
-        if order == sorted(order):
-            return functools.partial(np.empty, self.shape, dtype)
-        shape, back = [self.shape[axis] for axis in order], np.argsort(order).tolist()
-        return lambda: np.empty(shape, dtype).transpose(back)
+        return allocator(self.shape, self.order, self.numpy)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
 
     @property
     def repeats(self) -> bool:
         """Whether it is broadcast along some axis."""
         return any(
-            size > 1 and not step for size, step in zip(self.shape, self.strides, strict=True)
+            size not in (0, 1) and not step
+            for size, step in zip(self.shape, self.strides, strict=True)
         )
 
     @property
     def order(self) -> list[int]:
         """Its axes as they lie in memory, outermost first. One of size 1 keeps its place."""
-        moving = [axis for axis, size in enumerate(self.shape) if size > 1 and not self.repeats]
-        by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
+        moving = [axis for axis, size in enumerate(self.shape) if size not in (0, 1)]
+        if self.repeats:
+            moving = []
+        by_stride = iter(sorted(moving, key=lambda axis: -abs(estimate(self.strides[axis]))))
         return [next(by_stride) if axis in moving else axis for axis in range(len(self.shape))]
 
     @property
@@ -125,7 +127,7 @@ class Geometry(NamedTuple):
         return False
 
     def span(self, written: bool, group: int = 0) -> Span:
-        if not self.size:
+        if not self.size or not is_fixed((*self.shape, *self.strides)):
             return Span(0, 0, written)
         reaches = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
         low = sum(reach for reach in reaches if reach < 0)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Container, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
+from lanewise.ir.sizes import estimate
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter
 from lanewise.kernel.views import Dimension, Strided
 from lanewise.ops.fused import Fused, Fusion, Member, View
@@ -18,8 +19,8 @@ from lanewise.ops.geometry import Geometry
 class Run(NamedTuple):
     """Neighbouring axes that every array steps through evenly."""
 
-    size: int
-    strides: tuple[int, ...]  # One for each array in memory.
+    size: Any
+    strides: tuple[Any, ...]  # One for each array in memory.
 
 
 class Structure(NamedTuple):
@@ -70,8 +71,13 @@ class Layout(NamedTuple):
     arrays: tuple[Geometry, ...]
 
     @property
-    def sizes(self) -> list[int]:
+    def sizes(self) -> list[Any]:
         return [math.prod(run.size for run in axis) for axis in self.axes]
+
+    @property
+    def estimates(self) -> list[int]:
+        """Its sizes, for a choice that any size would survive."""
+        return list(map(estimate, self.sizes))
 
     @property
     def structure(self) -> Structure:

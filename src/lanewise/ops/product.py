@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,10 +12,11 @@ from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import tracing
+from lanewise.kernel.views import Strided
 from lanewise.ops.fused import View
 from lanewise.ops.geometry import Geometry
-from lanewise.ops.launch import Launch
 from lanewise.ops.layout import Layout, Structure, runs_of
+from lanewise.runtime.launch import Launch
 
 _HEIGHT, _TILES = 6, 16  # Rows in a tile, and tiles in a task.
 _STRIP = 16  # Terms that a GPU's block stages at a time.
@@ -22,43 +24,68 @@ _DEPTH = 512  # Terms that are summed in registers. Restarting also keeps a long
 
 
 class Product(NamedTuple):
-    """Both sources have the shape (..., rows, depth, columns), and in the result the depth is 1.
-
-    The first is broadcast along the columns, and the second along the rows.
-    """
+    """Of two stacks of matrices, whose leading axes are the same."""
 
     def results(self, left: Geometry, *others: Geometry) -> list[Geometry]:
-        shape = [*left.shape[:-2], 1, left.shape[-1]]
+        shape = [*left.shape[:-1], others[0].shape[-1]]
         return [Geometry.dense(shape, left.dtype, range(len(shape)))]
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        # To the layout, all three have the shape (..., rows, depth, columns).
+        left, right, result = arrays
+        shape = (*left.shape, right.shape[-1])
+        arrays = [
+            left.restrided(shape, lambda steps: [*steps, 0]),
+            right.restrided(shape, lambda steps: [*steps[:-2], 0, *steps[-2:]]),
+            result.restrided(shape, lambda steps: [*steps[:-1], 0, steps[-1]]),
+        ]
         *outer, depth, columns = range(len(arrays[0].shape))
         # A batch that shares its second matrix is just more rows.
         batch = [axis for axis in outer if any(each.strides[axis] for each in arrays[1].members)]
         groups = batch, [axis for axis in outer if axis not in batch], [depth], [columns]
         layout = Layout(tuple(runs_of(arrays, axes) for axes in groups), tuple(arrays))
-        spans = tuple(each.span(at == 2) for at, each in enumerate(arrays))
-        recipe = ProductRecipe(arrays[0].dtype, layout.structure)
-        return Launch(recipe, layout.arguments, spans, arrays[0].size)
+        is_transposed = not right.arithmetic and right.strides[-2] == 1 != right.strides[-1]
+        recipe = ProductRecipe(left.dtype, layout.structure, is_transposed and not target.group)
+        return Launch(recipe, layout.arguments, (), math.prod(shape))
 
 
 class ProductRecipe(NamedTuple):
     dtype: DType
     structure: Structure
+    is_transposed: bool  # The second matrix is consecutive down its columns.
 
     @property
     def plan(self) -> str:
-        return "matmul: tiles stay in registers, beside a packed strip of the matrices"
+        return "tiles stay in registers, beside a packed strip of the matrices"
 
     def trace(self, target: Target) -> Function:
         dtype = self.dtype
         with tracing(target.vector_bytes, target.group) as trace:
             sizes, views = self.structure.declare(left=dtype, right=dtype, out=dtype)
-            (_on_gpu if target.group else _on_cpu)(target, sizes, *views)
+            if target.group:
+                _on_gpu(sizes, *views)
+            else:
+                _on_cpu(target, sizes, self.is_transposed, *views)
         return trace.kernel("matmul")
 
 
-def _on_cpu(target: Target, sizes: list[k.Expr], left: View, right: View, out: View) -> None:
+def _pack_transposed(
+    panel: k.Array, right: Strided, batch: k.Expr, start: k.Expr, columns: k.Expr, depth: k.Expr
+) -> None:
+    """Squares of the matrix are transposed in registers. Columns past the last repeat it."""
+    side = min(k.lanes(right.dtype), 8)
+    for first in k.loop(0, panel.shape[1], side, name="first"):
+        places = [k.minimum(start + first + column, columns - 1) for column in range(side)]
+        lines = [right.offset((batch, 0, 0), place) for place in places]
+        for piece in k.vector_loop(depth, lanes=side):
+            square = k.transpose([right.memory[piece.moved(line)] for line in lines])
+            for row, vector in enumerate(square):
+                panel[piece.start + row, k.chunk(first, side)] = vector
+
+
+def _on_cpu(
+    target: Target, sizes: list[k.Expr], is_transposed: bool, left: View, right: View, out: View
+) -> None:
     dtype = left.dtype
     batch, rows, depth, columns = sizes
     width = target.registers // 8 * k.lanes(dtype)
@@ -66,14 +93,17 @@ def _on_cpu(target: Target, sizes: list[k.Expr], left: View, right: View, out: V
     every, one, zero = k.chunk(0, width), k.chunk(0, 1), k.constant(0, dtype, width)
     cost = depth * (k.minimum(rows, _HEIGHT * _TILES) + 8) // 2
     for begin, end in k.parallel_ranges(batch * across * down, cost=cost):
-        panel = k.allocate(dtype, (depth, width), "panel")
+        panel = k.allocate(dtype, (depth + 8, width), "panel")
         tile = k.allocate(dtype, (_HEIGHT, width), "tile")
         for task in k.loop(begin, end, name="task"):
             own, start = task // down // across, task // down % across * width
             strip, first = k.chunk(start, width, columns - start), task % down * _TILES
             with k.when((task == begin) | (first == 0)):
-                for at in k.loop(depth):
-                    panel[at, every] = right.load((own, 0, at), strip)
+                if is_transposed and isinstance(right, Strided):
+                    _pack_transposed(panel, right, own, start, columns, depth)
+                else:
+                    for term in k.loop(depth):
+                        panel[term, every] = right.load((own, 0, term), strip)
             stop = k.minimum((first + _TILES) * _HEIGHT, rows)
             for top in k.loop(first * _HEIGHT, stop, _HEIGHT, name="top"):
                 for row in range(_HEIGHT):
@@ -91,7 +121,7 @@ def _on_cpu(target: Target, sizes: list[k.Expr], left: View, right: View, out: V
                     out.store((own, top + line, 0), strip, tile[line, every])
 
 
-def _on_gpu(target: Target, sizes: list[k.Expr], left: View, right: View, out: View) -> None:
+def _on_gpu(sizes: list[k.Expr], left: View, right: View, out: View) -> None:
     """A block stages strips of both matrices in shared memory. Each thread has 4 by 4 results."""
     (batch, rows, depth, columns), dtype = sizes, left.dtype
     side = 1 << (k.group().usual.bit_length() - 1) // 2

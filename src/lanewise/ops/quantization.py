@@ -14,9 +14,9 @@ from lanewise.kernel.elementary import rounder
 from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.ops.elementwise import tiles
 from lanewise.ops.geometry import Geometry, spans_in_place
-from lanewise.ops.launch import Launch
 from lanewise.ops.layout import Structure, elementwise
 from lanewise.ops.numbers import real_number
+from lanewise.runtime.launch import Launch
 
 QUANTIZED = (DType.uint8, DType.int8, DType.uint16, DType.int16, DType.int32)
 

@@ -1,4 +1,4 @@
-"""Sums, maxima and minima along any axes."""
+"""Sums, products, maxima and minima along any axes."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from lanewise.ir.statements import Function
 from lanewise.kernel.trace import tracing
 from lanewise.ops.fused import View
 from lanewise.ops.geometry import Geometry
-from lanewise.ops.launch import Launch, row_ranges, streaming
+from lanewise.ops.launch import row_ranges, streaming
 from lanewise.ops.layout import Structure, along
 from lanewise.ops.spread import Share, Spread
+from lanewise.runtime.launch import Launch
 
 # A float sum goes in short runs, which are added up in float64. Kahan's way would turn inf to NaN.
 _RUN, _TILE = 2048, 8
@@ -25,9 +26,9 @@ _LEAST_BAND, _MOST_BANDS = 1 << 15, 64  # Of one long problem, which threads sha
 
 
 class Reduce(NamedTuple):
-    """The result keeps the axes, with a size of 1. None of them may be empty."""
+    """The result keeps the axes, with a size of 1."""
 
-    kind: str  # sum, max or min.
+    kind: str  # sum, product, max or min.
     axes: tuple[int, ...]
 
     def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
@@ -40,8 +41,9 @@ class Reduce(NamedTuple):
             source.shape, lambda steps: [0 if at in self.axes else s for at, s in enumerate(steps)]
         )
         layout = along(self.axes, source, spread)
-        is_long = math.prod(layout.sizes[1:]) >= 2 * _LEAST_BAND
-        threads = target.group and Spread.of(layout.sizes, source.dtype, source.dtype, target.group)
+        is_long = math.prod(layout.estimates[1:]) >= 2 * _LEAST_BAND
+        sizes = layout.estimates
+        threads = target.group and Spread.of(sizes, source.dtype, source.dtype, target.group)
         recipe = ReduceRecipe(
             self.kind, source.dtype, layout.structure, is_long and not threads, threads
         )
@@ -60,7 +62,8 @@ class Combiner:
 
     def identity(self, lanes: int) -> k.Expr:
         low, high = (-math.inf, math.inf) if self.dtype.is_float else self._limits
-        return k.constant({"sum": 0, "max": low, "min": high}[self.kind], self.dtype, lanes)
+        identities = {"sum": 0, "product": 1, "max": low, "min": high}
+        return k.constant(identities[self.kind], self.dtype, lanes)
 
     @property
     def _limits(self) -> tuple[float, float]:
@@ -69,8 +72,22 @@ class Combiner:
     def __call__(self, first: k.Expr, second: k.Expr) -> k.Expr:
         if self.kind == "sum":
             return first + second
+        if self.kind == "product":
+            return first * second
         extreme = (k.maximum if self.kind == "max" else k.minimum)(first, second)
         return k.where(first != first, first, extreme)
+
+
+def reduce_row(combine: Combiner, source: View, row: k.Expr, begin: k.Expr, end: k.Expr) -> k.Expr:
+    """Combines a range of a row into one scalar, of the combiner's `total` type."""
+    lanes, total = k.lanes(combine.dtype), k.Variable(combine.identity(1).astype(combine.total))
+    for start in k.loop(begin, end, _RUN, name="run"):
+        run = k.Variable(combine.identity(lanes), "run")
+        for piece in k.vector_loop(start, k.minimum(start + _RUN, end), lanes=lanes, unroll=4):
+            terms = piece.fill(source.load((row,), piece), combine.identity(1))
+            run.set(combine(run.get(), k.fold(combine, terms, lanes)))
+        total.set(combine(total.get(), k.across_lanes(combine, run.get()).astype(combine.total)))
+    return total.get()
 
 
 class ReduceRecipe(NamedTuple):
@@ -85,7 +102,7 @@ class ReduceRecipe(NamedTuple):
         if self.spread:
             return str(self.spread)
         lanes = "across the columns" if len(self.structure.runs) == 3 else "along each row"
-        return f"{self.kind}: lanes lie {lanes}" + ", in bands that threads share" * self.in_bands
+        return f"lanes lie {lanes}" + ", in bands that threads share" * self.in_bands
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
@@ -134,24 +151,13 @@ class ReduceRecipe(NamedTuple):
             yield band, band * length // bands, (band + 1) * length // bands
 
     def _rows(self, combine: Combiner, source: View, result: View, sizes: list[k.Expr]) -> None:
-        (rows, length), lanes, wide = sizes, k.lanes(self.dtype), combine.total
+        (rows, length), wide = sizes, combine.total
         bands = self._count(length)
         for first, last in row_ranges(rows, streaming(4 * length) + 4, shareable=bands > 1):
             totals = k.allocate(wide, _MOST_BANDS, "totals")
             for row in k.loop(first, last, name="row"):
                 for band, begin, end in self._bands(bands, length):
-                    total = k.Variable(combine.identity(1).astype(wide), "total")
-                    for start in k.loop(begin, end, _RUN, name="run"):
-                        run, stop = (
-                            k.Variable(combine.identity(lanes)),
-                            k.minimum(start + _RUN, end),
-                        )
-                        for piece in k.vector_loop(start, stop, lanes=lanes, unroll=4):
-                            terms = piece.fill(source.load((row,), piece), combine.identity(1))
-                            run.set(combine(run.get(), k.fold(combine, terms, lanes)))
-                        subtotal = k.across_lanes(combine, run.get()).astype(wide)
-                        total.set(combine(total.get(), subtotal))
-                    totals[band] = total.get()
+                    totals[band] = reduce_row(combine, source, row, begin, end)
                 for band in k.loop(1, bands):
                     totals[0] = combine(totals[0], totals[band])
                 result.store((row,), k.chunk(0, 1), totals[0].astype(self.dtype))

@@ -11,7 +11,8 @@ from lanewise.ir.expressions import Expr, Operand, conform
 from lanewise.ir.memory import Buffer
 from lanewise.kernel.trace import emit
 from lanewise.ops.geometry import Geometry
-from lanewise.ops.launch import Operator, Recipe
+from lanewise.ops.launch import Operator
+from lanewise.runtime.launch import Recipe
 
 
 def as_stages(operator: Operator, tensors: Sequence[te.Tensor]) -> list[te.Tensor]:

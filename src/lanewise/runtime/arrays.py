@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
-from lanewise.runtime.devices import CPU, Array, Device, existing
+from lanewise.runtime.devices import Array, Device, device_of, existing
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.torch_tensors import as_tensor, breaks_graph, is_tensor, tensor_memory
 
@@ -24,15 +25,15 @@ class Deferred:
     __slots__ = ()
 
     @abstractmethod
-    def apply(self, operator: Any, sources: Mapping[str, Any]) -> list[Any]:
-        """The results of an operator, of whose sources this is one."""
+    def apply(self, operator: Any, sources: Mapping[str, Any], out: Any = None) -> list[Any] | None:
+        """The results of an operator, of whose arrays this is one. None once its call is over."""
 
     @abstractmethod
     def evaluate(self) -> Host | DeviceArray:
         """Compute it now, for an operator that does not fuse."""
 
     @abstractmethod
-    def wrap(self, array: Host) -> Deferred:
+    def wrap(self, array: Host) -> Any:
         """Such an operator's result, as part of the same function."""
 
 
@@ -58,12 +59,12 @@ def _is_on_cpu(value: Any) -> bool:
         return True
 
 
-def _is_cupy(value: object) -> bool:
+def is_cupy(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
 def place_of(array: Any) -> str:
-    return str(array.queue.backend if isinstance(array, DeviceArray) else CPU)
+    return str(device_of(array))
 
 
 def as_numpy(value: Any) -> Host:
@@ -74,16 +75,16 @@ def as_numpy(value: Any) -> Host:
 
 def readable(value: Any, argument: str) -> Host | DeviceArray:
     """An input. It is copied only if it is not yet an array."""
+    if isinstance(value, Deferred):
+        return value.evaluate()
     if isinstance(value, Array):
         value = value.data
     if isinstance(value, DeviceArray):
         return value
-    if _is_cupy(value):
+    if is_cupy(value):
         from lanewise.runtime.gpu.foreign import from_cupy
 
         return from_cupy(value)
-    if isinstance(value, Deferred):
-        return value.evaluate()
     if is_tensor(value):
         return tensor_memory(value.resolve_conj().resolve_neg(), argument)
     if is_lazy(value):
@@ -103,7 +104,9 @@ def readable(value: Any, argument: str) -> Host | DeviceArray:
 
 def writable(value: Any, argument: str) -> Host | DeviceArray:
     """An output, which is never a copy."""
-    if isinstance(value, Array | DeviceArray) or _is_cupy(value):
+    if isinstance(value, Deferred):
+        return value.evaluate()
+    if isinstance(value, Array | DeviceArray) or is_cupy(value):
         array = readable(value, argument)
     elif is_tensor(value):
         array = tensor_memory(value, argument)
@@ -133,16 +136,32 @@ def like(original: Any, result: Any) -> Any:
         return result
     if isinstance(original, Deferred):
         return original.wrap(result)
+    return as_kind(np.ndarray if isinstance(original, np.generic) else type(original), result)
+
+
+def as_kind(kind: type, result: Any) -> Any:
+    """A NumPy array or a `DeviceArray` as an instance of a class of array, or else as NumPy's."""
     if isinstance(result, DeviceArray):
-        return Array(result) if (own := result.queue.export(result)) is None else own
-    if not is_tensor(original):
-        return Array(result) if isinstance(original, Array) else result
-    return as_tensor(result)
+        exported = result.queue.export(result)
+        return Array(result) if exported is None else exported
+    if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return as_tensor(result)
+    if issubclass(kind, np.generic):
+        return result[()]
+    return Array(result) if issubclass(kind, Array) else result
+
+
+def allocator(shape: Sequence[int], order: Sequence[int], dtype: Any) -> Callable[[], Host]:
+    """Makes arrays with no gaps, whose axes lie in memory in `order`, outermost first."""
+    if list(order) == sorted(order):
+        return functools.partial(np.empty, tuple(shape), dtype)
+    stored, back = [shape[axis] for axis in order], np.argsort(order).tolist()
+    return lambda: np.empty(stored, dtype).transpose(back)
 
 
 def unboxed(result: Any) -> Any:
     """As in NumPy, a result with no axes is a scalar."""
-    return result[()] if type(result) is np.ndarray and not result.ndim else result
+    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
 
 
 @breaks_graph

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import as_dtype, numpy_dtype
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.gpu.backend import Backend, DeviceArray
+from lanewise.runtime.host import host_target
 
 _ALIGNMENT = 64
 
@@ -35,6 +37,11 @@ class Device(NamedTuple):
         return None if self == CPU else discovery.backend(*self)
 
     @property
+    def target(self) -> Target:
+        """What its kernels are compiled for."""
+        return self.backend.target if self.backend else host_target()
+
+    @property
     def max_threads_per_block(self) -> int | None:
         """None on a CPU, which has no blocks."""
         return (
@@ -53,6 +60,13 @@ class Device(NamedTuple):
 
 
 CPU = Device("cpu")
+
+
+def device_of(array: Any) -> Device:
+    """Of a NumPy array, or a `DeviceArray`."""
+    if isinstance(array, DeviceArray):
+        return Device(array.queue.backend.kind, array.queue.backend.number)
+    return CPU
 
 
 def devices() -> list[Device]:
@@ -85,9 +99,7 @@ class Array:
     def __init__(self, data: Any) -> None:
         """`data` is a NumPy array, or a `DeviceArray`."""
         self.data, self.shape, self.dtype = data, data.shape, element_name(data.dtype)
-        self.ndim, self.size, self.device = data.ndim, data.size, CPU
-        if isinstance(data, DeviceArray):
-            self.device = Device(data.queue.backend.kind, data.queue.backend.number)
+        self.ndim, self.size, self.device = data.ndim, data.size, device_of(data)
 
     @classmethod
     def empty(cls, shape: Any, dtype: Any = "float32", device: Device | str = CPU) -> Array:

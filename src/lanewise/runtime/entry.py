@@ -15,7 +15,7 @@ from typing import NamedTuple
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
 from lanewise.ir.expressions import Expr
-from lanewise.ir.memory import address
+from lanewise.ir.memory import address, symbol
 from lanewise.ir.statements import Function
 from lanewise.kernel.native import attach, call, leave
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
@@ -23,7 +23,9 @@ from lanewise.runtime.pool import start_workers
 
 ENTRY, DESCRIBE = "lanewise_entry", "lanewise_describe"
 EXCHANGE_FLOAT_MODE = "lanewise_exchange_float_mode"
-MOST_ARGUMENTS = 1024
+# The key of a thread-local word, and the Python function that sets it if the stack is large enough.
+STACK_KEY, APPROVE_STACK = "lanewise_stack_key", "lanewise_approve_stack"
+MOST_ARGUMENTS = 1024  # That fit on the stack. A model or a jitted function may have more.
 READ_ONLY, OVERLAP = -1, -2  # Statuses. Nothing has been written.
 
 # A record's words: these, then a Span for each array, then the tables' addresses and the scalars.
@@ -56,8 +58,6 @@ def record(
     threaded: bool,
 ) -> bytes:
     """The kernel's arguments are the tables, the call's arrays, and the scalars."""
-    if len(tables) + len(spans) + len(scalars) > MOST_ARGUMENTS:
-        raise ValueError(f"a kernel takes at most {MOST_ARGUMENTS} arguments and sizes")
     words = [kernel, len(tables), len(scalars), releases_gil, threaded]
     words += [*(word for span in spans for word in span), *tables]
     return struct.pack(f"{len(words)}q", *words) + scalar_words(scalars)
@@ -76,30 +76,46 @@ def functions(architecture: str) -> tuple[Function, ...]:
 
 def _entry() -> Function:
     with tracing() as trace:
+        with k.when(call("PyThread_tss_get", symbol(STACK_KEY)) == 0):
+            with k.when(call("PyObject_CallNoArgs", symbol(APPROVE_STACK)) == 0):
+                leave(0)  # It has raised, and a null result passes its error on.
         fields = attach(call("PyBytes_AsString", scalar_parameter("record")))
         objects, count = k.Array(buffer_parameter("objects", INDEX)), scalar_parameter("count")
-        words, tables = k.allocate(INDEX, MOST_ARGUMENTS, "words"), fields[_TABLES]
+        tables, stack = fields[_TABLES], k.allocate(INDEX, MOST_ARGUMENTS, "words")
+        total = tables + count + fields[_SCALARS]
+        heap = k.Variable(0, "heap")
+        with k.when(total > MOST_ARGUMENTS):
+            heap.set(call("malloc", 8 * total))
+            with k.when(heap.get() == 0):
+                leave(call("PyErr_NoMemory"))
+        pointer = k.where(heap.get() == 0, address(stack.buffer), heap.get())
+        words = attach(pointer)
 
         def span(position: Expr) -> list[Expr]:
             return [fields[_SPANS + 4 * position + field] for field in range(4)]
 
         def finish(status: Expr | int) -> None:
+            with k.when(heap.get() != 0):
+                call("free", heap.get())
             leave(call("PyLong_FromLongLong", status))
 
         for position in k.loop(count):
             array = attach(objects[position] + _HEADER_BYTES)
-            words[tables + position] = start = array[_DATA]
-            low, high, written, group = span(position)
-            with k.when((written != 0) & (array[_FLAGS] & _WRITEABLE == 0)):
+            words[tables + position] = array[_DATA]
+            with k.when((span(position)[2] != 0) & (array[_FLAGS] & _WRITEABLE == 0)):
                 finish(READ_ONLY)
-            for earlier in k.loop(position):
-                other = words[tables + earlier]
-                other_low, other_high, other_written, other_group = span(earlier)
+        for position in k.loop(count):
+            start, (low, high, written, group) = words[tables + position], span(position)
+            for another in k.loop(k.where(written != 0, count, 0)):
+                other, (other_low, other_high, _, other_group) = (
+                    words[tables + another],
+                    span(another),
+                )
                 meets = k.maximum(start + low, other + other_low) < k.minimum(
                     start + high, other + other_high
                 )
                 in_place = (start == other) & (group == other_group) & (group != 0)
-                with k.when(meets & ~in_place & (written | other_written != 0)):
+                with k.when(meets & ~in_place & (another != position)):
                     finish(OVERLAP)
         for position in k.loop(tables):
             words[position] = fields[_SPANS + 4 * count + position]
@@ -109,9 +125,9 @@ def _entry() -> Function:
         with k.when(fields[_THREADED] != 0):
             start_workers()
         with k.when(fields[_RELEASES_GIL] == 0):
-            finish(call(fields[_KERNEL], address(words.buffer)))
+            finish(call(fields[_KERNEL], pointer))
         thread_state = call("PyEval_SaveThread")
-        status = call(fields[_KERNEL], address(words.buffer))
+        status = call(fields[_KERNEL], pointer)
         call("PyEval_RestoreThread", thread_state)
         finish(status)
     return trace.function(ENTRY)

@@ -34,6 +34,7 @@ class Kernel:
         self.artifact = artifact
         everything = {**support.kernel_imports(), **(imports or {})}
         self._library = Library(artifact.code, [KERNEL_SYMBOL], everything)
+        self.address = self._library[KERNEL_SYMBOL]
 
     def bind(
         self,
@@ -45,8 +46,8 @@ class Kernel:
         tables: Sequence[NDArray[Any]] = (),
     ) -> Callable[..., int]:
         """A native function of the arrays alone, which returns a status."""
-        code, addresses = self._library[KERNEL_SYMBOL], [each.ctypes.data for each in tables]
-        record = entry.record(code, addresses, spans, scalars, releases_gil, threaded)
+        addresses = [table.ctypes.data for table in tables]
+        record = entry.record(self.address, addresses, spans, scalars, releases_gil, threaded)
         return support.method(record, (self, tables))
 
     def error(self, status: int) -> Exception:

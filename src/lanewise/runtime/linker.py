@@ -10,7 +10,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lanewise.codegen.llvm.machine import llvm
-from lanewise.ir.operations import LIBRARY
 
 # An engine keeps 10 KB of each library that it has unloaded, until the engine itself goes.
 # A new engine costs 130 KB and half a millisecond, so a few libraries share each one.
@@ -104,7 +103,7 @@ def _c_runtime() -> dict[str, int]:
     """
     if sys.platform != "win32":
         return {}
-    mathematics = (*LIBRARY, "floor", "ceil", "trunc", "fma")
+    mathematics = ("floor", "ceil", "trunc", "fma")
     sources = {name: name for name in ("malloc", "free", "memcpy", "memmove", "memset")}
     for suffix in ("", "f"):
         sources |= {name + suffix: name + suffix for name in mathematics}

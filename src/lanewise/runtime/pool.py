@@ -78,7 +78,11 @@ def start_workers() -> None:
                     state[_field(owner, LOCK)] = lock
         ready = (state[_field(0, LOCK)] != 0) & (state[_field(thread, LOCK)] != 0)
         with k.when(ready & (state[WORKERS] + 1 == thread)):
+            # A worker gets the default stack, whatever size `threading.stack_size` has set.
+            chosen_size = call("PyThread_get_stacksize")
+            call("PyThread_set_stacksize", 0)
             started = call("PyThread_start_new_thread", symbol("lanewise_worker"), thread)
+            call("PyThread_set_stacksize", chosen_size)
             with k.when(started != -1):
                 call("atomic_add", _word(WORKERS), 1)
 

@@ -19,12 +19,16 @@ from lanewise.runtime.linker import Library
 _PYTHON_FUNCTIONS = (
     "PyBytes_AsString",
     "PyBytes_FromStringAndSize",
+    "PyErr_NoMemory",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyLong_FromLongLong",
+    "PyObject_CallNoArgs",
     "PyThread_acquire_lock_timed",
     "PyThread_allocate_lock",
+    "PyThread_get_stacksize",
     "PyThread_release_lock",
+    "PyThread_set_stacksize",
     "PyThread_start_new_thread",
     "PyThread_tss_get",
 )
@@ -89,6 +93,8 @@ def _library() -> Library:
         for name in _PYTHON_FUNCTIONS
     }
     imports[pool.STATE_SYMBOL] = ctypes.addressof(threads.state)
+    imports[entry.STACK_KEY] = threads.stack_key
+    imports[entry.APPROVE_STACK] = id(threads.approve_stack)
     exports = entry.ENTRY, entry.DESCRIBE, entry.EXCHANGE_FLOAT_MODE, PARALLEL_FOR
     library = Library(artifact.code, exports, imports)
     library.pin()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from lanewise.codegen.thread_stack import check_stack
 from lanewise.runtime import pool
 from lanewise.runtime.cores import checked_threads, default_threads
 from lanewise.runtime.forking import after_fork
@@ -40,6 +41,16 @@ def _new_thread_local_key() -> int:
 
 state = immortal_words(pool.STATE_WORDS)
 state[pool.ALONE_KEY] = _alone_key = _new_thread_local_key()
+stack_key = _new_thread_local_key()
+
+
+def approve_stack() -> None:
+    """The entry calls this before the first kernel that each thread runs."""
+    check_stack()
+    _set_thread_local(stack_key, 1)
+
+
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(approve_stack))  # Native code holds its address.
 
 
 def _forget_workers() -> None:

@@ -22,7 +22,7 @@ _modules = sys.modules
 
 def is_tensor(value: object) -> bool:
     """A program that has a torch tensor has already imported torch."""
-    return isinstance(value, getattr(_modules.get("torch"), "Tensor", ()))
+    return issubclass(type(value), getattr(_modules.get("torch"), "Tensor", ()))
 
 
 def needs_gradient(value: Any) -> bool:
@@ -51,7 +51,7 @@ def is_recorded(value: Any) -> bool:
         return torch.compiler.is_dynamo_compiling()  # type: ignore[no-any-return]
     if torch.compiler.is_dynamo_compiling() or isinstance(value, torch.fx.Proxy):
         return True
-    return isinstance(value, torch.Tensor) and (_is_wrapper(value) or _is_make_fx_tracing())
+    return is_tensor(value) and (_is_wrapper(value) or _is_make_fx_tracing())
 
 
 def _is_wrapper(tensor: Any) -> bool:

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime.gpu.functions import uploaded
 from lanewise.runtime.gpu.queues import common_queue
 from tests.support.devices import GPUS, HAS_NVIDIA, need_device, shim_variable
 from tests.support.fourier import signal
@@ -114,10 +113,10 @@ def test_a_table_is_freed_only_after_every_stream_has_finished(cuda):
     backend, small = cuda.Cuda(0), np.zeros(8, "u1")
     live, syncs = count("live_allocations"), count("context_syncs")
     for _ in range(3):
-        uploaded(backend, small)
+        backend.upload_table(small)
     assert (count("live_allocations"), count("context_syncs")) == (live + 3, syncs)
-    uploaded(backend, np.zeros(64 << 20, "u1"))
-    uploaded(backend, small)
+    backend.upload_table(np.zeros(64 << 20, "u1"))
+    backend.upload_table(small)
     assert (count("live_allocations"), count("context_syncs")) == (live + 1, syncs + 1)
 
 

@@ -44,7 +44,7 @@ def on_gpu(job: Job, plan: Plan) -> None:
             return (position == 0) | (position == job.points)
         if is_complex is not None:
             return (position == 0) & (is_complex[row] == 0)
-        return (position == 0) & job.source.is_real
+        return (position == 0) & job.has_real_start
 
     for space in (
         _in_shared(job, plan) if plan.algorithm is Algorithm.shared else [_Global(job, plan)]

@@ -106,6 +106,11 @@ class Job(NamedTuple):
         return chirps and self.form is Form.plain and not self.source.is_real
 
     @property
+    def has_real_start(self) -> bool:
+        """Whether bin 0 of the result is known to be real. An inverse's result has no bins."""
+        return self.form is Form.from_real or (self.form is Form.plain and self.source.is_real)
+
+    @property
     def cost(self) -> k.Expr:
         """About how many nanoseconds a transform takes."""
         return self.inner * self.dtype.bytes // 4

@@ -74,7 +74,7 @@ def in_lanes(job: Job, plan: Plan, by_columns: bool) -> None:
                     work[slot + job.points * abreast] = work[slot]
                 untangle_all(base)
                 make_real(base, job.points)
-            if job.form is Form.from_real or job.source.is_real:
+            if job.has_real_start:
                 make_real(base, zero)
             elif real_rows:
                 real_rows.make_first_bins_real(base)

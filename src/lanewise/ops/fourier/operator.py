@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from lanewise.ops.fourier.plan import MOST_POINTS, Algorithm, Plan, choose
 from lanewise.ops.fourier.recipe import Side, TransformRecipe
 from lanewise.ops.fourier.tables import Numbers, Tables, tables_for
 from lanewise.ops.geometry import Geometry, spans_in_place
-from lanewise.ops.launch import Launch
 from lanewise.ops.layout import along, by_rows
 from lanewise.runtime.host import host_target
+from lanewise.runtime.launch import Launch
 
 
 class Transform(NamedTuple):
@@ -30,16 +30,21 @@ class Transform(NamedTuple):
     casts_out: bool = True
 
     @property
+    def title(self) -> str:
+        return "fft"
+
+    @property
     def takes_complex(self) -> bool:
         return self.kind in ("complex", "to_real")
 
+    def length_for(self, given: Any) -> Any:
+        """The length of the transform of a source that has this size along the axis."""
+        if self.length is not None:
+            return self.length
+        return 2 * given - 2 if self.kind == "to_real" else given
+
     def _length(self, source: Geometry) -> int:
-        given = source.shape[self.axis]
-        length = (
-            (2 * given - 2 if self.kind == "to_real" else given)
-            if self.length is None
-            else self.length
-        )
+        length: int = self.length_for(source.shape[self.axis])
         if not 1 <= length <= MOST_POINTS:
             raise ValueError(f"the transform's length, n, is {length}, but must be from 1 to 2**30")
         return length
@@ -71,12 +76,12 @@ class Transform(NamedTuple):
         layout, form = along([self.axis], *alike), form_of(self.kind, length)
         by_columns = len(layout.axes) == 3
         plan, tables = planned(
-            form, length, layout.sizes[-1 if by_columns else 0], by_columns, compute, target
+            form, length, layout.estimates[-1 if by_columns else 0], by_columns, compute, target
         )
         if by_columns and plan.algorithm is not Algorithm.lanes:
             layout = by_rows([self.axis], *alike)
             if not target.group:
-                plan, tables = planned(form, length, layout.sizes[0], False, compute, target)
+                plan, tables = planned(form, length, layout.estimates[0], False, compute, target)
 
         sizes = source.shape[self.axis], result.shape[self.axis]
         needed = length // 2 + 1 if self.kind == "to_real" else length

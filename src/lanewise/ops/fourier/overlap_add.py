@@ -12,7 +12,8 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
-from lanewise.ops.launch import Launch, streaming
+from lanewise.ops.launch import streaming
+from lanewise.runtime.launch import Launch
 
 _SPAN = 4096  # Samples that a CPU's thread adds up at a time.
 _GAP = "window and hop_length leave a sample that no frame covers, but each must be covered"
@@ -27,6 +28,7 @@ class OverlapAdd(NamedTuple):
     length: int
     fuses_loads: bool = False
     fuses_stores: bool = False
+    title: str = "istft"
 
     def results(self, frames: Geometry, *others: Geometry) -> list[Geometry]:
         shape = (*frames.shape[:-2], self.length)

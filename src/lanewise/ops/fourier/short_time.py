@@ -17,8 +17,8 @@ from lanewise.ops.fourier.passes import Twiddles
 from lanewise.ops.fourier.plan import Plan
 from lanewise.ops.fourier.recipe import run
 from lanewise.ops.geometry import Geometry
-from lanewise.ops.launch import Launch
 from lanewise.ops.layout import Layout, Structure, runs_of
+from lanewise.runtime.launch import Launch
 
 PAD_MODES = ("reflect", "constant", "replicate", "circular")
 
@@ -29,6 +29,7 @@ class Frames(NamedTuple):
     hop: int
     padding: int
     mode: str
+    title: str = "stft"
 
     def results(self, signals: Geometry, *others: Geometry) -> list[Geometry]:
         (*batch, samples), (size,) = signals.shape, others[0].shape
@@ -38,7 +39,9 @@ class Frames(NamedTuple):
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         signals, window, result = arrays
         form, layouts = form_of("from_real", window.size), list(map(_rows_in_order, arrays))
-        plan, tables = planned(form, window.size, layouts[2].sizes[0], False, window.dtype, target)
+        plan, tables = planned(
+            form, window.size, layouts[2].estimates[0], False, window.dtype, target
+        )
         scalars = {**tables.scalars, "frames": result.shape[-2], "hop": self.hop}
         scalars["padding"] = self.padding
         for prefix, layout in zip(("x_", "window_", "out_"), layouts, strict=True):
@@ -51,7 +54,7 @@ class Frames(NamedTuple):
 
 def _rows_in_order(array: Geometry) -> Layout:
     *outer, last = range(len(array.shape))
-    moving = [axis for axis in outer if array.shape[axis] > 1]
+    moving = [axis for axis in outer if array.shape[axis] != 1]
     return Layout((runs_of([array], moving), runs_of([array], [last])), (array,))
 
 

@@ -15,11 +15,11 @@ from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
-from lanewise.ops.launch import Launch
 from lanewise.ops.ordering.keys import key_dtype, to_key, with_ties
 from lanewise.ops.ordering.plan import fits_a_word
 from lanewise.ops.ordering.ranking import rank
 from lanewise.ops.ordering.words import Words
+from lanewise.runtime.launch import Launch
 
 DOUBLE = DType.float64
 _BATCH = 256  # Boxes that threads test together, against those kept before them.

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import INDEX, DType
+from lanewise.ir.sizes import is_fixed, smaller
 from lanewise.ops.geometry import Geometry, spans_in_place
-from lanewise.ops.launch import Launch
 from lanewise.ops.layout import Structure, along, by_rows
-from lanewise.ops.ordering.plan import Algorithm, Plan, choose
+from lanewise.ops.ordering.plan import Algorithm, Plan, choose, plan_limits
 from lanewise.ops.ordering.recipe import OrderRecipe
+from lanewise.runtime.launch import Launch
 
 
 class Order(NamedTuple):
@@ -25,15 +26,21 @@ class Order(NamedTuple):
     descending: bool
     sources: tuple[str, ...] = ("x",)
     outputs: tuple[str, ...] = ("sorted",)
-    kept: int | None = None
+    kept: Any = None  # A size, or None for all.
     index_dtype: DType = INDEX
     stable: bool = False  # Whether even a plain sort keeps the two zeros in their order.
     takes_times: bool = True
 
+    @property
+    def title(self) -> str:
+        if self.kept is not None:
+            return "topk"
+        return "argsort" if "indices" in self.outputs else "sort"
+
     def results(self, x: Geometry, *others: Geometry) -> list[Geometry]:
         shape, length = list(x.shape), x.shape[self.axis]
         if self.kept is not None:
-            if not 0 <= self.kept <= length:
+            if is_fixed([self.kept, length]) and not 0 <= self.kept <= length:
                 raise ValueError(
                     f"k is {self.kept}, but must be from 0 to {length}, the axis's length"
                 )
@@ -51,23 +58,42 @@ class Order(NamedTuple):
                 )
         return [made[role] for role in self.outputs]
 
-    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+    def variants(self, arrays: Sequence[Geometry], target: Target) -> list[Launch]:
+        """An open length gets a launch for each range of lengths that has a plan of its own."""
+        length = arrays[0].shape[self.axis]
+        if is_fixed([length, self.kept]):
+            return [self.launch(arrays, target)]
+        # An open k gets the plans that could keep every element.
+        kept = self.kept if isinstance(self.kept, int) else None
+        ranges: list[tuple[int, int, Launch]] = []
+        for longest in plan_limits(kept, target):
+            launch = self.launch(arrays, target, (longest, longest if kept is None else kept))
+            shortest = ranges[-1][1] + 1 if ranges else 0
+            if ranges and ranges[-1][2].recipe == launch.recipe:
+                shortest = ranges.pop()[0]
+            ranges.append((shortest, longest, launch))
+        return [
+            launch._replace(condition=smaller(length - shortest, longest - length) + 1)
+            for shortest, longest, launch in ranges
+        ]
+
+    def launch(
+        self, arrays: Sequence[Geometry], target: Target, planned: tuple[int, int] | None = None
+    ) -> Launch:
+        """If the length or the number kept is open, `planned` has the two to plan for."""
         roles, x = (*self.sources, *self.outputs), arrays[0]
-        length = x.shape[self.axis]
-        kept = length if self.kept is None else self.kept
+        kept = x.shape[self.axis] if self.kept is None else self.kept
+        sizes = planned or (x.shape[self.axis], kept)
         aligned = [self._like_x(role, array, x) for role, array in zip(roles, arrays, strict=True)]
         layout = along([self.axis], *aligned)
         by_columns = len(layout.axes) == 3
         plan = choose(
-            layout.sizes[-1 if by_columns else 0], length, kept, x.dtype, by_columns, target
+            layout.estimates[-1 if by_columns else 0], *sizes, x.dtype, by_columns, target
         )
         if by_columns and plan.algorithm is not Algorithm.lanes:
             layout = by_rows([self.axis], *aligned)
-            plan = (
-                plan
-                if target.group
-                else choose(layout.sizes[0], length, kept, x.dtype, False, target)
-            )
+            if not target.group:
+                plan = choose(layout.estimates[0], *sizes, x.dtype, False, target)
         scalars = {
             **layout.arguments,
             "kept": kept,

@@ -72,6 +72,16 @@ def choose(
     )
 
 
+def plan_limits(kept: int | None, target: Target) -> list[int]:
+    """The lengths after which `choose` may answer differently, and then one that is beyond all."""
+    if target.group:
+        limits = {ITEMS << bits for bits in range(11)} | {SEGMENT}
+    else:
+        selected = max(16 * (kept or 0), SHORTEST_SELECTED)
+        limits = {RUN, selected - 1, LONGEST_UNSELECTED, LONGEST_IN_LANES, kept or 0}
+    return sorted(limit for limit in {*limits, 2**29, 2**31 - 1, 2**62} if limit >= (kept or 1))
+
+
 def _for_gpu(length: int, kept: int, element: DType, by_columns: bool, group: Group) -> Plan:
     fits = fits_a_word(element, length)
     room = group.shared_bytes // ((ITEMS + 2) * (8 if fits else 16))

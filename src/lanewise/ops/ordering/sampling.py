@@ -18,9 +18,10 @@ from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
-from lanewise.ops.launch import Launch, row_ranges
+from lanewise.ops.launch import row_ranges
 from lanewise.ops.layout import Structure, by_rows
 from lanewise.ops.softmax.formula import Formula, Kind, Scaling, scaling_arguments
+from lanewise.runtime.launch import Launch
 
 DOUBLE = DType.float64
 _BLOCK = 512

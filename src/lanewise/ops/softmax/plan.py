@@ -55,10 +55,11 @@ class Needs(NamedTuple):
     joins_rows: bool  # A chunk may run on into the next row, where that follows in memory.
 
 
-def choose(layout: Layout, needs: Needs, target: Target) -> Plan:
-    if len(layout.sizes) == 3:
-        return _for_columns(layout, needs, target)
-    (rows, length), lanes = layout.sizes, target.vector_bytes // needs.compute.bytes
+def choose(layout: Layout, sizes: list[int], needs: Needs, target: Target) -> Plan:
+    """`sizes` are the layout's, with typical values for any that are open."""
+    if len(sizes) == 3:
+        return _for_columns(layout, sizes, needs, target)
+    (rows, length), lanes = sizes, target.vector_bytes // needs.compute.bytes
     vectors, size = max(-(-length // lanes), 1), length * needs.compute.bytes
     if needs.bytewise and target.has("avx512vbmi") and SHORTEST_TABLE <= length <= LONGEST_TABLE:
         return Plan(Algorithm.table)
@@ -75,8 +76,8 @@ def choose(layout: Layout, needs: Needs, target: Target) -> Plan:
     return Plan(Algorithm.blocks, vectors=4, keeps_weights=needs.weights and has_room)
 
 
-def _for_columns(layout: Layout, needs: Needs, target: Target) -> Plan:
-    _, length, columns = layout.sizes
+def _for_columns(layout: Layout, sizes: list[int], needs: Needs, target: Target) -> Plan:
+    _, length, columns = sizes
     vectors = _power_of_two(min(-(-columns * needs.compute.bytes // target.vector_bytes), 4))
     if length <= LONGEST_STRIP:
         return Plan(Algorithm.strips, vectors=vectors)

@@ -6,6 +6,7 @@ import importlib
 import threading
 from typing import NamedTuple
 
+from lanewise.codegen.thread_stack import check_stack
 from lanewise.ir.errors import ArgumentError
 from lanewise.runtime.forking import after_fork
 from lanewise.runtime.gpu.backend import Backend
@@ -52,6 +53,7 @@ def _search(kind: str) -> _Found:
 def _search_once(kind: str) -> _Found:
     with _lock:
         if kind not in _found:
+            check_stack()
             _opening.add(kind)
             try:
                 _found[kind] = _search(kind)

@@ -49,7 +49,7 @@ class DeviceFunction:
             self.kernels = dict(zip(self.program.kernels, backend.load(code, sizes), strict=True))
         tables = [each for each in walk(self.program.host.body) if isinstance(each, s.Constants)]
         self.tables = {
-            each.buffer: uploaded(backend, np.frombuffer(each.data, np.uint8)) for each in tables
+            each.buffer: backend.upload_table(np.frombuffer(each.data, np.uint8)) for each in tables
         }
 
     def bind(self, scalars: Sequence[int | float], tables: Sequence[Any] = ()) -> Run:
@@ -88,11 +88,6 @@ class Run:
                 backend.read(memory[program.status], 0, status, queue.stream)
                 if code := status.view(np.int32)[0]:
                     raise program.failures[code - 1].error()
-
-
-def uploaded(backend: Backend, table: Any) -> Any:
-    """Memory that any stream may read."""
-    return backend.upload_table(table)
 
 
 class _Host(Machine):

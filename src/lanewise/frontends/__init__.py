@@ -1,0 +1,1 @@
+"""Translations to the graph: from NumPy code, and from models' files."""

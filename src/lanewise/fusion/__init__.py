@@ -1,1 +1,0 @@
-"""Traces functions of arrays, and fuses them into the operators."""

@@ -1,0 +1,35 @@
+"""A graph as text."""
+
+from __future__ import annotations
+
+import textwrap
+
+from lanewise.graph.nodes import Graph, Node, Value
+
+
+def graph_text(graph: Graph) -> str:
+    names = {value: f"input{number}" for number, value in enumerate(graph.inputs)}
+    lines = [f"{name}: {value.type}" for value, name in names.items()]
+    for node in graph.nodes:
+        for result in node.results:
+            names[result] = f"t{len(names) - len(graph.inputs)}"
+        lines.append(_node_text(node, names))
+    lines += [f"assume {assumption.margin} >= 0" for assumption in graph.assumptions]
+    return "\n".join([*lines, f"return {', '.join(names[value] for value in graph.outputs)}"])
+
+
+def _node_text(node: Node, names: dict[Value, str]) -> str:
+    attributes = dict(node.attributes)
+    title = attributes.pop("function", node.operation.name)
+    bodies = {name: value for name, value in attributes.items() if isinstance(value, Graph)}
+    # The results' types already show these.
+    hidden = {*bodies, "shape", "dtype", "type"}
+    shown = [f"{name}={value}" for name, value in attributes.items() if name not in hidden]
+    text = f"{title}({', '.join([*(names[operand] for operand in node.operands), *shown])})"
+    if node.results:
+        text = f"{', '.join(f'{names[value]}: {value.type}' for value in node.results)} = {text}"
+    if node.label:
+        text += f"  # {node.label!r}"
+    for name, body in bodies.items():
+        text += f"\n  {name}:\n{textwrap.indent(graph_text(body), '    ')}"
+    return text

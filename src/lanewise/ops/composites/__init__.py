@@ -1,0 +1,1 @@
+"""Operations that are made of primitives. Front ends translate to these."""

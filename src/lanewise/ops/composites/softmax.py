@@ -1,0 +1,80 @@
+"""The softmax family and quantization."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from lanewise.codegen.targets import Target
+from lanewise.graph.definitions import composite, implements
+from lanewise.graph.nodes import Node, Value
+from lanewise.graph.types import FLOAT32, FLOAT64, is_floating, part_dtype
+from lanewise.ir.dtypes import DType
+from lanewise.ops.composites.statistics import reduce
+from lanewise.ops.primitives.elementwise import cast, elementwise, where
+from lanewise.ops.primitives.sources import constant, literal
+from lanewise.ops.softmax.formula import Kind
+from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION
+
+
+def quantize(x: Value, scale: Value, zero_point: Value, dtype: DType) -> Value:
+    """The scale and the zero point are float64, so that each result is rounded once."""
+    wide = cast(x, FLOAT64)
+    steps = elementwise("rint", where(elementwise("isnan", wide), 0, wide / scale)) + zero_point
+    saturated = elementwise("fmin", elementwise("fmax", steps, dtype.lowest), dtype.highest)
+    return cast(saturated, dtype.numpy)
+
+
+def dequantize(q: Value, scale: Value, zero_point: Value) -> Value:
+    return cast((cast(q, FLOAT64) - zero_point) * scale, FLOAT32)
+
+
+def scaled_gaps(x: Value, options: Softmax) -> Callable[[Value], Value]:
+    """Gives the function that takes an element of `x` to `beta * x` less its largest on the axes.
+
+    An infinity keeps its sign at every beta.
+    """
+    if options.rate == 1 and not options.any_beta:
+        largest = reduce(x, "max", options.axes)
+        return lambda element: element - largest
+    rate = constant(np.array(options.rate, x.dtype))
+
+    def facing(element: Value) -> Value:
+        return where(elementwise("isinf", element) | (rate >= 0), element, -element)
+
+    def gap(element: Value) -> Value:
+        below = facing(element) - largest
+        return where(elementwise("equal", below, -math.inf), below, below * abs(rate))
+
+    largest = reduce(facing(x), "max", options.axes)
+    return gap
+
+
+@composite
+def softmax(x: Value, *, options: Softmax) -> Value:
+    """Softmax, log-softmax or log-sum-exp, as the options say. The last keeps its axes."""
+    dtype, wide = options.result_dtype(part_dtype(x.dtype)), cast(x, FLOAT64)
+    if options.kind is Kind.logsumexp:
+        largest = reduce(wide, "max", options.axes)
+        shift = where(elementwise("isfinite", largest), largest, 0)
+        total = reduce(elementwise("exp", wide - shift), "sum", options.axes)
+        return cast(elementwise("log", total) + shift, dtype.numpy)
+    gaps = scaled_gaps(wide, options)(wide)
+    weights = elementwise("exp", gaps)
+    total = reduce(weights, "sum", options.axes)
+    result = weights / total if options.kind is Kind.softmax else gaps - elementwise("log", total)
+    if is_floating(dtype.numpy):
+        return cast(result, dtype.numpy)
+    steps = OUTPUT_QUANTIZATION[options.kind, dtype]
+    return quantize(
+        result, literal(steps.scale, FLOAT64), literal(steps.zero_point, FLOAT64), dtype
+    )
+
+
+@implements(softmax)
+def tuned_softmax(node: Node, target: Target) -> Softmax:
+    options: Softmax = node.attributes["options"]
+    return options

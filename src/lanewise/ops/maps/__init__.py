@@ -1,0 +1,1 @@
+"""The kernel that stores a formula: all elementwise work, views, padding, gathers and scatters."""

@@ -1,0 +1,1 @@
+"""The few operations that every graph comes down to, and that every device has kernels for."""

@@ -1,0 +1,63 @@
+"""One kernel for several passes along each row, such as a norm's. The row stays in cache."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise import kernel as k
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ir.statements import Function
+from lanewise.kernel.trace import tracing
+from lanewise.ops.fused import View
+from lanewise.ops.geometry import Geometry
+from lanewise.ops.launch import streaming
+from lanewise.ops.layout import Structure, by_rows
+from lanewise.ops.reduction import Combiner, reduce_row
+from lanewise.runtime.launch import Launch
+
+# The kinds of pass, beside the kinds of reduction.
+EACH_ELEMENT, ONCE = "each element", "once"
+
+
+def launch_rows(kinds: Sequence[str], axes: Sequence[int], arrays: Sequence[Geometry]) -> Launch:
+    """Each pass has a source and a result. All have one shape, and `axes` make up its rows.
+
+    What has one element for a row has a stride of 0 along it.
+    """
+    layout = by_rows(axes, *arrays)
+    recipe = RowsRecipe(tuple(kinds), tuple(array.dtype for array in arrays), layout.structure)
+    return Launch(recipe, layout.arguments, (), 4 * len(kinds) * arrays[0].size)
+
+
+class RowsRecipe(NamedTuple):
+    kinds: tuple[str, ...]
+    dtypes: tuple[DType, ...]
+    structure: Structure
+
+    @property
+    def plan(self) -> str:
+        return f"{len(self.kinds)} passes along each row, while it is in cache"
+
+    def trace(self, target: Target) -> Function:
+        with tracing(target.vector_bytes, target.group) as trace:
+            arrays = {f"array_{number}": dtype for number, dtype in enumerate(self.dtypes)}
+            (rows, length), views = self.structure.declare(**arrays)
+            cost = (streaming(4 * length) + 8) * len(self.kinds)
+            for row in k.parallel_loop(rows, cost=cost, name="row"):
+                for kind, source, result in zip(self.kinds, views[::2], views[1::2], strict=True):
+                    _one_pass(kind, source, result, row, length)
+        return trace.kernel("rows")
+
+
+def _one_pass(kind: str, source: View, result: View, row: k.Expr, length: k.Expr) -> None:
+    first = k.chunk(0, 1)
+    if kind == EACH_ELEMENT:
+        for piece in k.vector_loop(length, lanes=k.lanes(DType.float32)):
+            result.store((row,), piece, source.load((row,), piece))
+    elif kind == ONCE:
+        result.store((row,), first, source.load((row,), first))
+    else:
+        total = reduce_row(Combiner(kind, source.dtype), source, row, k.constant(0), length)
+        result.store((row,), first, total.astype(source.dtype))

@@ -1,0 +1,182 @@
+"""An executable: a whole graph as kernel launches, the memory between them, and control flow.
+
+It is data. `runtime.native_host` runs it on the CPU as one native call, `runtime.gpu.host` runs it
+on a device, and `driver.inlining` makes it one function that can be exported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ir.errors import ArgumentError
+from lanewise.ir.sizes import Atom, Shape, Size, evaluate, symbols_of
+from lanewise.ir.statements import Failure
+from lanewise.runtime.devices import CPU, Device
+from lanewise.runtime.launch import Launch
+
+Sizes: TypeAlias = Mapping[Atom, int]
+# Takes the arrays of a call and gives its results, or None if it has done nothing because an array
+# that it would change is read-only or overlaps another.
+Runner: TypeAlias = Callable[[Sequence[Any]], list[Any] | None]
+
+
+class Home(Enum):
+    argument = auto()  # The caller's array with the memory's `number`.
+    result = auto()  # A new array for the caller.
+    constant = auto()
+    arena = auto()  # At the memory's `offset`.
+    heap = auto()  # Its size depends on data, so a `Reserve` allocates it.
+
+
+@dataclass(eq=False)
+class Memory:
+    home: Home
+    dtype: DType
+    nbytes: Size
+    number: int = 0
+    offset: Size = 0
+    data: Any = None
+
+
+class Operand(NamedTuple):
+    memory: Memory
+    offset: Size = 0  # In bytes. It is always 0 on a GPU.
+
+
+@dataclass(eq=False)
+class Call:
+    """Runs those of its launches whose `condition` holds: one, or none if its result is empty."""
+
+    launches: list[Launch]
+    operands: list[Operand]
+    title: str
+    fused: dict[str, list[str]]  # The operations in each part of the kernel, such as its "load".
+    labels: list[str]  # The user's names for the nodes behind it.
+    failure: Failure | None = None  # In place of the kernel's own.
+
+
+class Assume(NamedTuple):
+    margin: Size  # The call fails if it is negative.
+    message: str
+    label: str
+
+
+class Reserve(NamedTuple):
+    """Allocates memory on the heap, and drops what it held."""
+
+    memory: Memory
+
+
+class ReadSize(NamedTuple):
+    symbol: Atom
+    source: Operand  # An int64. A negative one counts as 0.
+
+
+class SetSizes(NamedTuple):
+    """All at once, so each value is in terms of the sizes before."""
+
+    values: dict[Atom, Size]
+
+
+class Branch(NamedTuple):
+    condition: Operand
+    then: list[Step]
+    otherwise: list[Step]
+
+
+class Loop(NamedTuple):
+    """Repeats while the bool in memory is true."""
+
+    condition: Operand
+    body: list[Step]
+
+
+Step: TypeAlias = Call | Assume | Reserve | ReadSize | SetSizes | Branch | Loop
+
+
+class Result(NamedTuple):
+    memory: Memory
+    shape: Shape
+    order: tuple[int, ...]  # Of its axes in memory, outermost first.
+    dtype: np.dtype[Any]
+
+
+class AssumptionError(ArgumentError):
+    """A call's sizes are not those that an executable was planned for. Nothing has run."""
+
+
+@dataclass(eq=False)
+class Executable:
+    target: Target
+    arguments: int
+    changed: frozenset[int]  # The arguments that it writes to.
+    symbols: tuple[Atom, ...]  # The sizes that a call gives.
+    steps: list[Step]
+    results: list[Result]
+    arena_bytes: Size
+    _hosts: dict[Device, Any] = field(default_factory=dict)
+
+    @property
+    def calls(self) -> list[Call]:
+        return [step for step in walk_steps(self.steps) if isinstance(step, Call)]
+
+    def bind(self, sizes: Sizes, arrays: Sequence[Any], device: Device = CPU) -> Runner:
+        """A function for arrays that are laid out as these are."""
+        for step in self.steps:
+            is_known = isinstance(step, Assume) and symbols_of([step.margin]) <= sizes.keys()
+            if is_known and isinstance(step, Assume) and evaluate(step.margin, sizes) < 0:
+                raise AssumptionError(located(step.message, [step.label]))
+        if device not in self._hosts:
+            from lanewise.runtime.gpu.host import DeviceHost
+            from lanewise.runtime.native_host import NativeHost
+
+            backend = device.backend
+            self._hosts[device] = DeviceHost(self, backend) if backend else NativeHost(self)
+        runner: Runner = self._hosts[device].bind(sizes, arrays)
+        return runner
+
+    def describe(self, sizes: Sizes) -> str:
+        """Each kernel that a call with these sizes may run, and what was fused into it."""
+        lines = []
+        for number, (call, launch) in enumerate(self.launches(sizes), 1):
+            lines.append(f"kernel {number}, {call.title}: {launch.recipe.plan}")
+            lines += [
+                f"  {part}: {', '.join(names)}" for part, names in call.fused.items() if names
+            ]
+        size = evaluate(self.arena_bytes, sizes)
+        return "\n".join([*lines, f"temporaries: {size:,} bytes" if size else "no temporaries"])
+
+    def launches(self, sizes: Sizes) -> list[tuple[Call, Launch]]:
+        pairs = ((call, launch) for call in self.calls for launch in call.launches)
+        return [(call, launch) for call, launch in pairs if may_run(launch, sizes)]
+
+
+def may_run(launch: Launch, sizes: Sizes) -> bool:
+    condition = launch.condition
+    return not symbols_of([condition]) <= sizes.keys() or evaluate(condition, sizes) > 0
+
+
+def walk_steps(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        if isinstance(step, Branch):
+            yield from walk_steps([*step.then, *step.otherwise])
+        elif isinstance(step, Loop):
+            yield from walk_steps(step.body)
+
+
+def located(message: str, labels: Sequence[str]) -> str:
+    names = [repr(label) for label in labels if label]
+    return f"in node {', '.join(names)}: {message}" if names else message
+
+
+def failure_of(call: Call, kernels_failure: Failure) -> Exception:
+    exception, message = call.failure or kernels_failure
+    return Failure(exception, located(message, call.labels)).error()

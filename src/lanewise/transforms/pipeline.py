@@ -1,0 +1,46 @@
+"""The order of the passes, from a front end's graph to an executable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from lanewise.codegen.targets import Target
+from lanewise.graph.nodes import Graph
+from lanewise.graph.rewriting import rewrite
+from lanewise.ir.sizes import Atom
+from lanewise.runtime.executable import Executable
+from lanewise.runtime.float_mode import default_float_mode
+from lanewise.transforms.decompose import decompose
+from lanewise.transforms.epilogues import fuse_epilogues
+from lanewise.transforms.fold import fold_constants
+from lanewise.transforms.interface import Argument, Output
+from lanewise.transforms.log_probabilities import recompute_log_probabilities
+from lanewise.transforms.lowering import lower
+from lanewise.transforms.partition import partition
+from lanewise.transforms.row_fusion import fuse_rows
+from lanewise.transforms.simplify import simplify
+
+
+def optimise(graph: Graph, target: Target) -> Graph:
+    """Leaves only primitives, and the composites that have tuned kernels for the target."""
+    graph = recompute_log_probabilities(graph)
+    graph = decompose(graph, target)
+    graph = simplify(graph)
+    graph = fold_constants(graph)
+    return rewrite(graph)  # This drops what folding left unread.
+
+
+@default_float_mode()
+def compile_graph(
+    graph: Graph,
+    arguments: Sequence[Argument],
+    outputs: Sequence[Output],
+    target: Target,
+    symbols: Iterable[Atom] = (),
+) -> Executable:
+    """`symbols` are the open sizes that each call will give."""
+    schedule = partition(optimise(graph, target), arguments, outputs, target)
+    fuse_epilogues(schedule)
+    if not target.group:
+        fuse_rows(schedule)
+    return lower(schedule, target, tuple(symbols))
