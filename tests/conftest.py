@@ -45,7 +45,7 @@ def each_device(request, monkeypatch):
     """The test's module, and the helpers that it uses, find their operators on this device."""
     device = devices.need_device(request.param)
     for module in (request.module, fusion) if request.param != "cpu" else ():
-        monkeypatch.setattr(module, "lw", devices.OnDevice(lw, device))
+        monkeypatch.setattr(module, "lw", devices.OnDevice(lw, device), raising=False)
     return device
 
 

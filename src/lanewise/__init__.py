@@ -19,8 +19,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Array", "Error", "Quantization", "argsort", "build", "cache_info", "constant", "dequantize",
     "devices", "explain", "fft", "get_num_threads", "jit", "kernel", "layers", "load",
-    "log_softmax", "logsumexp", "lower", "nms", "quantize", "register_func", "sample", "set_num_threads",
-    "softmax", "sort", "sort_by_key", "te", "to_device", "topk",
+    "log_softmax", "logsumexp", "lower", "nms", "quantize", "register_func", "sample",
+    "set_num_threads", "softmax", "sort", "sort_by_key", "te", "to_device", "topk",
 ]  # fmt: skip
 
 # Loaded on first use, so that a program starts at the cost of what it calls.

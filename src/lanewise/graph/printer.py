@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from typing import Any
 
 from lanewise.graph.nodes import Graph, Node, Value
 
@@ -20,10 +21,14 @@ def graph_text(graph: Graph) -> str:
 
 def _node_text(node: Node, names: dict[Value, str]) -> str:
     attributes = dict(node.attributes)
-    title = attributes.pop("function", node.operation.name)
+    title = attributes.pop("function", attributes.pop("kind", node.operation.name))
+    title = f"running_{title}" if node.operation.name == "scan" else title
     bodies = {name: value for name, value in attributes.items() if isinstance(value, Graph)}
     # The results' types already show these.
-    hidden = {*bodies, "shape", "dtype", "type"}
+    hidden = {*bodies, "shape", "dtype", "types", "defines", "copy"}
+    if (options := attributes.pop("options", None)) is not None:
+        title = options.title
+        attributes |= _chosen_options(options)
     shown = [f"{name}={value}" for name, value in attributes.items() if name not in hidden]
     text = f"{title}({', '.join([*(names[operand] for operand in node.operands), *shown])})"
     if node.results:
@@ -33,3 +38,12 @@ def _node_text(node: Node, names: dict[Value, str]) -> str:
     for name, body in bodies.items():
         text += f"\n  {name}:\n{textwrap.indent(graph_text(body), '    ')}"
     return text
+
+
+def _chosen_options(options: Any) -> dict[str, Any]:
+    """The fields of a tuned operator that do not have their defaults."""
+    fields = options._asdict().items()
+    defaults = options._field_defaults
+    return {
+        name: value for name, value in fields if name not in defaults or defaults[name] != value
+    }

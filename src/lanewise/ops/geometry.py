@@ -24,6 +24,14 @@ def description_of(array: Any) -> Description:
     return array.shape, array.strides, array.dtype
 
 
+def dense_strides(shape: Sequence[Any], order: Sequence[int] | None = None) -> tuple[Any, ...]:
+    """In elements. The default order is row-major."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis], stride = stride, stride * (shape[axis] or 1)
+    return tuple(strides)
+
+
 class Geometry(NamedTuple):
     """In a graph its sizes may be open. An operator that cannot take them raises by using them."""
 
@@ -59,10 +67,7 @@ class Geometry(NamedTuple):
     @classmethod
     def dense(cls, shape: Sequence[Any], dtype: DType, order: Sequence[int]) -> Geometry:
         """An array with no gaps, whose axes lie in memory in `order`, outermost first."""
-        strides, stride = [0] * len(shape), 1
-        for axis in reversed(order):
-            strides[axis], stride = stride, stride * (shape[axis] or 1)
-        return cls(tuple(shape), tuple(strides), dtype)
+        return cls(tuple(shape), dense_strides(shape, order), dtype)
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -122,7 +127,7 @@ class Geometry(NamedTuple):
         reach = 0
         for step, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if size > 1 and step <= reach:
-                return self.size > 0
+                return bool(self.size)
             reach += step * (size - 1)
         return False
 

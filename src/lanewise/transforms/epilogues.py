@@ -64,12 +64,12 @@ def _fuse_block(block: list[Task], users: Counter[Storage]) -> None:
                 has_room = len(producer.reads) + len(task.reads) <= _MOST_WINDOWS
                 others = set(task.reads) - {result}
                 is_ready = others.isdisjoint([target, *producer.writes])
-                if has_room and is_ready and can_wait(producer, target):
-                    if epilogue := _aligned(task, result):
-                        producer.epilogues[result] = epilogue
-                        kept[positions[producer]], kept[position] = None, producer
-                        positions[producer], task = position, producer
-                        break
+                can_fuse = has_room and is_ready and can_wait(producer, target)
+                if can_fuse and (epilogue := _aligned(task, result)):
+                    producer.epilogues[result] = epilogue
+                    kept[positions[producer]], kept[position] = None, producer
+                    positions[producer], task = position, producer
+                    break
         for storage in reads_of(task):
             reads[storage] = position
         for storage in writes_of(task):

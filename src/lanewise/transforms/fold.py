@@ -47,17 +47,14 @@ def _folded(node: Node, operands: tuple[Value, ...]) -> Sequence[Value] | None:
     if node.operation is CHECK:  # One that fails must wait until the call reaches it.
         return [] if arrays[0].all() else None
     results = evaluate_node(node, arrays, {})
-    if sources and all(source and source.comes_from(LITERAL) for source in sources):
-        if all(not result.shape for result in results):
-            return [literal(result, result.dtype) for result in results]
-    return [
-        constant(np.array(result, order="K", copy=None if _is_dense(result) else True))
-        for result in results
-    ]
+    are_literals = bool(sources) and all(x and x.comes_from(LITERAL) for x in sources)
+    if are_literals and not any(result.shape for result in results):
+        return [literal(result, result.dtype) for result in results]
+    return [constant(_without_gaps(result)) for result in results]
 
 
-def _is_dense(array: np.ndarray) -> bool:
-    return bool(array.flags.c_contiguous or array.flags.f_contiguous)
+def _without_gaps(array: np.ndarray) -> np.ndarray:
+    return array if array.flags.c_contiguous or array.flags.f_contiguous else array.copy()
 
 
 def _can_evaluate(node: Node) -> bool:

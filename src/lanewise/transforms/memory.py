@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 
 import numpy as np
 
@@ -79,4 +78,7 @@ def _live_with(
 
 
 def _highest(ends: Sequence[Size]) -> Size:
-    return reduce(larger, dict.fromkeys(ends), 0)
+    highest: Size = 0
+    for end in dict.fromkeys(ends):
+        highest = larger(highest, end)
+    return highest

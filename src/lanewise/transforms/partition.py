@@ -285,12 +285,11 @@ class _Block:
         """Writes each formula to a storage, as if all at once. The storages take new `sizes`."""
         pending = []
         for formula, storage in zip(formulas, storages, strict=True):
-            is_resized = bool(sizes) and any(
-                as_symbol(x) in (sizes or ()) for x in storage.geometry.shape
-            )
-            if formula.window == storage.whole and formula.shape == storage.geometry.shape:
-                if not is_resized:
-                    continue
+            shape = storage.geometry.shape
+            is_resized = any(as_symbol(size) in (sizes or {}) for size in shape)
+            is_there = formula.window == storage.whole and formula.shape == shape
+            if is_there and not is_resized:
+                continue
             if sizes:  # The formula may be in terms of the sizes that are about to change.
                 copy = self._window(self.store(formula, range(len(formula.shape)))).memory
                 formula = Formula(

@@ -73,7 +73,7 @@ def sort(x: Value, axis: int) -> Value:
 
 
 def order_statistic(x: Value, axis: int, position: Size) -> Value:
-    """The element at a position in sorted order, or NaN where the lane has one. It keeps the axis."""
+    """The element at a position in sorted order, or NaN if the lane has one. It keeps the axis."""
     ordered = sort(x, axis)
     chosen = slice_axis(ordered, axis, position, 1)
     if not is_floating(x.dtype):
@@ -83,7 +83,7 @@ def order_statistic(x: Value, axis: int, position: Size) -> Value:
 
 
 def search_sorted(haystack: Value, needles: Value, *, takes_right: bool) -> Value:
-    """How many of a sorted vector's elements are below each needle, or with `takes_right` at most it.
+    """How many of a sorted vector are below each needle, or with `takes_right` at most it.
 
     It is a binary search with no branches, whose steps are unrolled for the vector's length.
     """

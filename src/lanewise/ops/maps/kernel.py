@@ -89,9 +89,8 @@ class _LoopNest:
     def __init__(self, recipe: MapRecipe) -> None:
         self.recipe, self.accesses, self.nodes = recipe, recipe.accesses, recipe.arithmetic.nodes
         self.buffers = [k.Array(buffer_parameter("array", dtype)) for dtype in recipe.dtypes]
-        *self.outer, self.rows, self.length = (
-            scalar_parameter(f"size_{axis}") for axis in range(recipe.loops)
-        )
+        sizes: list[k.Expr] = [scalar_parameter(f"size_{axis}") for axis in range(recipe.loops)]
+        *self.outer, self.rows, self.length = sizes
         numbers = range(len(self.accesses))
         self.origins: list[k.Expr] = [scalar_parameter(f"origin_{number}") for number in numbers]
         self.strides = [self._declare_strides(number) for number in numbers]
@@ -196,19 +195,20 @@ class _LoopNest:
             yield from k.loop(count)
 
     def _lanes(self, vector_bytes: int) -> int:
-        displacement, *_ = self.recipe.arithmetic.parts
-        rereads = any(
-            node.op == "read" and not self.accesses[node.detail].buffer for node in self.nodes
-        )
-        is_apart = (
-            self.levels[displacement] < _Level.lane and self.accesses[:1] and self.accesses[0].step
-        )
-        if self.recipe.is_ordered and rereads and not is_apart:
-            return 1  # Two lanes might add to one element.
-        varying = [node.dtype.bytes for node in self.nodes if self.levels[node] is _Level.lane]
-        return vector_bytes // min(
-            max([*varying, *(t.bytes for t in self.recipe.dtypes[:1]), 1]), 4
-        )
+        """As many as fill a register with the widest type, up to 32 bits."""
+        if self.recipe.is_ordered and self._may_collide():
+            return 1
+        widths = [node.dtype.bytes for node in self.nodes if self.levels[node] is _Level.lane]
+        if self.recipe.stores:
+            widths.append(self.recipe.dtypes[0].bytes)
+        return vector_bytes // min(max(widths, default=1), 4)
+
+    def _may_collide(self) -> bool:
+        """Whether two lanes might combine their values with the same element."""
+        reads = (node for node in self.nodes if node.op == "read")
+        combines = any(self.accesses[read.detail].buffer == 0 for read in reads)
+        is_indexed = self.levels[self.recipe.arithmetic.parts[0]] is _Level.lane
+        return combines and (is_indexed or not self.accesses[0].step)
 
     def _bases(self, number: k.Expr) -> list[k.Expr]:
         """Where each window is at the start of the rows, for one step of the outer loops."""

@@ -132,7 +132,7 @@ def _unrolled(
     """A copy of the formula for each step of the innermost loop, in place of that loop."""
     *outer, short = loops
     originals: dict[Window, Window] = {}
-    all_values, all_stores = [], []
+    all_values, all_stores = list[Expr](), list[Window]()
     for position in range(short.size):
 
         def shifted(window: Window) -> Window:

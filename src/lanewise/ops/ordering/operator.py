@@ -83,17 +83,17 @@ class Order(NamedTuple):
         """If the length or the number kept is open, `planned` has the two to plan for."""
         roles, x = (*self.sources, *self.outputs), arrays[0]
         kept = x.shape[self.axis] if self.kept is None else self.kept
-        sizes = planned or (x.shape[self.axis], kept)
+        length, count = planned or (x.shape[self.axis], kept)
         aligned = [self._like_x(role, array, x) for role, array in zip(roles, arrays, strict=True)]
         layout = along([self.axis], *aligned)
         by_columns = len(layout.axes) == 3
         plan = choose(
-            layout.estimates[-1 if by_columns else 0], *sizes, x.dtype, by_columns, target
+            layout.estimates[-1 if by_columns else 0], length, count, x.dtype, by_columns, target
         )
         if by_columns and plan.algorithm is not Algorithm.lanes:
             layout = by_rows([self.axis], *aligned)
             if not target.group:
-                plan = choose(layout.estimates[0], *sizes, x.dtype, False, target)
+                plan = choose(layout.estimates[0], length, count, x.dtype, False, target)
         scalars = {
             **layout.arguments,
             "kept": kept,

@@ -83,7 +83,7 @@ class IndexMap(NamedTuple):
         return f"[{', '.join(' + '.join(parts) or '0' for parts in terms)}]"
 
 
-def _indices(index: IndexMap, shape: tuple[int, ...]) -> list[Any]:
+def _indices(index: Any, shape: tuple[int, ...]) -> list[Any]:
     """For NumPy: an array of indices for each axis of the underlying array."""
     indices: list[Any] = [np.full(shape, start) for start in index.starts]
     for position, moves in zip(np.indices(shape, sparse=True), index.moves, strict=True):
