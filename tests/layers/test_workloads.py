@@ -123,7 +123,7 @@ def test_a_run_compiles_and_allocates_nothing(layer, shape):
         workload.run()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 1024 and lw.cache_info() == before and not workload._compiled.slots.misses
+    assert peak < 1024 and lw.cache_info() == before and not workload.memory.misses
 
 
 def test_workloads_share_scratch_and_are_profiled():
@@ -224,3 +224,33 @@ def test_a_devices_pitched_memory_keeps_its_gaps(gpu, backend):
 def test_a_device_is_one_backend():
     with pytest.raises(ValueError, match="opencl:7"):
         Softmax().configure(Tensor(TensorInfo((3,), "f4")), Tensor(), backends=Device("opencl", 7))
+
+
+@pytest.mark.parametrize("layer", [Softmax(), Softmax(pad_rows=True), Sort(0), TopK(2), FFT()])
+def test_a_kernel_writes_straight_to_padded_results(layer):
+    source = TensorInfo((6, 20), "f4", padding=4)
+    results = [
+        TensorInfo(result.shape, result.dtype, padding=12)
+        for result in layer.results(source, [TensorInfo()] * len(layer.outputs))
+    ]
+    executable = layers.backends._executable(layer, [source, *results], Device("cpu").target)
+    assert len(executable.calls) == 1 and executable.arena_bytes == 0
+
+
+@pytest.mark.parametrize("layer", [Sort(indices=True), TopK(1), Softmax(axis=0, pad_rows=True)])
+def test_a_run_on_a_device_allocates_nothing(gpu, monkeypatch, layer):
+    x = signal((3, 5000) if isinstance(layer, Sort) else (7, 1), "f4")
+    source = TensorInfo(x.shape, "f4")
+    given = layer.results(source, [TensorInfo()] * len(layer.outputs))
+    for info in given:
+        info.padding = 15
+    src, dst = Tensor(source), [Tensor(info) for info in given]
+    workload = layer.configure(src, *dst, backends=gpu)
+    for tensor in (src, *dst):
+        tensor.allocate()
+    src.write(x)
+    with monkeypatch.context() as patch:
+        patch.setattr(gpu.backend, "allocate", None)
+        workload.run()
+    expected = results_of(layer, source, given, "reference", x)
+    assert_same(tuple(tensor.read() for tensor in dst), tuple(expected), of_largest=True)

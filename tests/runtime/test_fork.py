@@ -31,9 +31,9 @@ FORKING = """
 
 def test_fork_while_a_jitted_function_is_bound():
     program = """
-        from lanewise.ops.launch import Launch
-        bind = Launch.bind
-        Launch.bind = lambda *arguments: pause() or bind(*arguments)
+        from lanewise.runtime.devices import Device
+        host_for = Device.host_for
+        Device.host_for = lambda *arguments: pause() or host_for(*arguments)
         x = np.ones(4)
         fork_during(lambda: lw.jit(lambda x: x + 1)(x), lambda: lw.jit(lambda x: x * 3)(x)[0] == 3)
     """
@@ -65,16 +65,18 @@ def test_fork_while_a_workload_runs():
 
 def test_fork_while_scratch_memory_grows():
     program = """
-        from lanewise.layers import MemoryManager
         from lanewise.runtime.scratch import Slots
-        memory, small, large = MemoryManager(), Slots([64]), Slots([1 << 20])
-        memory.reserve(small)
-        place_at = Slots.place_at
-        Slots.place_at = lambda *arguments: pause() or place_at(*arguments)
+        from lanewise.runtime.workspaces import Workspace
+        memory, small, large = Workspace(), Slots([64]), Slots([1 << 20])
+        memory.admit(small)
+        move_to = Slots.move_to
+        Slots.move_to = lambda *arguments: pause() or move_to(*arguments)
         import ctypes
         take = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(small.imports["malloc"])
         take(64)  # As a kernel that is under way would.
-        fork_during(lambda: memory.reserve(large), lambda: take(64) == memory._host.ctypes.data)
+        fork_during(
+            lambda: memory.admit(large), lambda: take(64) == memory._host_memory.ctypes.data
+        )
     """
     assert run_python(FORKING + program) == "0"
 

@@ -11,11 +11,9 @@ import numpy as np
 from lanewise.ops.geometry import Description, Geometry
 from lanewise.ops.launch import Operator
 from lanewise.runtime.arrays import Host
+from lanewise.runtime.devices import Device
 from lanewise.runtime.entry import OVERLAP
 from lanewise.runtime.float_mode import default_float_mode
-from lanewise.runtime.gpu.backend import Backend
-from lanewise.runtime.host import host_target
-from lanewise.runtime.kernels import Kernel
 from lanewise.runtime.launch import Launch, launch_caches
 
 # Makes an operator from the first array's rank and the call's options, or raises.
@@ -32,7 +30,7 @@ class Call(NamedTuple):
     native: Callable[..., Any]
     results: list[Geometry]
     allocators: list[Callable[[], Host]]
-    kernel: Kernel | None = None
+    error: Callable[[int], Exception] | None = None  # What a positive status stands for.
     launch: Launch | None = None
     reaches_out: bool = True
 
@@ -52,7 +50,7 @@ def prepare(
     options: Options,
     names: tuple[str, ...],
     out: Description | None,
-    backend: Backend | None,
+    device: Device,
     *given: Description,
 ) -> Call:
     operator, sources = make(len(given[0][0]), *options), []
@@ -63,7 +61,7 @@ def prepare(
             raise NeedsCopyError(name)
         sources.append(source)
     results = operator.results(*sources)
-    call = Call(lambda *_: 0, results, [each.allocator() for each in results])
+    call = Call(lambda *_: 0, results, [result.allocator() for result in results])
     if out is not None:
         if (reachable := _checked_out(out, results[0], hasattr(operator, "casts_out"))) is None:
             # Like one that overlaps a source, it is filled from a fresh result.
@@ -71,10 +69,10 @@ def prepare(
         results = [reachable]
     if not results[0].size:
         return call
-    launch = operator.launch([*sources, *results], backend.target if backend else host_target())
-    kernel, native = (None, launch.bind_on(backend)) if backend else launch.bind(host_target())
+    launch = operator.launch([*sources, *results], device.target)
+    native, error = device.bind(launch)
     launch.make_room()
-    return call._replace(native=native, kernel=kernel, launch=launch)
+    return call._replace(native=native, error=error, launch=launch)
 
 
 class _PreparedCalls:

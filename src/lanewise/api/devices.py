@@ -12,6 +12,7 @@ from lanewise.api.calls import Maker, Options, prepare
 from lanewise.ir.dtypes import as_dtype
 from lanewise.ops.elementwise import Copy
 from lanewise.ops.geometry import description_of
+from lanewise.runtime.devices import device_of
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.gpu.queues import common_queue
 
@@ -22,17 +23,16 @@ _SETTINGS = ("window", "valid_count")
 def run_on_device(
     make: Maker, options: Options, sources: Mapping[str, Any], out: Any, recorder: Any = None
 ) -> list[Any]:
-    given = {name: each for name, each in sources.items() if not _is_setting(name, each)}
-    with common_queue(given if out is None else {**given, "out": out}) as queue:
-        arrays = [given.get(name) or queue.upload(each) for name, each in sources.items()]
+    placed = {name: array for name, array in sources.items() if not _is_setting(name, array)}
+    with common_queue(placed if out is None else {**placed, "out": out}) as queue:
+        arrays = [placed.get(name) or queue.upload(array) for name, array in sources.items()]
         is_direct = out is not None and not any(map(out.overlaps, arrays))
-        descriptions = [description_of(each) for each in arrays]
-        wanted = None if out is None else description_of(out)
-        call = prepare(make, options, tuple(sources), wanted, queue.backend, *descriptions)
+        wanted, device = None if out is None else description_of(out), device_of(arrays[0])
+        call = prepare(make, options, tuple(sources), wanted, device, *map(description_of, arrays))
         if out is not None and not (is_direct and call.reaches_out):
             (fresh,) = run_on_device(make, options, sources, None, recorder)
             return run_on_device(_copy, (out.dtype,), {"x": fresh}, out, recorder)
-        results = [each.on(queue) for each in call.results] if out is None else [out]
+        results = [result.on(queue) for result in call.results] if out is None else [out]
         if recorder:
             recorder.record(call.launch, queue.backend.target)
         elif call.launch:

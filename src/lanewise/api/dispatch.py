@@ -17,6 +17,7 @@ from lanewise.ops.launch import Operator
 from lanewise.ops.softmax.operator import Softmax
 from lanewise.runtime import arrays
 from lanewise.runtime.arrays import Deferred, Host
+from lanewise.runtime.devices import CPU
 from lanewise.runtime.entry import OVERLAP, READ_ONLY
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.host import host_target
@@ -47,7 +48,7 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
         if allocate:
             status = native(x, result := allocate() if out is None else out)
         else:
-            status = native(x, *(result := tuple([each() for each in call.allocators])))
+            status = native(x, *(result := tuple([new() for new in call.allocators])))
         if not status:
             return result
         _raise_failure(call, status)
@@ -55,17 +56,15 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
         with suppress(NeedsCopyError):
             _add_shortcut(make, options, x, out)
     elif type(x).__module__ == "lanewise.te.tensors":
-        from lanewise.ops.stages import as_stages
-
         if out is not None:
             raise TypeError("out must be None for a te tensor")
-        return _one_or_tuple(as_stages(make(x.ndim, *options), [x]))
+        return _one_or_tuple(_stages(make(x.ndim, *options), x))
     elif out is None and needs_gradient(x) and type(make(x.ndim, *options)) is Softmax:
         from lanewise.interop.gradients import with_gradient
 
         return with_gradient(cast(Softmax, make(x.ndim, *options)), x, partial(run, make, options))
     results = run_many(make, options, {"x": array_of(x, "x")}, out, x)
-    return _one_or_tuple([arrays.like(x, each) for each in results]) if out is None else out
+    return _one_or_tuple([arrays.like(x, array) for array in results]) if out is None else out
 
 
 def recorded(function: Callable[..., Any], name: str, *arguments: Any, **keywords: Any) -> Any:
@@ -78,13 +77,24 @@ def recorded(function: Callable[..., Any], name: str, *arguments: Any, **keyword
 def _add_shortcut(make: Maker, options: Options, x: Host, out: Host | None) -> None:
     global _describe
     given = None if out is None else description_of(out)
-    call = prepare(make, options, ("x",), given, None, description_of(x))
+    call = prepare(make, options, ("x",), given, CPU, description_of(x))
     _describe = describer()
     if len(shortcuts) >= MOST_CALLS:
         shortcuts.clear()
     allocate = call.allocators[0] if len(call.allocators) == 1 else None
     # The key holds the addresses of the dtypes, so they must stay alive.
     shortcuts[make, options, _describe(x, out)] = call, call.native, allocate, (x.dtype, given)
+
+
+def _stages(operator: Operator, tensor: Any) -> list[Any]:
+    from lanewise.ops.ordering.operator import Order
+    from lanewise.ops.stages import as_stages
+
+    if isinstance(operator, Order):
+        return as_stages(operator, [tensor], "sort")
+    if isinstance(operator, Softmax) and operator.kind != "logsumexp":
+        return as_stages(operator, [tensor], operator.kind)
+    raise TypeError("this operator does not take a te tensor")
 
 
 def _one_or_tuple(results: list[Any]) -> Any:
@@ -143,7 +153,7 @@ def run_many(
     given = None if target is None else description_of(target)
     try:
         descriptions = [description_of(host) for host in hosts]
-        call = prepare(make, options, tuple(sources), given, None, *descriptions)
+        call = prepare(make, options, tuple(sources), given, CPU, *descriptions)
     except NeedsCopyError as error:
         odd = sources[error.name]
         copied = {**sources, error.name: odd.astype(odd.dtype.newbyteorder("="))}
@@ -176,5 +186,5 @@ def _given(rank: int, kind: str, operator: Operator) -> Operator:
 def _raise_failure(call: Call, status: int) -> None:
     if status == READ_ONLY:
         raise ValueError("out is read-only, but must be writable")
-    if status > 0 and call.kernel:
-        raise call.kernel.error(status)
+    if status > 0 and call.error:
+        raise call.error(status)

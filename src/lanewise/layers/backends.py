@@ -8,19 +8,22 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lanewise.ir.dtypes import DType
+from lanewise.codegen.targets import Target
+from lanewise.graph.nodes import building
+from lanewise.graph.types import TensorType
+from lanewise.ir.dtypes import DType, numpy_dtype
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.layers.memory import MemoryManager
 from lanewise.layers.tensors import TensorInfo
-from lanewise.runtime.cores import default_threads
+from lanewise.ops.geometry import spans_in_place
 from lanewise.runtime.devices import CPU, Device, devices, existing
+from lanewise.runtime.entry import Span
+from lanewise.runtime.executable import Executable
 from lanewise.runtime.float_mode import default_float_mode
-from lanewise.runtime.gpu.backend import Backend as Driver
-from lanewise.runtime.host import host_target
-from lanewise.runtime.kernels import Kernel
 from lanewise.runtime.launch import Launch
-from lanewise.runtime.scratch import Slots, needs_of
-from lanewise.runtime.threads import get_num_threads
+from lanewise.runtime.scratch import scratch_sizes
+from lanewise.transforms.interface import Argument, Output
+from lanewise.transforms.pipeline import compile_graph
 
 if TYPE_CHECKING:
     from lanewise.layers.layer import Layer
@@ -33,9 +36,8 @@ class Compiled(NamedTuple):
     """`function` takes the source's array and the results'. It gives a status, or None."""
 
     function: Callable[..., Any]
-    launch: Launch | None = None
-    kernel: Kernel | None = None
-    slots: Slots | None = None  # The kernel calls into them, so they must stay alive.
+    error: Callable[[int], Exception] | None = None  # What a positive status stands for.
+    launch: Launch | None = None  # That of the operator's kernel.
 
 
 class Backend(ABC):
@@ -67,55 +69,66 @@ class _Reference(Backend):
         return run
 
 
-@default_float_mode()
-def _launch(layer: Layer, infos: Infos, target: Any) -> Launch | None:
-    arrays = [each.geometry for each in infos]
-    return layer.operator(infos[0], infos[1:]).launch(arrays, target) if arrays[1].size else None
+class _OnDevice(Backend):
+    """The CPU or a GPU, which runs the layer's graph as an executable."""
 
-
-class _Cpu(Backend):
-    name = "cpu"
-
-    def compile(self, layer: Layer, infos: Infos, memory: MemoryManager) -> Compiled:
-        if not (launch := _launch(layer, infos, target := host_target())):
-            return Compiled(lambda *_: 0)
-        threads = max(get_num_threads(), default_threads())
-        memory.reserve(
-            slots := Slots(needs_of(launch.recipe.trace(target), launch.scalars, threads))
-        )
-        kernel, native = launch.bind(target, slots.imports)
-        return Compiled(native, launch, kernel, slots)
-
-
-class _Gpu(Backend):
-    def __init__(self, name: str, device: Device, driver: Driver) -> None:
-        self.name, self.device, self._backend = name, device, driver
+    def __init__(self, name: str, device: Device) -> None:
+        self.name, self.device = name, device
 
     def refusal(self, layer: Layer, infos: Infos) -> str:
-        operator: Any = layer.operator(infos[0], infos[1:])
-        dtypes = [each.geometry.dtype for each in infos]
-        dtypes += [operator.compute_dtype(*dtypes)] if hasattr(operator, "compute_dtype") else []
-        if DType.float64 in dtypes and not self._backend.target.has("float64"):
+        driver = self.device.backend
+        if driver is None:
+            return ""
+        operator = layer.operator(infos[0], infos[1:])
+        dtypes = [info.geometry.dtype for info in infos]
+        if hasattr(operator, "compute_dtype"):
+            dtypes.append(operator.compute_dtype(*dtypes))
+        if DType.float64 in dtypes and not driver.target.has("float64"):
             return f"the dtype that it needs is float64, but {self.name} has none: use float32"
-        target, most = self._backend.target, self._backend.largest_array
-        size = max(each.nbytes for each in infos)
+        size, most = max(info.nbytes for info in infos), driver.largest_array
         # Scratch and tables can be larger still, but planning them is too slow to do always.
-        if most // _MOST_GROWTH < size <= most and (launch := _launch(layer, infos, target)):
-            scratch = needs_of(launch.recipe.trace(target), launch.scalars, 1)
-            size = max([size, *scratch, *(each.nbytes for each in launch.constants)])
+        if most // _MOST_GROWTH < size <= most:
+            executable = _executable(layer, infos, driver.target)
+            launches = [launch for _, launch in executable.launches({})]
+            tables = [table.nbytes for launch in launches for table in launch.constants]
+            size = max([size, *tables, *scratch_sizes(launches, driver.target, threads=1)])
         if size > most:
             return f"a shape needs {size:,} bytes, but an array on {self.name} has at most {most:,}"
         return ""
 
     def compile(self, layer: Layer, infos: Infos, memory: MemoryManager) -> Compiled:
-        if not (launch := _launch(layer, infos, self._backend.target)):
-            return Compiled(lambda *_: 0)
-        run = launch.bind_on(self._backend)
-        queue = memory.lender(self._backend, list(run.sizes.values()))
-        return Compiled(lambda *arrays: run(queue, arrays), launch)
+        executable = _executable(layer, infos, self.device.target)
+        function, error = executable.prepare(_spans(infos), memory, self.device)
+        launches = [launch for _, launch in executable.launches({})]
+        return Compiled(function, error, launches[0] if launches else None)
 
 
-_registry: dict[str, Backend] = {each.name: each for each in (_Reference(), _Cpu())}
+@default_float_mode()
+def _executable(layer: Layer, infos: Infos, target: Target) -> Executable:
+    """Its arguments are the source's array, and then those that the results are written to."""
+    with building() as graph:
+        source = graph.input(TensorType(infos[0].shape, numpy_dtype(infos[0].dtype)))
+        graph.outputs = list(layer.build(source, infos))
+        for result in graph.outputs:
+            graph.input(result.type)
+    arguments = []
+    for number, info in enumerate(infos):
+        strides = info.geometry.strides
+        # A result may run on into its rows' padding, even where a row is a single element.
+        arguments.append(Argument(number, (*strides[:-1], 1) if strides else ()))
+    outputs = [Output(replaces=number) for number in range(1, len(infos))]
+    return compile_graph(graph, arguments, outputs, target)
+
+
+def _spans(infos: Infos) -> Sequence[Span]:
+    """A layer with one result may write it over a source that has the same layout."""
+    source, *results = (info.geometry for info in infos)
+    if len(results) == 1:
+        return spans_in_place(source, results[0])
+    return [source.span(written=False), *(result.span(written=True) for result in results)]
+
+
+_registry: dict[str, Backend] = {"reference": _Reference(), "cpu": _OnDevice("cpu", CPU)}
 
 
 def register_backend(backend: Backend) -> None:
@@ -141,7 +154,7 @@ def backend_named(name: str | Device | Backend) -> Backend:
         if name in _registry:
             return _registry[name]
         device = existing(name)
-        return _Gpu(name, device, device.backend) if device.backend else _registry["cpu"]
+        return _registry["cpu"] if device == CPU else _OnDevice(name, device)
     except (ValueError, TypeError) as error:
         raise ArgumentError(
             f"backend is {name!r}, but must be one of {', '.join(backend_names())} ({error})"

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lanewise.graph.nodes import Value
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.layers.backends import Backend, backend_named
 from lanewise.layers.memory import MemoryManager
@@ -41,12 +42,16 @@ class Layer(ABC):
         """Raises for a source or an option that will not do. The results may still be empty."""
 
     @abstractmethod
+    def build(self, x: Value, infos: Sequence[TensorInfo]) -> Sequence[Value]:
+        """The results as values in the graph that is being built."""
+
+    @abstractmethod
     def reference(self, x: Host, infos: Sequence[TensorInfo]) -> list[Host]:
         """The results in plain NumPy, in float64."""
 
     def results(self, source: TensorInfo, given: Sequence[TensorInfo]) -> list[TensorInfo]:
         made = self.operator(source, given).results(source.geometry)
-        return [TensorInfo(each.shape, each.numpy) for each in made]
+        return [TensorInfo(result.shape, result.numpy) for result in made]
 
     def paddings(self, source: TensorInfo) -> list[int]:
         """The least that the source and each result need."""
@@ -54,8 +59,8 @@ class Layer(ABC):
 
     def validate(self, src: Any, *dst: Any, backend: Choice = "cpu") -> Status:
         """On descriptions, or tensors. A result that is left out is taken as empty."""
-        infos = [each.info if isinstance(each, Tensor) else each for each in (src, *dst)]
-        infos = [TensorInfo() if each is None else each for each in infos]
+        infos = [given.info if isinstance(given, Tensor) else given for given in (src, *dst)]
+        infos = [TensorInfo() if info is None else info for info in infos]
         infos += [TensorInfo() for _ in self.outputs[len(dst) :]]
         self._check_kinds(infos, TensorInfo)
         try:
@@ -82,20 +87,20 @@ class Layer(ABC):
         """Fill in empty results, grow the padding, and compile on the first backend to accept."""
         tensors, refusals = [src, *dst], []
         self._check_kinds(tensors, Tensor)
-        for each in [backends] if isinstance(backends, str | Device | Backend) else backends:
-            if status := self.validate(*tensors, backend=each):
+        for choice in [backends] if isinstance(backends, str | Device | Backend) else backends:
+            if status := self.validate(*tensors, backend=choice):
                 break
-            refusals.append(f"\n  {getattr(each, 'name', each)}: {status.reason}")
+            refusals.append(f"\n  {getattr(choice, 'name', choice)}: {status.reason}")
         else:
             raise ArgumentError(
                 f"no backend accepts {self}{''.join(refusals) or ': none is listed'}"
             )
         infos = self._settled([tensor.info for tensor in tensors])
-        own = copy.copy(self), backend_named(each), memory or MemoryManager()
-        return Workload(*own, tensors, infos, name or type(self).__name__)
+        memory, name = memory or MemoryManager(), name or type(self).__name__
+        return Workload(copy.copy(self), backend_named(choice), memory, tensors, infos, name)
 
     def _check_kinds(self, given: Sequence[object], kind: type) -> None:
-        if len(given) != 1 + len(self.outputs) or not all(isinstance(each, kind) for each in given):
+        if len(given) != 1 + len(self.outputs) or not all(isinstance(item, kind) for item in given):
             names = ", ".join(["src", *self.outputs])
             raise ArgumentTypeError(f"{self} takes {names}, each a {kind.__name__}, not {given}")
 
@@ -105,17 +110,11 @@ class Layer(ABC):
         if source.is_empty:
             raise ValueError("src is empty, but must have a shape and a dtype")
         settled = [copy.copy(source)]
-        for name, own, wanted in zip(self.outputs, given, self.results(source, given), strict=True):
-            is_quantized = "int" in wanted.dtype and wanted.quantization
-            for field in (
-                () if own.is_empty else ("dtype", "shape", "quantization")[: 2 + bool(is_quantized)]
-            ):
-                if getattr(own, field) != getattr(wanted, field):
-                    raise ValueError(
-                        f"the {field} of {name} is {getattr(own, field)}, "
-                        f"but must be {getattr(wanted, field)}"
-                    )
-            settled.append(wanted if own.is_empty else copy.copy(own))
+        results = self.results(source, given)
+        for name, result, wanted in zip(self.outputs, given, results, strict=True):
+            if not result.is_empty:
+                _check_result(name, result, wanted)
+            settled.append(wanted if result.is_empty else copy.copy(result))
         names = ("src", *self.outputs)
         for name, info, least in zip(names, settled, self.paddings(source), strict=True):
             if info.padding < least and not info.resizable:
@@ -130,3 +129,15 @@ class Layer(ABC):
     def __repr__(self) -> str:
         options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({options})"
+
+
+def _check_result(name: str, given: TensorInfo, wanted: TensorInfo) -> None:
+    fields = ["dtype", "shape"]
+    if "int" in wanted.dtype and wanted.quantization:
+        fields.append("quantization")
+    for field in fields:
+        if getattr(given, field) != getattr(wanted, field):
+            raise ValueError(
+                f"the {field} of {name} is {getattr(given, field)}, "
+                f"but must be {getattr(wanted, field)}"
+            )

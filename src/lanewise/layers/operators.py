@@ -1,4 +1,4 @@
-"""The layers, each a description of one of the operators."""
+"""The layers, each a description of one of the composites."""
 
 from __future__ import annotations
 
@@ -9,13 +9,19 @@ import numpy as np
 
 from lanewise.api.arguments import Axes, integer, plain_axes, resolve_axes, resolve_axis
 from lanewise.api.fourier import transform_of
+from lanewise.graph.nodes import Value
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.layers import references
 from lanewise.layers.layer import Layer
 from lanewise.layers.tensors import TensorInfo
+from lanewise.ops.composites.fourier import transform
+from lanewise.ops.composites.ordering import order
+from lanewise.ops.composites.shapes import pad
+from lanewise.ops.composites.softmax import softmax
 from lanewise.ops.fourier.operator import Transform
 from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.operator import Order
+from lanewise.ops.primitives.sources import literal
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax as SoftmaxOperator
 from lanewise.ops.softmax.padded import RESULT_STEP, source_step
@@ -58,6 +64,15 @@ class Softmax(Layer):
             step=source_step(source.width) if self.pad_rows else 0,
         )
 
+    def build(self, x: Value, infos: Sequence[TensorInfo]) -> list[Value]:
+        options = self.operator(infos[0], infos[1:])
+        if not options.step or infos[0].width != 1:
+            return [softmax(x, options=options)]
+        # Rows of one element go through a temporary, which has no padding for whole vectors.
+        result = softmax(x, options=options._replace(step=0))
+        before = (0,) * x.ndim
+        return [pad(result, before, (*before[1:], RESULT_STEP - 1), literal(0, result.dtype))]
+
     def results(self, source: TensorInfo, given: Sequence[TensorInfo]) -> list[TensorInfo]:
         (result,) = super().results(source, given)
         result.quantization = OUTPUT_QUANTIZATION.get((self.kind, as_dtype(result.dtype)))
@@ -68,8 +83,8 @@ class Softmax(Layer):
         return [-source.width % step for step in steps]
 
     def reference(self, x: Host, infos: Sequence[TensorInfo]) -> list[Host]:
-        own = self.operator(infos[0], infos[1:])
-        values = references.softmax(x, own.axes, own.beta, own.quantization, self.kind)
+        options = self.operator(infos[0], infos[1:])
+        values = references.softmax(x, options.axes, options.beta, options.quantization, self.kind)
         return [references.quantized(values, infos[1]) if "int" in infos[1].dtype else values]
 
 
@@ -93,8 +108,11 @@ class Sort(Layer):
 
     def operator(self, source: TensorInfo, results: Sequence[TensorInfo]) -> Order:
         as_dtype(source.dtype, "the dtype of src")
-        roles = ("sorted", "indices")[: len(self.outputs)]
+        roles = ("sorted", "indices") if self.indices else ("sorted",)
         return Order(_one_axis(self.axis, source), bool(self.descending), outputs=roles)
+
+    def build(self, x: Value, infos: Sequence[TensorInfo]) -> Sequence[Value]:
+        return order(x, options=self.operator(infos[0], infos[1:]))
 
     def results(self, source: TensorInfo, given: Sequence[TensorInfo]) -> list[TensorInfo]:
         made = super().results(source, given)
@@ -102,10 +120,10 @@ class Sort(Layer):
         return made
 
     def reference(self, x: Host, infos: Sequence[TensorInfo]) -> list[Host]:
-        own = self.operator(infos[0], infos[1:])
-        order = references.stable_order(x, own.axis, own.descending)
-        order = order.take(range(infos[1].shape[own.axis]), own.axis)
-        return [np.take_along_axis(x, order, own.axis), order][: len(self.outputs)]
+        options = self.operator(infos[0], infos[1:])
+        indices = references.stable_order(x, options.axis, options.descending)
+        indices = indices.take(range(infos[1].shape[options.axis]), options.axis)
+        return [np.take_along_axis(x, indices, options.axis), indices][: len(self.outputs)]
 
 
 class TopK(Sort):
@@ -146,6 +164,9 @@ class FFT(Layer):
         return transform_of(
             kind, inverse, inverse, len(source.shape), integer(self.axis), length, self.norm
         )
+
+    def build(self, x: Value, infos: Sequence[TensorInfo]) -> Sequence[Value]:
+        return transform(x, options=self.operator(infos[0], infos[1:]))
 
     def reference(self, x: Host, infos: Sequence[TensorInfo]) -> list[Host]:
         function = getattr(np.fft, f"{'i' * bool(self.inverse)}{'r' * bool(self.real)}fft")

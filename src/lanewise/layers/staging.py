@@ -1,4 +1,4 @@
-"""Lets a workload use a tensor whose memory is on another device, through a twin on its own."""
+"""Lets a workload use a tensor whose memory is on another device, through a copy on its own."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from lanewise.runtime.devices import Device
 from lanewise.runtime.gpu.backend import DeviceArray, reach_of
 
 
-class Twin:
+class StagedArray:
     """`array` has the original's strides. All that a copy needs is allocated here."""
 
     def __init__(self, original: Any, device: Device) -> None:

@@ -13,18 +13,18 @@ from lanewise.ir.errors import ArgumentError, Error
 from lanewise.layers import profiler
 from lanewise.layers.backends import Backend, Compiled
 from lanewise.layers.memory import MemoryManager
-from lanewise.layers.staging import Twin
+from lanewise.layers.staging import StagedArray
 from lanewise.layers.tensors import Tensor, TensorInfo
 from lanewise.ops.spread import Spread
-from lanewise.runtime.arrays import place_of
-from lanewise.runtime.devices import CPU
+from lanewise.runtime.devices import CPU, device_of
 from lanewise.runtime.entry import OVERLAP, READ_ONLY
 from lanewise.runtime.float_mode import default_float_mode
 from lanewise.runtime.gpu.backend import DeviceArray
-from lanewise.runtime.host import host_target
 
 if TYPE_CHECKING:
     from lanewise.layers.layer import Layer
+
+Call = Callable[[], Any]  # It gives a status, which is 0 or None for success.
 
 
 class Plan(NamedTuple):
@@ -59,53 +59,59 @@ class Workload:
     def _compile(self, infos: Sequence[TensorInfo]) -> None:
         made = self._backend.compile(self.layer, infos, self.memory)
         self._compiled = made if isinstance(made, Compiled) else Compiled(made)
-        self._strides, launch = [each.strides for each in infos], self._compiled.launch
-        chosen, step = (
-            launch and launch.recipe.plan,
-            getattr(self.layer.operator(infos[0], infos[1:]), "step", 0),
-        )
-        if isinstance(chosen, Spread):
-            self.plan = Plan(step or chosen.lanes, chosen.width > 1, str(chosen))
+        self._strides = [info.strides for info in infos]
+        self.plan = self._plan_for(infos)
+
+    def _plan_for(self, infos: Sequence[TensorInfo]) -> Plan:
+        launch, device = self._compiled.launch, self._backend.device
+        padded_step = getattr(self.layer.operator(infos[0], infos[1:]), "step", 0)
+        if launch is None:
+            return Plan(padded_step or 1, shares_row=False, description=self.backend)
+        algorithm = launch.recipe.plan
+        if isinstance(algorithm, Spread):
+            lanes, shares_row = algorithm.lanes, algorithm.width > 1
+        elif device == CPU:
+            element_bytes = max(infos[0].geometry.dtype.bytes, 4)
+            lanes, shares_row = device.target.vector_bytes // element_bytes, False
         else:
-            is_cpu = launch is not None and self._backend.device == CPU
-            lanes = (
-                host_target().vector_bytes // max(infos[0].geometry.dtype.bytes, 4) if is_cpu else 1
-            )
-            self.plan = Plan(
-                step or lanes, launch is not None and not is_cpu, str(chosen or self.backend)
-            )
+            lanes, shares_row = 1, True
+        return Plan(padded_step or lanes, shares_row, str(algorithm))
 
     def rebind(self) -> None:
         """A tensor calls this when it gets memory."""
-        self._call: Callable[[], Any] = self._refuse
-        if not all(each.is_allocated for each in self._tensors):
+        self._call: Call = self._refuse
+        if not all(tensor.is_allocated for tensor in self._tensors):
             return
-        if [each.info.strides for each in self._tensors] != self._strides:
-            self._compile([each.info for each in self._tensors])
-        memories, device = [each.memory for each in self._tensors], self._backend.device
-        twins = [None if place_of(each) == str(device) else Twin(each, device) for each in memories]
-        arrays = [twin.array if twin else own for twin, own in zip(twins, memories, strict=True)]
-        call = partial(self._compiled.function, *arrays)
-        # A device's result is written back whole, so what lies in its gaps is fetched too.
-        fetches = [
-            twin.fetch
-            for at, twin in enumerate(twins)
-            if twin and (not at or getattr(twin.original, "has_gaps", False))
+        if [tensor.info.strides for tensor in self._tensors] != self._strides:
+            self._compile([tensor.info for tensor in self._tensors])
+        memories, device = [tensor.memory for tensor in self._tensors], self._backend.device
+        staged = {
+            number: StagedArray(memory, device)
+            for number, memory in enumerate(memories)
+            if device_of(memory) != device
+        }
+        arrays = [
+            staged[number].array if number in staged else memory
+            for number, memory in enumerate(memories)
         ]
-        steps: list[Callable[[], Any]] = [
-            *fetches,
-            call,
-            *(twin.deliver for twin in twins[1:] if twin),
-        ]
-        self._call = (
-            call if len(steps) == 1 else lambda: next(filter(None, (step() for step in steps)), 0)
-        )
-        if any(isinstance(each, np.ndarray) and not each.flags.writeable for each in memories[1:]):
-            self._call = lambda: READ_ONLY
-        elif isinstance(first := arrays[0], DeviceArray):
-            is_in_place = self._tensors[0] is self._tensors[1] and len(arrays) == 2
-            if any(map(first.overlaps, arrays[1 + is_in_place :])):
-                self._call = lambda: OVERLAP
+        if status := self._misuse(memories[1:], arrays):
+            self._call = lambda: status
+            return
+        call: Call = partial(self._compiled.function, *arrays)
+        if staged:
+            source = staged.pop(0, None)
+            call = _staged(call, source, list(staged.values()))
+        self._call = call
+
+    def _misuse(self, results: Sequence[Any], arrays: Sequence[Any]) -> int:
+        """The status of what only a CPU kernel would notice by itself, or 0."""
+        if any(isinstance(result, np.ndarray) and not result.flags.writeable for result in results):
+            return READ_ONLY
+        source, *others = arrays
+        is_in_place = len(others) == 1 and self._tensors[0] is self._tensors[1]
+        if isinstance(source, DeviceArray) and not is_in_place:
+            return OVERLAP if any(map(source.overlaps, others)) else 0
+        return 0
 
     def _refuse(self) -> None:
         for name, tensor in zip(("src", *self.layer.outputs), self._tensors, strict=True):
@@ -119,19 +125,36 @@ class Workload:
             start = time.perf_counter()
         with self.memory.lock:
             status = self._call()
-        if status and status > 0 and self._compiled.kernel:
-            raise self._compiled.kernel.error(status)
+        if status and status > 0 and self._compiled.error:
+            raise self._compiled.error(status)
         if status:
             raise ArgumentError(_FAILURES.get(status, f"{self.name} failed with status {status}"))
         if profilers:
             self._backend.device.sync()
-            for each in profilers:
-                each.events.append(
-                    profiler.Event(self.name, self.backend, time.perf_counter() - start)
-                )
+            event = profiler.Event(self.name, self.backend, time.perf_counter() - start)
+            for active in profilers:
+                active.events.append(event)
 
     def __repr__(self) -> str:
         return f"Workload({self.layer} on {self.backend})"
+
+
+def _staged(call: Call, source: StagedArray | None, results: Sequence[StagedArray]) -> Call:
+    """The call, between the copies to and from the workload's device."""
+    # A device's result is written back whole, so what lies in its gaps is fetched too.
+    with_gaps = [result for result in results if getattr(result.original, "has_gaps", False)]
+    fetched = [source, *with_gaps] if source else with_gaps
+
+    def run() -> Any:
+        for array in fetched:
+            array.fetch()
+        if status := call():
+            return status
+        for result in results:
+            result.deliver()
+        return 0
+
+    return run
 
 
 _FAILURES = {

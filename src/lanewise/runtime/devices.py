@@ -6,7 +6,7 @@ import math
 import operator
 import re
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,18 @@ from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.gpu.backend import Backend, DeviceArray
 from lanewise.runtime.host import host_target
+from lanewise.runtime.launch import Bound, Launch
+from lanewise.runtime.workspaces import aligned_bytes
 
-_ALIGNMENT = 64
+if TYPE_CHECKING:
+    from lanewise.runtime.executable import Executable, Host
 
 
 class Device(NamedTuple):
-    """It can be named whether or not it exists."""
+    """The CPU or a GPU. It can be named whether or not it exists.
+
+    Its methods hide which it is from whatever allocates, binds a kernel or runs an executable.
+    """
 
     kind: str
     device_id: int = 0
@@ -44,11 +50,30 @@ class Device(NamedTuple):
     @property
     def max_threads_per_block(self) -> int | None:
         """None on a CPU, which has no blocks."""
-        return (
-            self.backend.target.group.threads
-            if self.backend and self.backend.target.group
-            else None
-        )
+        group = self.target.group
+        return group.threads if group else None
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        """A NumPy array that starts on a cache line, or a `DeviceArray`."""
+        if backend := self.backend:
+            return backend.queue.empty(shape, dtype)
+        return aligned_bytes(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
+
+    def bind(self, launch: Launch) -> Bound:
+        """On the CPU the function takes the arrays, and on a GPU a queue and a list of them."""
+        if backend := self.backend:
+            return Bound(launch.bind_on(backend))
+        kernel, native = launch.bind(host_target())
+        return Bound(native, kernel.error)
+
+    def host_for(self, executable: Executable) -> Host:
+        if backend := self.backend:
+            from lanewise.runtime.gpu.host import DeviceHost
+
+            return DeviceHost(executable, backend)
+        from lanewise.runtime.native_host import NativeHost
+
+        return NativeHost(executable)
 
     def sync(self) -> None:
         """Wait for the device's work. A CPU's is done by the time that a call returns."""
@@ -71,8 +96,8 @@ def device_of(array: Any) -> Device:
 
 def devices() -> list[Device]:
     """The devices that lanewise can run on here."""
-    found = (each for kind in discovery.KINDS for each in discovery.backends(kind))
-    return [CPU, *(Device(each.kind, each.number) for each in found)]
+    found = (backend for kind in discovery.KINDS for backend in discovery.backends(kind))
+    return [CPU, *(Device(backend.kind, backend.number) for backend in found)]
 
 
 def existing(device: Device | str) -> Device:
@@ -103,20 +128,12 @@ class Array:
 
     @classmethod
     def empty(cls, shape: Any, dtype: Any = "float32", device: Device | str = CPU) -> Array:
-        backend = existing(device).backend
-        sizes, name = (
-            tuple(map(operator.index, np.atleast_1d(np.array(shape, object)))),
-            element_name(dtype),
-        )
-        element = numpy_dtype(name)
+        device = existing(device)
+        sizes = tuple(map(operator.index, np.atleast_1d(np.array(shape, object))))
+        element = numpy_dtype(element_name(dtype))
         if min(sizes, default=0) < 0:
             raise ArgumentError(f"shape is {sizes}, but no size may be negative")
-        if backend:
-            return cls(backend.queue.empty(sizes, element))
-        length = math.prod(sizes) * element.itemsize
-        memory = np.empty(length + _ALIGNMENT, np.uint8)
-        start = -memory.ctypes.data % _ALIGNMENT
-        return cls(memory[start : start + length].view(element).reshape(sizes))
+        return cls(device.empty(sizes, element))
 
     def numpy(self) -> Any:
         """A copy."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
-from lanewise.ir.expressions import Expr
+from lanewise.ir.expressions import Expr, as_index
 from lanewise.ir.memory import address, symbol
 from lanewise.ir.statements import Function
 from lanewise.kernel.native import attach, call, leave
@@ -27,6 +27,7 @@ EXCHANGE_FLOAT_MODE = "lanewise_exchange_float_mode"
 STACK_KEY, APPROVE_STACK = "lanewise_stack_key", "lanewise_approve_stack"
 MOST_ARGUMENTS = 1024  # That fit on the stack. A model or a jitted function may have more.
 READ_ONLY, OVERLAP = -1, -2  # Statuses. Nothing has been written.
+RAISED = -3  # A kernel's status when it has set a Python exception, which the entry passes on.
 
 # A record's words: these, then a Span for each array, then the tables' addresses and the scalars.
 _KERNEL, _TABLES, _SCALARS, _RELEASES_GIL, _THREADED, _SPANS = range(6)
@@ -97,6 +98,8 @@ def _entry() -> Function:
         def finish(status: Expr | int) -> None:
             with k.when(heap.get() != 0):
                 call("free", heap.get())
+            with k.when(as_index(status) == RAISED):
+                leave(0)
             leave(call("PyLong_FromLongLong", status))
 
         for position in k.loop(count):

@@ -9,17 +9,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
-from lanewise.ir.errors import ArgumentError
+from lanewise.ir.errors import ArgumentError, ProgramError
 from lanewise.ir.sizes import Atom, Shape, Size, evaluate, symbols_of
 from lanewise.ir.statements import Failure
 from lanewise.runtime.devices import CPU, Device
-from lanewise.runtime.launch import Launch
+from lanewise.runtime.entry import Span
+from lanewise.runtime.launch import Bound, Launch
+from lanewise.runtime.workspaces import Workspace
 
 Sizes: TypeAlias = Mapping[Atom, int]
 # Takes the arrays of a call and gives its results, or None if it has done nothing because an array
@@ -112,6 +114,14 @@ class AssumptionError(ArgumentError):
     """A call's sizes are not those that an executable was planned for. Nothing has run."""
 
 
+class Host(Protocol):
+    """What runs an executable on one device. `Executable` describes the methods."""
+
+    def bind(self, sizes: Sizes, arrays: Sequence[Any]) -> Runner: ...
+
+    def prepare(self, spans: Sequence[Span], workspace: Workspace) -> Bound: ...
+
+
 @dataclass(eq=False)
 class Executable:
     target: Target
@@ -121,26 +131,43 @@ class Executable:
     steps: list[Step]
     results: list[Result]
     arena_bytes: Size
-    _hosts: dict[Device, Any] = field(default_factory=dict)
+    _hosts: dict[Device, Host] = field(default_factory=dict)
 
     @property
     def calls(self) -> list[Call]:
         return [step for step in walk_steps(self.steps) if isinstance(step, Call)]
 
+    @property
+    def is_static(self) -> bool:
+        """Whether every call runs the same kernels on the same sizes."""
+        return not self.symbols and all(isinstance(step, Call) for step in self.steps)
+
     def bind(self, sizes: Sizes, arrays: Sequence[Any], device: Device = CPU) -> Runner:
         """A function for arrays that are laid out as these are."""
         for step in self.steps:
-            is_known = isinstance(step, Assume) and symbols_of([step.margin]) <= sizes.keys()
-            if is_known and isinstance(step, Assume) and evaluate(step.margin, sizes) < 0:
+            if not isinstance(step, Assume):
+                continue
+            # One that depends on data is checked when the call reaches it.
+            if symbols_of([step.margin]) <= sizes.keys() and evaluate(step.margin, sizes) < 0:
                 raise AssumptionError(located(step.message, [step.label]))
         if device not in self._hosts:
-            from lanewise.runtime.gpu.host import DeviceHost
-            from lanewise.runtime.native_host import NativeHost
+            self._hosts[device] = device.host_for(self)
+        return self._hosts[device].bind(sizes, arrays)
 
-            backend = device.backend
-            self._hosts[device] = DeviceHost(self, backend) if backend else NativeHost(self)
-        runner: Runner = self._hosts[device].bind(sizes, arrays)
-        return runner
+    def prepare(self, spans: Sequence[Span], workspace: Workspace, device: Device = CPU) -> Bound:
+        """A function of the call's arrays that neither compiles nor allocates.
+
+        Its temporaries and its kernels' scratch are in the workspace, whose lock the caller holds
+        while it runs. On the CPU it gives a status from `runtime.entry` if the arrays, which cover
+        these spans, overlap or are read-only. On a GPU the caller must check that.
+        """
+        if self.results or not self.is_static:
+            raise ProgramError(
+                "a prepared call must have fixed sizes and no control flow, "
+                "and write its results to its arguments"
+            )
+        # Its kernels are linked to this workspace, so it cannot share the host of other calls.
+        return device.host_for(self).prepare(spans, workspace)
 
     def describe(self, sizes: Sizes) -> str:
         """Each kernel that a call with these sizes may run, and what was fused into it."""

@@ -4,11 +4,12 @@ The function works out sizes, addresses and control flow, and leaves their value
 64-bit slots. The launches themselves are data, in a *table*, so the function's size does not grow
 with the graph, and all graphs with fixed sizes and no control flow share one function.
 
-Its arguments are the table, the workspace, the call's arrays and results, and the open sizes.
+Its arguments are the table, the frame, the call's arrays and results, the open sizes, and whether
+the call is long enough to poll for signals.
 
-    table   how many arguments follow it, where the arena starts, where each run starts, the runs
-    run     rows, and then a 0
-    row     a kernel's address, the step's number, how many words it takes, a condition, the words
+    table   the fields of `Header`, where each run starts, the runs
+    run     a row for each kernel between two steps of control flow, and then a 0
+    row     a kernel's address, its `failure_status`, its number of words, a condition, the words
     word    a slot, and a number to add to that slot's value
 """
 
@@ -16,16 +17,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX, DType
-from lanewise.ir.memory import address
 from lanewise.ir.sizes import Atom, OpenSize, Size, fold
 from lanewise.ir.statements import Function
 from lanewise.kernel.native import attach, call, leave
 from lanewise.kernel.trace import buffer_parameter, tracing
-from lanewise.runtime.entry import MOST_ARGUMENTS
 from lanewise.runtime.executable import (
     Assume,
     Branch,
@@ -42,12 +42,22 @@ from lanewise.runtime.executable import (
     walk_steps,
 )
 from lanewise.runtime.kernels import KERNEL_SYMBOL
+from lanewise.runtime.signals import SignalPoller
 
-STEP_SHIFT = 20  # A failure's status is its step's number, shifted, plus the kernel's status.
 ALIGNMENT = 64
-_ZERO, _WORKSPACE, _ARRAYS = range(3)  # The first slots. The workspace begins with the frame.
+_ZERO, _ARENA, _ARRAYS = range(3)  # The first slots.
+_ROW_STATUS, _ROW_COUNT, _ROW_CONDITION, _ROW_WORDS = 1, 2, 3, 5  # Positions in a row.
+_STATUS_FIELD_BITS = 16
 _LARGEST_BYTES = 2.0**56
 _ON_VALUES = {"//": operator.floordiv, "min": k.minimum, "max": k.maximum}
+
+
+class Header(IntEnum):
+    """The first words of the table."""
+
+    last_argument = 0  # The position of the argument that says whether the call is long.
+    kernel_words = 1  # How many bytes after the frame's start a kernel's arguments are gathered.
+    arena = 2  # How many bytes after the frame's start the arena is.
 
 
 class Word(NamedTuple):
@@ -55,52 +65,82 @@ class Word(NamedTuple):
     addend: int
 
 
+def constant_word(value: int) -> Word:
+    return Word(_ZERO, value)
+
+
+class Fault(NamedTuple):
+    """What a positive status says."""
+
+    step: Step
+    variant: int  # Which of a call's launches failed.
+    kernel_status: int
+
+
 class HostFunction:
     """The function, and where it keeps each thing."""
 
     def __init__(self, executable: Executable) -> None:
-        self.steps = list(walk_steps(executable.steps))
-        self._numbers = {id(step): number for number, step in enumerate(self.steps)}
-        given = [
-            result.memory for result in executable.results if result.memory.home is Home.result
-        ]
+        self._steps = list(walk_steps(executable.steps))
+        self._step_numbers = {id(step): number for number, step in enumerate(self._steps)}
+        memories = (result.memory for result in executable.results)
+        new_arrays = [memory for memory in memories if memory.home is Home.result]
         first_result = _ARRAYS + executable.arguments
+        # A slot is named by a memory, by a symbol, or by another slot and a size to add to it.
         self.slots: dict[object, int] = {
-            name: slot for slot, name in enumerate([*given, *executable.symbols], first_result)
+            name: slot for slot, name in enumerate([*new_arrays, *executable.symbols], first_result)
         }
-        self.arguments = first_result + len(self.slots) - 1
-        self._slot_count = self.arguments + 1
+        self._slot_count = self._last_argument = first_result + len(self.slots)
+        reserved = (step.memory for step in self._steps if isinstance(step, Reserve))
+        # The caller sets these to 0 before a call, and frees what they hold after it.
+        self.heap_slots = [self._slot(memory) for memory in dict.fromkeys(reserved)]
         self.runs: list[list[Call]] = []
-        self.heap = list(dict.fromkeys(s.memory for s in self.steps if isinstance(s, Reserve)))
         with tracing() as trace:
-            words = k.Array(buffer_parameter("words", INDEX))
-            self._table, self._frame = attach(words[0]), attach(words[1])
+            arguments = k.Array(buffer_parameter("arguments", INDEX))
+            self._table, self._frame = attach(arguments[0]), attach(arguments[1])
+            self._kernel_words = arguments[1] + self._table[Header.kernel_words.value]
             self._frame[_ZERO] = 0
-            for slot in k.loop(1, self._table[0] + 1):
-                self._frame[slot] = words[slot]
-            self._words = k.allocate(INDEX, MOST_ARGUMENTS, "arguments")
-            for memory in self.heap:
-                self._frame[self._slot(memory)] = 0
+            self._frame[_ARENA] = arguments[1] + self._table[Header.arena.value]
+            last_argument = self._table[Header.last_argument.value]
+            for slot in k.loop(_ARRAYS, last_argument):
+                self._frame[slot] = arguments[slot]
+            self._signals = SignalPoller(is_long=arguments[last_argument] != 0)
             self._emit(executable.steps)
         self.function: Function = trace.function(KERNEL_SYMBOL)
 
-    @property
-    def frame_bytes(self) -> int:
-        """The arena starts here. It is known only once the function has been generated."""
-        return -(-8 * self._slot_count // ALIGNMENT) * ALIGNMENT
+        word_counts = (
+            len(launch.constants) + len(step.operands) + len(launch.scalars)
+            for step in executable.calls
+            for launch in step.launches
+        )
+        frame_words = self._slot_count + max(word_counts, default=0)
+        self.frame_bytes = -(-8 * frame_words // ALIGNMENT) * ALIGNMENT
 
-    def number_of(self, step: Step) -> int:
-        return self._numbers[id(step)]
+    @property
+    def header(self) -> list[int]:
+        """For an arena that follows the frame."""
+        return [self._last_argument, 8 * self._slot_count, self.frame_bytes]
+
+    def failure_status(self, step: Step, variant: int = 0) -> int:
+        """A failure returns this plus the kernel's status, or plus 1 if no kernel failed."""
+        return (self._step_numbers[id(step)] << _STATUS_FIELD_BITS | variant) << _STATUS_FIELD_BITS
+
+    def fault_of(self, status: int) -> Fault:
+        rest, kernel_status = divmod(status, 1 << _STATUS_FIELD_BITS)
+        step_number, variant = divmod(rest, 1 << _STATUS_FIELD_BITS)
+        return Fault(self._steps[step_number], variant, kernel_status)
 
     def size_word(self, size: Size) -> Word:
-        return Word(self.slots[_ZERO, size], 0) if isinstance(size, OpenSize) else Word(_ZERO, size)
+        return self._word(_ZERO, size)
 
     def address_word(self, operand: Operand) -> Word:
-        base, offset = self._place(operand)
-        extra = self.frame_bytes if operand.memory.home is Home.arena else 0
-        if isinstance(offset, OpenSize):
-            return Word(self.slots[base, offset], extra)
-        return Word(base, offset + extra)
+        return self._word(*self._place(operand))
+
+    def _word(self, base: int, addend: Size) -> Word:
+        """An open addend is already in a slot, since the function computes it before each run."""
+        if isinstance(addend, OpenSize):
+            return Word(self.slots[base, addend], 0)
+        return Word(base, addend)
 
     def _place(self, operand: Operand) -> tuple[int, Size]:
         """The slot that an address counts from, and how far on it is."""
@@ -111,7 +151,7 @@ class HostFunction:
             case Home.constant:
                 return _ZERO, memory.data.ctypes.data + offset
             case Home.arena:
-                return _WORKSPACE, memory.offset + offset
+                return _ARENA, memory.offset + offset
         return self._slot(memory), offset
 
     def _slot(self, name: object) -> int:
@@ -143,7 +183,7 @@ class HostFunction:
                 self._emit_control(step)
 
     def _emit_control(self, step: Step) -> None:
-        failure = self.number_of(step) << STEP_SHIFT | 1
+        failure = self.failure_status(step) + 1
         match step:
             case Assume(margin=margin):
                 with k.when(self._values([margin])[0] < 0):
@@ -162,6 +202,7 @@ class HostFunction:
                     self._emit(otherwise)
             case Loop(condition, body):
                 for _ in k.while_loop(lambda: self._load(condition, DType.bool)):
+                    self._signals.poll()
                     self._emit(body)
 
     def _reserve(self, memory: Memory, failure: int) -> None:
@@ -179,8 +220,7 @@ class HostFunction:
         base, offset = self._place(operand)
         if operand.memory.home is Home.constant:
             return k.constant(operand.memory.data.reshape(-1)[0].item(), dtype)
-        arena = self._table[1] if operand.memory.home is Home.arena else 0
-        return attach(self._frame[base] + arena + self._values([offset])[0], dtype)[0]
+        return attach(self._frame[base] + self._values([offset])[0], dtype)[0]
 
     def _run(self, calls: list[Call]) -> None:
         places = [self._place(operand) for step in calls for operand in step.operands]
@@ -190,7 +230,7 @@ class HostFunction:
         values = self._values([size for _, size in wanted])
         for (base, size), value in zip(wanted, values, strict=True):
             self._frame[self._slot((base, size))] = self._frame[base] + value
-        self._walk_table(self._table[2 + len(self.runs)])
+        self._walk_table(self._table[len(Header) + len(self.runs)])
         self.runs.append(calls)
 
     def _walk_table(self, start: k.Expr) -> None:
@@ -201,11 +241,12 @@ class HostFunction:
 
         for _ in k.while_loop(lambda: table[cursor.get()] != 0):
             row = cursor.get()
-            count = table[row + 2]
-            with k.when(word(row + 3) > 0):
+            count = table[row + _ROW_COUNT]
+            with k.when(word(row + _ROW_CONDITION) > 0):
+                self._signals.poll()
                 for number in k.loop(count):
-                    self._words[number] = word(row + 5 + 2 * number)
-                status = call(table[row], address(self._words.buffer))
+                    attach(self._kernel_words)[number] = word(row + _ROW_WORDS + 2 * number)
+                status = call(table[row], self._kernel_words)
                 with k.when(status != 0):
-                    leave(table[row + 1] << STEP_SHIFT | status)
-            cursor.set(row + 5 + 2 * count)
+                    leave(table[row + _ROW_STATUS] + status)
+            cursor.set(row + _ROW_WORDS + 2 * count)

@@ -55,6 +55,14 @@ class LaunchCache(Protocol):
 launch_caches: weakref.WeakSet[LaunchCache] = weakref.WeakSet()
 
 
+class Bound(NamedTuple):
+    """Compiled work that waits only for its arrays."""
+
+    function: Callable[..., Any]  # It gives a status, which is 0 or None for success.
+    # What a positive status stands for. A function that raises for itself needs none.
+    error: Callable[[int], Exception] | None = None
+
+
 class Launch(NamedTuple):
     recipe: Recipe
     scalars: Mapping[str, Any]  # Sizes and floats, by parameter name. Spare ones are ignored.

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,28 +15,33 @@ from numpy.typing import NDArray
 from lanewise.codegen.llvm.machine import llvm
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.sizes import evaluate, symbols_of
-from lanewise.ir.statements import Program
-from lanewise.runtime import workspaces
+from lanewise.ir.statements import Function, Program
+from lanewise.runtime import signals, workspaces
 from lanewise.runtime.arrays import allocator
 from lanewise.runtime.artifacts import cached, compile_program
+from lanewise.runtime.cores import default_threads
 from lanewise.runtime.entry import Span
 from lanewise.runtime.executable import (
     Assume,
     Call,
     Executable,
     Home,
+    Loop,
     Result,
     Runner,
     Sizes,
     failure_of,
     located,
     may_run,
+    walk_steps,
 )
 from lanewise.runtime.gpu.backend import reach_of
 from lanewise.runtime.host import runnable_targets
-from lanewise.runtime.host_function import STEP_SHIFT, HostFunction, Word
+from lanewise.runtime.host_function import Header, HostFunction, constant_word
 from lanewise.runtime.kernels import Kernel
-from lanewise.runtime.launch import SMALL_BYTES, Launch
+from lanewise.runtime.launch import SMALL_BYTES, Bound
+from lanewise.runtime.scratch import Slots, scratch_sizes
+from lanewise.runtime.threads import get_num_threads
 
 _UNCHECKED = Span(0, 0, False)
 # Python frees what the host function allocated, so both must use the same heap.
@@ -50,147 +56,195 @@ _HEAP = {
 
 
 class NativeHost:
-    def __init__(self, executable: Executable, imports: Mapping[str, int] | None = None) -> None:
-        """`imports` replace what the kernels would link against, such as `malloc`."""
-        self.executable, self._imports = executable, imports
-        self.host = HostFunction(executable)
-        self._entry = _compiled(_Described(self.host.function))
+    def __init__(self, executable: Executable) -> None:
+        self._executable, self._function = executable, HostFunction(executable)
+        function = self._function.function
+        self._entry = _compiled(_FunctionText(str(function), function))
         # A kernel is compiled when a call's sizes first choose it. Until then it has no row.
-        self._waiting = [launch for call in executable.calls for launch in call.launches]
-        self._kernels: dict[int, Kernel] = {}
-        self._table = self._encoded()
-        works = [launch.work for launch in self._waiting]
-        is_straight = len(self.host.runs) <= 1 and symbols_of(works) <= {*executable.symbols}
-        self._work = sum(works) if is_straight else SMALL_BYTES
+        self._uncompiled = [launch for call in executable.calls for launch in call.launches]
+        self._kernels: dict[int, Kernel] = {}  # By the id of the launch.
+        self._table = self._encode_table()
+        works = [launch.work for launch in self._uncompiled]
+        has_loop = any(isinstance(step, Loop) for step in walk_steps(executable.steps))
+        is_predictable = not has_loop and symbols_of(works) <= {*executable.symbols}
+        self._work = sum(works) if is_predictable else SMALL_BYTES
 
     def bind(self, sizes: Sizes, arrays: Sequence[Any]) -> Runner:
-        executable, table = self.executable, self._table_for(sizes)
+        executable = self._executable
         allocators = [
             _allocator(result, sizes)
             for result in executable.results
             if result.memory.home is Home.result
         ]
-        spans = [
-            Span(*reach_of(array), number in executable.changed)
-            if executable.changed
-            else _UNCHECKED
-            for number, array in enumerate(arrays)
-        ]
-        is_large = evaluate(self._work, sizes) >= SMALL_BYTES
-        native = self._entry.bind(
-            [_UNCHECKED, *spans, *[_UNCHECKED] * len(allocators)],
-            [sizes[symbol] for symbol in executable.symbols],
-            releases_gil=is_large,
-            threaded=is_large,
-            tables=[table],
-        )
-        size = self.host.frame_bytes + evaluate(executable.arena_bytes, sizes)
-        take, give_back, uses_heap = workspaces.take, workspaces.give_back, bool(self.host.heap)
+        spans = [_UNCHECKED] * len(arrays)
+        if executable.changed:
+            spans = [
+                Span(*reach_of(array), written=number in executable.changed)
+                for number, array in enumerate(arrays)
+            ]
+        spans = [_UNCHECKED, *spans, *[_UNCHECKED] * len(allocators)]  # The frame comes first.
+        native = self._bind_entry([self._table_for(sizes)], spans, sizes)
+        nbytes = self._function.frame_bytes + evaluate(executable.arena_bytes, sizes)
+        take, give_back = workspaces.take, workspaces.give_back
 
         def run(arrays: Sequence[Any]) -> list[Any] | None:
             results = [allocate() for allocate in allocators]
-            workspace = take(size)
-            status = native(workspace, *arrays, *results)
-            if uses_heap and status >= 0:
-                results = self._collect(workspace, results, succeeded=not status)
-            give_back(workspace)
+            memory = take(nbytes)
+            status = native(memory, *arrays, *results)
+            give_back(memory)
             if status > 0:
                 raise self._error(status)
             return None if status else results
 
-        return run
+        def run_with_heap(arrays: Sequence[Any]) -> list[Any] | None:
+            results = [allocate() for allocate in allocators]
+            memory = take(nbytes)
+            frame = memory[: self._function.frame_bytes].view(np.int64)
+            frame[self._function.heap_slots] = 0
+            try:
+                status = native(memory, *arrays, *results)
+                if status > 0:
+                    raise self._error(status)
+                return None if status else self._with_heap_results(results, frame)
+            finally:
+                for address in frame[self._function.heap_slots].tolist():
+                    _free(address)
+                give_back(memory)
 
-    def _table_for(self, sizes: Sizes) -> NDArray[np.int64]:
-        if not self._waiting:
+        return run_with_heap if self._function.heap_slots else run
+
+    def prepare(self, spans: Sequence[Span], workspace: workspaces.Workspace) -> Bound:
+        threads = max(get_num_threads(), default_threads())
+        slots = Slots(scratch_sizes(self._uncompiled, self._executable.target, threads))
+        table = self._table_for({}, slots.imports)
+        frame = workspaces.aligned_bytes(self._function.frame_bytes)
+        # The workspace holds it weakly, and the `Bound` holds this host.
+        self._tenant = _Tenant(table, frame, evaluate(self._executable.arena_bytes, {}), slots)
+        workspace.admit(self._tenant)
+        return Bound(self._bind_entry([table, frame], spans, {}), self._error)
+
+    def _bind_entry(
+        self, fixed_arrays: Sequence[NDArray[Any]], spans: Sequence[Span], sizes: Sizes
+    ) -> Callable[..., int]:
+        """The host function as a function of only the arrays that have spans."""
+        is_long = evaluate(self._work, sizes) >= SMALL_BYTES
+        scalars = [*(sizes[symbol] for symbol in self._executable.symbols), int(is_long)]
+        return self._entry.bind(
+            spans, scalars, releases_gil=is_long, threaded=is_long, tables=fixed_arrays
+        )
+
+    def _table_for(
+        self, sizes: Sizes, imports: Mapping[str, int] | None = None
+    ) -> NDArray[np.int64]:
+        """One with every kernel that these sizes may run. `imports` replace such as `malloc`."""
+        if not self._uncompiled:
             return self._table
         with llvm():
-            conditions = {launch.condition: launch for launch in self._waiting}
-            chosen = {size for size, launch in conditions.items() if may_run(launch, sizes)}
-            if chosen:
-                for launch in self._waiting:
-                    if launch.condition in chosen:
-                        kernel = launch.kernel(self.executable.target, self._imports)
-                        self._kernels[id(launch)] = kernel
-                self._table = self._encoded()
-                self._waiting = [x for x in self._waiting if x.condition not in chosen]
+            # Many launches share a condition, so each is evaluated once.
+            samples = {launch.condition: launch for launch in self._uncompiled}
+            met = {condition for condition, launch in samples.items() if may_run(launch, sizes)}
+            if met:
+                for launch in self._uncompiled:
+                    if launch.condition in met:
+                        self._kernels[id(launch)] = launch.kernel(self._executable.target, imports)
+                self._table = self._encode_table()
+                self._uncompiled = [
+                    launch for launch in self._uncompiled if launch.condition not in met
+                ]
             return self._table
 
-    def _encoded(self) -> NDArray[np.int64]:
-        words = [self.host.arguments, self.host.frame_bytes, *[0] * len(self.host.runs)]
-        for number, calls in enumerate(self.host.runs):
-            words[2 + number] = len(words)
+    def _encode_table(self) -> NDArray[np.int64]:
+        runs = self._function.runs
+        table = [*self._function.header, *[0] * len(runs)]
+        for number, calls in enumerate(runs):
+            table[len(Header) + number] = len(table)
             for call in calls:
-                for launch in call.launches:
+                for variant, launch in enumerate(call.launches):
                     if id(launch) in self._kernels:
-                        words += self._row(call, launch, self._kernels[id(launch)])
-            words.append(0)
-        return np.array(words, np.int64)
+                        table += self._encode_row(call, variant)
+            table.append(0)
+        return np.array(table, np.int64)
 
-    def _row(self, call: Call, launch: Launch, kernel: Kernel) -> list[int]:
-        host = self.host
-        words = [Word(0, table.ctypes.data) for table in launch.constants]
-        words += map(host.address_word, call.operands)
+    def _encode_row(self, call: Call, variant: int) -> list[int]:
+        function, launch = self._function, call.launches[variant]
+        kernel = self._kernels[id(launch)]
+        words = [constant_word(table.ctypes.data) for table in launch.constants]
+        words += map(function.address_word, call.operands)
         for name in kernel.artifact.parameters[len(words) :]:
             value = launch.scalars[name]
-            words.append(
-                Word(0, _bits(value)) if isinstance(value, float) else host.size_word(value)
-            )
-        flat = [number for word in (host.size_word(launch.condition), *words) for number in word]
-        return [kernel.address, host.number_of(call), len(words), *flat]
+            if isinstance(value, float):
+                words.append(constant_word(_bits_of(value)))
+            else:
+                words.append(function.size_word(value))
+        row = [kernel.address, function.failure_status(call, variant), len(words)]
+        for word in (function.size_word(launch.condition), *words):
+            row += word
+        return row
 
-    def _collect(self, workspace: Any, given: list[Any], succeeded: bool) -> list[Any]:
-        """Copies out the results whose sizes depended on data, and frees the heap."""
-        frame, slots = workspace[: self.host.frame_bytes].view(np.int64), self.host.slots
-        results, others = [], iter(given)
-        try:
-            for result in self.executable.results if succeeded else ():
-                if result.memory.home is Home.result:
-                    results.append(next(others))
-                    continue
-                sizes = {symbol: int(frame[slots[symbol]]) for symbol in symbols_of(result.shape)}
-                results.append(array := _allocator(result, sizes)())
-                ctypes.memmove(array.ctypes.data, int(frame[slots[result.memory]]), array.nbytes)
-        finally:
-            for memory in self.host.heap:
-                _free(int(frame[slots[memory]]))
+    def _with_heap_results(self, allocated: list[Any], frame: NDArray[np.int64]) -> list[Any]:
+        """All the results. Those whose sizes depended on data are copied out of the heap."""
+        slots, results, remaining = self._function.slots, [], iter(allocated)
+        for result in self._executable.results:
+            if result.memory.home is Home.result:
+                results.append(next(remaining))
+                continue
+            sizes = {symbol: int(frame[slots[symbol]]) for symbol in symbols_of(result.shape)}
+            array = _allocator(result, sizes)()
+            ctypes.memmove(array.ctypes.data, int(frame[slots[result.memory]]), array.nbytes)
+            results.append(array)
         return results
 
     def _error(self, status: int) -> Exception:
-        step, code = self.host.steps[status >> STEP_SHIFT], status & (1 << STEP_SHIFT) - 1
+        step, variant, kernel_status = self._function.fault_of(status)
         if isinstance(step, Assume):
             return ArgumentError(located(step.message, [step.label]))
         if not isinstance(step, Call):
             return MemoryError("a value whose size depends on data does not fit in memory")
-        # A call's variants may number their failures differently, but all begin with the checks.
-        kernels = (self._kernels.get(id(launch)) for launch in step.launches)
-        failures = (kernel.artifact.failures for kernel in kernels if kernel)
-        return failure_of(step, next(known for known in failures if len(known) >= code)[code - 1])
+        kernel = self._kernels[id(step.launches[variant])]
+        return failure_of(step, kernel.artifact.failures[kernel_status - 1])
 
 
-def _allocator(result: Result, sizes: Sizes) -> Any:
+@dataclass(eq=False)
+class _Tenant:
+    """What a prepared call keeps in a workspace: the arena, and then its kernels' scratch."""
+
+    table: NDArray[np.int64]
+    frame: NDArray[np.uint8]
+    arena_bytes: int
+    slots: Slots
+
+    @property
+    def nbytes(self) -> int:
+        return self.arena_bytes + self.slots.nbytes
+
+    @property
+    def misses(self) -> int:
+        return self.slots.misses
+
+    def move_to(self, address: int) -> None:
+        self.table[Header.arena] = address - self.frame.ctypes.data
+        self.slots.move_to(address + self.arena_bytes)
+
+
+def _allocator(result: Result, sizes: Sizes) -> Callable[[], NDArray[Any]]:
     return allocator([evaluate(size, sizes) for size in result.shape], result.order, result.dtype)
 
 
-def _bits(value: float) -> int:
+def _bits_of(value: float) -> int:
     bits: int = struct.unpack("q", struct.pack("d", value))[0]
     return bits
 
 
-class _Described:
-    """A function that is compared by its text."""
+@dataclass(frozen=True)
+class _FunctionText:
+    """A function that is compared by its text, so that executables share equal host functions."""
 
-    def __init__(self, function: Any) -> None:
-        self.function, self.text = function, str(function)
-
-    def __hash__(self) -> int:
-        return hash(self.text)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Described) and self.text == other.text
+    text: str
+    function: Function = field(compare=False)
 
 
 @functools.lru_cache(256)
-def _compiled(host: _Described) -> Kernel:
-    target = runnable_targets()[0]
-    program = Program((host.function,))
-    return Kernel(cached(host.text, target, lambda: compile_program(program, target))[0], _HEAP)
+def _compiled(host: _FunctionText) -> Kernel:
+    target, program = runnable_targets()[0], Program((host.function,))
+    artifact, _ = cached(host.text, target, lambda: compile_program(program, target))
+    return Kernel(artifact, {**_HEAP, **signals.imports()})

@@ -1,14 +1,17 @@
-"""Gives a CPU kernel its temporary memory from slots that were set aside, in place of the heap."""
+"""Gives a CPU kernel its temporary memory from slots in a workspace, in place of the heap."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from lanewise import kernel as k
+from lanewise.codegen.targets import Target
 from lanewise.ir import statements as s
 from lanewise.ir.expressions import Var
 from lanewise.ir.interpreter import evaluate
@@ -19,6 +22,7 @@ from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.passes.manage_memory import ALIGNMENT, ALWAYS_ON_STACK_BYTES
 from lanewise.runtime.artifacts import Artifact, cached, compile_program
 from lanewise.runtime.host import runnable_targets
+from lanewise.runtime.launch import Launch
 from lanewise.runtime.linker import Library
 
 _TABLE, _TAKE, _GIVE = "lanewise_slots", "lanewise_take", "lanewise_give"
@@ -26,10 +30,21 @@ _TABLE, _TAKE, _GIVE = "lanewise_slots", "lanewise_take", "lanewise_give"
 _BASE, _COUNT, _MISSES, _SLOTS = range(4)
 
 
-def needs_of(function: s.Function, scalars: Mapping[str, int | float], threads: int) -> list[int]:
-    """The sizes of all that a kernel could hold at once, in bytes."""
+def scratch_sizes(launches: Iterable[Launch], target: Target, threads: int) -> list[int]:
+    """The sizes of slots that serve each of these launches in turn, in bytes, smallest first."""
+    needs = [
+        sorted(_needs_of(launch.recipe.trace(target), launch.scalars, threads), reverse=True)
+        for launch in launches
+    ]
+    return sorted(map(max, itertools.zip_longest(*needs, fillvalue=0)))
+
+
+def _needs_of(function: s.Function, scalars: Mapping[str, Any], threads: int) -> Iterator[int]:
+    """The sizes of all that a kernel could hold at once."""
     known: dict[Var, object] = {
-        each: scalars[each.name] for each in function.parameters if isinstance(each, Var)
+        parameter: scalars[parameter.name]
+        for parameter in function.parameters
+        if isinstance(parameter, Var)
     }
 
     def visit(block: s.Block, copies: int) -> Iterator[int]:
@@ -46,26 +61,26 @@ def needs_of(function: s.Function, scalars: Mapping[str, int | float], threads: 
                     inner, threads if isinstance(statement, s.Parallel | s.Routine) else copies
                 )
 
-    return sorted(visit(function.body, 1))
+    return visit(function.body, 1)
 
 
 class Slots:
     """`imports` are a malloc and a free. What no slot can meet goes to the heap, as a miss."""
 
     def __init__(self, sizes: list[int]) -> None:
-        offsets = np.cumsum([0, *sizes])
-        slots = [word for size, at in zip(sizes, offsets, strict=False) for word in (size, at, 0)]
-        self.size, self._table = int(offsets[-1]), np.array([0, len(sizes), 0, *slots], np.int64)
+        words, self.nbytes = [0, len(sizes), 0], 0
+        for size in sizes:
+            words += [size, self.nbytes, 0]
+            self.nbytes += size
+        self._table = np.array(words, np.int64)
         self._library = Library(
             _allocator().code, (_TAKE, _GIVE), {_TABLE: self._table.ctypes.data}
         )
         self.imports = {"malloc": self._library[_TAKE], "free": self._library[_GIVE]}
 
-    def place_at(self, address: int) -> None:
+    def move_to(self, address: int) -> None:
+        """Every slot becomes free, since a thread that a fork left behind never gives one back."""
         self._table[_BASE] = address
-
-    def free_all(self) -> None:
-        """For when the kernels that took the slots will never give them back."""
         self._table[_SLOTS + 2 :: 3] = 0
 
     @property
@@ -77,8 +92,8 @@ class Slots:
 def _allocator() -> Artifact:
     def slots(table: k.Array) -> Iterator[tuple[k.Expr, k.Expr, k.Expr]]:
         """Each one's size, its address, and the address of its flag."""
-        for at in k.loop(_SLOTS, _SLOTS + 3 * table[_COUNT], 3):
-            yield table[at], table[_BASE] + table[at + 1], symbol(_TABLE) + 8 * (at + 2)
+        for slot in k.loop(_SLOTS, _SLOTS + 3 * table[_COUNT], 3):
+            yield table[slot], table[_BASE] + table[slot + 1], symbol(_TABLE) + 8 * (slot + 2)
 
     with tracing() as take:
         wanted = scalar_parameter("size")

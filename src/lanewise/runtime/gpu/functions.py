@@ -69,23 +69,28 @@ class DeviceFunction:
 class Run:
     function: DeviceFunction
     launches: list[_Launch]
-    sizes: dict[Buffer, int]  # Of its scratch, which it takes from the queue in this order.
+    sizes: dict[Buffer, int]  # Of its scratch, in bytes.
     tables: Sequence[Any]
 
     def __call__(self, queue: Queue, arrays: Sequence[DeviceArray]) -> None:
+        scratch = [queue.allocate(size) for size in self.sizes.values()]
+        self.enqueue(queue.stream, [array.memory for array in arrays], scratch)
+
+    def enqueue(self, stream: int, operands: Sequence[Any], scratch: Sequence[Any]) -> None:
+        """Takes the driver's memory for each array, and for each of `sizes` in order."""
         program, backend = self.function.program, self.function.backend
         backend.check_process()
-        given = [*self.tables, *(each.memory for each in arrays)]
+        given = [*self.tables, *operands]
         memory: dict[Any, Any] = dict(zip(program.host.parameters, given, strict=False))
         memory |= self.function.tables
-        memory |= {buffer: queue.allocate(size) for buffer, size in self.sizes.items()}
+        memory |= zip(self.sizes, scratch, strict=False)
         if program.failures:
-            backend.write(memory[program.status], status := np.zeros(4, np.uint8), queue.stream)
+            backend.write(memory[program.status], status := np.zeros(4, np.uint8), stream)
         for kernel, blocks, threads, buffers, values in self.launches:
             arguments = [*map(memory.__getitem__, buffers), *values]
-            backend.launch(kernel, blocks, threads, arguments, queue.stream)
+            backend.launch(kernel, blocks, threads, arguments, stream)
             if program.status in buffers:
-                backend.read(memory[program.status], 0, status, queue.stream)
+                backend.read(memory[program.status], 0, status, stream)
                 if code := status.view(np.int32)[0]:
                     raise program.failures[code - 1].error()
 

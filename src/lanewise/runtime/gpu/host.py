@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 
 from lanewise.ir.errors import ArgumentError, Error
 from lanewise.ir.sizes import Atom, OpenSize, evaluate, symbols_of
+from lanewise.runtime.entry import Span
 from lanewise.runtime.executable import (
     Assume,
     Branch,
@@ -32,8 +34,9 @@ from lanewise.runtime.executable import (
 from lanewise.runtime.gpu.backend import Backend, DeviceArray, Queue
 from lanewise.runtime.gpu.functions import Run
 from lanewise.runtime.gpu.queues import common_queue
+from lanewise.runtime.launch import Bound
+from lanewise.runtime.workspaces import Workspace
 
-_BYTE = np.dtype(np.uint8)
 _MOST_BOUND_CALLS = 4096
 
 
@@ -66,10 +69,42 @@ class DeviceHost:
                 if any(named[name].overlaps(named[other]) for other in named if other != name):
                     return None
             with common_queue(named) if named else nullcontext(self.backend.queue) as queue:
-                given = [x if isinstance(x, DeviceArray) else queue.upload(x) for x in arrays]
-                return _Execution(self, queue, given, dict(sizes)).results()
+                on_device = [
+                    array if isinstance(array, DeviceArray) else queue.upload(array)
+                    for array in arrays
+                ]
+                return _Execution(self, queue, on_device, dict(sizes)).results()
 
         return run
+
+    def prepare(self, spans: Sequence[Span], workspace: Workspace) -> Bound:
+        calls = self.executable.calls
+        runs = {call: run for call in calls if (run := self.bound(call, ()))}
+        memories = dict.fromkeys(operand.memory for call in runs for operand in call.operands)
+        temporaries = [memory for memory in memories if memory.home is Home.arena]
+        # The workspace's first buffers are the kernels' scratch, and the temporaries follow.
+        needs = itertools.zip_longest(*(run.sizes.values() for run in runs.values()), fillvalue=0)
+        scratch_sizes: list[int] = list(map(max, needs))
+        temporary_sizes = [evaluate(memory.nbytes, {}) for memory in temporaries]
+        buffers = workspace.buffers_on(self.backend, [*scratch_sizes, *temporary_sizes])
+        # A run lists the call's arrays, the constants and the workspace's buffers, in that order.
+        positions = {memory: memory.number for memory in memories if memory.home is Home.argument}
+        positions |= zip(self.constants, itertools.count(len(spans)))
+        first_buffer = len(spans) + len(self.constants)
+        positions |= zip(temporaries, itertools.count(first_buffer + len(scratch_sizes)))
+        replay = [
+            (call, run, [positions[operand.memory] for operand in call.operands])
+            for call, run in runs.items()
+        ]
+        constants, stream = list(self.constants.values()), self.backend.queue.stream
+
+        def run_prepared(*arrays: DeviceArray) -> None:
+            scratch = [buffer.memory for buffer in buffers]
+            listed = [array.memory for array in arrays] + constants + scratch
+            for call, run, operands in replay:
+                _enqueue(call, run, stream, [listed[position] for position in operands], scratch)
+
+        return Bound(run_prepared)
 
     def _bind_call(self, call: Call, values: tuple[int, ...]) -> Run | None:
         sizes = dict(zip(self.symbols[call], values, strict=True))
@@ -84,10 +119,22 @@ class DeviceHost:
 
 
 def _symbols_of_call(call: Call) -> list[Atom]:
-    launches = call.launches
-    return [
-        *symbols_of(x for launch in launches for x in (launch.condition, *launch.scalars.values()))
-    ]
+    conditions = [launch.condition for launch in call.launches]
+    scalars = [value for launch in call.launches for value in launch.scalars.values()]
+    return list(symbols_of([*conditions, *scalars]))
+
+
+def _enqueue(
+    call: Call, run: Run, stream: int, operands: Sequence[Any], scratch: Sequence[Any]
+) -> None:
+    """A kernel's failure is raised in the words of the node that it came from."""
+    try:
+        run.enqueue(stream, operands, scratch)
+    except Error as error:
+        for failure in run.function.program.failures:
+            if failure.message == str(error):
+                raise failure_of(call, failure) from None
+        raise
 
 
 def _flat_bytes(array: Any) -> Any:
@@ -153,12 +200,9 @@ class _Execution:
         run = self.host.bound(call, tuple(self.sizes[name] for name in self.host.symbols[call]))
         memories = [operand.memory for operand in call.operands]
         if run is not None:
-            arrays = [DeviceArray(self.queue, self._memory(x), (), (), _BYTE) for x in memories]
-            try:
-                run(self.queue, arrays)
-            except Error as error:
-                known = [f for f in run.function.program.failures if f.message == str(error)]
-                raise (failure_of(call, known[0]) if known else error) from None
+            operands = list(map(self._memory, memories))
+            scratch = list(map(self.queue.allocate, run.sizes.values()))
+            _enqueue(call, run, self.queue.stream, operands, scratch)
         for memory in memories:
             if self.host.last_users.get(memory) is call:
                 self.held.pop(memory, None)
