@@ -1,74 +1,81 @@
-"""A copy, whose load and store functions may do anything else."""
+"""Eager operators that compute each element from one element of their source, such as a copy."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
+from lanewise.ir.expressions import Expr, Var, constant
 from lanewise.ir.statements import Function
-from lanewise.kernel.trace import current, tracing
-from lanewise.kernel.views import Indices, doubled
+from lanewise.ops.formulas import Formula, Storage
 from lanewise.ops.geometry import Geometry, spans_in_place
-from lanewise.ops.launch import streaming
-from lanewise.ops.layout import Structure, elementwise
-from lanewise.runtime.launch import Launch
-
-_TILE, _NARROW = 4096, 128
+from lanewise.ops.maps.plan import Destination, launch_map
+from lanewise.runtime.launch import Launch, Recipe
 
 
-def tiles(
-    structure: Structure, rows: k.Expr, length: k.Expr, lanes: int
-) -> Iterator[tuple[Indices, k.Chunk]]:
-    """Every chunk, in tiles that threads share. Narrow ones keep a transposed array in cache."""
-    if current().group:
-        chunks = k.let((length + lanes - 1) // lanes, "chunks")
-        for index in k.grid_loop(rows * chunks):
-            start = index % chunks * lanes
-            yield (index // chunks,), k.chunk(start, lanes, length - start)
-        return
-    width = k.minimum(length, _TILE if all(structure.contiguous) else _NARROW)
-    height, across = k.let(_TILE // width, "height"), k.let((length - 1) // width + 1, "across")
-    for task in k.parallel_loop(((rows - 1) // height + 1) * across, cost=streaming(8 * _TILE)):
-        top, left = task // across * height, task % across * width
-        for row in k.loop(top, k.minimum(top + height, rows), name="row"):
-            for piece in k.vector_loop(
-                left, k.minimum(left + width, length), lanes=lanes, unroll=2
-            ):
-                yield (row,), piece
+def launch_elementwise(
+    function: Callable[..., Expr],
+    arrays: Sequence[Geometry],
+    numbers: Mapping[str, float],
+    target: Target,
+) -> Launch:
+    """`function` takes a real element, or one part of a complex one, and then the numbers.
+
+    The numbers are float64 arguments of the kernel, so that it serves any value of them.
+    """
+    source, result = arrays
+    parameters = tuple(Var(name, DType.float64) for name in numbers)
+    parts = [
+        function(part, *parameters).astype(result.dtype) for part in Storage(source).whole.read()
+    ]
+    if result.is_complex and not source.is_complex:
+        parts.append(constant(0, result.dtype))
+    formula = Formula(source.shape, parts)
+    launch, _ = launch_map(formula, Destination(Storage(result).whole), target)
+    return Launch(
+        _ElementwiseRecipe(launch.recipe, parameters),
+        {**launch.scalars, **numbers},
+        spans_in_place(source, result),
+        source.size * max(source.numpy.itemsize, result.numpy.itemsize, 4),
+    )
 
 
-class Copy(NamedTuple):
-    dtype: DType | None = None  # Of the result's parts, if it is not the source's.
-    takes_complex: bool = True
+class _ElementwiseRecipe:
+    """A map whose kernel takes the source before the result, as an operator's does, and numbers."""
 
-    def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
-        result = Geometry.dense(source.shape, self.dtype or source.dtype, source.order)
-        return [result._replace(is_complex=source.is_complex)]
-
-    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
-        (source, result), layout = arrays, elementwise(*arrays)
-        recipe = CopyRecipe(source.dtype, result.dtype, source.is_complex, layout.structure)
-        return Launch(recipe, layout.arguments, spans_in_place(source, result), 8 * source.size)
-
-
-class CopyRecipe(NamedTuple):
-    source: DType
-    result: DType
-    is_complex: bool
-    structure: Structure
+    def __init__(self, recipe: Recipe, parameters: tuple[Var, ...]) -> None:
+        self._recipe, self._parameters = recipe, parameters
+        self._key = recipe, [parameter.name for parameter in parameters]
 
     @property
     def plan(self) -> str:
-        return "elementwise: one pass, in tiles"
+        return f"elementwise: {self._recipe.plan}"
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes, target.group) as trace:
-            sizes, views = self.structure.declare(x=self.source, out=self.result)
-            source, result = (view.in_pairs() if self.is_complex else view for view in views)
-            for at, piece in tiles(self.structure, sizes[0], sizes[1], k.lanes(DType.float32)):
-                floats = doubled(piece) if self.is_complex else piece
-                result.store(at, floats, source.load(at, floats).astype(self.result))
-        return trace.kernel("elementwise")
+        function = self._recipe.trace(target)
+        result, source, *sizes = function.parameters
+        return replace(function, parameters=(source, result, *sizes, *self._parameters))
+
+    def __repr__(self) -> str:
+        return repr(self._key)
+
+    def __hash__(self) -> int:
+        return hash(self._recipe)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ElementwiseRecipe) and self._key == other._key
+
+
+class Copy(NamedTuple):
+    dtype: DType  # Of the result's parts.
+    takes_complex: bool = True
+
+    def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
+        result = Geometry.dense(source.shape, self.dtype, source.order)
+        return [result._replace(is_complex=source.is_complex)]
+
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        return launch_elementwise(lambda part: part, arrays, {}, target)

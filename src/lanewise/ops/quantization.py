@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
-from lanewise.ir.statements import Function
+from lanewise.ir.expressions import Operand
 from lanewise.kernel.elementary import rounder
-from lanewise.kernel.trace import scalar_parameter, tracing
-from lanewise.ops.elementwise import tiles
-from lanewise.ops.geometry import Geometry, spans_in_place
-from lanewise.ops.layout import Structure, elementwise
+from lanewise.ops.geometry import Geometry
 from lanewise.ops.numbers import real_number
 from lanewise.runtime.launch import Launch
 
@@ -49,18 +47,21 @@ def check_quantized(dtype: DType, argument: str) -> None:
         raise TypeError(f"{argument} is {dtype}, but quantized data must be one of {choices}")
 
 
-def _saturate(steps: k.Expr, zero_point: k.Expr, dtype: DType) -> k.Expr:
-    """Round half to even, add the zero point, and clamp to `dtype`. `steps` is never NaN."""
-    magic = k.constant(rounder(steps.dtype), steps.dtype)
-    clamped = k.minimum(k.maximum(steps, dtype.lowest - zero_point), dtype.highest - zero_point)
-    return ((clamped + magic) + zero_point).view(steps.dtype.signed).astype(dtype)
+def quantize_element(
+    x: k.Expr, scale: k.Expr, zero_point: k.Expr, lowest: Operand, highest: Operand
+) -> k.Expr:
+    """An int32 within the limits. The work is in float64, so that each result is rounded once."""
+    wide = x.astype(DType.float64)
+    steps = k.where(wide == wide, wide / scale, 0)
+    clamped = k.minimum(k.maximum(steps, lowest - zero_point), highest - zero_point)
+    # Adding this constant rounds half to even, and leaves the integer in the float's low bits.
+    rounded = clamped + k.constant(rounder(DType.float64), DType.float64)
+    return (rounded + zero_point).view(DType.int64).astype(DType.int32)
 
 
-def convert(element: k.Expr, scale: k.Expr, zero_point: k.Expr, dtype: DType) -> k.Expr:
-    value = element.astype(DType.float64)
-    if dtype.is_float:
-        return ((value - zero_point) * scale).astype(dtype)
-    return _saturate(k.where(value == value, value / scale, 0), zero_point, dtype)
+def dequantize_element(q: k.Expr, scale: k.Expr, zero_point: k.Expr) -> k.Expr:
+    """A float64."""
+    return (q.astype(DType.float64) - zero_point) * scale
 
 
 class Convert(NamedTuple):
@@ -75,29 +76,12 @@ class Convert(NamedTuple):
         return [Geometry.dense(source.shape, self.dtype, source.order)]
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
-        source, result = arrays
-        layout = elementwise(source, result)
+        # Every program imports this file, and many never need the generator of maps.
+        from lanewise.ops.elementwise import launch_elementwise
+
         scale, zero_point = self.quantization.scale, float(self.quantization.zero_point)
-        scalars = {"scale": scale, "zero_point": zero_point, **layout.arguments}
-        recipe = ConvertRecipe(source.dtype, self.dtype, layout.structure)
-        return Launch(recipe, scalars, spans_in_place(source, result), 4 * source.size)
-
-
-class ConvertRecipe(NamedTuple):
-    source: DType
-    result: DType
-    structure: Structure
-
-    @property
-    def plan(self) -> str:
-        return "elementwise: one pass, in float64, so that each result is rounded once"
-
-    def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes, target.group) as trace:
-            (rows, length), (x, out) = self.structure.declare(x=self.source, out=self.result)
-            scale, zero_point = (
-                scalar_parameter(name, DType.float64) for name in ("scale", "zero_point")
-            )
-            for at, piece in tiles(self.structure, rows, length, k.lanes(DType.float32)):
-                out.store(at, piece, convert(x.load(at, piece), scale, zero_point, self.result))
-        return trace.kernel("dequantize" if self.result.is_float else "quantize")
+        numbers = {"scale": scale, "zero_point": zero_point}
+        if self.dtype.is_float:
+            return launch_elementwise(dequantize_element, arrays, numbers, target)
+        function = partial(quantize_element, lowest=self.dtype.lowest, highest=self.dtype.highest)
+        return launch_elementwise(function, arrays, numbers, target)
