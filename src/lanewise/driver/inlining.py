@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from lanewise import kernel as k
+from lanewise.codegen.targets import Target
 from lanewise.ir.copying import copy_block
-from lanewise.ir.dtypes import DType, as_dtype
+from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, conform
 from lanewise.ir.memory import Buffer
@@ -17,18 +19,23 @@ from lanewise.ir.statements import Block, Check, Function, Statement
 from lanewise.ir.traversal import rewrite_statements, shift_accesses
 from lanewise.kernel.trace import current, emit, tracing
 from lanewise.runtime.executable import Call, Executable, Home, Memory, Operand
+from lanewise.runtime.launch import Launch
+
+
+class Place(NamedTuple):
+    buffer: Buffer
+    start: int = 0  # In elements.
 
 
 def as_function(name: str, executable: Executable, arguments: Sequence[Buffer]) -> Function:
     """It takes the arguments, and then an array for each result. All sizes must be fixed."""
-    calls = executable.calls
-    if executable.symbols or len(calls) < len(executable.steps):
+    if not executable.is_static:
         raise ProgramError(f"cannot export {name!r}: it has open sizes or control flow")
     with tracing(executable.target.vector_bytes) as trace:
         trace.parameters += arguments
         places = _Places(executable, arguments)
-        for call in calls:
-            emit(*_inlined(call, executable, places))
+        for call in executable.calls:
+            emit(*_inline_call(call, places, executable.target))
     return trace.function(name)
 
 
@@ -37,13 +44,13 @@ class _Places:
 
     def __init__(self, executable: Executable, arguments: Sequence[Buffer]) -> None:
         self.arguments, self.buffers = arguments, dict[Memory, Buffer]()
-        for number, (memory, shape, _, dtype) in enumerate(executable.results):
-            parts = [2] if dtype.kind == "c" else []
-            sizes = [evaluate(size, {}) for size in shape]
-            self.buffers[memory] = Buffer(f"result_{number}", memory.dtype, [*sizes, *parts])
+        for number, (memory, shape, _, element) in enumerate(executable.results):
+            parts = [2] if element.kind == "c" else []
+            sizes = [k.constant(evaluate(size, {})) for size in (*shape, *parts)]
+            self.buffers[memory] = Buffer(f"result_{number}", memory.dtype, sizes)
             current().parameters.append(self.buffers[memory])
         # C lets memory be reused only within one type, so each type has an arena of its own.
-        temporaries = {x.memory for call in executable.calls for x in call.operands}
+        temporaries = {operand.memory for call in executable.calls for operand in call.operands}
         self.offsets: dict[Memory, int] = {}
         self.arenas: dict[DType, Buffer] = {}
         in_arena = [memory for memory in temporaries if memory.home is Home.arena]
@@ -61,7 +68,7 @@ class _Places:
             end = max(end, start + evaluate(memory.nbytes, {}))
         return end - removed
 
-    def locate(self, operand: Operand) -> tuple[Buffer, int]:
+    def locate(self, operand: Operand) -> Place:
         memory, offset = operand.memory, evaluate(operand.offset, {})
         if memory.home is Home.argument:
             buffer = self.arguments[memory.number]
@@ -72,27 +79,34 @@ class _Places:
                 flat = np.ravel(memory.data, "K").view(memory.dtype.numpy)
                 self.buffers[memory] = k.constants(flat).buffer
             buffer = self.buffers[memory]
-        return buffer, offset // as_dtype(memory.dtype).bytes
+        return Place(buffer, offset // memory.dtype.bytes)
 
 
-def _inlined(call: Call, executable: Executable, places: _Places) -> Block:
+def inline_launch(launch: Launch, places: Sequence[Place], target: Target) -> Block:
+    """The kernel's statements on these arrays. Its scalars may be expressions."""
+    function = launch.recipe.trace(target)
+    tables = [Place(k.constants(table).buffer) for table in launch.constants]
+    buffers = [parameter for parameter in function.parameters if isinstance(parameter, Buffer)]
+    arguments: dict[object, Expr | Buffer] = {}
+    shifts: dict[Buffer, Expr] = {}
+    for parameter, place in zip(buffers, [*tables, *places], strict=True):
+        arguments[parameter] = place.buffer
+        if place.start:
+            shifts[parameter] = k.constant(place.start)
+    for scalar in function.parameters[len(buffers) :]:
+        arguments[scalar] = conform(launch.scalars[scalar.name], scalar.dtype, 1)
+    return copy_block(shift_accesses(function.body, shifts), arguments)
+
+
+def _inline_call(call: Call, places: _Places, target: Target) -> Block:
     if not call.launches:
         return ()
     (launch,) = call.launches
-    function = launch.recipe.trace(executable.target)
-    located = [(k.constants(table).buffer, 0) for table in launch.constants]
-    located += map(places.locate, call.operands)
-    buffers = [name for name in function.parameters if isinstance(name, Buffer)]
-    shifts = {name: k.constant(offset) for name, (_, offset) in zip(buffers, located, strict=True)}
-    values: dict[object, Expr | Buffer] = {
-        name: buffer for name, (buffer, _) in zip(buffers, located, strict=True)
-    }
-    for name in function.parameters[len(buffers) :]:
-        values[name] = conform(launch.scalars[name.name], name.dtype, 1)
 
-    def renamed(statement: Statement) -> list[Statement]:
+    def with_calls_failure(statement: Statement) -> list[Statement]:
         if isinstance(statement, Check) and call.failure:
             return [Check(statement.condition, call.failure)]
         return [statement]
 
-    return rewrite_statements(copy_block(shift_accesses(function.body, shifts), values), renamed)
+    body = inline_launch(launch, list(map(places.locate, call.operands)), target)
+    return rewrite_statements(body, with_calls_failure)

@@ -9,30 +9,33 @@ from lanewise import te
 from lanewise.ir.dtypes import DType
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.stages import as_stages
 from lanewise.te.broadcasting import reduce, resolve_axes
 
 
 def expression(kind: Kind, x: te.Tensor, axis: int = -1) -> te.Tensor:
     """Stages that users can schedule, under their classic names."""
-    (at,) = resolve_axes(axis, x.ndim)
+    (along,) = resolve_axes(axis, x.ndim)
     if not x.dtype.is_float:
         raise TypeError(f"the dtype of {x.name!r} is {x.dtype}, but must be floating")
     wide = DType.float32 if x.dtype.is_half else x.dtype
 
     def row(indices: tuple[Any, ...]) -> tuple[Any, ...]:
-        return indices[:at] + indices[at + 1 :]
+        return indices[:along] + indices[along + 1 :]
 
     def gap(*indices: Any) -> Any:
-        return x(*indices).astype(wide) - peak(*row(indices))
+        return x(*indices).astype(wide) - largest(*row(indices))
 
     def stage(function: Callable[..., te.Value], name: str, **options: Any) -> te.Tensor:
         tensor: te.Tensor = te.compute(x.shape, function, f"T_softmax_{name}", **options)
         return tensor
 
-    peak = reduce(lambda value, axes: te.max(value, axis=axes), x, at, False, "T_softmax_maxelem")
+    largest = reduce(
+        lambda value, axes: te.max(value, axis=axes), x, along, False, "T_softmax_maxelem"
+    )
     weights = stage(lambda *indices: te.exp(gap(*indices)), "exp")
     total = reduce(
-        lambda value, axes: te.sum(value, axis=axes), weights, at, False, "T_softmax_expsum"
+        lambda value, axes: te.sum(value, axis=axes), weights, along, False, "T_softmax_expsum"
     )
 
     def result(*indices: Any) -> Any:
@@ -44,8 +47,17 @@ def expression(kind: Kind, x: te.Tensor, axis: int = -1) -> te.Tensor:
         result,
         "norm",
         tag=f"{kind}_output",
-        attrs={"axis": axis, "operator": (Softmax(kind, (at,)), x)},
+        attrs={"axis": axis, "operator": (Softmax(kind, (along,)), x)},
     )
+
+
+def use_tuned_kernels(schedule: te.Schedule) -> te.Schedule:
+    """Compute each `expression` in a schedule with the tuned kernel."""
+    for stage in schedule.stages:
+        if "operator" in stage.op.attrs:
+            operator, x = stage.op.attrs["operator"]
+            schedule.redefine(stage, as_stages(operator, [x], operator.kind)[0].op)
+    return schedule
 
 
 def row_by_row(schedule: te.Schedule) -> te.Schedule:

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from lanewise import te
-from lanewise.ops.fourier.stages import dft  # noqa: F401
 from lanewise.te.broadcasting import elementwise, position_of_extreme, reduction
 from lanewise.tvm.aliasing import missing
 from lanewise.tvm.topi import cuda, generic, hls, nn, testing, utils, x86  # noqa: F401
+from lanewise.tvm.topi.fourier import dft  # noqa: F401
 from lanewise.tvm.topi.sorting import argsort, sort, topk  # noqa: F401
 
 

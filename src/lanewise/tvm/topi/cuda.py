@@ -3,11 +3,10 @@
 from typing import Any
 
 from lanewise import te
-from lanewise.ops.fourier import stages as fourier
-from lanewise.ops.softmax.stages import use_tuned_kernels
+from lanewise.ops.softmax.computes import use_tuned_kernels
 from lanewise.te.automatic import schedule_for_gpu
 from lanewise.tvm.aliasing import missing
-from lanewise.tvm.topi import sorting
+from lanewise.tvm.topi import fourier, sorting
 
 
 def schedule_injective(outs: Any) -> te.Schedule:

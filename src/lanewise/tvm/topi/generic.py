@@ -3,7 +3,7 @@
 from typing import Any
 
 from lanewise import te
-from lanewise.ops.softmax.stages import use_tuned_kernels
+from lanewise.ops.softmax.computes import use_tuned_kernels
 from lanewise.te.automatic import schedule_for_cpu
 from lanewise.tvm.aliasing import missing
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from lanewise import te
 from lanewise.ir.dtypes import as_dtype
-from lanewise.ir.errors import ArgumentError
+from lanewise.ir.errors import ArgumentError, ProgramError
 from lanewise.ops.ordering.operator import Order
-from lanewise.ops.ordering.stages import tuned
+from lanewise.ops.stages import as_stages
 from lanewise.te.broadcasting import resolve_axes
 
 RETURNED = {"both": ("sorted", "indices"), "values": ("sorted",), "indices": ("indices",)}
@@ -21,7 +21,7 @@ def _order(data: te.Tensor, axis: int, is_ascend: Any, **options: Any) -> Order:
 
 def sort(data: te.Tensor, axis: int = -1, is_ascend: Any = 1) -> te.Tensor:
     """Unlike `lanewise.sort`, it keeps the two zeros in their stable order."""
-    return tuned(_order(data, axis, is_ascend, stable=True), [data])[0]
+    return as_stages(_order(data, axis, is_ascend, stable=True), [data], "sort")[0]
 
 
 def argsort(
@@ -31,9 +31,12 @@ def argsort(
     is_ascend: Any = 1,
     dtype: str = "float32",
 ) -> te.Tensor:
-    tensors = [data] if valid_count is None else [data, valid_count]
-    roles = {"sources": ("x", "counts")[: len(tensors)], "outputs": ("indices",)}
-    return tuned(_order(data, axis, is_ascend, index_dtype=as_dtype(dtype), **roles), tensors)[0]
+    order = _order(data, axis, is_ascend, outputs=("indices",), index_dtype=as_dtype(dtype))
+    if valid_count is None:
+        return as_stages(order, [data], "sort")[0]
+    if not valid_count.dtype.is_integer:
+        raise ProgramError(f"valid_count is {valid_count}, but must hold integers")
+    return as_stages(order._replace(sources=("x", "counts")), [data, valid_count], "sort")[0]
 
 
 def topk(
@@ -56,7 +59,7 @@ def topk(
         index_dtype=as_dtype(dtype),
         stable=True,
     )
-    results = tuned(order, [data])
+    results = as_stages(order, [data], "sort")
     return results if ret_type == "both" else results[0]
 
 
@@ -64,4 +67,6 @@ def sort_by_key(
     keys: te.Tensor, values: te.Tensor, axis: int = -1, is_ascend: Any = 1
 ) -> tuple[te.Tensor, ...]:
     order = _order(keys, axis, is_ascend, sources=("x", "payload"), outputs=("sorted", "carried"))
-    return tuple(tuned(order, [keys, values]))
+    if values.ndim != keys.ndim or not all(map(operator.is_, values.sizes, keys.sizes)):
+        raise ProgramError(f"{values} must have shape {keys.sizes}")
+    return tuple(as_stages(order, [keys, values], "sort"))
