@@ -24,6 +24,16 @@ def torch_peer(prepare: Callable[[Any], Call]) -> Contender:
     return contender
 
 
+def onnxruntime_session(model: str | bytes, threads: int) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this as it is imported.
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # A failure is raised too, and would otherwise be told twice.
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
 def onnx_peer(
     operator: str,
     x: Host,
@@ -34,8 +44,6 @@ def onnx_peer(
     """A prepared session of one node, with its input and outputs bound in advance."""
 
     def contender(threads: int) -> Call:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this as it is imported.
-        import onnxruntime
         from onnx import helper, numpy_helper
 
         def describe(name: str, array: Host) -> Any:
@@ -52,11 +60,7 @@ def onnx_peer(
         )
         sets = [helper.make_opsetid("", 13), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(graph, opset_imports=sets, ir_version=8)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
+        session = onnxruntime_session(model.SerializeToString(), threads)
         binding = session.io_binding()
         binding.bind_cpu_input("x", x)
         for name, each in results.items():

@@ -12,7 +12,7 @@ from lanewise.bench import fourier, fused, matmul, ordering, softmax
 from lanewise.bench.cases import Case
 from lanewise.bench.measure import measure
 from lanewise.bench.startup import FIRST_CALLS, startup
-from lanewise.bench.tables import microseconds, table
+from lanewise.bench.tables import microseconds, ratio, table
 from lanewise.runtime.host import host_target
 from lanewise.runtime.threads import get_num_threads
 
@@ -75,12 +75,12 @@ def text(report: dict[str, Any]) -> str:
         ]
         for case in group["cases"]:
             times = [case["lanewise"], *map(case["peers"].get, peers), case["copy"]]
-            gains = [_ratio(case["gain"]), _ratio(case["independent_gain"])]
+            gains = [ratio(case["gain"]), ratio(case["independent_gain"])]
             rows.append(
                 [
                     case["case"],
                     *map(microseconds, times),
-                    _ratio(case["ratio"]),
+                    ratio(case["ratio"]),
                     microseconds(case["all_cores"]),
                     *gains,
                 ]
@@ -100,7 +100,3 @@ def text(report: dict[str, Any]) -> str:
                 f"and {cold / numpy:.1f} times with a cold one."
             )
     return "\n".join(lines)
-
-
-def _ratio(value: float | None) -> str:
-    return "" if value is None else f"{value:.2f}"

@@ -17,3 +17,15 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 def microseconds(seconds: float | None) -> str:
     return "" if seconds is None else f"{1e6 * seconds:,.{int(seconds < 1e-4)}f}"
+
+
+def milliseconds(seconds: float | None) -> str:
+    """Three significant digits, or all of the whole ones."""
+    if seconds is None:
+        return ""
+    decimals = sum(seconds < limit for limit in (1e-1, 1e-2, 1e-3))
+    return f"{1e3 * seconds:,.{decimals}f}"
+
+
+def ratio(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}"

@@ -13,6 +13,8 @@ from lanewise.bench.cases import Call
 Timer: TypeAlias = Callable[[], float]  # Seconds for one call.
 
 _BATCH_SECONDS = 0.015
+_POLL_SECONDS = 0.02
+_LONGEST_WAIT_SECONDS = 1.0
 
 
 def timer(call: Call, before: Call = lambda: None) -> Timer:
@@ -53,6 +55,16 @@ def medians(timers: Mapping[str, Timer], rounds: int, rest: float = 0) -> dict[s
 
     samples = [{name: turn(run) for name, run in timers.items()} for _ in range(rounds)]
     return {name: statistics.median(sample[name] for sample in samples) for name in timers}
+
+
+def wait_until_idle() -> None:
+    """Sleeps until this process's other threads have stopped spinning, or for at most a second."""
+    deadline = time.perf_counter() + _LONGEST_WAIT_SECONDS
+    while time.perf_counter() < deadline:
+        busy_before = time.process_time()
+        time.sleep(_POLL_SECONDS)
+        if time.process_time() - busy_before < _POLL_SECONDS / 10:
+            return
 
 
 def _repeats(call: Call) -> int:

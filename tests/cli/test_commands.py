@@ -19,6 +19,7 @@ def test_info(capsys):
 
 def test_show(capsys):
     assert output(capsys, "show", "softmax", "(64, 1000)").startswith("== Plan ==\npipelined")
+    assert output(capsys, "show", "topk", "-k", "5", "8,100").startswith("== Plan ==")
     options = ["--axis", "1", "--dtype", "int8", "--scale", "0.1", "--only", "plan"]
     assert output(capsys, "show", "log_softmax", "2x16x99", *options).startswith("strips")
 

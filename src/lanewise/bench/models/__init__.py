@@ -1,0 +1,1 @@
+"""`lanewise bench models`: whole models, checked and timed beside the installed engines."""

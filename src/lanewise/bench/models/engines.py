@@ -1,0 +1,140 @@
+"""The peers that run a model. Each computes in float32, and returns its outputs in order."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from lanewise.bench.models.inputs import Feed
+from lanewise.bench.peers import onnxruntime_session
+from lanewise.runtime.arrays import Host
+
+Inference: TypeAlias = Callable[[], Sequence[Host]]
+
+
+class Task(NamedTuple):
+    path: Path
+    feed: Feed
+    outputs: list[str]
+    threads: int
+
+
+def _onnxruntime(task: Task) -> Inference:
+    session = onnxruntime_session(str(task.path), task.threads)
+    return lambda: session.run(task.outputs, task.feed)
+
+
+def _openvino(task: Task) -> Inference:
+    # Importing OpenVINO reports usage through this module, and does without it if it is missing.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(task.path)
+    model.reshape({name: openvino.PartialShape(array.shape) for name, array in task.feed.items()})
+    settings = {
+        "INFERENCE_NUM_THREADS": task.threads,
+        "INFERENCE_PRECISION_HINT": "f32",  # The default is bfloat16 where the CPU has it.
+        "PERFORMANCE_HINT": "LATENCY",
+        # Pinning would also move the calling thread, which the other engines share.
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    for name, array in task.feed.items():
+        request.get_tensor(name).data[...] = array
+    return lambda: request.infer(share_outputs=True).to_tuple()
+
+
+# The `mnnconvert` script reports usage, so this calls the converter behind it.
+_MNN_CONVERT = "import sys, _tools; _tools.mnnconvert(['mnnconvert', *sys.argv[1:]])"
+_MNN_TRIAL = """
+import pickle, sys
+from lanewise.bench.models.engines import converted_mnn
+converted_mnn(pickle.load(sys.stdin.buffer))()
+"""
+
+
+def _mnn(task: Task) -> Inference:
+    """MNN can crash on a model that it does not support, so a child process tries it first."""
+    with tempfile.TemporaryDirectory() as folder:
+        converted = task._replace(path=Path(folder) / "model.mnn")
+        arguments = ["-f", "ONNX", "--modelFile", str(task.path), "--MNNModel", str(converted.path)]
+        command = [sys.executable, "-c", _MNN_CONVERT, *arguments]
+        subprocess.run(command, capture_output=True, check=False)
+        if not converted.path.exists():
+            raise RuntimeError("its converter refuses the model")
+        command = [sys.executable, "-c", _MNN_TRIAL]
+        trial = subprocess.run(command, input=pickle.dumps(converted), capture_output=True)
+        if trial.returncode:
+            raise RuntimeError("it cannot run the converted model")
+        with _without_native_output():
+            inference = converted_mnn(converted)
+            inference()
+        return inference
+
+
+def converted_mnn(task: Task) -> Inference:
+    from MNN import expr, nn
+
+    settings = {"backend": 0, "precision": "high", "numThread": task.threads}
+    runtime = nn.create_runtime_manager((settings,))
+    module = nn.load_module_from_file(
+        str(task.path),
+        list(task.feed),
+        task.outputs,
+        runtime_manager=runtime,
+        shape_mutable=False,
+        thread_num=task.threads,
+    )
+    variables = []
+    for array in task.feed.values():
+        is_float = array.dtype.kind == "f"
+        narrow = array.astype(np.float32 if is_float else np.int32)  # MNN has no 64-bit types.
+        element = expr.float if is_float else expr.int
+        variables.append(expr.const(narrow, list(array.shape), expr.NCHW, element))
+
+    # What `read` returns is a view, so its variable and the runtime must outlive the call.
+    alive = {"runtime": runtime}
+
+    def infer() -> list[Host]:
+        alive["results"] = [expr.convert(result, expr.NCHW) for result in module.forward(variables)]
+        if len(alive["results"]) != len(task.outputs):
+            raise RuntimeError("it gives no results")
+        return [result.read() for result in alive["results"]]
+
+    return infer
+
+
+@contextmanager
+def _without_native_output() -> Iterator[None]:
+    """MNN describes the CPU on C's standard output, which would spoil a JSON report."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    try:
+        with open(os.devnull, "wb") as sink:
+            os.dup2(sink.fileno(), 1)
+        yield
+    finally:
+        ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fflush(None)
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+REFERENCE = "onnxruntime"  # Every other engine's answers are compared with this one's.
+_PEERS = {REFERENCE: _onnxruntime, "openvino": _openvino, "MNN": _mnn}
+
+
+def installed() -> dict[str, Callable[[Task], Inference]]:
+    """By the name of the module, and with the reference first."""
+    return {name: prepare for name, prepare in _PEERS.items() if find_spec(name)}

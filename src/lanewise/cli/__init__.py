@@ -1,0 +1,156 @@
+"""The `lanewise` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from lanewise.cli import benchmarks, installation, models, operators
+from lanewise.cli.feeds import OPEN_SIZE, named_size
+from lanewise.ir.dtypes import DType
+from lanewise.ir.errors import Error
+
+_MISTAKES = (
+    Error,
+    ValueError,
+    TypeError,
+    IndexError,
+    NotImplementedError,
+    MemoryError,
+    ModuleNotFoundError,
+    OSError,
+    argparse.ArgumentTypeError,
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parse(arguments)
+    try:
+        print(options.command(options))
+    except _MISTAKES as error:
+        print(f"lanewise: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    # argparse ends a list of positional words at the first option, and leaves the rest over.
+    options, rest = parser.parse_known_args(arguments)
+    if rest:
+        if "words" not in options or any(word.startswith("-") for word in rest):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        options.words = [*options.words, *rest]
+    return options
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("lanewise", description="A tensor compiler and its operators.")
+    parser.add_argument("--version", action="version", version=version("lanewise"))
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    info = commands.add_parser("info", help="show the target, threads and versions in use")
+    info.set_defaults(command=installation.info)
+
+    _define_run(commands.add_parser("run", help="run a model, and summarise or save its outputs"))
+    _define_show(commands.add_parser("show", help="show the kernels of a model or an operator"))
+
+    cache = commands.add_parser("cache", help="show or clear the kernel cache")
+    cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
+    cache.set_defaults(command=installation.cache)
+
+    demo = commands.add_parser("demo", help="run and check each operator beside NumPy")
+    demo.set_defaults(command=benchmarks.demo)
+
+    _define_bench(
+        commands.add_parser("bench", help="time operators or models beside the installed peers")
+    )
+    return parser
+
+
+def _define_size(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--size",
+        type=named_size,
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help=f"an open size of a model's random inputs (default: 1 on axis 0, else {OPEN_SIZE})",
+    )
+
+
+def _define_run(run: argparse.ArgumentParser) -> None:
+    run.add_argument("model", metavar="MODEL")
+    run.add_argument("words", nargs="*", default=[], metavar="NAME=FILE.npy", help="an input")
+    run.add_argument("-o", "--output", metavar="DIR", help="save each output there, as a .npy file")
+    run.add_argument("--random", action="store_true", help="make up the inputs that are not given")
+    _define_size(run)
+    run.add_argument("--profile", action="store_true", help="also print each kernel's time")
+    run.set_defaults(command=models.run)
+
+
+def _define_show(show: argparse.ArgumentParser) -> None:
+    show.add_argument(
+        "subject",
+        metavar="MODEL|OPERATOR",
+        help=f"a model's file, or one of {', '.join(operators.OPERATORS)}",
+    )
+    show.add_argument(
+        "words",
+        nargs="*",
+        default=[],
+        metavar="NAME=FILE.npy|SHAPE",
+        help="a model's inputs, which are otherwise random, or an operator's shape, as in 64,1000",
+    )
+    show.add_argument("--only", choices=("graph", "plan", "ir", "assembly"))
+    _define_size(show)
+    operator = show.add_argument_group("for an operator")
+    dtypes = [*map(str, DType), "complex64", "complex128"]
+    operator.add_argument("--dtype", choices=dtypes, metavar="DTYPE", help="(default: float32)")
+    operator.add_argument("--axis", type=operators.integers, help="one or several, such as 1,2")
+    operator.add_argument("-k", type=int, help="for topk")
+    operator.add_argument("--beta", type=float)
+    operator.add_argument("--scale", type=float, help="take the input as quantized, by this scale")
+    show.set_defaults(command=_show)
+
+
+def _show(options: argparse.Namespace) -> str:
+    if options.subject in operators.OPERATORS:
+        return operators.show(options)
+    if not models.is_model(options.subject):
+        raise ValueError(
+            f"{options.subject!r} is neither a model's file nor an operator; "
+            f"the operators are {', '.join(operators.OPERATORS)}"
+        )
+    return models.show(options)
+
+
+def _define_bench(bench: argparse.ArgumentParser) -> None:
+    bench.add_argument(
+        "words",
+        nargs="*",
+        metavar="WHAT",
+        help="groups of operators, or parts of their cases' names; or `models`, then any of "
+        "`float` (the default), `others` and models' names; or models' files, then any inputs "
+        "as NAME=FILE.npy",
+    )
+    bench.add_argument("--threads", type=int, default=1, help="for each contender (default: 1)")
+    bench.add_argument("--rounds", type=int, default=9, help="to take the median of (default: 9)")
+    bench.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    bench.add_argument("--gpu", action="store_true", help="time the cases for an NVIDIA GPU")
+    bench.add_argument(
+        "--plot",
+        metavar="FILE",
+        nargs="?",
+        const="speed.svg",
+        help="also draw a chart (default: speed.svg)",
+    )
+    bench.add_argument(
+        "--startup",
+        action="store_true",
+        help="for models: also measure a new process's time to its first answer, and its memory",
+    )
+    _define_size(bench)
+    bench.set_defaults(command=benchmarks.bench)

@@ -1,0 +1,121 @@
+"""`lanewise run MODEL` and `lanewise show MODEL`."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import lanewise
+from lanewise.bench.progress import progress
+from lanewise.bench.tables import table
+from lanewise.cli import feeds
+from lanewise.runtime.arrays import Host
+
+_LONGEST_STEM = 100
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def is_model(word: str) -> bool:
+    """The suffix counts too, so that a mistyped path is reported as a missing file."""
+    return word.lower().endswith(".onnx") or Path(word).is_file()
+
+
+def compiled(path: str) -> Any:
+    with progress(f"compiling {path}"):
+        return lanewise.compile(path)
+
+
+def run(options: argparse.Namespace) -> str:
+    if options.size and not options.random:
+        raise ValueError("--size shapes random inputs, so it needs --random")
+    model = compiled(options.model)
+    feed = feeds.load(options.words, model.inputs)
+    if options.random:
+        feed = feeds.completed(feed, model.inputs, dict(options.size))
+    missing = [_signature(declared) for declared in model.inputs if declared.name not in feed]
+    if missing:
+        raise ValueError(
+            f"no array is given for {'; '.join(missing)}. Pass NAME=FILE.npy, or --random"
+        )
+    if options.output:  # A folder that cannot be made is found before the long run.
+        Path(options.output).mkdir(parents=True, exist_ok=True)
+    with progress(f"running {options.model}"):
+        results = model.run(feed)
+        profile = model.profile(**feed) if options.profile else None
+    rows = [["output", "type", "shape", "min", "mean", "max"]]
+    rows += [[name, *_summary(array)] for name, array in results.items()]
+    if options.output:
+        for row, cell in zip(rows, ["file", *_save(results, Path(options.output))], strict=True):
+            row.append(cell)
+    return table(rows) if profile is None else f"{table(rows)}\n\n{profile}"
+
+
+def show(options: argparse.Namespace) -> str:
+    for name in ("dtype", "axis", "k", "beta", "scale"):
+        if vars(options)[name] is not None:
+            raise ValueError(f"the option {name} is for an operator, not a model")
+    model = compiled(options.subject)
+    if options.only == "graph":
+        return str(model.graph)
+    given = feeds.load(options.words, model.inputs)
+    feed = feeds.completed(given, model.inputs, dict(options.size))
+    with progress(f"choosing the kernels of {options.subject}"):
+        listing = lanewise.explain(model, **feed)
+    if options.only:
+        return str(getattr(listing, options.only))
+    inputs = [
+        f"{_signature(declared)}, here {_shape(feed[declared.name].shape)}"
+        for declared in model.inputs
+    ]
+    outputs = map(_signature, model.outputs)
+    sections = {"Inputs": "\n".join(inputs), "Outputs": "\n".join(outputs), "Kernels": listing.plan}
+    return "\n\n".join(f"== {title} ==\n{body}" for title, body in sections.items())
+
+
+def _signature(declared: Any) -> str:
+    return f"{declared.name}: {declared.dtype} {_shape(declared.shape)}"
+
+
+def _shape(sizes: Sequence[int | str | None] | None) -> str:
+    if sizes is None:
+        return "of any shape"
+    return f"({', '.join('?' if size is None else str(size) for size in sizes)})"
+
+
+def _summary(array: Host) -> list[str]:
+    figures = ["", "", ""]
+    if array.size:
+        wide = array.astype(np.float64)
+        with np.errstate(all="ignore"):  # The mean of opposite infinities is NaN.
+            figures = [f"{figure:.6g}" for figure in (wide.min(), wide.mean(), wide.max())]
+    return [str(array.dtype), _shape(array.shape), *figures]
+
+
+def _save(results: Mapping[str, Host], folder: Path) -> list[str]:
+    paths = [str(folder / name) for name in file_names(results)]
+    for path, array in zip(paths, results.values(), strict=True):
+        # The .npy format cannot name bfloat16, and float32 holds it exactly.
+        np.save(path, array.astype(np.float32) if array.dtype.kind == "V" else array)
+    return paths
+
+
+def file_names(outputs: Iterable[str]) -> list[str]:
+    """A model's file chooses its outputs' names, so they may hold anything, such as "../"."""
+    names: list[str] = []
+    taken: set[str] = set()
+    for output in outputs:
+        stem = re.sub(r"[^A-Za-z0-9_.-]", "_", output).lstrip(".-")[:_LONGEST_STEM] or "output"
+        if _WINDOWS_DEVICES.fullmatch(stem):
+            stem = f"_{stem}"
+        name, number = f"{stem}.npy", 1
+        while name.lower() in taken:  # Some file systems ignore case.
+            number += 1
+            name = f"{stem}-{number}.npy"
+        taken.add(name.lower())
+        names.append(name)
+    return names
