@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.calls import Maker, Options, prepare
-from lanewise.ir.dtypes import as_dtype
 from lanewise.ops.elementwise import Copy
 from lanewise.ops.geometry import description_of
 from lanewise.runtime.devices import device_of
@@ -45,7 +44,7 @@ def _is_setting(name: str, array: Any) -> bool:
 
 
 def _copy(rank: int, dtype: np.dtype[Any]) -> Copy:
-    return Copy(as_dtype(np.finfo(dtype).dtype if dtype.kind == "c" else dtype))
+    return Copy(dtype)
 
 
 def flattened(array: DeviceArray) -> DeviceArray:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lanewise.codegen.targets import Target
+from lanewise.graph.types import Element, part_dtype
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr, Var, constant
 from lanewise.ir.statements import Function
@@ -70,12 +71,12 @@ class _ElementwiseRecipe:
 
 
 class Copy(NamedTuple):
-    dtype: DType  # Of the result's parts.
+    dtype: Element  # The result's. It is complex if the source's is.
     takes_complex: bool = True
 
     def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
-        result = Geometry.dense(source.shape, self.dtype, source.order)
-        return [result._replace(is_complex=source.is_complex)]
+        result = Geometry.dense(source.shape, part_dtype(self.dtype), source.order)
+        return [result._replace(is_complex=self.dtype.kind == "c")]
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         return launch_elementwise(lambda part: part, arrays, {}, target)

@@ -30,6 +30,12 @@ def test_arrays_stay_on_their_device(gpu):
         np.asarray(array)
 
 
+def test_a_real_result_is_cast_to_a_complex_out(gpu):
+    x, out = signal((3, 9), "c8"), lw.Array.empty((3, 16), "complex64", gpu)
+    lw.fft.irfft(lw.to_device(x, gpu), out=out)
+    np.testing.assert_allclose(out.numpy(), np.fft.irfft(x), atol=1e-5)
+
+
 def test_clear_errors(gpu):
     host = np.ones((3, 4), "f4")
     array = lw.to_device(host, gpu)
