@@ -17,7 +17,7 @@ from lanewise.runtime.threads import get_num_threads, set_num_threads
 __version__ = "0.1.0"
 
 __all__ = [
-    "Array", "Error", "Quantization", "argsort", "build", "cache_info", "constant", "dequantize",
+    "Array", "Error", "Quantization", "argsort", "build", "cache_info", "compile", "constant", "dequantize",
     "devices", "explain", "fft", "get_num_threads", "jit", "kernel", "layers", "load",
     "log_softmax", "logsumexp", "lower", "nms", "quantize", "register_func", "sample",
     "set_num_threads", "softmax", "sort", "sort_by_key", "te", "to_device", "topk",
@@ -29,6 +29,7 @@ _LATE = {
     "nms": "api.detection",
     "sample": "api.sampling",
     "build": "driver.build",
+    "compile": "api.models.compiling",
     "explain": "api.explain",
     "constant": "api.jit",
     "jit": "api.jit",
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from lanewise.api.detection import nms
     from lanewise.api.explain import explain
     from lanewise.api.jit import constant, jit
+    from lanewise.api.models.compiling import compile
     from lanewise.api.ordering import argsort, sort, sort_by_key, topk
     from lanewise.api.sampling import sample
     from lanewise.driver.build import build, lower

@@ -8,6 +8,8 @@ from typing import Any
 
 from lanewise.api.dispatch import Recorder
 from lanewise.api.jit import Jitted
+from lanewise.api.models.inputs import in_order
+from lanewise.api.models.model import Model
 from lanewise.driver.listing import Listing
 from lanewise.frontends.numpy.calls import Report
 from lanewise.runtime.host import host_target
@@ -34,6 +36,13 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
             _plan_of(report),
             "\n\n".join(str(program.graph()) for program in report.programs),
         )
+    elif isinstance(function, Model):
+        binding = function.binding_for(function.prepared(in_order(function.inputs, arguments, keywords)))
+        executable = binding.plan.executable
+        chosen = executable.launches(binding.sizes)
+        recipes = list({launch.identity: launch.recipe for _, launch in chosen}.values())
+        target, plan = executable.target, executable.describe(binding.sizes)
+        graph = str(binding.plan.optimised)
     elif getattr(function, "__module__", "").startswith("lanewise.api.") and arguments:
         function(recorder := Recorder(arguments[0]), *arguments[1:], **keywords)
         recipes, target = [launch.recipe for launch in recorder.launches], recorder.target
@@ -41,7 +50,7 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
         plan, graph = plan or "the result is empty, so no kernel runs", ""
     else:
         raise TypeError(
-            f"function is {function!r}, but must be jitted, or be an operator such as "
+            f"function is {function!r}, but must be jitted or a model, or be an operator such as "
             "lanewise.sort and be followed by its array"
         )
     return Listing(plan, [recipe.trace(target) for recipe in recipes], target, graph)

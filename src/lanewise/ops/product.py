@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise import kernel as k
 from lanewise.codegen.targets import Target
@@ -29,6 +29,9 @@ class Product(NamedTuple):
     def results(self, left: Geometry, *others: Geometry) -> list[Geometry]:
         shape = [*left.shape[:-1], others[0].shape[-1]]
         return [Geometry.dense(shape, left.dtype, range(len(shape)))]
+
+    def flops(self, arrays: Sequence[Geometry]) -> Any:
+        return 2 * arrays[0].shape[-1] * arrays[-1].size
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         # To the layout, all three have the shape (..., rows, depth, columns).

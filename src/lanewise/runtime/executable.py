@@ -52,6 +52,11 @@ class Operand(NamedTuple):
     offset: Size = 0  # In bytes. It is always 0 on a GPU.
 
 
+class Cost(NamedTuple):
+    flops: Size = 0
+    bytes: Size = 0  # That must be read or written.
+
+
 @dataclass(eq=False)
 class Call:
     """Runs those of its launches whose `condition` holds: one, or none if its result is empty."""
@@ -62,6 +67,7 @@ class Call:
     fused: dict[str, list[str]]  # The operations in each part of the kernel, such as its "load".
     labels: list[str]  # The user's names for the nodes behind it.
     failure: Failure | None = None  # In place of the kernel's own.
+    cost: Callable[[], Cost] = Cost  # Only a profile asks for it.
 
 
 class Assume(NamedTuple):

@@ -55,24 +55,28 @@ class SignalPoller:
             # Python runs signal handlers only on its main thread.
             thread = call("PyThread_get_thread_ident", returns=_THREAD_ID_DTYPE)
             with k.when(thread == attach(symbol(_MAIN_THREAD), _THREAD_ID_DTYPE)[0]):
-                self._deadline.set(_now() + _NANOSECONDS_BETWEEN_POLLS)
+                self._deadline.set(now() + _NANOSECONDS_BETWEEN_POLLS)
 
     def poll(self) -> None:
         """The function returns `RAISED` here if a handler raises."""
         with k.when(self._deadline.get() != 0):
-            with k.when(_now() >= self._deadline.get()):
+            with k.when(now() >= self._deadline.get()):
                 gil_state = call("PyGILState_Ensure", returns="int32")
                 outcome = call("PyErr_CheckSignals", returns="int32")
                 call("PyGILState_Release", gil_state)
                 with k.when(outcome != 0):
                     leave(RAISED)
-                self._deadline.set(_now() + _NANOSECONDS_BETWEEN_POLLS)
+                self._deadline.set(now() + _NANOSECONDS_BETWEEN_POLLS)
 
 
-def _now() -> k.Expr:
-    """In nanoseconds. Neither clock needs the GIL."""
+def clock_address() -> int:
+    return imports()[_CLOCK]
+
+
+def now(clock: str | k.Expr = _CLOCK) -> k.Expr:
+    """In nanoseconds. It needs no GIL. Code that lacks `imports` passes the `clock_address`."""
     if not _HAS_PUBLIC_CLOCK:
-        return call(_CLOCK)
+        return call(clock)
     time = k.allocate("int64", 1, "time")
-    call(_CLOCK, address(time.buffer), returns="int32")
+    call(clock, address(time.buffer), returns="int32")
     return time[0]

@@ -32,7 +32,7 @@ def fold_constants(graph: Graph) -> Graph:
 
 def _folded(node: Node, operands: tuple[Value, ...]) -> Sequence[Value] | None:
     # A view of a constant is as cheap to read as a copy would be.
-    if node.operation in (LITERAL, CONSTANT, UNDEFINED, VIEW) or not _can_evaluate(node):
+    if node.operation in (LITERAL, CONSTANT, UNDEFINED, VIEW) or not can_evaluate(node):
         return None
     if node.operation is COORDINATE and node.results[0].shape:  # It is cheaper than a load.
         return None
@@ -57,7 +57,7 @@ def _without_gaps(array: np.ndarray) -> np.ndarray:
     return array if array.flags.c_contiguous or array.flags.f_contiguous else array.copy()
 
 
-def _can_evaluate(node: Node) -> bool:
+def can_evaluate(node: Node) -> bool:
     """Tuned composites are left to their kernels, since their definitions can be very slow."""
     if node.operation.evaluate is None or subgraphs(node) or defined_symbols(node):
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -17,6 +18,7 @@ from lanewise.runtime import executable as steps
 from lanewise.runtime.executable import Call, Executable, Home, Memory, Operand, Result, Step
 from lanewise.runtime.launch import Launch
 from lanewise.transforms import tasks
+from lanewise.transforms.costs import cost_of
 from lanewise.transforms.memory import lifetimes, place_in_arena
 from lanewise.transforms.tasks import Map, Rows, Schedule, Task, Tuned
 
@@ -110,6 +112,7 @@ class _Lowering:
             {"computes": _names(nodes)},
             _labels([task.node] if task.failure and task.node else nodes),
             task.failure,
+            functools.partial(cost_of, task),
         )
 
     def _tuned(self, task: Tuned) -> Call:
@@ -129,6 +132,7 @@ class _Lowering:
             _name(task.node),
             {"fused into its load": _names(before), "fused into its store": _names(after)},
             _labels([task.node, *before, *after]),
+            cost=functools.partial(cost_of, task),
         )
 
     def _rows(self, group: Rows) -> Call:
@@ -157,6 +161,7 @@ class _Lowering:
             "rows",
             {"computes": _names(nodes)},
             _labels(nodes),
+            cost=functools.partial(cost_of, group),
         )
 
     def _member(self, window: Window, shape: Shape) -> tuple[Geometry, Operand]:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from lanewise.graph.nodes import Value, require_at_least
 from lanewise.graph.types import INT64
 from lanewise.ir.sizes import Shape, Size
-from lanewise.ops.composites.shapes import with_size
-from lanewise.ops.primitives.control import check
-from lanewise.ops.primitives.elementwise import cast
+from lanewise.ops.composites.shapes import full, slice_axis, with_size
+from lanewise.ops.composites.statistics import reduce, scan
+from lanewise.ops.primitives.control import check, size_from
+from lanewise.ops.primitives.elementwise import cast, where
 from lanewise.ops.primitives.movement import (
     GATHER,
     IndexMap,
@@ -21,7 +22,7 @@ from lanewise.ops.primitives.movement import (
     scatter,
     view,
 )
-from lanewise.ops.primitives.sources import size_value
+from lanewise.ops.primitives.sources import iota, size_value
 
 
 def checked_indices(indices: Value, size: Size, axis: int) -> Value:
@@ -100,3 +101,15 @@ def put_along_axis(
     index = IndexMap((0,) * x.ndim, _moves_beside(x, indices.shape, axis))
     safe = checked_indices(indices, x.shape[axis], axis)
     return scatter(x, broadcast_to(patch, indices.shape), index, [safe], [axis], combine)
+
+
+def true_positions(mask: Value) -> Value:
+    """Of a vector of bools. How many there are becomes an open size."""
+    length = mask.shape[0]
+    ones = cast(mask, INT64)
+    count = size_from(reshape(reduce(ones, "sum", [0]), ()))
+    # Each false element writes to a spare place at the end.
+    places = where(mask, scan(ones, "sum", 0) - 1, size_value(count))
+    index = IndexMap((0,), ((),))
+    positions = scatter(full([count + 1], 0, INT64), iota([length], 0), index, [places], [0])
+    return slice_axis(positions, 0, 0, count)

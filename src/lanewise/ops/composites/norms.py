@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from lanewise.graph.definitions import composite
-from lanewise.graph.nodes import Value
+from lanewise.graph.nodes import Value, require_equal
 from lanewise.graph.types import working_dtype
+from lanewise.ir.sizes import Size
 from lanewise.ops.composites.statistics import mean
 from lanewise.ops.primitives.elementwise import cast, elementwise
+from lanewise.ops.primitives.movement import reshape
 
 
 def inverse_root_mean_square(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
@@ -29,3 +31,30 @@ def layer_norm(
     centred = wide - mean(wide, axes)
     scaled = centred * inverse_root_mean_square(centred, axes, epsilon)
     return cast(scaled * cast(gain, wide.dtype) + cast(bias, wide.dtype), x.dtype)
+
+
+def per_channel(x: Value, parameter: Value) -> Value:
+    """A vector, as it broadcasts along axis 1 of `x`."""
+    require_equal(
+        parameter.size, x.shape[1], f"{parameter.shape} does not fit {x.shape}'s channels"
+    )
+    return cast(reshape(parameter, (x.shape[1], *[1] * (x.ndim - 2))), x.dtype)
+
+
+def batch_norm(
+    x: Value, gain: Value, bias: Value, centre: Value, variance: Value, epsilon: float
+) -> Value:
+    wide = cast(x, working_dtype(x.dtype))
+    gain, bias, centre, variance = (per_channel(wide, y) for y in (gain, bias, centre, variance))
+    scale = gain / elementwise("sqrt", variance + epsilon)
+    return cast((wide - centre) * scale + bias, x.dtype)
+
+
+def group_norm(x: Value, gain: Value, bias: Value, groups: Size, epsilon: float) -> Value:
+    """Channels are first. The gain and the bias have an element for each."""
+    wide = cast(x, working_dtype(x.dtype))
+    grouped = reshape(wide, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    axes = tuple(range(2, grouped.ndim))
+    centred = grouped - mean(grouped, axes)
+    scaled = reshape(centred * inverse_root_mean_square(centred, axes, epsilon), x.shape)
+    return cast(scaled * per_channel(wide, gain) + per_channel(wide, bias), x.dtype)

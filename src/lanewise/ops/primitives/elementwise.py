@@ -30,6 +30,8 @@ def on_elements(function: str, operands: Sequence[Parts], dtype: Element | None 
     match function:
         case "cast" if dtype is not None:
             return _cast(first, dtype)
+        case "bit_cast" if dtype is not None:
+            return [first[0].view(part_dtype(dtype))]
         case "where":
             return [k.where(first[0], *sides) for sides in zip(*operands[1:], strict=True)]
         case "complex":
@@ -143,6 +145,13 @@ def _broadcast(operands: Sequence[Value]) -> list[Value]:
 def cast(x: Value, dtype: Any) -> Value:
     element = np.dtype(dtype)
     return x if x.dtype == element else ELEMENTWISE(x, function="cast", dtype=element)[0]
+
+
+def bit_cast(x: Value, dtype: Element) -> Value:
+    """The same bits, as another real type of the same width. A bool is a byte that is 0 or 1."""
+    if BOOL in (x.dtype, dtype):
+        return cast(x, dtype)
+    return ELEMENTWISE(x, function="bit_cast", dtype=dtype)[0]
 
 
 def where(condition: Value, if_true: Value | float, if_false: Value | float) -> Value:

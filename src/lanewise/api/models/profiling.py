@@ -1,0 +1,84 @@
+"""Times each kernel of a model, inside the one native call that runs them all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.frontends.models.plans import Binding
+from lanewise.frontends.models.source import UnsupportedError
+from lanewise.ir.sizes import Size, evaluate, symbols_of
+from lanewise.runtime.devices import CPU, Device
+from lanewise.runtime.stopwatch import with_stopwatch
+
+_LEAST_RUNS, _MOST_RUNS, _LEAST_SECONDS = 3, 200, 0.3
+_WIDEST_NODES = 60
+
+
+class KernelTime(NamedTuple):
+    title: str
+    nodes: list[str]
+    seconds: float  # The median over several calls. In a loop, that of all its turns.
+    flops: int  # 0 where data decides the sizes.
+    bytes: int  # What it must read and write at least.
+    plan: str
+
+
+@dataclass
+class Profile:
+    kernels: list[KernelTime]
+
+    @property
+    def seconds(self) -> float:
+        return sum(kernel.seconds for kernel in self.kernels)
+
+    @property
+    def flops(self) -> int:
+        return sum(kernel.flops for kernel in self.kernels)
+
+    @property
+    def bytes(self) -> int:
+        return sum(kernel.bytes for kernel in self.kernels)
+
+    def __str__(self) -> str:
+        total = KernelTime("total", [], self.seconds, self.flops, self.bytes, "")
+        lines = [f"{'kernel':<14}{'µs':>10}{'share':>7}{'GFLOP/s':>9}{'GB/s':>7}  nodes"]
+        for title, nodes, seconds, flops, moved, _ in [*self.kernels, total]:
+            names, elapsed = ", ".join(nodes), max(seconds, 1e-9)
+            shown = names if len(names) <= _WIDEST_NODES else f"{names[: _WIDEST_NODES - 3]}..."
+            lines.append(
+                f"{title:<14}{seconds * 1e6:>10.1f}{seconds / max(total.seconds, 1e-9):>7.1%}"
+                f"{flops / elapsed / 1e9:>9.1f}{moved / elapsed / 1e9:>7.1f}  {shown}"
+            )
+        return "\n".join(lines)
+
+
+def profile(binding: Binding, arrays: Sequence[Any], device: Device) -> Profile:
+    if device != CPU:
+        raise UnsupportedError(f"only a model on the CPU can be profiled, and this is on {device}")
+    executable, sizes = binding.plan.executable, binding.sizes
+    calls = executable.calls
+    counters = np.zeros((len(calls) + 1, 2), np.int64)
+    run = with_stopwatch(executable, len(arrays)).bind(sizes, [*arrays, counters])
+    samples: list[Any] = []
+    while len(samples) < _LEAST_RUNS or (
+        len(samples) < _MOST_RUNS and np.sum(samples) < _LEAST_SECONDS
+    ):
+        counters[:] = 0
+        run([*arrays, counters])
+        samples.append(counters[1:, 0] / 1e9)
+
+    def amount(size: Size) -> int:
+        return evaluate(size, sizes) if symbols_of([size]) <= sizes.keys() else 0
+
+    plans = {call: str(launch.recipe.plan) for call, launch in executable.launches(sizes)}
+    rows = zip(calls, np.median(samples, 0).tolist(), counters[1:, 1].tolist(), strict=True)
+    kernels = []
+    for call, seconds, runs in rows:
+        if runs and call in plans:
+            flops, moved = (runs * amount(size) for size in call.cost())
+            kernels.append(KernelTime(call.title, call.labels, seconds, flops, moved, plans[call]))
+    return Profile(kernels)

@@ -1,0 +1,1 @@
+"""Reads ONNX files, and translates their operators to the graph's."""

@@ -1,0 +1,15 @@
+"""Each operator's translation, in files by family. Importing one fills the registry."""
+
+from lanewise.frontends.onnx.operators import (  # noqa: F401
+    attention,
+    control,
+    elementwise,
+    indexing,
+    norms,
+    products,
+    reductions,
+    sequences,
+    shapes,
+    sources,
+    windows,
+)

@@ -1,0 +1,139 @@
+"""Normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.frontends.models.operands import axis_of
+from lanewise.frontends.onnx.registry import translates
+from lanewise.frontends.onnx.tensors import element_type
+from lanewise.graph.nodes import Value, require_at_least
+from lanewise.graph.types import working_dtype
+from lanewise.ir.errors import ArgumentError
+from lanewise.ops.composites import norms
+from lanewise.ops.composites.convolution import sum_pool
+from lanewise.ops.composites.shapes import repeat
+from lanewise.ops.composites.statistics import mean, reduce
+from lanewise.ops.primitives.elementwise import cast, elementwise, where
+from lanewise.ops.primitives.movement import broadcast_to, reshape
+from lanewise.ops.primitives.sources import literal
+from lanewise.ops.sliding import Sliding
+
+
+def _stashed(x: Value, stash_type: int) -> Value:
+    """In the type that the node asks to compute in, unless it already has a wider one."""
+    stash = element_type(stash_type)
+    return cast(x, stash) if stash.kind == "f" and stash.itemsize > 4 else x
+
+
+def _axes_from(x: Value, axis: int) -> tuple[int, ...]:
+    return tuple(range(axis_of(axis, x.ndim), x.ndim))
+
+
+@translates("BatchNormalization")
+def batch_norm(
+    x: Value,
+    gain: Value,
+    bias: Value,
+    centre: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
+) -> Value | tuple[Value, ...]:
+    # Without `spatial`, each element of an example has statistics of its own.
+    rows = x if spatial and x.ndim > 1 else reshape(x, (x.shape[0], gain.size))
+    if not training_mode:
+        return reshape(norms.batch_norm(rows, gain, bias, centre, variance, epsilon), x.shape)
+    wide, axes = cast(rows, working_dtype(x.dtype)), [0, *range(2, rows.ndim)]
+    measured = [mean(wide, axes)]
+    measured.append(mean((wide - measured[0]) * (wide - measured[0]), axes))
+    running = (
+        old * momentum + cast(reshape(new, old.shape), old.dtype) * (1 - momentum)
+        for old, new in zip((centre, variance), measured, strict=True)
+    )
+    result = norms.batch_norm(rows, gain, bias, measured[0], measured[1], epsilon)
+    return reshape(result, x.shape), *running
+
+
+@translates("InstanceNormalization")
+def instance_norm(x: Value, gain: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    return norms.group_norm(x, gain, bias, x.shape[1], epsilon)
+
+
+@translates("GroupNormalization", since=21)
+def group_norm(
+    x: Value,
+    gain: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    require_at_least(num_groups, 1, "its num_groups must be positive")
+    return cast(norms.group_norm(_stashed(x, stash_type), gain, bias, num_groups, epsilon), x.dtype)
+
+
+@translates("GroupNormalization", since=18)
+def group_norm_with_a_gain_for_each_group(
+    x: Value, gain: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
+) -> Value:
+    gain, bias = (repeat(y, 0, x.shape[1] // max(num_groups, 1)) for y in (gain, bias))
+    return group_norm(x, gain, bias, num_groups=num_groups, epsilon=epsilon)
+
+
+@translates("LayerNormalization")
+def layer_norm(
+    x: Value,
+    gain: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    outputs: Sequence[bool],
+) -> tuple[Value, ...]:
+    axes, source = _axes_from(x, axis), _stashed(x, stash_type)
+    gain, bias = (broadcast_to(y, x.shape) for y in (gain, bias or literal(0, gain.dtype)))
+    result = cast(norms.layer_norm(source, gain, bias, axes=axes, epsilon=epsilon), x.dtype)
+    if not any(outputs[1:]):
+        return (result,)
+    wide = cast(source, working_dtype(source.dtype))
+    centre = mean(wide, axes)
+    scale = norms.inverse_root_mean_square(wide - centre, axes, epsilon)
+    return result, *(cast(y, element_type(stash_type)) for y in (centre, scale))
+
+
+@translates("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_norm(
+    x: Value, gain: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    source, spread = _stashed(x, stash_type), broadcast_to(gain, x.shape)
+    return cast(
+        norms.rms_norm(source, spread, axes=_axes_from(x, axis), epsilon=epsilon), gain.dtype
+    )
+
+
+@translates("LpNormalization")
+def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    if p not in (1, 2):
+        raise ArgumentError(f"its p is {p}, but must be 1 or 2")
+    wide = cast(x, working_dtype(x.dtype))
+    total = reduce(abs(wide) if p == 1 else wide * wide, "sum", [axis_of(axis, x.ndim)])
+    length = total if p == 1 else elementwise("sqrt", total)
+    return cast(where(elementwise("equal", length, 0), 0, wide / length), x.dtype)
+
+
+@translates("LRN")
+def local_response_norm(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    wide, (batch, channels) = cast(x, working_dtype(x.dtype)), x.shape[:2]
+    squares = reshape(wide * wide, (batch, 1, channels, *x.shape[2:]))
+    axes = [Sliding.padded(channels, size, padding=((size - 1) // 2, size // 2))]
+    totals = sum_pool(squares, [*axes, *(Sliding.padded(length, 1) for length in x.shape[2:])])
+    divisor = elementwise("power", reshape(totals, x.shape) * (alpha / size) + bias, beta)
+    return cast(wide / divisor, x.dtype)

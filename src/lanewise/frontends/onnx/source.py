@@ -1,0 +1,96 @@
+"""An ONNX file as a model's source."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+import lanewise.frontends.onnx.operators  # noqa: F401  It fills the table of translations.
+from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.source import ModelError, Port, UnsupportedError
+from lanewise.frontends.onnx.file import OnnxFile, OnnxNode
+from lanewise.frontends.onnx.registry import OLDEST_OPSET, translation_of
+from lanewise.frontends.onnx.schemas import NEWEST_OPSET, schema_of
+from lanewise.frontends.onnx.scope import ENTROPY, Item, Progress, Scope, needed_nodes, values
+from lanewise.graph.nodes import Value
+from lanewise.ir.errors import ArgumentError
+
+_MOST_LABELS = 5  # In a message, for each operator.
+
+
+class OnnxSource:
+    def __init__(self, file: OnnxFile, outputs: Sequence[str] | None = None) -> None:
+        """`outputs` may name any values of the main graph."""
+        graph, self.file = file.graph, file
+        self.inputs: Sequence[Port] = [x for x in graph.inputs if x.name not in graph.initializers]
+        self.outputs: Sequence[Port] = graph.outputs if outputs is None else self._chosen(outputs)
+        if not self.outputs:
+            raise ModelError("the model has no outputs")
+        if not OLDEST_OPSET <= file.opsets.get("", OLDEST_OPSET) <= NEWEST_OPSET:
+            raise UnsupportedError(
+                f"the model's opset is {file.opsets['']}, but must be from {OLDEST_OPSET} to "
+                f"{NEWEST_OPSET}: onnx.version_converter can change it"
+            )
+        self.draws_random_numbers = False
+        self._survey(needed_nodes(graph, [port.name for port in self.outputs])[0])
+
+    def translate(
+        self, inputs: Mapping[str, Value | NDArray[Any]], entropy: Value | None
+    ) -> list[Value]:
+        items: dict[str, Item] = {ENTROPY: entropy}
+        items |= {name: x if isinstance(x, Value) else Known(x) for name, x in inputs.items()}
+        names = [port.name for port in self.outputs]
+        scope = Scope(Progress(self.file), self.file.opsets, items)
+        results = values(scope.run(self.file.graph, names))
+        for name, result in zip(names, results, strict=True):
+            if not isinstance(result, Value):
+                kind = "an empty optional" if result is None else "a sequence"
+                raise UnsupportedError(f"the output {name!r} is {kind}, but must be a tensor")
+        return results
+
+    def _chosen(self, names: Sequence[str]) -> list[Port]:
+        graph = self.file.graph
+        inner = [*graph.initializers, *(name for node in graph.nodes for name in node.outputs)]
+        ports = {name: Port(name, None, None) for name in inner if name}
+        ports |= {port.name: port for port in (*graph.inputs, *graph.outputs)}
+        for name in names:
+            if name not in ports:
+                raise ArgumentError(f"outputs has {name!r}, but the graph has no such value")
+        return [ports[name] for name in names]
+
+    def _survey(self, nodes: list[OnnxNode]) -> None:
+        """Refuses all the operators that are lacking in one message."""
+        lacking = defaultdict(list)
+        for node, opset in self._reachable(nodes):
+            if opset is None:
+                raise ModelError(f"node {node.label!r} is in a domain that the model does not list")
+            if translation := translation_of(node.title, opset):
+                self.draws_random_numbers |= translation.is_random
+                continue
+            schema = schema_of(node.operator, node.domain, opset)
+            if schema is None or not schema.has_body:
+                lacking[node.title].append(repr(node.label))
+        if lacking:
+            lines = [f"  {title}, in {_some(labels)}" for title, labels in sorted(lacking.items())]
+            raise UnsupportedError("\n".join(["these operators are not supported:", *lines]))
+
+    def _reachable(self, nodes: Iterable[OnnxNode]) -> Iterator[tuple[OnnxNode, int | None]]:
+        """Each node that is no call, with its domain's version, through subgraphs and functions."""
+        pending, called = [(node, self.file.opsets) for node in nodes][::-1], set()
+        while pending:
+            node, opsets = pending.pop()
+            pending += [(inner, opsets) for graph in node.subgraphs for inner in graph.nodes]
+            function = self.file.functions.get(key := (node.domain, node.operator, node.overload))
+            if function is None:
+                yield node, opsets.get(node.domain, 1 if node.domain else None)
+            elif key not in called:
+                called.add(key)
+                pending += [(inner, {**opsets, **function.opsets}) for inner in function.body.nodes]
+
+
+def _some(labels: list[str]) -> str:
+    rest = len(labels) - _MOST_LABELS
+    return ", ".join(labels[:_MOST_LABELS]) + (f" and {rest:,} more" if rest > 0 else "")

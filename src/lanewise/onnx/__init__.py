@@ -1,0 +1,1 @@
+"""ONNX Runtime's spellings, and ONNX's backend API."""

@@ -1,0 +1,35 @@
+"""The activations of neural networks. Each passes on a NaN."""
+
+from __future__ import annotations
+
+import math
+
+from lanewise.graph.nodes import Value
+from lanewise.graph.types import working_dtype
+from lanewise.ops.primitives.elementwise import cast, elementwise, where
+
+
+def clip(x: Value, low: Value | float | None, high: Value | float | None) -> Value:
+    """Where `low` is above `high`, the result is `high`."""
+    if low is not None:
+        x = where(x < low, low, x)
+    return x if high is None else where(x > high, high, x)
+
+
+def relu(x: Value) -> Value:
+    return clip(x, 0, None)
+
+
+def silu(x: Value, rate: float = 1.0) -> Value:
+    wide = cast(x, working_dtype(x.dtype))
+    return cast(wide * elementwise("expit", wide if rate == 1 else wide * rate), x.dtype)
+
+
+def gelu(x: Value, *, by_tanh: bool = False) -> Value:
+    wide = cast(x, working_dtype(x.dtype))
+    if by_tanh:  # (1 + tanh(y)) / 2 is the sigmoid of 2y.
+        rate = 2 * math.sqrt(2 / math.pi)
+        share = elementwise("expit", wide * (wide * wide * (rate * 0.044715) + rate))
+    else:
+        share = elementwise("erf", wide * math.sqrt(0.5)) * 0.5 + 0.5
+    return cast(wide * share, x.dtype)
