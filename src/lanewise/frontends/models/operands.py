@@ -46,6 +46,13 @@ def scalar(value: Value, role: str, *, keeps_shape: bool = False) -> Value:
     return value if keeps_shape else reshape(value, ())
 
 
+def require_shape(value: Value, shape: Sequence[Size], role: str) -> None:
+    message = f"the shape of its {role} is {value.shape}, but must be {tuple(shape)}"
+    require_equal(value.ndim, len(shape), message)
+    for size, wanted in zip(value.shape, shape, strict=True):
+        require_equal(size, wanted, message)
+
+
 def known_sizes(value: Value | Sequence[Size]) -> list[Size] | None:
     """None if the elements depend on data."""
     if not isinstance(value, Value):

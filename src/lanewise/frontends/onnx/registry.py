@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from lanewise.frontends.models.source import ModelError
+from lanewise.frontends.onnx.file import OnnxNode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,7 +26,11 @@ OLDEST_OPSET = 7
 class Translation(NamedTuple):
     function: Callable[..., Any]
     since: int
-    is_random: bool  # Its model needs entropy, which is in the scope.
+    # Whether a node of it needs entropy, which is in the scope.
+    is_random: bool | Callable[[OnnxNode], bool]
+
+    def draws_for(self, node: OnnxNode) -> bool:
+        return self.is_random(node) if callable(self.is_random) else self.is_random
 
     @property
     def keywords(self) -> frozenset[str]:
@@ -36,7 +41,7 @@ TRANSLATIONS: dict[str, list[Translation]] = defaultdict(list)
 
 
 def translates(
-    *titles: str, since: int = 1, is_random: bool = False
+    *titles: str, since: int = 1, is_random: bool | Callable[[OnnxNode], bool] = False
 ) -> Callable[[Function], Function]:
     """Outside the default domain, a title is like `com.microsoft.FastGelu`."""
 

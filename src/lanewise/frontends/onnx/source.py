@@ -68,7 +68,7 @@ class OnnxSource:
             if opset is None:
                 raise ModelError(f"node {node.label!r} is in a domain that the model does not list")
             if translation := translation_of(node.title, opset):
-                self.draws_random_numbers |= translation.is_random
+                self.draws_random_numbers |= translation.draws_for(node)
                 continue
             schema = schema_of(node.operator, node.domain, opset)
             if schema is None or not schema.has_body:

@@ -20,6 +20,7 @@ from lanewise.graph.types import BOOL, INT64, TensorType
 from lanewise.ir.errors import ArgumentError, Error
 from lanewise.ir.sizes import Size, symbols_of
 from lanewise.ops.composites.indexing import write_at
+from lanewise.ops.composites.random import derived_key
 from lanewise.ops.composites.shapes import (
     concatenate,
     element_at,
@@ -122,7 +123,10 @@ def _repeat(
     def body(number: Value, *inputs: Value) -> list[Value]:
         *carried, limit = inputs[: len(inputs) - len(closure.operands)]
         current_guesses().outer.update(zip(carried, state, strict=False))
-        goes_on, *results = turn(closure.inside(inputs[len(carried) + 1 :]), number, carried[:kept])
+        scope = closure.inside(inputs[len(carried) + 1 :])
+        if isinstance(entropy := scope.items[ENTROPY], Value):  # Each turn draws other numbers.
+            scope.items[ENTROPY] = derived_key(entropy, number)
+        goes_on, *results = turn(scope, number, carried[:kept])
         grown = [
             write_at(rows, row, [number], [0], 0)
             if is_counted
@@ -173,8 +177,6 @@ def loop(
         return _unrolled(count, condition, list(state), body, scope)
 
     def turn(inner: Scope, number: Value, carried: list[Value]) -> list[Value]:
-        if (entropy := inner.items[ENTROPY]) is not None:  # Each turn draws other numbers.
-            inner.items[ENTROPY] = entropy + (cast(number, np.uint64) + 1) * 2**32
         goes_on, *results = _tensors(inner.inline(body, [number, Known(np.array(True)), *carried]))
         return [cast(scalar(goes_on, "body's condition"), BOOL), *results]
 
