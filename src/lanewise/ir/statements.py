@@ -54,6 +54,7 @@ class Prefetch(Statement):
     buffer: Buffer
     index: Expr
     write: bool
+    is_distant: bool = False  # It is not needed soon, so it should stay out of the first cache.
     reads, targets = ("index",), ("buffer",)
 
 

@@ -46,9 +46,12 @@ class Array:
         # Python would otherwise count through __getitem__ for ever.
         raise TypeError("Python cannot iterate over a kernel's array: use loop()")
 
-    def prefetch(self, key: Key, *, write: bool = False) -> None:
-        """Ask for the cache line of an element, which need not exist."""
-        emit(Prefetch(self.buffer, self._locate(key)[0], write))
+    def prefetch(self, key: Key, *, write: bool = False, is_distant: bool = False) -> None:
+        """Ask for the cache line of an element, which need not exist.
+
+        One that `is_distant` is not needed soon, and goes only as far as the second cache.
+        """
+        emit(Prefetch(self.buffer, self._locate(key)[0], write, is_distant))
 
     def _locate(self, key: Key) -> Chunk:
         keys = key if isinstance(key, tuple) and not isinstance(key, Chunk) else (key,)

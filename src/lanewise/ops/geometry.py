@@ -123,6 +123,11 @@ class Geometry(NamedTuple):
         return not self.origin and all(size == 1 or own == step for size, own, step in steps)
 
     @property
+    def is_row_major(self) -> bool:
+        steps = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return all(size == 1 or stride == dense for size, stride, dense in steps)
+
+    @property
     def may_overlap_itself(self) -> bool:
         reach = 0
         for step, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):

@@ -38,6 +38,7 @@ class Operator(Protocol):
     It may also say that it `takes_complex` or `takes_times`, that it `casts_out` as NumPy does, or
     that it never `fuses_loads` or `fuses_stores`. If its plan depends on a size that may be open,
     it has `variants`: a method like `launch` that gives a launch for each range of that size.
+    One with `accepts(number, geometry)` reads only memory, and gets a copy of what it rejects.
     """
 
     def results(self, source: Geometry, /, *others: Geometry) -> list[Geometry]:

@@ -48,7 +48,9 @@ class Sliding(NamedTuple):
         return (self.windows - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
     def is_pointwise(self, length: Size) -> bool:
-        return self.taps == 1 and self.stride == 1 and self.before == 0 and self.windows == length
+        """Whether each window is one element, and none is padding."""
+        is_inside = self.before == 0 and self.windows == (length - 1) // self.stride + 1
+        return self.taps == 1 and is_inside
 
     def __repr__(self) -> str:
         return f"{self.windows} windows of {self.taps} by {self.stride} from {-self.before}" + (

@@ -1,5 +1,6 @@
-"""How many threads this process should use."""
+"""How many threads this process should use, and how much cache each has."""
 
+import functools
 import math
 import operator
 import os
@@ -51,6 +52,13 @@ def cpu_quota(root: Path = Path("/")) -> float:
                 case [quota, period] if quota.isdecimal():
                     limits.append(int(quota) / int(period))
     return min(limits)
+
+
+@functools.cache
+def cache_bytes() -> int:
+    """Of a core's second cache. Where the system does not say, a size that most cores have."""
+    size = _read(Path("/sys/devices/system/cpu/cpu0/cache/index2/size")).strip()
+    return int(size[:-1]) << 10 if size.endswith("K") else 512 << 10
 
 
 def _read(path: Path) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from lanewise.codegen.targets import Target
 from lanewise.graph.nodes import Graph, Node, Value
@@ -22,7 +23,7 @@ from lanewise.ops.primitives.elementwise import ELEMENTWISE, on_elements
 from lanewise.ops.primitives.movement import GATHER, RESHAPE, SCATTER, VIEW
 from lanewise.ops.primitives.reductions import MATMUL, REDUCE, SCAN
 from lanewise.ops.primitives.sources import CONSTANT, COORDINATE, LITERAL, UNDEFINED
-from lanewise.ops.product import Product
+from lanewise.ops.products.operator import Product
 from lanewise.ops.reduction import Reduce
 from lanewise.ops.scan import Scan
 from lanewise.runtime.arrays import Host
@@ -207,7 +208,9 @@ class _Block:
             operator = Scan(attributes["kind"], attributes["axis"])
         else:
             operator = Product() if node.operation is MATMUL else tuned_operator(node, self.target)
-        if getattr(operator, "fuses_loads", True):
+        if hasattr(operator, "accepts"):
+            sources = [self._accepted(operator, *pair) for pair in enumerate(operands)]
+        elif getattr(operator, "fuses_loads", True):
             sources = [source if source.is_strided else self.store(source) for source in operands]
         else:
             sources = [self._in_order(source, range(len(source.shape))) for source in operands]
@@ -215,6 +218,12 @@ class _Block:
         results = list(map(self._new_storage, geometries))
         self.tasks.append(Tuned(node, operator, sources, results))
         return list(map(Formula.of, results))
+
+    def _accepted(self, operator: Any, number: int, formula: Formula) -> Formula:
+        window = formula.window
+        if window is not None and operator.accepts(number, window.geometry(formula.shape)):
+            return formula
+        return self.store(formula, range(len(formula.shape)))
 
     def _in_order(self, formula: Formula, order: Sequence[int]) -> Formula:
         """From memory that has no gaps, and whose axes are in this order."""

@@ -13,10 +13,13 @@ from lanewise.runtime.float_mode import default_float_mode
 from lanewise.transforms.decompose import decompose
 from lanewise.transforms.epilogues import fuse_epilogues
 from lanewise.transforms.fold import fold_constants
+from lanewise.transforms.fold_into_weights import fold_into_weights
 from lanewise.transforms.interface import Argument, Output
 from lanewise.transforms.log_probabilities import recompute_log_probabilities
 from lanewise.transforms.lowering import lower
+from lanewise.transforms.match_attention import match_attention
 from lanewise.transforms.partition import partition
+from lanewise.transforms.products import choose_products
 from lanewise.transforms.row_fusion import fuse_rows
 from lanewise.transforms.simplify import simplify
 
@@ -24,10 +27,13 @@ from lanewise.transforms.simplify import simplify
 def optimise(graph: Graph, target: Target) -> Graph:
     """Leaves only primitives, and the composites that have tuned kernels for the target."""
     graph = recompute_log_probabilities(graph)
+    graph = match_attention(graph)
     graph = decompose(graph, target)
     graph = simplify(graph)
     graph = fold_constants(graph)
-    return rewrite(graph)  # This drops what folding left unread.
+    graph = fold_into_weights(graph)
+    graph = choose_products(graph, target)
+    return rewrite(graph)  # This drops what the passes left unread.
 
 
 @default_float_mode()

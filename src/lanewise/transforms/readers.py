@@ -111,6 +111,9 @@ class Readers:
                 # A product reads each element many times, but widens its weights as it packs them.
                 if operation is MATMUL and not (number and _is_cast(operand)):
                     need = Need.memory
+                if hasattr(node.attributes.get("options"), "accepts"):
+                    need = Need.memory
+                    self.orders.setdefault(operand, range(operand.ndim))
                 self._usages[operand].add(_Usage({(node, number)}, need, last_read=position))
 
     def _through(self, usage: _Usage, node: Node) -> _Usage:
@@ -124,6 +127,8 @@ class Readers:
         usage.is_repeated |= _grows(operand.size, result.size)
         if node.operation is RESHAPE:
             self.orders.setdefault(operand, range(operand.ndim))
+        elif result in self.orders and (order := _order_under(node, self.orders[result])):
+            self.orders.setdefault(operand, order)
         self._usages[operand].add(usage)
 
     def _is_stored(self, node: Node, usage: _Usage) -> bool:
@@ -165,6 +170,16 @@ class Readers:
                 if operand.comes_from(SCATTER):  # The whole chain then works on one array.
                     seen.need = Need.memory
             self._usages[operand].add(seen)
+
+
+def _order_under(view: Node, order: Sequence[int]) -> list[int] | None:
+    """The order of an array's axes that gives a view of it this order, if the view says one."""
+    moves, shape = view.attributes["index"].moves, view.operands[0].shape
+    moving = list(dict.fromkeys(move.axis for axis in order for move in moves[axis]))
+    if any(size != 1 and axis not in moving for axis, size in enumerate(shape)):
+        return None
+    ordered = iter(moving)
+    return [next(ordered) if axis in moving else axis for axis in range(len(shape))]
 
 
 def _grows(before: Size, after: Size) -> bool:

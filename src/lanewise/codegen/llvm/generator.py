@@ -78,8 +78,8 @@ class Writer(Builder):
                 self.line(f"store {self.expression(value)}, {self.names[var]}")
             case s.Store():
                 self.store(statement)
-            case s.Prefetch(buffer, index, write):
-                hints = (uniform(_INT, hint) for hint in (int(write), 3, 1))
+            case s.Prefetch(buffer, index, write, is_distant):
+                hints = (uniform(_INT, hint) for hint in (int(write), 2 if is_distant else 3, 1))
                 self.call(VOID, "llvm.prefetch.p0", self.pointer(buffer, index), *hints)
             case s.Allocate(buffer, size):
                 self.names[buffer] = self.slot(f"[{size.detail} x {_stored_type(buffer.dtype)}]")

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
-from lanewise.graph.definitions import composite
-from lanewise.graph.nodes import Value, require_equal
+from lanewise.codegen.targets import Target
+from lanewise.graph.definitions import composite, implements
+from lanewise.graph.nodes import Node, Value, require_equal
 from lanewise.graph.types import BOOL, working_dtype
-from lanewise.ir.sizes import Size
 from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.shapes import (
     concatenate,
@@ -23,27 +22,17 @@ from lanewise.ops.composites.statistics import reduce
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import broadcast_to, reshape
 from lanewise.ops.primitives.sources import iota, literal
+from lanewise.ops.products.attention import Attending as Attending
+from lanewise.ops.products.attention_kernels import MASKING_BIAS
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
-
-
-class Attending(NamedTuple):
-    scale: float
-    # Query `i` sees the keys up to `i + causal_offset`. With None it sees them all.
-    causal_offset: Size | None = None
-    soft_cap: float = 0.0  # If it is not 0, scores are bent to stay within it.
-    zeroes_masked_rows: bool = True  # A query that sees no key gives zeros, and otherwise NaN.
-
-    @property
-    def title(self) -> str:
-        return "attention"
 
 
 @composite
 def attend(query: Value, key: Value, value: Value, *bias: Value, options: Attending) -> Value:
     """All are (batch, heads, length, size). Keys and values may have fewer heads, which are shared.
 
-    A bias has the shape of the scores, and is added to them.
+    A bias has the shape of the scores, and is added to them. One that masks replaces its score.
     """
     batch, heads, queries, size = query.shape
     groups, keys = key.shape[1:3]
@@ -57,7 +46,8 @@ def attend(query: Value, key: Value, value: Value, *bias: Value, options: Attend
     scores = matmul(query, swap_last_axes(key)) * options.scale
     if options.soft_cap:
         scores = elementwise("tanh", scores / options.soft_cap) * options.soft_cap
-    scores = sum(bias, scores)
+    for added in bias:
+        scores = where(added < MASKING_BIAS, added, scores + added)
     if options.causal_offset is not None:
         is_seen = iota([keys], 0) <= iota([queries, 1], 0, options.causal_offset)
         scores = where(is_seen, scores, -math.inf)
@@ -65,6 +55,12 @@ def attend(query: Value, key: Value, value: Value, *bias: Value, options: Attend
     if options.zeroes_masked_rows:
         weights = where(elementwise("equal", reduce(scores, "max", [3]), -math.inf), 0, weights)
     return matmul(weights, value)
+
+
+@implements(attend, "cpu")
+def tuned_attention(node: Node, target: Target) -> Attending:
+    options: Attending = node.attributes["options"]
+    return options
 
 
 def attention(

@@ -11,11 +11,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lanewise.graph.definitions import composite
-from lanewise.graph.nodes import Value, require_at_least, require_equal
+from lanewise.codegen.targets import Target
+from lanewise.graph.definitions import composite, implements
+from lanewise.graph.nodes import Node, Value, require_at_least, require_equal
 from lanewise.graph.types import part_dtype, working_dtype
 from lanewise.ir.errors import ArgumentError
-from lanewise.ir.sizes import Size, ceiling_divide, larger
+from lanewise.ir.sizes import Size, ceiling_divide, is_fixed, larger
 from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.shapes import (
     flip,
@@ -30,6 +31,7 @@ from lanewise.ops.composites.statistics import reduce
 from lanewise.ops.primitives.elementwise import cast, elementwise
 from lanewise.ops.primitives.movement import IndexMap, Move, reshape, scatter, view
 from lanewise.ops.primitives.sources import iota, literal, size_value, undefined
+from lanewise.ops.products.channelwise import Channelwise
 from lanewise.ops.reduction import Combiner
 from lanewise.ops.sliding import Sliding
 
@@ -76,12 +78,25 @@ def convolve(x: Value, weights: Value, *, axes: tuple[Sliding, ...], groups: int
     return reshape(move_axis(product, 0, 1), (*outer, filters))
 
 
+@implements(convolve, "cpu")
+def packed_later(node: Node, target: Target) -> bool | None:
+    """`transforms.products` chooses among the kernels, once it can see constant weights."""
+    return is_fixed(node.operands[1].shape) or None
+
+
 @composite
-def pool(x: Value, *, axes: tuple[Sliding, ...], kind: str) -> Value:
+def pool(x: Value, *, options: Channelwise) -> Value:
     """The max or the sum of each window, without its padding. Channels are last."""
+    kind, axes = options
     identity = Combiner(kind, part_dtype(x.dtype)).identity(1).detail
     taps = range(1 + len(axes), 1 + 2 * len(axes))
     return squeeze(reduce(sliding_windows(x, axes, literal(identity, x.dtype)), kind, taps), taps)
+
+
+@implements(pool, "cpu")
+def tuned_pool(node: Node, target: Target) -> Channelwise:
+    options: Channelwise = node.attributes["options"]
+    return options
 
 
 def convolution(
@@ -104,13 +119,13 @@ def _finished(result: Value, bias: Value | None, x: Value) -> Value:
 
 def max_pool(x: Value, axes: Sequence[Sliding]) -> Value:
     wide = channels_last(cast(x, working_dtype(x.dtype)))
-    return channels_first(cast(pool(wide, axes=tuple(axes), kind="max"), x.dtype))
+    return channels_first(cast(pool(wide, options=Channelwise("max", tuple(axes))), x.dtype))
 
 
 def sum_pool(x: Value, axes: Sequence[Sliding]) -> Value:
     """In the working type."""
     wide = channels_last(cast(x, working_dtype(x.dtype)))
-    return channels_first(pool(wide, axes=tuple(axes), kind="sum"))
+    return channels_first(pool(wide, options=Channelwise("sum", tuple(axes))))
 
 
 def average_pool(x: Value, axes: Sequence[Sliding], counted: Sequence[tuple[Size, Size]]) -> Value:

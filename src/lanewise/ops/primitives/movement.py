@@ -92,12 +92,12 @@ def _indices(index: Any, shape: tuple[int, ...]) -> list[Any]:
     return indices
 
 
-def _view(x: Any, *, shape: tuple[int, ...], index: Any) -> Any:
+def _view(x: Any, *, shape: tuple[int, ...], index: Any, is_written: bool = False) -> Any:
     if not math.prod(shape):
         return np.empty(shape, x.dtype)
     corner = x[(*(slice(start, None) for start in index.starts), ...)]
     return np.lib.stride_tricks.as_strided(
-        corner.view(f"V{x.itemsize}"), shape, index.strides(x.strides), writeable=False
+        corner.view(f"V{x.itemsize}"), shape, index.strides(x.strides), writeable=is_written
     ).view(x.dtype)
 
 
@@ -140,7 +140,11 @@ def GATHER(x: TensorType, *indices: TensorType) -> TensorType:
 def _scatter(
     base: Any, patch: Any, *indices: Any, index: IndexMap, axes: Sequence[int], combine: str | None
 ) -> Any:
-    result, places = base.copy(), _indices(index, patch.shape)
+    result = base.copy()
+    if not indices and combine is None and base.ndim:
+        _view(result, shape=patch.shape, index=index, is_written=True)[...] = patch
+        return result
+    places = _indices(index, patch.shape)
     for axis, chosen in zip(axes, indices, strict=True):
         places[axis] += _inside(chosen, base.shape[axis])
     if not places:

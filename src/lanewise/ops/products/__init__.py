@@ -1,0 +1,1 @@
+"""Matrix products, convolutions, pools and attention, around one register tile."""

@@ -1,0 +1,297 @@
+"""The two kernels of attention, and the arithmetic on scores that they share."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+from lanewise import kernel as k
+from lanewise.ir.dtypes import DType
+from lanewise.ir.expressions import Operand
+from lanewise.kernel import derived
+from lanewise.kernel.elementary import decay
+from lanewise.kernel.trace import buffer_parameter, scalar_parameter
+from lanewise.ops.products.tile import Tile, multiply_tile
+
+MASKING_BIAS = -1e30  # A bias below this takes the place of its score, even of a NaN.
+_KEYS = 96  # In a block. It is whole tiles and whole vectors on every target.
+_HELD_VECTORS = 4  # Of one query's result, in registers.
+
+
+class Scoring(NamedTuple):
+    has_bias: bool
+    shares_bias: bool  # Every query has the same.
+    is_causal: bool
+    is_capped: bool
+    zeroes_masked_rows: bool
+
+
+class _Heads:
+    """An array of (batch, heads, length, size), whose last axis is consecutive."""
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.memory = k.Array(buffer_parameter(name, dtype))
+        *self._steps, self.pitch = (scalar_parameter(f"{name}_stride_{axis}") for axis in range(3))
+
+    def start(self, example: k.Expr, head: k.Expr) -> k.Expr:
+        return k.let(example * self._steps[0] + head * self._steps[1], "start")
+
+
+class _Attention:
+    def __init__(self, dtype: DType, scoring: Scoring) -> None:
+        self.dtype, self.scoring, self.lanes = dtype, scoring, k.lanes(dtype)
+        self.query, self.key, self.value = (_Heads(x, dtype) for x in ("query", "key", "value"))
+        self.bias = _Heads("bias", dtype) if scoring.has_bias else None
+        self.out = _Heads("out", dtype)
+        self.batch, self.heads, self.groups = map(scalar_parameter, ("batch", "heads", "groups"))
+        self.queries, self.keys = map(scalar_parameter, ("queries", "keys"))
+        self.size, self.value_size = map(scalar_parameter, ("size", "value_size"))
+        self.causal_offset = scalar_parameter("causal_offset")
+        self.scale, self.soft_cap = (
+            scalar_parameter(name, DType.float64).astype(dtype) for name in ("scale", "soft_cap")
+        )
+
+    def keys_seen(self, last_query: k.Expr) -> k.Expr:
+        if not self.scoring.is_causal:
+            return self.keys
+        return k.let(k.minimum(self.keys, last_query + self.causal_offset + 1), "seen")
+
+    def score(self, product: k.Expr, bias: k.Expr | None) -> k.Expr:
+        if self.scoring.is_capped:
+            product = derived.tanh(product / self.soft_cap) * self.soft_cap
+        return product if bias is None else k.where(bias < MASKING_BIAS, bias, product + bias)
+
+    def weight(self, score: k.Expr, maximum: k.Expr) -> k.Expr:
+        """A running maximum starts at the least finite number, so a masked score weighs 0."""
+        return decay(score - maximum, math.log2(math.e), bits=self.dtype.bits)
+
+    def reciprocal(self, total: k.Expr) -> k.Expr:
+        return k.where(total == 0, 0 if self.scoring.zeroes_masked_rows else math.nan, 1 / total)
+
+
+class ManyQueries(_Attention):
+    """Its scratch is transposed: each row has an element for each query of the task."""
+
+    def run(self, tile: Tile) -> None:
+        self.tile, self.side, width = tile, min(self.lanes, 8), tile.width
+        blocks = (self.queries + width - 1) // width
+        cost = self.keys * (self.size + self.value_size + 32) * tile.vectors >> 3
+        for begin, end in k.parallel_ranges(self.batch * self.heads * blocks, cost=cost):
+            self.panel, self.scores, self.biases, self.sums = (
+                k.allocate(self.dtype, (rows + 8, width), name)
+                for name, rows in (
+                    ("queries", self.size),
+                    ("scores", _KEYS),
+                    ("biases", _KEYS),
+                    ("sums", self.value_size),
+                )
+            )
+            for task in k.loop(begin, end, name="task"):
+                pair = task // blocks
+                self._attend(pair // self.heads, pair % self.heads, task % blocks * width)
+
+    def _attend(self, example: k.Expr, head: k.Expr, first: k.Expr) -> None:
+        tile, places = self.tile, [self.tile.place(place) for place in range(self.tile.vectors)]
+        group = head // (self.heads // self.groups)
+        keys, values = self.key.start(example, group), self.value.start(example, group)
+        query = self.query.start(example, head)
+        self._transposed(self.panel, self.query, query, first, self.size, self.scale)
+        for row in k.loop(self.value_size + tile.rows, name="row"):
+            self.sums[row, k.chunk(0, tile.width)] = 0
+        lowest, zero = (k.constant(x, self.dtype, tile.lanes) for x in (self.dtype.lowest, 0))
+        maxima = [k.Variable(lowest, "maximum") for _ in places]
+        totals = [k.Variable(zero, "total") for _ in places]
+        seen = self.keys_seen(first + tile.width - 1)
+        for start in k.loop(0, seen, _KEYS, name="first_key"):
+            count, before = k.minimum(_KEYS, seen - start), [x.get() for x in maxima]
+            self._multiply_keys(keys + start * self.key.pitch, count)
+            biases = self.bias.start(example, head) + start if self.bias else k.constant(0)
+            self._adjust(biases, first, start, count, maxima)
+            after = [maximum.get() for maximum in maxima]
+            shrinking = [
+                k.let(self.weight(*pair), "shrink") for pair in zip(before, after, strict=True)
+            ]
+            added = [k.Variable(zero, "added") for _ in places]
+            for key in k.loop(count, name="key"):
+                for place, maximum, total in zip(places, after, added, strict=True):
+                    self.scores[key, place] = weight = self.weight(self.scores[key, place], maximum)
+                    total.set(total.get() + weight)
+            for total, shrink, more in zip(totals, shrinking, added, strict=True):
+                total.set(k.multiply_add(total.get(), shrink, more.get()))
+            self._multiply_values(values + start * self.value.pitch, count, shrinking)
+        self._store(self.out.start(example, head), first, [x.get() for x in totals])
+
+    def _transposed(
+        self,
+        target: k.Array,
+        source: _Heads,
+        start: k.Expr,
+        first: k.Expr,
+        count: k.Expr,
+        factor: Operand = 1,
+    ) -> None:
+        """Copies `count` elements of each query's row. Queries past the last repeat it."""
+        for column in k.loop(0, self.tile.width, self.side, name="column"):
+            rows = (k.minimum(first + column + x, self.queries - 1) for x in range(self.side))
+            lines = [k.let(start + row * source.pitch, "line") for row in rows]
+            for piece in k.partial_loop(count, lanes=self.side):
+                square = k.transpose([source.memory[piece.moved(line)] for line in lines])
+                for row, vector in enumerate(square):
+                    target[piece.start + row, k.chunk(column, self.side)] = vector * factor
+
+    def _multiply_keys(self, start: k.Expr, count: k.Expr) -> None:
+        tile = self.tile
+        for top in k.loop(0, count, tile.rows, name="top"):
+
+            def line(row: Any) -> Any:
+                offset = k.let(start + (top + row) * self.key.pitch, "line")
+                return lambda term: self.key.memory[offset + term]
+
+            def keep(row: int, place: int, product: k.Expr) -> None:
+                self.scores[top + row, tile.place(place)] = product
+
+            def queries(term: k.Expr, place: int) -> k.Expr:
+                return self.panel[term, tile.place(place)]
+
+            multiply_tile(tile, self.dtype, count - top, self.size, line, queries, keep)
+
+    def _adjust(
+        self, biases: k.Expr, first: k.Expr, start: k.Expr, count: k.Expr, maxima: list[k.Variable]
+    ) -> None:
+        """Makes scores of the products, and raises the maxima."""
+        if self.bias and not self.scoring.shares_bias:
+            self._transposed(self.biases, self.bias, biases, first, count)
+        for key in k.loop(count, name="key"):
+            for number, maximum in enumerate(maxima):
+                place, bias = self.tile.place(number), None
+                if self.bias:
+                    is_shared = self.scoring.shares_bias
+                    bias = self.bias.memory[biases + key] if is_shared else self.biases[key, place]
+                product = self.scores[key, place]
+                score = self.score(product, bias)
+                if self.scoring.is_causal:
+                    blind = start + key - self.causal_offset - first - place.start
+                    score = k.chunk(0, self.lanes, blind).fill(
+                        k.constant(-math.inf, self.dtype, self.lanes), score
+                    )
+                if score is not product:
+                    self.scores[key, place] = score
+                maximum.set(k.maximum(score, maximum.get()))
+
+    def _multiply_values(self, start: k.Expr, count: k.Expr, shrinking: list[k.Expr]) -> None:
+        tile = self.tile
+        for top in k.loop(0, self.value_size, tile.rows, name="top"):
+
+            def line(row: Any) -> Any:
+                offset = k.let(start + top + row, "line")
+                return lambda term: self.value.memory[offset + term * self.value.pitch]
+
+            def accumulate(row: int, place: int, total: k.Expr) -> None:
+                before = self.sums[top + row, tile.place(place)]
+                self.sums[top + row, tile.place(place)] = k.multiply_add(
+                    before, shrinking[place], total
+                )
+
+            def weights(term: k.Expr, place: int) -> k.Expr:
+                return self.scores[term, tile.place(place)]
+
+            multiply_tile(tile, self.dtype, self.value_size - top, count, line, weights, accumulate)
+
+    def _store(self, start: k.Expr, first: k.Expr, totals: list[k.Expr]) -> None:
+        factors = k.allocate(self.dtype, self.tile.width, "factors")
+        for place, total in enumerate(totals):
+            factors[self.tile.place(place)] = self.reciprocal(total)
+        count = k.minimum(self.tile.width, self.queries - first)
+        for column in k.loop(0, count, self.side, name="column"):
+            chosen = k.chunk(column, self.side)
+            for piece in k.partial_loop(self.value_size, lanes=self.side):
+                rows = [
+                    self.sums[piece.start + x, chosen] * factors[chosen] for x in range(self.side)
+                ]
+                for query, vector in enumerate(k.transpose(rows)):
+                    with k.when(column + query < count):
+                        line = start + (first + column + query) * self.out.pitch
+                        self.out.memory[piece.moved(line)] = vector
+
+
+class FewQueries(_Attention):
+    def run(self) -> None:
+        cost = self.keys * (self.size + self.value_size) // self.lanes >> 1
+        for begin, end in k.parallel_ranges(self.batch * self.heads * self.queries, cost=cost):
+            room = _HELD_VECTORS * self.lanes
+            self.scaled = k.allocate(self.dtype, self.size + room, "query")
+            self.sums = k.allocate(self.dtype, self.value_size + room, "sums")
+            self.scores = k.allocate(self.dtype, _KEYS, "scores")
+            for task in k.loop(begin, end, name="task"):
+                pair = task // self.queries
+                self._attend(pair // self.heads, pair % self.heads, task % self.queries)
+
+    def _attend(self, example: k.Expr, head: k.Expr, query: k.Expr) -> None:
+        lanes, group = self.lanes, head // (self.heads // self.groups)
+        keys, values = self.key.start(example, group), self.value.start(example, group)
+        row = self.query.start(example, head) + query * self.query.pitch
+        for piece in k.partial_loop(self.size, lanes=lanes):
+            scaled = self.query.memory[piece.moved(row)] * self.scale
+            self.scaled[piece.whole] = scaled
+        for start in k.loop(0, self.value_size + _HELD_VECTORS * lanes - lanes, lanes):
+            self.sums[k.chunk(start, lanes)] = 0
+        maximum = k.Variable(k.constant(self.dtype.lowest, self.dtype), "maximum")
+        total, seen = k.Variable(k.constant(0, self.dtype, lanes), "total"), self.keys_seen(query)
+        for start in k.loop(0, seen, _KEYS, name="first_key"):
+            count, before = k.minimum(_KEYS, seen - start), maximum.get()
+            largest = k.Variable(k.splat(before, lanes), "largest")
+            for piece in k.partial_loop(count, lanes=lanes):
+                products, bias = self._products(keys, start + piece.start, seen), None
+                if self.bias:
+                    line = self.bias.start(example, head) + query * self.bias.pitch
+                    bias = self.bias.memory[piece.moved(line + start)]
+                self.scores[piece.whole] = score = piece.fill(self.score(products, bias), -math.inf)
+                largest.set(k.maximum(score, largest.get()))
+            maximum.set(k.across_lanes(k.maximum, largest.get()))
+            shrink = k.let(self.weight(before, maximum.get()), "shrink")
+            total.set(total.get() * shrink)
+            for piece in k.partial_loop(count, lanes=lanes):
+                self.scores[piece.whole] = weight = self.weight(
+                    self.scores[piece.whole], maximum.get()
+                )
+                total.set(total.get() + weight)
+            self._add_values(values + start * self.value.pitch, count, shrink)
+        factor = k.let(self.reciprocal(k.across_lanes(operator.add, total.get())), "factor")
+        line = self.out.start(example, head) + query * self.out.pitch
+        for piece in k.partial_loop(self.value_size, lanes=lanes):
+            self.out.memory[piece.moved(line)] = self.sums[piece.whole] * factor
+
+    def _products(self, start: k.Expr, first: k.Expr, seen: k.Expr) -> k.Expr:
+        """With a vector of keys, of which those past the last repeat it."""
+        lanes, zero = self.lanes, k.constant(0, self.dtype, self.lanes)
+        side = min(lanes, 4)
+        partial = k.allocate(self.dtype, (lanes, lanes), "partial")
+        for top in k.loop(0, lanes, side, name="top"):
+            rows = (k.minimum(first + top + row, seen - 1) for row in range(side))
+            lines = [k.let(start + row * self.key.pitch, "line") for row in rows]
+            sums = [k.Variable(zero, "sum") for _ in lines]
+            for piece in k.vector_loop(self.size, lanes=lanes):
+                query = piece.fill(self.scaled[piece.whole], 0)
+                for line, total in zip(lines, sums, strict=True):
+                    total.set(
+                        k.multiply_add(self.key.memory[piece.moved(line)], query, total.get())
+                    )
+            for row, total in enumerate(sums):
+                partial[top + row, k.chunk(0, lanes)] = total.get()
+        return k.across_each(operator.add, [partial[x, k.chunk(0, lanes)] for x in range(lanes)])
+
+    def _add_values(self, start: k.Expr, count: k.Expr, shrink: k.Expr) -> None:
+        lanes = self.lanes
+        for first in k.loop(0, self.value_size, _HELD_VECTORS * lanes, name="first"):
+            starts = [first + vector * lanes for vector in range(_HELD_VECTORS)]
+            chunks = [k.chunk(column, lanes, self.value_size - column) for column in starts]
+            sums = [k.Variable(self.sums[piece.whole] * shrink, "sum") for piece in chunks]
+            for key in k.loop(count, name="key"):
+                line, weight = start + key * self.value.pitch, self.scores[key]
+                for piece, total in zip(chunks, sums, strict=True):
+                    total.set(
+                        k.multiply_add(self.value.memory[piece.moved(line)], weight, total.get())
+                    )
+            for piece, total in zip(chunks, sums, strict=True):
+                self.sums[piece.whole] = total.get()

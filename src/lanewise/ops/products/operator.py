@@ -1,0 +1,199 @@
+"""The matrix product of two arrays, and the product or convolution with packed weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from lanewise import kernel as k
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ir.sizes import Size, is_fixed
+from lanewise.ir.statements import Function
+from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.ops.geometry import Geometry
+from lanewise.ops.layout import Layout, Structure, runs_of
+from lanewise.ops.products.blocks import Left, Sizes, multiply_blocks
+from lanewise.ops.products.gpu import multiply_on_gpu
+from lanewise.ops.products.images import Image, has_channels_last
+from lanewise.ops.products.operands import Columns, Panels, Rows, Windows
+from lanewise.ops.products.tile import Tile
+from lanewise.ops.sliding import Sliding
+from lanewise.runtime.cores import cache_bytes
+from lanewise.runtime.launch import Launch
+
+
+def layout_of(array: Geometry, *groups: Sequence[int]) -> Layout:
+    """Each group of the array's axes is one axis of the kernel."""
+    moving = ([axis for axis in group if array.shape[axis] != 1] for group in groups)
+    return Layout(tuple(runs_of([array], axes) for axes in moving), (array,))
+
+
+def arguments_of(**layouts: Layout) -> dict[str, Any]:
+    """For structures that are each declared with their name as a prefix."""
+    return {
+        f"{prefix}_{name}": value
+        for prefix, layout in layouts.items()
+        for name, value in layout.arguments.items()
+    }
+
+
+def is_multiple(size: Size, unit: int) -> bool:
+    return size % unit == 0
+
+
+class Product(NamedTuple):
+    """Of two stacks of matrices, whose leading axes are the same."""
+
+    def results(self, left: Geometry, *others: Geometry) -> list[Geometry]:
+        shape = [*left.shape[:-1], others[0].shape[-1]]
+        return [Geometry.dense(shape, left.dtype, range(len(shape)))]
+
+    def flops(self, arrays: Sequence[Geometry]) -> Any:
+        return 2 * arrays[0].shape[-1] * arrays[-1].size
+
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        left, right, result = arrays
+        *outer, down, across = range(len(left.shape))
+        # A batch that shares its second matrix is just more rows.
+        batch = [axis for axis in outer if any(member.strides[axis] for member in right.members)]
+        rows = [*(axis for axis in outer if axis not in batch), down]
+        layouts = {
+            "left": layout_of(left, batch, rows, [across]),
+            "right": layout_of(right, batch, [down], [across]),
+            "out": layout_of(result, batch, rows, [across]),
+        }
+        tile = Tile.choose(result.shape[-1], left.dtype, target)
+        recipe = ProductRecipe(
+            left.dtype,
+            tuple(layout.structure for layout in layouts.values()),
+            None if target.group else tile,
+            not (target.group or right.arithmetic) and right.strides[-2] == 1 != right.strides[-1],
+            not target.group and is_multiple(result.shape[-1], tile.lanes),
+        )
+        scalars = {**arguments_of(**layouts), "cache_bytes": cache_bytes()}
+        return Launch(recipe, scalars, (), self.flops(arrays) // 2)
+
+
+class ProductRecipe(NamedTuple):
+    dtype: DType
+    structures: tuple[Structure, ...]
+    tile: Tile | None  # A GPU has none.
+    is_transposed: bool  # The second matrix is consecutive down its columns.
+    is_whole: bool
+
+    @property
+    def plan(self) -> str:
+        if self.tile is None:
+            return "tiles stay in registers, beside a shared strip of each matrix"
+        return f"tiles of {self.tile}, beside a block of columns that is packed on the way"
+
+    def trace(self, target: Target) -> Function:
+        with tracing(target.vector_bytes, target.group) as trace:
+            declared = [
+                structure.declare(f"{name}_", **{name: self.dtype})
+                for name, structure in zip(("left", "right", "out"), self.structures, strict=True)
+            ]
+            left, right, out = (view for _, (view,) in declared)
+            (batch, rows, depth), columns = declared[0][0], declared[2][0][-1]
+            sizes = Sizes(batch, rows, depth, columns)
+            if self.tile is None:
+                multiply_on_gpu(sizes, left, right, out)
+            else:
+                source = Columns(right, self.tile, sizes, self.is_transposed)
+                multiply_blocks(self.tile, sizes, Rows(left), source, out, self.is_whole)
+        return trace.kernel("matmul")
+
+
+class PackedProduct(NamedTuple):
+    """Takes (..., channels), and weights that are packed as (groups, panels, depth, width).
+
+    With axes it is a convolution, whose depth goes through the taps and then a group's channels.
+    """
+
+    tile: Tile
+    columns: int  # Of all the groups.
+    axes: tuple[Sliding, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return "convolution" if self.axes else "matmul"
+
+    def accepts(self, number: int, array: Geometry) -> bool:
+        return array.is_row_major if number else has_channels_last(array)
+
+    def results(self, x: Geometry, *others: Geometry) -> list[Geometry]:
+        rows = (x.shape[0], *(axis.windows for axis in self.axes)) if self.axes else x.shape[:-1]
+        return [Geometry.dense((*rows, self.columns), x.dtype, range(len(x.shape)))]
+
+    def flops(self, arrays: Sequence[Geometry]) -> Any:
+        return 2 * arrays[1].shape[2] * arrays[-1].size
+
+    def variants(self, arrays: Sequence[Geometry], target: Target) -> list[Launch]:
+        """Narrow weights are widened in registers for a few tiles, and in memory for more."""
+        rows, few = math.prod(arrays[-1].shape[:-1]), 4 * self.tile.rows
+        if arrays[1].dtype is arrays[0].dtype or is_fixed([rows]):
+            is_staged = arrays[1].dtype is not arrays[0].dtype and rows > few
+            return [self.launch(arrays, target, is_staged)]
+        return [
+            self.launch(arrays, target, False)._replace(condition=few + 1 - rows),
+            self.launch(arrays, target, True)._replace(condition=rows - few),
+        ]
+
+    def launch(self, arrays: Sequence[Geometry], target: Target, is_staged: bool = False) -> Launch:
+        x, packed, result = arrays
+        (groups, _, depth, _), rank = packed.shape, len(x.shape)
+        layouts = {"out": layout_of(_by_groups(result, groups), [0], range(1, rank), [rank])}
+        scalars = {"depth": depth, "channels": x.shape[-1] // groups, "cache_bytes": cache_bytes()}
+        if self.axes:
+            scalars |= Image.arguments(x, self.axes)
+        else:
+            layouts["x"] = layout_of(_by_groups(x, groups), [0], range(1, rank), [rank])
+        recipe = PackedRecipe(
+            x.dtype,
+            packed.dtype,
+            self.tile,
+            len(self.axes) or layouts["x"].structure,
+            layouts["out"].structure,
+            is_staged,
+            is_multiple(self.columns // groups, self.tile.lanes),
+        )
+        return Launch(recipe, scalars | arguments_of(**layouts), (), self.flops(arrays) // 2)
+
+
+def _by_groups(array: Geometry, groups: int) -> Geometry:
+    """From (..., channels) to (groups, ..., a group's channels)."""
+    *outer, channels = array.shape
+    share = channels // groups
+    return array.restrided((groups, *outer, share), lambda steps: [steps[-1] * share, *steps])
+
+
+class PackedRecipe(NamedTuple):
+    dtype: DType
+    stored: DType  # Of the weights.
+    tile: Tile
+    source: int | Structure  # How many axes have windows, or else the layout of plain rows.
+    out: Structure
+    is_staged: bool
+    is_whole: bool
+
+    @property
+    def plan(self) -> str:
+        rows = "copied windows" if isinstance(self.source, int) else "rows"
+        return f"tiles of {self.tile}, from {rows} and packed {self.stored} weights"
+
+    def trace(self, target: Target) -> Function:
+        with tracing(target.vector_bytes) as trace:
+            depth = scalar_parameter("depth")
+            left: Left
+            if isinstance(self.source, int):
+                left = Windows(Image(self.source, self.dtype), scalar_parameter("channels"), depth)
+            else:
+                left = Rows(self.source.declare("x_", x=self.dtype)[1][0])
+            weights = k.Array(buffer_parameter("weights", self.stored))
+            (groups, rows, columns), (out,) = self.out.declare("out_", out=self.dtype)
+            sizes = Sizes(groups, rows, depth, columns)
+            right = Panels(weights, self.tile, sizes, self.dtype, self.is_staged)
+            multiply_blocks(self.tile, sizes, left, right, out, self.is_whole)
+        return trace.kernel("convolution" if isinstance(self.source, int) else "matmul")

@@ -1,0 +1,135 @@
+"""The microkernel: a tile of a matrix product, summed in registers.
+
+Each step loads a few vectors of the right matrix, and multiplies them by one element from each of a
+few rows of the left. Whoever calls it says where those are, and what becomes of the sums.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from lanewise import kernel as k
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ir.expressions import Operand
+from lanewise.ir.sizes import Size, estimate
+
+LINE_BYTES = 64
+_MOST_ROWS = 8  # Each needs a general register for its address.
+
+Elements = Callable[[k.Expr], k.Expr]  # Of one row of the left matrix, by term.
+Vectors = Callable[[k.Expr, int], k.Expr]  # Of the right matrix, by term and by place in the tile.
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+    lanes: int
+
+    @classmethod
+    def choose(cls, columns: Size, dtype: DType, target: Target) -> Tile:
+        """The one that covers the columns in the fewest cycles."""
+        lanes = max(target.vector_bytes // dtype.bytes, 1)
+        tiles = [cls.of(vectors, lanes, target) for vectors in range(1, target.registers // 8 + 1)]
+
+        def cycles(tile: Tile) -> float:
+            # Loads compete with the arithmetic, so a tile with fewer for each product is faster.
+            loads = (tile.rows + tile.vectors) / (tile.rows * tile.vectors)
+            return -(-estimate(columns) // tile.width) * tile.width * (1 + loads / 4)
+
+        return min(tiles, key=cycles)
+
+    @classmethod
+    def of(cls, vectors: int, lanes: int, target: Target) -> Tile:
+        """A quarter of the registers are left for the operands."""
+        return cls(min(target.registers * 3 // 4 // vectors, _MOST_ROWS), vectors, lanes)
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    def place(self, vector: int) -> k.Chunk:
+        return k.chunk(vector * self.lanes, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.rows} by {self.width}"
+
+
+class Lookahead(NamedTuple):
+    """Memory that later tiles will read, which this one asks for a little at each step."""
+
+    memory: k.Array
+    start: k.Expr
+    step: k.Expr
+
+    @classmethod
+    def share(
+        cls, memory: k.Array, start: k.Expr, width: int, terms: k.Expr, tile: k.Expr, tiles: k.Expr
+    ) -> Lookahead:
+        """One tile's share of the `terms` vectors of `width` that begin at `start`."""
+        step = k.let((width + tiles - 1) // tiles, "step")
+        return cls(memory, start + tile * terms * step, step)
+
+    def request(self, term: k.Expr) -> None:
+        place = self.start + term * self.step
+        self.memory.prefetch(place, is_distant=True)
+        self.memory.prefetch(place + (self.step >> 1), is_distant=True)
+
+
+def add_product(total: k.Expr, first: k.Expr, second: k.Expr) -> k.Expr:
+    return k.multiply_add(first, second, total) if total.dtype.is_float else total + first * second
+
+
+def multiply_tile(
+    tile: Tile,
+    dtype: DType,
+    rows: k.Expr,
+    terms: k.Expr,
+    left: Callable[[Operand], Elements],
+    right: Vectors,
+    finish: Callable[[int, int, k.Expr], None],
+    on_term: Callable[[k.Expr], None] = lambda term: None,
+) -> None:
+    """For the first `rows` rows, or a tile of them. `finish` takes a row, a place and its sums.
+
+    It may also be given a few rows past the last, which repeat that one.
+    """
+    for height, is_exact in _heights(tile, rows):
+        lines = [left(row if is_exact else k.minimum(row, rows - 1)) for row in range(height)]
+        zero = k.constant(0, dtype, tile.lanes)
+        sums = [[k.Variable(zero, "sum") for _ in range(tile.vectors)] for _ in lines]
+        for term in k.loop(terms, name="term"):
+            on_term(term)
+            vectors = [right(term, place) for place in range(tile.vectors)]
+            for line, totals in zip(lines, sums, strict=True):
+                factor = line(term)
+                for total, vector in zip(totals, vectors, strict=True):
+                    total.set(add_product(total.get(), factor, vector))
+        for row, totals in enumerate(sums):
+            for place, total in enumerate(totals):
+                finish(row, place, total.get())
+
+
+def _heights(tile: Tile, rows: k.Expr) -> Iterator[tuple[int, bool]]:
+    """Traces the caller's loop once for each height, under the condition that it is the least."""
+    with ExitStack() as taller:
+        for height in (1, tile.rows // 2 + tile.rows // 2 % 2):
+            with k.when(rows <= height):
+                yield height, height == 1
+            taller.enter_context(k.otherwise())
+        yield tile.rows, False
+
+
+def pieces(count: k.Expr, lanes: int, is_whole: bool) -> Iterator[k.Chunk]:
+    """Chunks that cover a count. If it is known to be whole vectors, the body is traced once."""
+    if not is_whole:
+        return k.vector_loop(count, lanes=lanes)
+    return (k.chunk(start, lanes) for start in k.loop(0, count, lanes, name="start"))
+
+
+def even_block(total: k.Expr, most: k.Expr, unit: int) -> k.Expr:
+    """The size, in whole units, of as few equal blocks as keep each within about `most`."""
+    blocks = (total + most - 1) // most
+    return k.let(((total + blocks - 1) // blocks + unit - 1) // unit * unit, "block")

@@ -1,0 +1,83 @@
+"""Lays weights out for the kernels. A constant is packed now, and as narrow as it exactly is."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.codegen.targets import Target
+from lanewise.graph.evaluator import evaluate_graph
+from lanewise.graph.nodes import Value, building
+from lanewise.graph.types import FLOAT32, TensorType
+from lanewise.ir.dtypes import DType
+from lanewise.ops.primitives.movement import VIEW
+from lanewise.ops.primitives.sources import Data, constant, known_array
+from lanewise.runtime.workspaces import aligned_bytes
+from lanewise.transforms.fold import can_evaluate, constant_value
+
+Arrangement = Callable[[Value], Value]
+
+_SAMPLE = 64
+_LEAST_NARROWED = 1 << 14  # Fewer elements stay in cache, and would only add another kernel.
+
+# The plans of one model share their packed weights.
+_packed: weakref.WeakValueDictionary[Hashable, NDArray[Any]] = weakref.WeakValueDictionary()
+
+
+def stored_array(value: Value) -> tuple[NDArray[Any], Hashable] | None:
+    """The elements of a constant or of a view of one, and what names them."""
+    view = value.comes_from(VIEW)
+    base = known_array(view.operands[0] if view else value)
+    if base is None or (view and not can_evaluate(view)):
+        return None
+    array = constant_value(value)
+    # A broadcast could make a huge constant from a small file.
+    if array.size > base.size:
+        return None
+    return array, (Data(base), array.ctypes.data, array.shape, array.strides)
+
+
+def arranged(
+    weights: Value, arrange: Arrangement, name: Hashable, narrowed_for: Target | None = None
+) -> Value:
+    """`arrange(weights)`, as a constant if the weights are one. `name` tells arrangements apart."""
+    stored = stored_array(weights)
+    if stored is None:
+        return arrange(weights)
+    array, identity = stored
+    packed = _packed.get(key := (identity, name, narrowed_for))
+    if packed is None:
+        source = _narrowest(array, narrowed_for) if narrowed_for else array
+        with building() as graph:
+            graph.outputs = [arrange(graph.input(TensorType(source.shape, source.dtype)))]
+        packed = _packed[key] = _aligned_copy(evaluate_graph(graph, [source])[0])
+    return constant(packed)
+
+
+def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    copy: NDArray[Any] = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    bits = f"u{array.itemsize}"  # NumPy moves its own types faster than others.
+    np.copyto(copy.view(bits), array.view(bits))
+    return copy
+
+
+def _narrowest(array: NDArray[Any], target: Target) -> NDArray[Any]:
+    """The same numbers in 16 bits, if every one of them is exact there."""
+    if array.dtype != FLOAT32 or array.size < _LEAST_NARROWED:
+        return array
+    sample = array[
+        np.unravel_index(np.linspace(0, array.size - 1, _SAMPLE, dtype=int), array.shape)
+    ]
+    halves = array[..., None].view(np.uint16)
+    if not (sample.view(np.uint32) & 0xFFFF).any() and not halves[..., 0].any():
+        upper: NDArray[Any] = halves[..., 1].view(DType.bfloat16.numpy)
+        return upper
+    with np.errstate(all="ignore"):
+        if target.capabilities.float16_conversion and (sample.astype(np.float16) == sample).all():
+            narrow = array.astype(np.float16)
+            return narrow if (narrow == array).all() else array
+    return array
