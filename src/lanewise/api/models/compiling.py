@@ -5,15 +5,19 @@ from __future__ import annotations
 import mmap
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lanewise.api.models.model import Model
-from lanewise.frontends.models.source import MissingFileError, ModelError, Port, Source
+from lanewise.frontends.models.source import MissingFileError, ModelError, Port, UnreadableFileError
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.devices import Device, existing
 from lanewise.runtime.torch_tensors import breaks_graph
+
+if TYPE_CHECKING:
+    from lanewise.frontends.onnx.source import OnnxSource
 
 
 @breaks_graph
@@ -29,12 +33,14 @@ def compile(
     values to compute, which may be any in the graph.
     """
     place = existing(device)
-    opened = open_source(source, [outputs] if isinstance(outputs, str) else outputs)
+    if not isinstance(shapes, Mapping | None):
+        raise ArgumentTypeError(f"shapes is of {type(shapes)}, but must map names to sizes")
+    opened = open_source(source, _output_names(outputs))
     opened.inputs = _with_shapes(opened.inputs, shapes or {})
-    return Model(opened, place)
+    return Model(opened, place, optional_inputs(opened))
 
 
-def open_source(source: Any, outputs: Sequence[str] | None = None) -> Source:
+def open_source(source: Any, outputs: Sequence[str] | None = None) -> OnnxSource:
     import onnx
 
     from lanewise.frontends.onnx.reading import parse, read_model
@@ -49,41 +55,79 @@ def open_source(source: Any, outputs: Sequence[str] | None = None) -> Source:
             f"source is of {type(source)}, but must be a path, bytes or an onnx.ModelProto"
         )
     path = Path(os.fsdecode(source)).expanduser().absolute()
-    if not path.is_file():
-        raise MissingFileError(f"there is no file {str(path)!r}")
-    if not path.stat().st_size:
-        raise ModelError(f"the file {str(path)!r} is empty")
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-        with memoryview(mapped) as content:
+    try:
+        if not path.is_file():
+            raise MissingFileError(f"there is no file {str(path)!r}")
+        if not path.stat().st_size:
+            raise ModelError(f"the file {str(path)!r} is empty")
+        with (
+            path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+            memoryview(mapped) as content,
+        ):
             model = parse(content)
-    return OnnxSource(read_model(model, path), outputs)
+        return OnnxSource(read_model(model, path), outputs)
+    except MissingFileError:
+        raise
+    except OSError as error:
+        raise UnreadableFileError(f"the model {str(path)!r} cannot be read: {error}") from None
 
 
-def _with_shapes(ports: Sequence[Port], shapes: Mapping[str, Any]) -> list[Port]:
-    sizes = {size for port in ports for size in port.shape or () if isinstance(size, str)}
-    names = [port.name for port in ports]
-    for name, given in shapes.items():
-        if name not in (names if isinstance(given, Sequence) else sizes):
-            raise ArgumentError(
-                f"shapes has {name!r}, but must give a shape for one of the inputs {names}, or a "
-                f"number for one of the sizes {sorted(sizes)}"
-            )
-    named = {name: _size(size) for name, size in shapes.items() if not isinstance(size, Sequence)}
+def optional_inputs(source: OnnxSource) -> list[Port]:
+    """In ONNX, an initializer that is also an input of the graph is only that input's default."""
+    graph = source.file.graph
+    return [port for port in graph.inputs if port.name in graph.initializers]
+
+
+def with_named_sizes(ports: Sequence[Port], sizes: Mapping[str, int]) -> list[Port]:
     result = []
     for port in ports:
-        shape = port.shape
-        if isinstance(given := shapes.get(port.name), Sequence):
-            shape = tuple(x if x is None or isinstance(x, str) else _size(x) for x in given)
-            pairs = zip(port.shape or shape, shape, strict=False)
-            differs = any(isinstance(old, int) and old != new for old, new in pairs)
-            if port.shape is not None and (differs or len(shape) != len(port.shape)):
-                raise ArgumentError(f"shapes gives {port.name!r} {shape}, but it is {port.shape}")
-        fixed = shape and tuple(named.get(size, size) for size in shape)  # type: ignore[arg-type]
-        result.append(port._replace(shape=fixed))
+        shape = [sizes.get(x, x) if isinstance(x, str) else x for x in port.shape or ()]
+        result.append(port._replace(shape=None if port.shape is None else tuple(shape)))
     return result
 
 
-def _size(given: Any) -> int:
-    if not hasattr(given, "__index__") or operator.index(given) < 0:
-        raise ArgumentError(f"shapes has the size {given!r}, but each must be a whole number")
-    return operator.index(given)
+def _output_names(outputs: Any) -> list[str] | None:
+    if outputs is None or isinstance(outputs, str):
+        return None if outputs is None else [outputs]
+    names = list(outputs) if isinstance(outputs, Iterable) else [outputs]
+    if not all(isinstance(name, str) for name in names):
+        raise ArgumentTypeError(f"outputs is {outputs!r}, but must be a list of names")
+    if not names:
+        raise ArgumentError("outputs is empty, but must name some values of the graph")
+    return names
+
+
+def _with_shapes(ports: Sequence[Port], shapes: Mapping[str, Any]) -> list[Port]:
+    size_names = {size for port in ports for size in port.shape or () if isinstance(size, str)}
+    by_name, named_sizes = {port.name: port for port in ports}, {}
+    for name, given in shapes.items():
+        is_shape = isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 1
+        if is_shape and name in by_name:
+            by_name[name] = _with_shape(by_name[name], given)
+        elif not is_shape and name in size_names:
+            named_sizes[name] = checked_size(given)
+        else:
+            raise ArgumentError(
+                f"shapes has {name!r}, but must give a shape for one of the inputs "
+                f"{list(by_name)}, or a number for one of the sizes {sorted(size_names)}"
+            )
+    return with_named_sizes(list(by_name.values()), named_sizes)
+
+
+def _with_shape(port: Port, given: Iterable[Any]) -> Port:
+    shape = tuple(x if x is None or isinstance(x, str) else checked_size(x) for x in given)
+    if port.shape is None:
+        return port._replace(shape=shape)
+    pairs = list(zip(port.shape, shape, strict=False))
+    differs = any(isinstance(old, int) and new not in (old, None) for old, new in pairs)
+    if differs or len(shape) != len(port.shape):
+        raise ArgumentError(f"shapes gives {port.name!r} {shape}, but it is {port.shape}")
+    return port._replace(shape=tuple(old if new is None else new for old, new in pairs))
+
+
+def checked_size(given: Any) -> int:
+    with suppress(TypeError):
+        if 0 <= operator.index(given) < 1 << 63:
+            return operator.index(given)
+    raise ArgumentError(f"shapes has the size {given!r}, but each must be a whole number")

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.codegen.targets import Target
-from lanewise.frontends.models.guesses import NeedsValueError, guessing
+from lanewise.frontends.models.guesses import Guesses, NeedsValueError, guessing
 from lanewise.frontends.models.known import MOST_ELEMENTS
-from lanewise.frontends.models.source import Source, UnsupportedError
-from lanewise.graph.nodes import Graph, Value, building
+from lanewise.frontends.models.size_limits import SizeLimits
+from lanewise.frontends.models.source import OutOfMemoryError, Source, UnsupportedError
+from lanewise.graph.nodes import Assumption, Graph, Value, building
 from lanewise.graph.types import TensorType
 from lanewise.ir.errors import Error
-from lanewise.ir.sizes import Atom, OpenSizeError, Shape, as_symbol, is_fixed
+from lanewise.ir.sizes import Atom, OpenSizeError, Shape, Size, as_symbol, is_fixed
 from lanewise.ops.geometry import dense_strides
 from lanewise.runtime.executable import Executable
+from lanewise.runtime.float_mode import default_float_mode
 from lanewise.transforms.interface import Argument, Output
 from lanewise.transforms.pipeline import compile_graph, optimise
 
@@ -44,80 +44,88 @@ class Plan:
         elements: Mapping[int, NDArray[Any]],
         target: Target,
     ) -> None:
-        self.shapes, self.target = shapes, target
-        is_open = not all(map(is_fixed, shapes))
-        with building() as self.graph, guessing() as guesses:
-            inputs = [
-                self.graph.input(TensorType(shape, np.dtype(port.dtype)))
-                for port, shape in zip(source.inputs, shapes, strict=True)
-            ]
-            entropy = self.graph.input(ENTROPY_TYPE) if source.draws_random_numbers else None
-            given = {
-                port.name: elements.get(number, inputs[number])
-                for number, port in enumerate(source.inputs)
-            }
+        self.shapes, self.target, self.fixed_inputs = shapes, target, tuple(elements)
+        # For each axis of each input, its symbol or its fixed size.
+        self._axes = [as_symbol(size) or size for shape in shapes for size in shape]
+        self.symbols = [axis for axis in dict.fromkeys(self._axes) if isinstance(axis, Atom)]
+        self.variants: dict[object, Any] = {}  # What streams have made from this plan.
+        self.graph: Graph
+        with guessing() as guesses, default_float_mode(), np.errstate(all="ignore"):
             try:
-                self.graph.outputs = source.translate(given, entropy)
-            except NeedsValueError as error:
-                needed = guesses.inputs_behind([error.value])
-                numbers = _small_inputs(needed, inputs)
-                if not is_open and (not numbers or len(numbers) < len(needed)):
-                    raise UnsupportedError(str(error)) from None
-                raise TooGeneralError(numbers) from None
-            except OpenSizeError as error:
-                numbers = _small_inputs(guesses.inputs_behind(guesses.steering), inputs)
-                if not is_open and not numbers:
-                    raise UnsupportedError(f"{error}, but depends on data") from None
-                raise TooGeneralError(numbers) from None
-            except Error:
-                numbers = _small_inputs(guesses.inputs_behind(guesses.steering), inputs)
-                if not (is_open and guesses.about_sizes) and not numbers:
-                    raise
-                raise TooGeneralError(numbers) from None
+                self._translate(source, elements)
+                self.limits = SizeLimits(self.graph, self.symbols)
+                outputs = [Output()] * len(self.graph.outputs)
+                self.executable = compile_dense(self.graph, outputs, target, self.symbols)
+            except (NeedsValueError, OpenSizeError, Error) as error:
+                raise self._verdict(error, guesses) from None
+            except RecursionError:
+                raise UnsupportedError("the model nests too deeply for Python's stack") from None
+            except MemoryError:
+                raise OutOfMemoryError("there is not enough memory to compile the model") from None
         # These became sizes. If a call does not fit, it may get a plan that knows them.
-        self.steering = _small_inputs(guesses.inputs_behind(guesses.steering), inputs)
-
-    @cached_property
-    def symbols(self) -> list[Atom]:
-        sizes = (as_symbol(size) for shape in self.shapes for size in shape)
-        return list(dict.fromkeys(filter(None, sizes)))
+        self.steering = self._small_inputs(guesses.inputs_behind(guesses.steering))
 
     @property
     def optimised(self) -> Graph:
         return optimise(self.graph, self.target)
 
-    @cached_property
-    def executable(self) -> Executable:
-        graph: Graph = self.graph
-        arguments = [
-            Argument(number, dense_strides(value.shape))
-            for number, value in enumerate(graph.inputs)
-        ]
-        outputs = [Output()] * len(graph.outputs)
-        try:
-            return compile_graph(graph, arguments, outputs, self.target, self.symbols)
-        except OpenSizeError as error:
-            if not self.symbols and not self.steering:
-                raise UnsupportedError(f"{error}, but depends on data") from None
-            raise TooGeneralError(self.steering) from None
-
     def sizes_for(self, shapes: Sequence[tuple[int, ...]]) -> dict[Atom, int] | None:
-        """None if two sizes that share a name differ. Exporters do get names wrong."""
+        """None if the plan is not for such shapes."""
+        if list(map(len, shapes)) != list(map(len, self.shapes)):
+            return None
         sizes: dict[Atom, int] = {}
-        for planned, shape in zip(self.shapes, shapes, strict=True):
-            for size, length in zip(planned, shape, strict=True):
-                symbol = as_symbol(size)
-                if symbol is not None and sizes.setdefault(symbol, length) != length:
-                    return None
+        lengths = [length for shape in shapes for length in shape]
+        for axis, length in zip(self._axes, lengths, strict=True):
+            if (sizes.setdefault(axis, length) if isinstance(axis, Atom) else axis) != length:
+                return None
         return sizes
 
+    def _translate(self, source: Source, elements: Mapping[int, NDArray[Any]]) -> None:
+        with building() as graph:
+            self.graph, given = graph, {}
+            for number, (port, shape) in enumerate(zip(source.inputs, self.shapes, strict=True)):
+                value = graph.input(TensorType(shape, np.dtype(port.dtype)))
+                given[port.name] = elements.get(number, value)
+            entropy = graph.input(ENTROPY_TYPE) if source.draws_random_numbers else None
+            graph.outputs = source.translate(given, entropy)
+        # Every layer repeats the same assumptions, and each call would check them all.
+        firsts: dict[Size, Assumption] = {}
+        for assumption in graph.assumptions:
+            firsts.setdefault(assumption.margin, assumption)
+        graph.assumptions = {first: graph.assumptions[first] for first in firsts.values()}
 
-def _small_inputs(chosen: set[Value], inputs: list[Value]) -> frozenset[int]:
-    """Those that can be options. An open shape may turn out to be small."""
-    return frozenset(
-        number
-        for number, value in enumerate(inputs)
-        if value in chosen
-        and is_fixed(value.shape)
-        and int(math.prod(value.shape)) <= MOST_ELEMENTS
-    )
+    def _verdict(self, error: Exception, guesses: Guesses) -> Exception:
+        """Whether a failure to plan is the model's fault, or that of too general a description."""
+        if isinstance(error, NeedsValueError):
+            needed = guesses.inputs_behind([error.value])
+            if needed and len(numbers := self._small_inputs(needed)) == len(needed):
+                return TooGeneralError(numbers)
+            return TooGeneralError() if self.symbols else UnsupportedError(str(error))
+        steering = self._small_inputs(guesses.inputs_behind(guesses.steering))
+        if isinstance(error, OpenSizeError):
+            if error.size.symbols <= {*self.symbols}:
+                return TooGeneralError()
+            if self.symbols or steering:
+                return TooGeneralError(steering)
+            return UnsupportedError(f"{error}, but depends on data")
+        if self.symbols and (guesses.about_sizes or steering):
+            return TooGeneralError()
+        return TooGeneralError(steering) if steering else error
+
+    def _small_inputs(self, chosen: set[Value]) -> frozenset[int]:
+        """Those that can be options. An open shape may turn out to be small."""
+        return frozenset(
+            number
+            for number, value in enumerate(self.graph.inputs[: len(self.shapes)])
+            if value in chosen and is_fixed(value.shape) and int(value.size) <= MOST_ELEMENTS
+        )
+
+
+def compile_dense(
+    graph: Graph, outputs: Sequence[Output], target: Target, symbols: Sequence[Atom]
+) -> Executable:
+    """For a call that gives each input as an array of its own, in row-major order."""
+    arguments = [
+        Argument(number, dense_strides(value.shape)) for number, value in enumerate(graph.inputs)
+    ]
+    return compile_graph(graph, arguments, outputs, target, symbols)

@@ -25,6 +25,14 @@ class MissingFileError(Error, FileNotFoundError):
     """A model's file, or one that it refers to, is not there."""
 
 
+class UnreadableFileError(Error, OSError):
+    """The system refuses to read a model's file, or one that it refers to."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A call needs more memory than can be had."""
+
+
 class Port(NamedTuple):
     """An input or output of a model, as its file declares it."""
 

@@ -1,0 +1,127 @@
+"""Makes a plan append to its state in place, as a decoder's cache wants.
+
+Where an output that feeds an input is that input with something joined to its end, the input
+becomes a buffer with spare capacity. The past is a slice of the buffer, the new part is written
+behind it, and the present is a longer slice. The past is never written, so a call that fails has
+changed nothing that counts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.frontends.models.planning import Plan, compile_dense
+from lanewise.frontends.models.plans import planning_lock
+from lanewise.graph.nodes import Graph, Node, Value, building
+from lanewise.graph.rewriting import inline
+from lanewise.ir.sizes import Atom, Size, is_at_least, size_of, symbols_of
+from lanewise.ops.composites.shapes import slice_axis, with_size
+from lanewise.ops.primitives.movement import SCATTER, scatter
+from lanewise.ops.primitives.sources import UNDEFINED
+from lanewise.runtime.executable import Executable
+from lanewise.transforms.interface import Output
+from lanewise.transforms.readers import is_box
+
+
+class Feedback(NamedTuple):
+    """An output that becomes an input of the next call. Both are given by number."""
+
+    output: int
+    input: int
+
+
+class Append(NamedTuple):
+    feedback: Feedback
+    axis: int
+    length: Size  # Along the axis, after the call.
+    capacity: Atom  # Appends of the same length share it.
+    writes: tuple[Node, ...]  # The scatters of the new parts, in order.
+
+
+class AppendingPlan(NamedTuple):
+    """Its executable gives no result for an output that is appended to."""
+
+    executable: Executable
+    appends: list[Append]
+
+
+def appending_plan(plan: Plan, feedbacks: tuple[Feedback, ...]) -> AppendingPlan:
+    """It is made once, and kept with the plan."""
+    if feedbacks not in plan.variants:
+        with planning_lock(), np.errstate(all="ignore"):
+            if feedbacks not in plan.variants:
+                plan.variants[feedbacks] = _compiled(plan, feedbacks)
+    variant: AppendingPlan = plan.variants[feedbacks]
+    return variant
+
+
+def _compiled(plan: Plan, feedbacks: Sequence[Feedback]) -> AppendingPlan:
+    capacities: dict[Size, Atom] = {}
+    appends = [found for x in feedbacks if (found := _find_append(plan, x, capacities))]
+    if not appends:
+        return AppendingPlan(plan.executable, [])
+    replaced = {append.feedback.output: append.feedback.input for append in appends}
+    graph = _with_buffers(plan.graph, appends)
+    outputs = [Output(replaces=replaced.get(number)) for number in range(len(graph.outputs))]
+    symbols = [*plan.symbols, *capacities.values()]
+    return AppendingPlan(compile_dense(graph, outputs, plan.target, symbols), appends)
+
+
+def _find_append(plan: Plan, feedback: Feedback, capacities: dict[Size, Atom]) -> Append | None:
+    """A concatenation is a chain of scatters on undefined memory. The first must be of the past."""
+    past, present = plan.graph.inputs[feedback.input], plan.graph.outputs[feedback.output]
+    chain, base = list[Node](), present
+    while (node := base.comes_from(SCATTER)) and is_box(node):
+        chain.insert(0, node)
+        base = node.operands[0]
+    if len(chain) < 2 or not base.comes_from(UNDEFINED) or chain[0].operands[1] is not past:
+        return None
+    first, *writes = chain
+    index = first.attributes["index"]
+    if past.ndim != present.ndim or not index.is_identity(past.shape, past.shape):
+        return None
+    grown = [axis for axis in range(past.ndim) if past.shape[axis] != present.shape[axis]]
+    # The buffer is enlarged before the call, so its new length must not depend on data.
+    if len(grown) != 1 or not symbols_of(present.shape) <= {*plan.symbols}:
+        return None
+    (axis,) = grown
+    starts = (write.attributes["index"].starts[axis] for write in writes)
+    if not all(is_at_least(start, past.shape[axis]) for start in starts):
+        return None
+    length = present.shape[axis]
+    capacity = capacities.setdefault(length, Atom("capacity"))
+    return Append(feedback, axis, length, capacity, tuple(writes))
+
+
+def _with_buffers(graph: Graph, appends: Sequence[Append]) -> Graph:
+    finished_by = {append.writes[-1]: append for append in appends}
+    patches: dict[Node, Value] = {}
+    buffers: dict[int, Value] = {}  # The latest value of each, by the number of its input.
+
+    def rule(node: Node, operands: tuple[Value, ...]) -> list[Value] | None:
+        if node.operation is SCATTER:
+            patches[node] = operands[1]
+        if (append := finished_by.get(node)) is None:
+            return None
+        number = append.feedback.input
+        for write in append.writes:
+            buffers[number] = scatter(buffers[number], patches[write], write.attributes["index"])
+        return [slice_axis(buffers[number], append.axis, 0, append.length)]
+
+    by_input = {append.feedback.input: append for append in appends}
+    with building() as result:
+        inputs = []
+        for number, value in enumerate(graph.inputs):
+            if (append := by_input.get(number)) is None:
+                inputs.append(result.input(value.type))
+                continue
+            shape = with_size(value.shape, append.axis, size_of(append.capacity))
+            buffers[number] = result.input(value.type._replace(shape=shape))
+            inputs.append(slice_axis(buffers[number], append.axis, 0, value.shape[append.axis]))
+        result.outputs = inline(graph, inputs, rule)
+    for append in appends:
+        result.outputs[append.feedback.output] = buffers[append.feedback.input]
+    return result
