@@ -1,0 +1,151 @@
+"""ONNX Runtime's `InferenceSession`, over a compiled model."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from lanewise.api.models.compiling import open_source, optional_inputs, with_named_sizes
+from lanewise.api.models.model import Model
+from lanewise.frontends.models.source import Port
+from lanewise.frontends.onnx.file import Metadata
+from lanewise.frontends.onnx.reading import parse
+from lanewise.frontends.onnx.tensors import CODES
+from lanewise.ir.errors import ArgumentError, ArgumentTypeError, Error
+from lanewise.onnx.options import RunOptions, SessionOptions
+from lanewise.onnx.providers import (
+    CPU_PROVIDER,
+    CUDA_PROVIDER,
+    ProviderOptions,
+    Providers,
+    device_for,
+)
+from lanewise.runtime.arrays import Host, as_numpy
+from lanewise.runtime.devices import CPU
+from lanewise.runtime.threads import alone, get_num_threads
+
+
+class NodeArg(NamedTuple):
+    """An input or an output."""
+
+    name: str
+    type: str  # Such as "tensor(float)".
+    shape: list[int | str | None]
+
+
+class InferenceSession:
+    """It takes the place of ONNX Runtime's. `model` is what `lw.compile` would have given."""
+
+    def __init__(
+        self,
+        path_or_bytes: Any,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: ProviderOptions | None = None,
+        **ignored: Any,
+    ) -> None:
+        if not isinstance(sess_options, SessionOptions | None):
+            raise ArgumentTypeError(
+                f"sess_options is of {type(sess_options)}, but must be lanewise's SessionOptions"
+            )
+        self._options = options = copy.deepcopy(sess_options or SessionOptions())
+        device, source = device_for(providers, provider_options), open_source(path_or_bytes)
+        source.inputs = with_named_sizes(source.inputs, options.sizes_by_name)
+        if options.sizes_by_denotation:
+            source.inputs = _denoted(source.inputs, path_or_bytes, options.sizes_by_denotation)
+        self._metadata = source.file.metadata
+        self.model = Model(source, device, optional_inputs(source))
+        self._output_numbers = {port.name: n for n, port in enumerate(self.model.outputs)}
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Host]:
+        """The outputs with these names, or with None all of them."""
+        if run_options is not None and run_options.terminate:
+            raise Error("the run was not started, since its options say to terminate")
+        try:
+            wanted = [self._output_numbers[name] for name in output_names or ()]
+        except (KeyError, TypeError):
+            raise ArgumentError(
+                f"output_names is {output_names!r}, but must list some of {[*self._output_numbers]}"
+            ) from None
+        if self._options.intra_op_num_threads == 1 and get_num_threads() > 1:
+            with alone():
+                results = self.model.named_results((), input_feed)
+        else:
+            results = self.model.named_results((), input_feed)
+        if wanted:
+            results = [results[number] for number in wanted]
+        return [x if type(x) is np.ndarray else as_numpy(x) for x in results]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return list(map(_node_arg, self.model.inputs))
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(map(_node_arg, self.model.optional_inputs))
+
+    def get_outputs(self) -> list[NodeArg]:
+        """An open size is None unless the file has a name for it."""
+        declared = (*self.model.inputs, *self.model.source.outputs)
+        names = {size for port in declared for size in port.shape or ()}
+        outputs = list(map(_node_arg, self.model.outputs))
+        for output in outputs:
+            output.shape[:] = [
+                x if isinstance(x, int) or x in names else None for x in output.shape
+            ]
+        return outputs
+
+    def get_modelmeta(self) -> Metadata:
+        return self._metadata._replace(custom_metadata_map={**self._metadata.custom_metadata_map})
+
+    def get_session_options(self) -> SessionOptions:
+        return copy.deepcopy(self._options)
+
+    def get_providers(self) -> list[str]:
+        return [CPU_PROVIDER] if self.model.device == CPU else [CUDA_PROVIDER, CPU_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        cuda = {"device_id": str(self.model.device.device_id)}
+        return {name: cuda if name == CUDA_PROVIDER else {} for name in self.get_providers()}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
+    ) -> None:
+        if (device := device_for(providers, provider_options)) != self.model.device:
+            self.model = Model(self.model.source, device, self.model.optional_inputs)
+
+    def disable_fallback(self) -> None:
+        """A run never moves to another provider."""
+
+    enable_fallback = disable_fallback
+
+
+def _node_arg(port: Port) -> NodeArg:
+    code = 0 if port.dtype is None else CODES[port.dtype]
+    element = onnx.TensorProto.DataType.Name(code).lower()
+    return NodeArg(port.name, f"tensor({element})", list(port.shape or ()))
+
+
+def _denoted(ports: Sequence[Port], source: Any, sizes: Mapping[str, int]) -> list[Port]:
+    """Nothing else needs the axes' denotations, so the file is parsed again for them."""
+    if isinstance(source, str | os.PathLike):
+        with open(os.path.expanduser(source), "rb") as file:
+            source = file.read()
+    model = source if isinstance(source, onnx.ModelProto) else parse(bytes(source))
+    axes = {value.name: value.type.tensor_type.shape.dim for value in model.graph.input}
+    result = []
+    for port in ports:
+        shape = [
+            size if isinstance(size, int) else sizes.get(axis.denotation.lower(), size)
+            for size, axis in zip(port.shape or (), axes[port.name], strict=True)
+        ]
+        result.append(port._replace(shape=None if port.shape is None else tuple(shape)))
+    return result
