@@ -32,6 +32,7 @@ nav:
   - Using it:
       - operators.md
       - fusion.md
+      - models.md
       - ecosystem.md
       - gpus.md
       - layers.md
