@@ -46,6 +46,11 @@ def scalar(value: Value, role: str, *, keeps_shape: bool = False) -> Value:
     return value if keeps_shape else reshape(value, ())
 
 
+def require_rank(value: Value, rank: int, role: str) -> None:
+    if value.ndim != rank:
+        raise ArgumentError(f"the shape of its {role} is {value.shape}, but must have {rank} axes")
+
+
 def require_shape(value: Value, shape: Sequence[Size], role: str) -> None:
     message = f"the shape of its {role} is {value.shape}, but must be {tuple(shape)}"
     require_equal(value.ndim, len(shape), message)
@@ -80,14 +85,6 @@ def sizes(value: Value | Sequence[Size], role: str) -> list[Size]:
     assert isinstance(value, Value)
     check(value >= 0, ValueError, f"its {role} must not be negative")
     return measured_sizes(value)
-
-
-def signed_sizes(value: Value | Sequence[Size]) -> list[Size]:
-    known = known_sizes(value)
-    if known is not None:
-        return known
-    assert isinstance(value, Value)
-    return [up - down for up, down in zip(*map(measured_sizes, (value, -value)), strict=True)]
 
 
 def axis_of(axis: int, rank: int) -> int:

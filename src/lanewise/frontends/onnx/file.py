@@ -92,3 +92,5 @@ class OnnxFile(NamedTuple):
     opsets: Mapping[str, int]  # By domain.
     functions: Mapping[tuple[str, str, str], OnnxFunction]  # By domain, name and overload.
     metadata: Metadata
+    # Why it cannot run, if it has types that we lack. Operators that we lack are named first.
+    refusal: str | None = None

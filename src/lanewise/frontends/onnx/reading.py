@@ -8,8 +8,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 
 from lanewise.frontends.models.source import ModelError, Port, UnsupportedError
 from lanewise.frontends.onnx.file import (
@@ -66,7 +68,8 @@ def read_model(model: onnx.ModelProto, path: Path | None = None) -> OnnxFile:
         model.model_version,
         {entry.key: entry.value for entry in model.metadata_props},
     )
-    return OnnxFile(graph, _opsets(model.opset_import) or {"": 1}, functions, metadata)
+    opsets = _opsets(model.opset_import) or {"": 1}
+    return OnnxFile(graph, opsets, functions, metadata, reader.refusal)
 
 
 def _domain(name: str) -> str:
@@ -85,17 +88,30 @@ def _text(name: str | bytes) -> str:
 class Reader:
     def __init__(self, path: Path | None = None) -> None:
         self._path, self._node_count = path, 0
+        self.refusal: str | None = None  # For the first type that is not supported.
+
+    def _tensor(self, tensor: onnx.TensorProto) -> NDArray[Any]:
+        try:
+            return read_tensor(tensor, self._path)
+        except UnsupportedError as error:
+            self.refusal = self.refusal or str(error)
+            return np.empty(0)
+
+    def _input(self, value: onnx.ValueInfoProto, *, is_checked: bool) -> Port:
+        try:
+            return _port(value, is_checked=is_checked)
+        except UnsupportedError as error:
+            self.refusal = self.refusal or str(error)
+            return _port(value, is_checked=False)
 
     def graph(self, graph: onnx.GraphProto, depth: int) -> OnnxGraph:
         if depth > MOST_DEPTH:
             raise UnsupportedError(f"subgraphs are nested more than {MOST_DEPTH} deep")
         nodes = self._nodes(graph.node, depth)
-        initializers = {
-            _text(tensor.name): read_tensor(tensor, self._path) for tensor in graph.initializer
-        }
+        initializers = {_text(tensor.name): self._tensor(tensor) for tensor in graph.initializer}
         for sparse in graph.sparse_initializer:
             initializers[_text(sparse.values.name)] = read_sparse_tensor(sparse, self._path)
-        inputs = [_port(value, is_checked=not depth) for value in graph.input]
+        inputs = [self._input(value, is_checked=not depth) for value in graph.input]
         outputs = [_port(value, is_checked=False) for value in graph.output]
         if len({port.name for port in inputs}) < len(inputs):
             raise ModelError("two inputs of a graph have the same name")
@@ -148,7 +164,7 @@ class Reader:
             case _KINDS.STRINGS:
                 return tuple(map(_text, attribute.strings))
             case _KINDS.TENSOR:
-                return read_tensor(attribute.t, self._path)
+                return self._tensor(attribute.t)
             case _KINDS.SPARSE_TENSOR:
                 return read_sparse_tensor(attribute.sparse_tensor, self._path)
             case _KINDS.GRAPH:

@@ -12,15 +12,16 @@ import functools
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from lanewise.frontends.models.source import ModelError
+from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.file import OnnxNode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OLDEST_OPSET = 7
+_KINDS: dict[str, type] = {"int": int, "float": float, "str": str, "Sequence[int]": tuple}
 
 
 class Translation(NamedTuple):
@@ -31,6 +32,16 @@ class Translation(NamedTuple):
 
     def draws_for(self, node: OnnxNode) -> bool:
         return self.is_random(node) if callable(self.is_random) else self.is_random
+
+    def check(self, attributes: Mapping[str, Any]) -> None:
+        """For an operator that has no schema, the function's own keywords stand in for one."""
+        kinds = _attribute_kinds(self.function)
+        for name, value in attributes.items():
+            kind = kinds.get(keyword_of(name))
+            if kind is None:
+                raise UnsupportedError(f"its attribute {name!r} is not supported")
+            if not isinstance(value, kind):
+                raise ModelError(f"its attribute {name!r} is of the wrong type")
 
     @property
     def keywords(self) -> frozenset[str]:
@@ -68,6 +79,15 @@ def choice(attribute: str, value: str, options: str) -> str:
 @functools.cache
 def _keywords(function: Callable[..., Any]) -> frozenset[str]:
     return frozenset(inspect.signature(function).parameters)
+
+
+@functools.cache
+def _attribute_kinds(function: Callable[..., Any]) -> dict[str, type]:
+    return {
+        name: _KINDS[parameter.annotation]
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY and parameter.annotation in _KINDS
+    }
 
 
 @functools.lru_cache(1024)

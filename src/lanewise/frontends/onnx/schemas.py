@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from lanewise.frontends.models.source import ModelError
+from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.file import OnnxFunction, OnnxGraph, OnnxNode
 from lanewise.frontends.onnx.reading import Reader
 from lanewise.frontends.onnx.tensors import CODES
@@ -43,7 +43,7 @@ class Schema:
     """The binding converts a field each time that it is read, so this reads each once."""
 
     def __init__(self, schema: onnx.defs.OpSchema) -> None:
-        self._schema = schema
+        self._schema, self.since = schema, schema.since_version
         self._attributes = {name: entry.type.name for name, entry in schema.attributes.items()}
         self._required = [name for name, entry in schema.attributes.items() if entry.required]
         self._input_counts = range(schema.min_input, schema.max_input + 1)
@@ -122,6 +122,8 @@ class Schema:
             if entry.default_value.type
         }
         function = reader.function(proto)
+        if reader.refusal:
+            raise UnsupportedError(reader.refusal)
         return OnnxFunction(function.body, defaults, {"": version, **function.opsets})
 
     def _code_of(self, attribute: str) -> Any:

@@ -94,6 +94,8 @@ class Scope:
         if function is not None:
             results = self._call(function, operands, attributes, self.label)
         elif translation is not None:
+            if schema is None:
+                translation.check(attributes)
             results = self._translated(translation, operands, attributes, wanted)
         if results is NotImplemented:
             if schema is None or not schema.has_body:

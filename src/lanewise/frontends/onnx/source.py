@@ -29,13 +29,12 @@ class OnnxSource:
         self.outputs: Sequence[Port] = graph.outputs if outputs is None else self._chosen(outputs)
         if not self.outputs:
             raise ModelError("the model has no outputs")
-        if not OLDEST_OPSET <= file.opsets.get("", OLDEST_OPSET) <= NEWEST_OPSET:
-            raise UnsupportedError(
-                f"the model's opset is {file.opsets['']}, but must be from {OLDEST_OPSET} to "
-                f"{NEWEST_OPSET}: onnx.version_converter can change it"
-            )
+        if not 1 <= file.opsets.get("", OLDEST_OPSET) <= NEWEST_OPSET:
+            raise _opset_error(file.opsets[""])
         self.draws_random_numbers = False
         self._survey(needed_nodes(graph, [port.name for port in self.outputs])[0])
+        if file.refusal:
+            raise UnsupportedError(file.refusal)
 
     def translate(
         self, inputs: Mapping[str, Value | NDArray[Any]], entropy: Value | None
@@ -67,6 +66,8 @@ class OnnxSource:
         for node, opset in self._reachable(nodes):
             if opset is None:
                 raise ModelError(f"node {node.label!r} is in a domain that the model does not list")
+            if not node.domain and opset < OLDEST_OPSET and _has_changed(node.operator, opset):
+                raise _opset_error(opset, f", since {node.title} had another meaning then")
             if translation := translation_of(node.title, opset):
                 self.draws_random_numbers |= translation.draws_for(node)
                 continue
@@ -89,6 +90,19 @@ class OnnxSource:
             elif key not in called:
                 called.add(key)
                 pending += [(inner, {**opsets, **function.opsets}) for inner in function.body.nodes]
+
+
+def _has_changed(operator: str, opset: int) -> bool:
+    """Whether it differs between an older opset and the oldest that we translate."""
+    old, new = (schema_of(operator, "", version) for version in (opset, OLDEST_OPSET))
+    return (old and old.since) != (new and new.since)
+
+
+def _opset_error(opset: int, reason: str = "") -> UnsupportedError:
+    return UnsupportedError(
+        f"the model's opset is {opset}, but must be from {OLDEST_OPSET} to {NEWEST_OPSET}{reason}: "
+        "onnx.version_converter can change it"
+    )
 
 
 def _some(labels: list[str]) -> str:

@@ -60,6 +60,12 @@ def read_at(x: Value, indices: Sequence[Value], axes: Sequence[int], position: i
     return GATHER(view(x, (*(x.shape[axis] for axis in axes), *shape), index), *spread)[0]
 
 
+def rows_at(table: Value, indices: Value) -> Value:
+    """As in an embedding, where an index must not be negative."""
+    check(indices >= 0, IndexError, "an index is negative")
+    return read_at(table, [indices], [0], 0)
+
+
 def write_at(
     x: Value,
     patch: Value,

@@ -22,14 +22,12 @@ from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION
 
 def quantize(x: Value, scale: Value, zero_point: Value, dtype: DType) -> Value:
     """The scale and the zero point are float64, so that each result is rounded once."""
-    wide = cast(x, FLOAT64)
-    steps = elementwise("rint", where(elementwise("isnan", wide), 0, wide / scale)) + zero_point
-    saturated = elementwise("fmin", elementwise("fmax", steps, dtype.lowest), dtype.highest)
-    return cast(saturated, dtype.numpy)
+    steps = elementwise("quantize", x, scale, zero_point, dtype.lowest, dtype.highest)
+    return cast(steps, dtype.numpy)
 
 
 def dequantize(q: Value, scale: Value, zero_point: Value) -> Value:
-    return cast((cast(q, FLOAT64) - zero_point) * scale, FLOAT32)
+    return cast(elementwise("dequantize", q, scale, zero_point), FLOAT32)
 
 
 def scaled_gaps(x: Value, options: Softmax) -> Callable[[Value], Value]:

@@ -7,11 +7,12 @@ finds the few that might overlap it enough, and each of those is judged exactly,
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import INDEX, DType
+from lanewise.ir.sizes import is_fixed, smaller
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
@@ -32,6 +33,10 @@ class Suppress(NamedTuple):
     score_threshold: float | None
     max_output: int | None
 
+    @property
+    def title(self) -> str:
+        return "nms"
+
     def results(self, boxes: Geometry, *others: Geometry) -> list[Geometry]:
         if len(boxes.shape) != 2 or boxes.shape[1] != 4:
             raise ValueError(f"the shape of boxes is {boxes.shape}, but must be (n, 4)")
@@ -39,8 +44,11 @@ class Suppress(NamedTuple):
         for name, each in zip(("scores", "classes"), others, strict=False):
             if each.shape != (count,):
                 raise ValueError(f"the shape of {name} is {each.shape}, but must be {(count,)}")
-        most = count if self.max_output is None else min(count, self.max_output)
-        return [Geometry((most + 1,), (1,), INDEX)]
+        return [Geometry((self.most_of(count) + 1,), (1,), INDEX)]
+
+    def most_of(self, count: Any) -> Any:
+        """How many of so many boxes it may keep. The count may be an open size."""
+        return count if self.max_output is None else smaller(count, self.max_output)
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         *sources, result = arrays
@@ -54,7 +62,8 @@ class Suppress(NamedTuple):
             **{f"stride_{at}": each.strides[0] for at, each in enumerate(sources)},
         }
         dtypes, filters = tuple(each.dtype for each in sources), self.score_threshold is not None
-        recipe = SuppressRecipe(dtypes, filters, fits_a_word(scores.dtype, scores.size))
+        fits = is_fixed([scores.size]) and fits_a_word(scores.dtype, scores.size)
+        recipe = SuppressRecipe(dtypes, filters, fits)
         spans = (*(each.span(False) for each in sources), result.span(True))
         return Launch(recipe, scalars, spans, 128 * scores.size)
 

@@ -6,11 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from lanewise.frontends.models.operands import require_rank, require_shape
 from lanewise.frontends.onnx.registry import translates
-from lanewise.graph.nodes import Value
-from lanewise.graph.types import BOOL, FLOAT64, is_floating
-from lanewise.ops.composites.attention import Attending, attention, join_heads, split_heads
-from lanewise.ops.composites.shapes import concatenate
+from lanewise.graph.nodes import Value, require_at_least, require_equal
+from lanewise.graph.types import BOOL, FLOAT64, is_floating, working_dtype
+from lanewise.ops.composites.attention import Attending, attention, join_heads, rotate, split_heads
+from lanewise.ops.composites.indexing import rows_at
+from lanewise.ops.composites.shapes import concatenate, unsqueeze
+from lanewise.ops.primitives.elementwise import cast
+from lanewise.ops.primitives.movement import broadcast_to
 
 
 @translates("Attention")
@@ -53,3 +57,29 @@ def attend(
         query, key, value, mask, Attending(rate, past if is_causal else None, softcap)
     )
     return join_heads(result) if is_flat else result, key, value
+
+
+@translates("RotaryEmbedding", since=23)
+def rotary_embedding(
+    x: Value,
+    cosines: Value,
+    sines: Value,
+    positions: Value | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Value:
+    """With no positions, the tables have a row for each token."""
+    if x.ndim == 3:
+        require_at_least(num_heads, 1, "its num_heads must be positive")
+    heads = split_heads(x, num_heads) if x.ndim == 3 else x
+    require_rank(heads, 4, "input")
+    require_shape(sines, cosines.shape, "sin_cache")
+    batch, _, length, size = heads.shape
+    turned, wide = rotary_embedding_dim or size, working_dtype(x.dtype)
+    require_equal(2 * cosines.shape[-1], turned, f"its tables do not have {turned} / 2 angles")
+    rows = (rows_at(table, positions) if positions else table for table in (cosines, sines))
+    tables = (unsqueeze(broadcast_to(cast(y, wide), (batch, length, turned // 2)), 1) for y in rows)
+    result = cast(rotate(cast(heads, wide), *tables, is_interleaved=bool(interleaved)), x.dtype)
+    return join_heads(result) if x.ndim == 3 else result

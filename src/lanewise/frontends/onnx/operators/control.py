@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,10 @@ Turn = Callable[[Scope, Value, list[Value]], list[Value]]
 _SCANNED = "\0scanned"  # Names the inputs that a scan takes its rows from.
 
 
+class VaryingRowsError(UnsupportedError):
+    """The shape of what each turn of a loop stacks is not known outside the loop."""
+
+
 class Closure:
     """The tensors that some subgraphs read from around them. Constants need no passing."""
 
@@ -62,7 +67,7 @@ class Closure:
             name: [inner[x] for x in item] if isinstance(item, list) else inner.get(item, item)
             for name, item in self._items.items()
         }
-        return self._scope.inner(items)
+        return replace(self._scope, items=items)
 
 
 def _tensors(items: Sequence[Any]) -> list[Value]:
@@ -163,7 +168,7 @@ def _first_turn(closure: Closure, turn: Turn, state: list[Value]) -> tuple[list[
     stacked = [result.type for result in results[len(state) :]]
     inner = {symbol for node in trial.nodes for symbol in defined_symbols(node)}
     if any(inner & symbols_of(type_.shape) for type_ in stacked):
-        raise UnsupportedError("the shape of a scan output depends on data inside the loop")
+        raise VaryingRowsError("the shape of a scan output depends on data inside the loop")
     return stacked, _is_true(goes_on)
 
 
@@ -180,18 +185,23 @@ def loop(
         goes_on, *results = _tensors(inner.inline(body, [number, Known(np.array(True)), *carried]))
         return [cast(scalar(goes_on, "body's condition"), BOOL), *results]
 
-    return tuple(_repeat(Closure(scope, [body]), turn, list(state), count, condition))
+    try:
+        return tuple(_repeat(Closure(scope, [body]), turn, list(state), count, condition))
+    except VaryingRowsError:
+        if count is None:
+            raise
+    return _unrolled(count, condition, list(state), body, scope)
 
 
 def _unrolled(
     count: Value | None, condition: Value | None, state: list[Any], body: OnnxGraph, scope: Scope
 ) -> tuple[Any, ...]:
-    """A sequence's length must be known, so a loop that carries one is written out."""
+    """Writes out each turn, so that a sequence's length, or the shape of a row, is known."""
     turns = 2**63 if count is None else fixed_number(count, "trip count")
     rows: list[list[Value]] = []
     while len(rows) < turns and (condition is None or fixed_number(condition, "condition")):
         if len(rows) == MOST_ITEMS:
-            raise UnsupportedError(f"a loop that carries a sequence may take {MOST_ITEMS:,} turns")
+            raise UnsupportedError(f"a loop that must be unrolled may take {MOST_ITEMS:,} turns")
         inputs = [Known(np.array(len(rows))), Known(np.array(True)), *state]
         goes_on, *results = values(scope.inline(body, inputs))
         condition, state = condition and goes_on, results[: len(state)]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
-from lanewise.frontends.models.operands import axis_of, known_sizes
+import numpy as np
+
+from lanewise.frontends.models.operands import axis_of, known_sizes, require_shape
 from lanewise.frontends.onnx.registry import choice, translates
 from lanewise.graph.nodes import Value, require_at_least, require_equal
-from lanewise.graph.types import BOOL, INT64
+from lanewise.graph.types import BOOL, FLOAT64, INT64, is_floating
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.sizes import is_at_least
 from lanewise.ops.composites.indexing import (
@@ -35,15 +37,23 @@ from lanewise.ops.primitives.sources import iota, size_value
 _COMBINED_BY = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
-def _combiner(reduction: str) -> str | None:
-    return _COMBINED_BY[choice("reduction", reduction, " ".join(_COMBINED_BY))]
+# Takes the data, the updates, and the function that combines them.
+Scatter = Callable[[Value, Value, str | None], Value]
 
 
-def _require_shape(updates: Value, shape: Sequence[object]) -> None:
-    message = f"its updates have the shape {updates.shape}, but must have {tuple(shape)}"
-    require_equal(updates.ndim, len(shape), message)
-    for size, wanted in zip(updates.shape, shape, strict=True):
-        require_equal(size, wanted, message)  # type: ignore[arg-type]
+def _scattered(scatter: Scatter, x: Value, updates: Value, reduction: str) -> Value:
+    if choice("reduction", reduction, " ".join([*_COMBINED_BY, "mean"])) != "mean":
+        return scatter(x, updates, _COMBINED_BY[reduction])
+    if x.dtype == BOOL:
+        raise ArgumentError("bools have no mean")
+    wide = FLOAT64 if is_floating(x.dtype) else np.dtype(f"{x.dtype.kind}8")
+    old, new = cast(x, wide), cast(updates, wide)
+    counts = scatter(full(x.shape, 1, wide), full(updates.shape, 1, wide), "add")
+    if wide == FLOAT64:
+        return cast(scatter(old, new, "add") / counts, x.dtype)
+    # The halves of the integers are summed apart, so that nothing overflows.
+    high, low = scatter(old // 2**32, new // 2**32, "add"), scatter(old % 2**32, new % 2**32, "add")
+    return cast(high // counts * 2**32 + (high % counts * 2**32 + low) // counts, x.dtype)
 
 
 @translates("Gather")
@@ -70,8 +80,12 @@ def scatter_elements(
     x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
     require_equal(indices.ndim, x.ndim, "its data and indices must have the same rank")
-    _require_shape(updates, indices.shape)
-    return put_along_axis(x, updates, indices, axis_of(axis, x.ndim), _combiner(reduction))
+    require_shape(updates, indices.shape, "updates")
+
+    def scatter(base: Value, patch: Value, combine: str | None) -> Value:
+        return put_along_axis(base, patch, indices, axis_of(axis, x.ndim), combine)
+
+    return _scattered(scatter, x, updates, reduction)
 
 
 def _coordinates(x: Value, indices: Value, batch_axes: int) -> list[Value]:
@@ -94,8 +108,12 @@ def gather_points(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 @translates("ScatterND")
 def scatter_points(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     coordinates = _coordinates(x, indices, 0)
-    _require_shape(updates, (*indices.shape[:-1], *x.shape[len(coordinates) :]))
-    return write_at(x, updates, coordinates, range(len(coordinates)), 0, _combiner(reduction))
+    require_shape(updates, (*indices.shape[:-1], *x.shape[len(coordinates) :]), "updates")
+
+    def scatter(base: Value, patch: Value, combine: str | None) -> Value:
+        return write_at(base, patch, coordinates, range(len(coordinates)), 0, combine)
+
+    return _scattered(scatter, x, updates, reduction)
 
 
 @translates("TensorScatter")
@@ -109,7 +127,7 @@ def scatter_into_cache(
 ) -> Value:
     axis = axis_of(axis, cache.ndim)
     require_at_least(axis, 1, "its axis must not be the batch's")
-    _require_shape(update, with_size(cache.shape, axis, update.shape[axis]))
+    require_shape(update, with_size(cache.shape, axis, update.shape[axis]), "updates")
     places = iota(update.shape, axis)
     if starts is not None:
         check(starts >= 0, IndexError, "a write index is negative")

@@ -8,7 +8,7 @@ from lanewise.frontends.models.operands import axis_of
 from lanewise.frontends.onnx.registry import translates
 from lanewise.frontends.onnx.tensors import element_type
 from lanewise.graph.nodes import Value, require_at_least
-from lanewise.graph.types import working_dtype
+from lanewise.graph.types import is_floating, working_dtype
 from lanewise.ir.errors import ArgumentError
 from lanewise.ops.composites import norms
 from lanewise.ops.composites.convolution import sum_pool
@@ -24,6 +24,12 @@ def _stashed(x: Value, stash_type: int) -> Value:
     """In the type that the node asks to compute in, unless it already has a wider one."""
     stash = element_type(stash_type)
     return cast(x, stash) if stash.kind == "f" and stash.itemsize > 4 else x
+
+
+def _require_floats(*operands: Value | None) -> None:
+    """Optimisers write the layer norms at opsets where no schema checks them."""
+    if not all(x is None or is_floating(x.dtype) for x in operands):
+        raise ArgumentError("its inputs must be of floats")
 
 
 def _axes_from(x: Value, axis: int) -> tuple[int, ...]:
@@ -96,6 +102,7 @@ def layer_norm(
     stash_type: int = 1,
     outputs: Sequence[bool],
 ) -> tuple[Value, ...]:
+    _require_floats(x, gain, bias)
     axes, source = _axes_from(x, axis), _stashed(x, stash_type)
     gain, bias = (broadcast_to(y, x.shape) for y in (gain, bias or literal(0, gain.dtype)))
     result = cast(norms.layer_norm(source, gain, bias, axes=axes, epsilon=epsilon), x.dtype)
@@ -107,7 +114,7 @@ def layer_norm(
     return result, *(cast(y, element_type(stash_type)) for y in (centre, scale))
 
 
-@translates("RMSNormalization", "SimplifiedLayerNormalization")
+@translates("RMSNormalization")
 def rms_norm(
     x: Value, gain: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
@@ -115,6 +122,18 @@ def rms_norm(
     return cast(
         norms.rms_norm(source, spread, axes=_axes_from(x, axis), epsilon=epsilon), gain.dtype
     )
+
+
+@translates("SimplifiedLayerNormalization")
+def simplified_layer_norm(
+    x: Value, gain: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Value, Value]:
+    """ONNX Runtime's name for the same, which can also give the scale."""
+    _require_floats(x, gain)
+    wide = _stashed(cast(x, working_dtype(x.dtype)), stash_type)
+    scale = norms.inverse_root_mean_square(wide, _axes_from(x, axis), epsilon)
+    result = rms_norm(x, gain, axis=axis, epsilon=epsilon, stash_type=stash_type)
+    return result, cast(scale, element_type(stash_type))
 
 
 @translates("LpNormalization")

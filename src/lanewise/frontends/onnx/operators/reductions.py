@@ -12,12 +12,22 @@ from lanewise.frontends.onnx.registry import translates
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import FLOAT64, is_floating, working_dtype
 from lanewise.ir.sizes import smaller
+from lanewise.ops.composites.distinct import distinct_rows
 from lanewise.ops.composites.ordering import order
-from lanewise.ops.composites.shapes import concatenate, flip, full, slice_axis, squeeze, with_size
+from lanewise.ops.composites.shapes import (
+    concatenate,
+    flip,
+    full,
+    move_axis,
+    slice_axis,
+    squeeze,
+    take,
+    with_size,
+)
 from lanewise.ops.composites.softmax import softmax
 from lanewise.ops.composites.statistics import arg_extreme, count_along, mean, reduce, scan
 from lanewise.ops.ordering.operator import Order
-from lanewise.ops.primitives.elementwise import cast, elementwise
+from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import iota
 from lanewise.ops.softmax.formula import Kind
@@ -110,8 +120,21 @@ translates("CumSum")(_running("sum", 0))
 translates("CumProd")(_running("product", 1))
 
 
-def _normalised(kind: Kind) -> Callable[[Value, int], Value]:
-    return lambda x, axis: softmax(x, options=Softmax(kind, (axis,))) if x.size != 0 else x
+def _softmax(x: Value, axis: int) -> Value:
+    return softmax(x, options=Softmax(Kind.softmax, (axis,))) if x.size != 0 else x
+
+
+def _log_softmax(x: Value, axis: int) -> Value:
+    """ONNX wants a log-probability near 0 to keep its digits, which the tuned kernel rounds away.
+
+    So the largest element's weight of 1 stays out of the sum.
+    """
+    wide = cast(x, working_dtype(x.dtype))
+    gaps = wide - reduce(wide, "max", [axis])
+    is_largest = elementwise("equal", gaps, 0)
+    ties = reduce(cast(is_largest, wide.dtype), "sum", [axis]) - 1
+    rest = reduce(where(is_largest, 0, elementwise("exp", gaps)), "sum", [axis])
+    return cast(gaps - elementwise("log1p", ties + rest), x.dtype)
 
 
 def _hard_max(x: Value, axis: int) -> Value:
@@ -131,8 +154,8 @@ def _register_along_axis(title: str, function: Callable[[Value, int], Value]) ->
         return reshape(function(flatten(x, axis=axis), 1), x.shape)
 
 
-_register_along_axis("Softmax", _normalised(Kind.softmax))
-_register_along_axis("LogSoftmax", _normalised(Kind.log_softmax))
+_register_along_axis("Softmax", _softmax)
+_register_along_axis("LogSoftmax", _log_softmax)
 _register_along_axis("Hardmax", _hard_max)
 
 
@@ -151,3 +174,10 @@ def top_k(
     require_at_least(x.shape[axis], counts[0], f"its k is more than the axis's {x.shape[axis]}")
     options = Order(axis, bool(largest), outputs=("sorted", "indices"), kept=counts[0])
     return order(x, options=options)
+
+
+@translates("Unique")
+def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> tuple[Value, ...]:
+    x, axis = (reshape(x, [x.size]), 0) if axis is None else (x, axis_of(axis, x.ndim))
+    found = distinct_rows(flatten(move_axis(x, axis, 0), axis=1), is_sorted=bool(sorted))
+    return take(x, found.firsts, axis), found.firsts, found.inverse, found.counts

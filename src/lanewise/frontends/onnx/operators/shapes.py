@@ -1,4 +1,4 @@
-"""Operators that only rearrange, cut, join or pad their input."""
+"""Operators that only rearrange, cut or join their input."""
 
 from __future__ import annotations
 
@@ -215,42 +215,6 @@ def _within(position: Size, length: int, least: Size) -> Size:
     require_at_least(position, least, f"the position {position} is before the start of its axis")
     require_at_least(length, position, f"the position {position} is past an axis of {length}")
     return position
-
-
-@translates("Pad")
-def pad_by_attributes(
-    x: Value, *, pads: Sequence[int], mode: str = "constant", value: float = 0.0
-) -> Value:
-    return pad(x, pads, literal(value, x.dtype), mode=mode)
-
-
-@translates("Pad", since=11)
-def pad(
-    x: Value,
-    pads: Value | Sequence[int],
-    fill: Value | None = None,
-    axes: Value | None = None,
-    *,
-    mode: str = "constant",
-) -> Value:
-    """A negative width removes elements."""
-    chosen = range(x.ndim) if axes is None else axes_of(fixed_list(axes, "axes"), x.ndim)
-    widths = operands.signed_sizes(pads)
-    require_equal(len(widths), 2 * len(chosen), "it needs two widths for each axis")
-    before: list[Size] = [0] * x.ndim
-    after = before.copy()
-    for axis, low, high in zip(chosen, widths, widths[len(chosen) :], strict=False):
-        before[axis], after[axis] = larger(low, 0), larger(high, 0)
-        kept = x.shape[axis] - (before[axis] - low) - (after[axis] - high)
-        require_at_least(kept, 0, f"its widths remove more than all of axis {axis}")
-        x = shapes.slice_axis(x, axis, before[axis] - low, kept)
-    if choice("mode", mode, "constant reflect edge wrap") == "constant":
-        is_given = fill is not None and fill.size != 0
-        value = scalar(fill, "constant_value") if fill and is_given else literal(0, x.dtype)
-        return shapes.pad(x, before, after, value)
-    for axis in chosen:
-        x = shapes.pad_from_itself(x, axis, before[axis], after[axis], mode)
-    return x
 
 
 @translates("DepthToSpace")

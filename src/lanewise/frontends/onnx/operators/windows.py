@@ -70,7 +70,7 @@ def slidings(axes: Sequence[Axis], ceil_mode: int = 0) -> list[Sliding]:
     return [Sliding.padded(*axis, rounds_up=bool(ceil_mode)) for axis in axes]
 
 
-def _taps_of(weights: Value, kernel_shape: Sequence[int] | None) -> Sequence[Size]:
+def taps_of(weights: Value, kernel_shape: Sequence[int] | None) -> Sequence[Size]:
     if kernel_shape and tuple(kernel_shape) != tuple(map(int, weights.shape[2:])):
         raise ArgumentError(f"its kernel_shape does not fit weights of shape {weights.shape}")
     return weights.shape[2:]
@@ -86,7 +86,7 @@ def convolve(
     kernel_shape: Sequence[int] | None = None,
     **window: Any,
 ) -> Value:
-    axes = slidings(axes_for(x, _taps_of(weights, kernel_shape), **window))
+    axes = slidings(axes_for(x, taps_of(weights, kernel_shape), **window))
     return convolution.convolution(x, weights, bias, axes, group)
 
 
@@ -103,7 +103,7 @@ def convolve_transposed(
     output_shape: Sequence[int] = (),
     **window: Any,
 ) -> Value:
-    given = axes_for(x, _taps_of(weights, kernel_shape), auto_pad=auto_pad, **window)
+    given = axes_for(x, taps_of(weights, kernel_shape), auto_pad=auto_pad, **window)
     extras, axes = output_padding or [0] * len(given), []
     for number, (axis, extra) in enumerate(zip(given, extras, strict=True)):
         whole = (axis.length - 1) * axis.stride + axis.extent + extra
