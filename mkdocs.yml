@@ -32,6 +32,7 @@ nav:
   - Using it:
       - operators.md
       - fusion.md
+      - nn.md
       - models.md
       - ecosystem.md
       - gpus.md
@@ -47,6 +48,7 @@ nav:
       - tvm.md
   - Reference:
       - reference.md
+      - onnx-operators.md
       - support.md
       - performance.md
       - architecture.md

@@ -17,9 +17,9 @@ from lanewise.runtime.threads import get_num_threads, set_num_threads
 __version__ = "0.1.0"
 
 __all__ = [
-    "Array", "Error", "Quantization", "argsort", "build", "cache_info", "compile", "constant", "dequantize",
-    "devices", "explain", "fft", "get_num_threads", "jit", "kernel", "layers", "load",
-    "log_softmax", "logsumexp", "lower", "nms", "quantize", "register_func", "sample",
+    "Array", "Error", "Quantization", "argsort", "build", "cache_info", "compile", "constant",
+    "dequantize", "devices", "explain", "fft", "get_num_threads", "jit", "kernel", "layers", "load",
+    "log_softmax", "logsumexp", "lower", "nms", "nn", "quantize", "register_func", "sample",
     "set_num_threads", "softmax", "sort", "sort_by_key", "te", "to_device", "topk",
 ]  # fmt: skip
 
@@ -38,11 +38,12 @@ _LATE = {
     "register_func": "runtime.callbacks",
     "fft": "fft",
     "layers": "layers",
+    "nn": "nn",
     "te": "te",
 }
 
 if TYPE_CHECKING:
-    from lanewise import fft, layers, te
+    from lanewise import fft, layers, nn, te
     from lanewise.api.detection import nms
     from lanewise.api.explain import explain
     from lanewise.api.jit import constant, jit

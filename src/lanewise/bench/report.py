@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from lanewise.bench import fourier, fused, matmul, ordering, softmax
+from lanewise.bench import fourier, fused, matmul, nn_cases, ordering, products, softmax
 from lanewise.bench.cases import Case
 from lanewise.bench.measure import measure
 from lanewise.bench.startup import FIRST_CALLS, startup
@@ -16,7 +16,15 @@ from lanewise.bench.tables import microseconds, ratio, table
 from lanewise.runtime.host import host_target
 from lanewise.runtime.threads import get_num_threads
 
-CASES = [*softmax.CASES, *ordering.CASES, *fourier.CASES, *fused.CASES, *matmul.CASES]
+CASES = [
+    *softmax.CASES,
+    *ordering.CASES,
+    *fourier.CASES,
+    *fused.CASES,
+    *matmul.CASES,
+    *products.CASES,
+    *nn_cases.CASES,
+]
 
 
 def select(words: Sequence[str]) -> list[Case]:
