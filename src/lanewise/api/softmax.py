@@ -12,7 +12,7 @@ from lanewise.ops.numbers import real_number
 from lanewise.ops.quantization import Quantization
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
-from lanewise.runtime.arrays import Deferred, unboxed
+from lanewise.runtime.arrays import Deferred, is_lazy, unboxed
 from lanewise.runtime.devices import Array
 from lanewise.runtime.torch_tensors import is_recorded
 
@@ -69,10 +69,11 @@ def logsumexp(x: Same | Plain, axis: Axes = -1, *, keepdims: bool = False) -> Sa
     result = run(_make, (Kind.logsumexp, axis, 1.0, None, None, False), x)
     if not keepdims:
         axes = resolve_axes(axis, len(result.shape))
-        shape = [size for number, size in enumerate(result.shape) if number not in axes]
-        result = (
-            Array(result.data.squeeze(axes)) if type(result) is Array else result.reshape(shape)
-        )
+        if type(result) is Array:
+            return Array(result.data.squeeze(axes))
+        if is_lazy(result):  # Dask cannot reshape an array whose sizes it does not know.
+            return result.squeeze(tuple(axes))
+        result = result.reshape([n for axis, n in enumerate(result.shape) if axis not in axes])
     return unboxed(result)
 
 

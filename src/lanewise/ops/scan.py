@@ -57,7 +57,9 @@ class ScanRecipe(NamedTuple):
             for task in k.grid_loop(count) if target.group else k.parallel_loop(count, cost=cost):
                 first = task % strips * lanes
                 strip = k.chunk(first, lanes, columns - first if lanes > 1 else None)
-                total = k.Variable(combine.identity(lanes), "total")
+                # Only -0.0 leaves every float as it is, with its sign.
+                start = combine.identity(lanes)
+                total = k.Variable(-start if self.kind == "sum" else start, "total")
                 for position in k.loop(length, name="position"):
                     indices = (task // strips, position) if by_columns else (task,)
                     piece = strip if by_columns else k.chunk(position, 1)

@@ -80,6 +80,7 @@ class Reserve(NamedTuple):
     """Allocates memory on the heap, and drops what it held."""
 
     memory: Memory
+    labels: Sequence[str] = ()
 
 
 class ReadSize(NamedTuple):

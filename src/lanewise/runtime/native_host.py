@@ -199,7 +199,8 @@ class NativeHost:
         if isinstance(step, Assume):
             return ArgumentError(located(step.message, [step.label]))
         if not isinstance(step, Call):
-            return MemoryError("a value whose size depends on data does not fit in memory")
+            message = "a value whose size depends on data does not fit in memory"
+            return MemoryError(located(message, getattr(step, "labels", ())))
         kernel = self._kernels[id(step.launches[variant])]
         return failure_of(step, kernel.artifact.failures[kernel_status - 1])
 

@@ -27,8 +27,8 @@ STATE_SYMBOL = "lanewise_pool"
 # and then one for each thread, of which the first is the caller's.
 RECORD_WORDS = 16
 STATE_WORDS = (2 + MOST_THREADS) * RECORD_WORDS
-# ALONE_KEY is the key of a thread-local word, which is set while a thread declines the workers.
-THREADS, WORKERS, BUSY, DECLINED, ALONE_KEY = range(5)
+# LIMIT_KEY is the key of a thread-local word: the most threads for that thread's calls, or 0.
+THREADS, WORKERS, BUSY, DECLINED, LIMIT_KEY = range(5)
 TASK, CLOSURE, EXTENT, MEMBERS, SHARE, STATUS, FLOAT_MODE = range(RECORD_WORDS, RECORD_WORDS + 7)
 PHASE, TAKEN, LOCK = range(3)
 IDLE, ASLEEP, INVITED, WORKING = range(4)
@@ -99,8 +99,10 @@ def _parallel_for() -> Function:
         members = k.minimum(k.minimum(grains, extent), k.minimum(state[THREADS], present))
         with k.when((members < 2) | (state[BUSY] != 0)):
             leave(call(task, closure, 0, extent))
-        with k.when(call("PyThread_tss_get", state[ALONE_KEY]) != 0):
+        limit = call("PyThread_tss_get", state[LIMIT_KEY])
+        with k.when(limit == 1):
             leave(call(task, closure, 0, extent))
+        members = k.where(limit == 0, members, k.minimum(members, limit))
         with k.when((grains < GRAINS_TO_WAKE) & (_phase(1) == ASLEEP)):
             with k.when((call("atomic_add", _word(DECLINED), 1) + 1) % JOBS_TO_WAKE != 0):
                 leave(call(task, closure, 0, extent))

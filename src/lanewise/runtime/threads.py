@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from lanewise.codegen.thread_stack import check_stack
@@ -40,7 +40,7 @@ def _new_thread_local_key() -> int:
 
 
 state = immortal_words(pool.STATE_WORDS)
-state[pool.ALONE_KEY] = _alone_key = _new_thread_local_key()
+state[pool.LIMIT_KEY] = _limit_key = _new_thread_local_key()
 stack_key = _new_thread_local_key()
 
 
@@ -57,7 +57,7 @@ def _forget_workers() -> None:
     """A forked child has none of them, and starts its own when it needs to."""
     threads = state[pool.THREADS]
     ctypes.memset(state, 0, ctypes.sizeof(state))
-    state[pool.THREADS], state[pool.ALONE_KEY] = threads, _alone_key
+    state[pool.THREADS], state[pool.LIMIT_KEY] = threads, _limit_key
 
 
 after_fork(_forget_workers)
@@ -77,11 +77,16 @@ def set_num_threads(n: int) -> None:
 
 
 @contextmanager
-def alone() -> Iterator[None]:
-    """Inside, this thread's calls use no workers. Other threads' calls still do."""
-    before = _get_thread_local(_alone_key)
-    _set_thread_local(_alone_key, 1)
+def at_most(threads: int) -> Iterator[None]:
+    """Limits this thread's calls inside. Other threads' calls keep their own limits."""
+    before = _get_thread_local(_limit_key)
+    _set_thread_local(_limit_key, threads)
     try:
         yield
     finally:
-        _set_thread_local(_alone_key, before)
+        _set_thread_local(_limit_key, before)
+
+
+def alone() -> AbstractContextManager[None]:
+    """For a caller that already has a thread of its own on each core."""
+    return at_most(1)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from lanewise.ir.sizes import Shape, Size
+from lanewise.ir.sizes import Shape, is_fixed
 from lanewise.ops.products.cook_toom import CookToom
-from lanewise.ops.products.tile import Tile
-from lanewise.ops.sliding import Sliding
+from lanewise.ops.products.operator import PackedProduct
+from lanewise.ops.products.winograd import Winograd
+
+Schemes = tuple[CookToom, CookToom]
 
 _PRODUCTS_PER_CYCLE = 2  # Of vectors.
 _BYTES_PER_CYCLE = 8  # Of weights that come from beyond the core's own cache.
@@ -19,38 +23,66 @@ _CYCLES_PER_COPY = 2.5  # For one vector of a window.
 _POSITIONS_BY_CHANNELS_SQUARED = 49 * 512**2
 
 
-def cheapest_schemes(
-    shape: Shape, filters: int, axes: Sequence[Sliding], tile: Tile
-) -> tuple[CookToom, CookToom] | None:
+class _Layer(NamedTuple):
+    direct: PackedProduct
+    channels: int
+    is_packed: bool  # Otherwise each call must transform the weights.
+
+    @property
+    def vectors_out(self) -> int:
+        tile = self.direct.tile
+        return math.ceil(self.direct.columns / tile.width) * tile.vectors
+
+    def product_cycles(self, rows: int, terms: int) -> float:
+        arithmetic = rows * terms * self.vectors_out / _PRODUCTS_PER_CYCLE
+        streaming = terms * self.vectors_out * self.direct.tile.lanes * 4 / _BYTES_PER_CYCLE
+        # They overlap, but not fully.
+        return math.hypot(arithmetic, streaming) + (0 if self.is_packed else 2 * streaming)
+
+    def direct_cycles(self, shape: Sequence[int]) -> float:
+        """For a result of (batch, height, width)."""
+        terms = math.prod(axis.taps for axis in self.direct.axes) * self.channels
+        copies = math.prod(shape) * terms / self.direct.tile.lanes * _CYCLES_PER_COPY
+        return self.product_cycles(math.prod(shape), terms) + copies
+
+    def winograd_cycles(self, shape: Sequence[int], schemes: Schemes) -> float:
+        patches, points = shape[0], math.prod(scheme.points for scheme in schemes)
+        for length, scheme, axis in zip(shape[1:], schemes, self.direct.axes, strict=True):
+            patches *= math.ceil(length / (scheme.results * axis.dilation)) * axis.dilation
+        vectors = math.ceil(self.channels / self.direct.tile.lanes) + self.vectors_out
+        transforms = patches * points * vectors * _CYCLES_PER_POINT
+        return self.product_cycles(patches, points * self.channels) + transforms
+
+
+def cheapest_winograd(shape: Shape, direct: PackedProduct, *, is_packed: bool) -> Winograd | None:
     """For an input of (batch, height, width, channels). None if the direct kernel is cheapest."""
-    channels = int(shape[-1])
-    typical = _POSITIONS_BY_CHANNELS_SQUARED / (channels * filters)
-    open_axes = sum(not isinstance(axis.windows, int) for axis in axes)
-    lengths = [_or_else(axis.windows, typical ** (1 / max(open_axes, 1))) for axis in axes]
-    batch, vectors_in = _or_else(shape[0], 1), math.ceil(channels / tile.lanes)
-    vectors_out = math.ceil(filters / tile.width) * tile.vectors
-
-    def product_cycles(rows: float, terms: int) -> float:
-        arithmetic = rows * terms * vectors_out / _PRODUCTS_PER_CYCLE
-        streaming = terms * vectors_out * tile.lanes * 4 / _BYTES_PER_CYCLE
-        return math.hypot(arithmetic, streaming)  # They overlap, but not fully.
-
-    def winograd_cycles(schemes: tuple[CookToom, CookToom]) -> float:
-        counts = (
-            math.ceil(length / (scheme.results * axis.dilation)) * axis.dilation
-            for length, scheme, axis in zip(lengths, schemes, axes, strict=True)
-        )
-        patches, points = batch * math.prod(counts), math.prod(x.points for x in schemes)
-        transforms = patches * points * (vectors_in + vectors_out) * _CYCLES_PER_POINT
-        return product_cycles(patches, points * channels) + transforms
-
-    rows, taps = batch * math.prod(lengths), math.prod(axis.taps for axis in axes)
-    copies = rows * taps * channels / tile.lanes * _CYCLES_PER_COPY
+    layer, axes = _Layer(direct, int(shape[-1]), is_packed), direct.axes
+    sizes = (shape[0], *(axis.windows for axis in axes))
+    typical = _with_positions(
+        sizes, _POSITIONS_BY_CHANNELS_SQUARED / layer.channels / direct.columns
+    )
     is_planar = all(axis.taps > 1 for axis in axes)
-    candidates = itertools.product(*(_schemes(axis.taps, is_planar) for axis in axes))
-    best = min(((down, across) for down, across in candidates), key=winograd_cycles, default=None)
-    is_cheaper = best and winograd_cycles(best) < product_cycles(rows, taps * channels) + copies
-    return best if is_cheaper and taps > 1 else None
+    candidates: list[Any] = list(itertools.product(*(_schemes(x.taps, is_planar) for x in axes)))
+    if not candidates or all(axis.taps == 1 for axis in axes):
+        return None
+    best = min(candidates, key=functools.partial(layer.winograd_cycles, typical))
+
+    def is_cheaper(result: Sequence[int]) -> bool:
+        return layer.winograd_cycles(result, best) < layer.direct_cycles(result)
+
+    if not is_cheaper(typical):
+        return None
+    trials = (_with_positions(sizes, 1 << bits) for bits in range(32))
+    least = next((trial for trial in trials if is_cheaper(trial)), typical)
+    return Winograd(direct, best, math.prod(least))
+
+
+def _with_positions(sizes: Shape, positions: float) -> list[int]:
+    """With a batch of 1 and a square or a line of about so many positions, where they are open."""
+    side = math.ceil(positions ** (1 / max(sum(not is_fixed([size]) for size in sizes[1:]), 1)))
+    return [
+        size if isinstance(size, int) else side if axis else 1 for axis, size in enumerate(sizes)
+    ]
 
 
 def _schemes(taps: int, is_planar: bool) -> list[CookToom]:
@@ -59,7 +91,3 @@ def _schemes(taps: int, is_planar: bool) -> list[CookToom]:
         return [CookToom(1, 1)]
     counts = (4, 6) if is_planar else (4, 6, 8)
     return [CookToom(points + 1 - taps, taps) for points in counts if points > taps]
-
-
-def _or_else(size: Size, typical: float) -> int:
-    return size if isinstance(size, int) else math.ceil(typical)

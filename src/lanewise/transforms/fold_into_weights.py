@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 from lanewise.graph.definitions import operation_of
 from lanewise.graph.nodes import Graph, Node, Value
 from lanewise.graph.rewriting import all_nodes, readers_of, rewrite
-from lanewise.ir.sizes import is_at_least
 from lanewise.ops.composites.convolution import convolve
 from lanewise.ops.composites.shapes import transpose
 from lanewise.ops.primitives.elementwise import function_of
 from lanewise.ops.primitives.movement import SCATTER, VIEW, IndexMap
-from lanewise.ops.primitives.sources import constant, known_array, known_number
+from lanewise.ops.primitives.sources import constant, known_number
 from lanewise.ops.sliding import Sliding
-from lanewise.transforms.weights import stored_array
+from lanewise.transforms.weights import stored_array, vector_along
 
 _CONVOLVE = operation_of(convolve)
 
@@ -111,7 +110,7 @@ def _extended(node: Node, affine: dict[Value, _Affine], readers: Any) -> _Affine
     function, position = function_of(node.results[0]), node.operands.index(known[0])
     if function not in ("add", "multiply") and (function not in ("subtract", "divide") or position):
         return None
-    vector = _by_channel(node.operands[1 - position], earlier.order.index(known[0].ndim - 1))
+    vector = vector_along(node.operands[1 - position], earlier.order.index(known[0].ndim - 1))
     if vector is None or not np.isfinite(vector).all():
         return None
     with np.errstate(all="ignore"):
@@ -122,21 +121,6 @@ def _extended(node: Node, affine: dict[Value, _Affine], readers: Any) -> _Affine
         return earlier._replace(
             scale=scale, shift=operate(earlier.shift, vector), steps=earlier.steps + 1
         )
-
-
-def _by_channel(value: Value, axis: int) -> NDArray[np.float64] | None:
-    """A constant's elements along one axis, if it varies along no other."""
-    if (number := known_number(value)) is not None:
-        return np.array(number)
-    view = value.comes_from(VIEW)
-    base = known_array(view.operands[0] if view else value)
-    if base is None or not is_at_least(value.shape[axis], base.size):
-        return None
-    index = view.attributes["index"] if view else IndexMap.identity(base.ndim).canonical(base.shape)
-    shape = [size if other == axis else 1 for other, size in enumerate(value.shape)]
-    if index.canonical(tuple(shape)) != index or VIEW.evaluate is None:
-        return None
-    return np.array(VIEW.evaluate(base, shape=tuple(shape), index=index)[0], np.float64).reshape(-1)
 
 
 def _folded(affine: _Affine) -> list[Value] | None:

@@ -73,13 +73,13 @@ class _Lowering:
     def block(self, block: Sequence[Task]) -> list[Step]:
         result: list[Step] = []
         for task in block:
+            step = None if isinstance(task, tasks.Allocate) else self._step(task)
             for memory in map(self.memory, tasks.writes_of(task)):
-                is_new = memory not in self.reserved or isinstance(task, tasks.Allocate)
-                if memory.home is Home.heap and is_new:
+                if memory.home is Home.heap and (memory not in self.reserved or step is None):
                     self.reserved.add(memory)
-                    result.append(steps.Reserve(memory))
-            if not isinstance(task, tasks.Allocate):
-                result.append(self._step(task))
+                    result.append(steps.Reserve(memory, getattr(step, "labels", ())))
+            if step is not None:
+                result.append(step)
         return result
 
     def _step(self, task: Task) -> Step:

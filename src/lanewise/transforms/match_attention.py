@@ -136,7 +136,8 @@ def _attention(match: _Match, value: Value) -> Value:
     if (shared := _unrepeated(key)).shape[1] == _unrepeated(value).shape[1]:
         key, value = shared, _unrepeated(value)
     biases = [] if bias is None else [broadcast_to(bias, (*query.shape[:3], key.shape[2]))]
-    options = Attending(scale, zeroes_masked_rows=match.zeroes_masked_rows)
+    hides = any(function_of(step.node.results[0]) == "where" for step in match.steps)
+    options = Attending(scale, zeroes_masked_rows=match.zeroes_masked_rows, hides_masked=hides)
     return attend(query, key, value, *biases, options=options)
 
 

@@ -18,6 +18,8 @@ from lanewise.transforms.interface import Argument, Output
 from lanewise.transforms.log_probabilities import recompute_log_probabilities
 from lanewise.transforms.lowering import lower
 from lanewise.transforms.match_attention import match_attention
+from lanewise.transforms.match_layers import match_layers
+from lanewise.transforms.merge_products import merge_products
 from lanewise.transforms.partition import partition
 from lanewise.transforms.products import choose_products
 from lanewise.transforms.row_fusion import fuse_rows
@@ -27,11 +29,13 @@ from lanewise.transforms.simplify import simplify
 def optimise(graph: Graph, target: Target) -> Graph:
     """Leaves only primitives, and the composites that have tuned kernels for the target."""
     graph = recompute_log_probabilities(graph)
+    graph = match_layers(graph)
     graph = match_attention(graph)
     graph = decompose(graph, target)
     graph = simplify(graph)
     graph = fold_constants(graph)
     graph = fold_into_weights(graph)
+    graph = merge_products(graph, target)
     graph = choose_products(graph, target)
     return rewrite(graph)  # This drops what the passes left unread.
 

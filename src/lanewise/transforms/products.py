@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -21,6 +22,7 @@ from lanewise.ops.composites.packed import (
     packed_product,
 )
 from lanewise.ops.composites.shapes import (
+    concatenate,
     full,
     move_axis,
     repeat,
@@ -38,9 +40,8 @@ from lanewise.ops.products.channelwise import WEIGHTED, Channelwise
 from lanewise.ops.products.cook_toom import CookToom
 from lanewise.ops.products.operator import PackedProduct
 from lanewise.ops.products.tile import Tile
-from lanewise.ops.products.winograd import Winograd
 from lanewise.ops.sliding import Sliding
-from lanewise.transforms.convolution_costs import cheapest_schemes
+from lanewise.transforms.convolution_costs import cheapest_winograd
 from lanewise.transforms.weights import arranged, stored_array
 
 
@@ -61,30 +62,46 @@ def _product(left: Value, right: Value, *, target: Target) -> Value | None:
     if depth == 0:
         return full((*left.shape[:-1], columns), 0, left.dtype)
     is_shallow = depth in range(LONGEST_UNROLLED + 1)
-    shared = _shared_matrix(right)
-    if shared and stored_array(shared) and not (target.group or is_shallow or columns == 1):
-        return _packed(left, unsqueeze(shared, 0), (), target)
-    if 1 not in (math.prod(left.shape[:-1]) if shared else rows, columns) and not is_shallow:
+    matrix = None if target.group else constant_matrix(right)
+    if matrix and not is_shallow and columns != 1:
+        return product_with_constants(left, [matrix], target)
+    all_rows = math.prod(left.shape[:-1]) if _is_one_matrix(right) else rows
+    if 1 not in (all_rows, columns) and not is_shallow:
         return None
     # With one row or column, or few terms, no element is reused enough to repay packing it.
     terms = unsqueeze(left, left.ndim) * unsqueeze(right, right.ndim - 2)
     return squeeze(reduce(terms, "sum", [left.ndim - 1]), [left.ndim - 1])
 
 
-def _shared_matrix(stack: Value) -> Value | None:
-    """The one matrix that a stack repeats."""
-    batch, node = range(stack.ndim - 2), stack.comes_from(VIEW)
-    is_repeated = node is not None and not any(node.attributes["index"].moves[: len(batch)])
-    return squeeze(stack, batch) if is_repeated or math.prod(stack.shape[:-2]) == 1 else None
+def _is_one_matrix(stack: Value) -> bool:
+    node = stack.comes_from(VIEW)
+    is_repeated = node is not None and not any(node.attributes["index"].moves[:-2])
+    return is_repeated or math.prod(stack.shape[:-2]) == 1
 
 
-def _packed(x: Value, columns: Value, axes: tuple[Sliding, ...], target: Target) -> Value:
-    """`columns` is (groups, *terms, a group's columns)."""
-    groups, count = int(columns.shape[0]), int(columns.shape[-1])
-    tile = Tile.choose(count, part_dtype(x.dtype), target)
-    panels = arranged(columns, lambda y: in_panels(y, tile.width), ("panels", tile.width), target)
-    packed = reshape(panels, (*panels.shape[:2], math.prod(columns.shape[1:-1]), tile.width))
-    return packed_product(x, packed, options=PackedProduct(tile, groups * count, axes))
+def constant_matrix(stack: Value) -> Value | None:
+    """The one constant that a stack repeats, as (1, depth, columns)."""
+    if not _is_one_matrix(stack) or stack.size == 0:
+        return None
+    matrix = unsqueeze(squeeze(stack, range(stack.ndim - 2)), 0)
+    return matrix if stored_array(matrix) else None
+
+
+def product_with_constants(x: Value, matrices: Sequence[Value], target: Target) -> Value:
+    """The matrices stand side by side."""
+    columns = sum(int(matrix.shape[-1]) for matrix in matrices)
+    options = PackedProduct(Tile.choose(columns, part_dtype(x.dtype), target), columns)
+    return packed_product(x, _packed(matrices, options.tile, target), options=options)
+
+
+def _packed(parts: Sequence[Value], tile: Tile, narrowed_for: Target | None) -> Value:
+    """From parts of (groups, *terms, a group's columns) to (groups, panels, depth, width)."""
+
+    def arrange(*columns: Value) -> Value:
+        return in_panels(concatenate(columns, parts[0].ndim - 1), tile.width)
+
+    panels = arranged(parts, arrange, ("panels", tile.width), narrowed_for)
+    return reshape(panels, (*panels.shape[:2], math.prod(parts[0].shape[1:-1]), tile.width))
 
 
 def _convolution(
@@ -92,17 +109,20 @@ def _convolution(
 ) -> Value:
     filters, channels, *taps = map(int, weights.shape)
     if channels == 1 and groups > 1:
-        by_taps = arranged(weights, lambda y: move_axis(squeeze(y, [1]), 0, -1), "depthwise")
+        by_taps = arranged([weights], lambda y: move_axis(squeeze(y, [1]), 0, -1), "depthwise")
         spread = repeat(x, x.ndim - 1, filters // groups)
         return convolve_depthwise(spread, by_taps, options=Channelwise(WEIGHTED, axes))
-    if groups == 1 and (result := _by_winograd(x, weights, axes, target)):
-        return result
+    columns = transpose(_split_filters(weights, groups), (0, *range(3, 3 + len(taps)), 2, 1))
+    direct = PackedProduct(
+        Tile.choose(filters // groups, part_dtype(x.dtype), target), filters, axes
+    )
     if all(axis.is_pointwise(length) for axis, length in zip(axes, x.shape[1:], strict=False)):
         for number, axis in enumerate(axes, 1):
             x = slice_axis(x, number, 0, axis.windows, axis.stride)
-        axes = ()
-    grouped = _split_filters(weights, groups)
-    return _packed(x, transpose(grouped, (0, *range(3, 3 + len(taps)), 2, 1)), axes, target)
+        direct = direct._replace(axes=())
+    elif groups == 1 and (result := _by_winograd(x, columns, direct)):
+        return result
+    return packed_product(x, _packed([columns], direct.tile, target), options=direct)
 
 
 def _split_filters(weights: Value, groups: int) -> Value:
@@ -113,32 +133,26 @@ def _split_filters(weights: Value, groups: int) -> Value:
     return view(weights, (groups, count, *weights.shape[1:]), index)
 
 
-def _by_winograd(
-    x: Value, weights: Value, axes: tuple[Sliding, ...], target: Target
-) -> Value | None:
-    stored = stored_array(weights)
-    if stored is None or x.dtype != FLOAT32 or len(axes) > 2 or any(a.stride > 1 for a in axes):
+def _by_winograd(x: Value, columns: Value, direct: PackedProduct) -> Value | None:
+    axes = direct.axes
+    if x.dtype != FLOAT32 or len(axes) > 2 or any(axis.stride > 1 for axis in axes):
         return None
     if len(axes) == 1:
-        line = _by_winograd(
-            unsqueeze(x, 1), unsqueeze(weights, 2), (Sliding(1, 1, 1, 0, 1), *axes), target
-        )
+        planar = direct._replace(axes=(Sliding(1, 1, 1, 0, 1), *axes))
+        line = _by_winograd(unsqueeze(x, 1), columns, planar)
         return line and squeeze(line, [1])
-    tile = Tile.choose(weights.shape[0], part_dtype(x.dtype), target)
-    schemes = cheapest_schemes(x.shape, int(weights.shape[0]), axes, tile)
-    if schemes is None or not np.isfinite(stored[0].sum()):
+    options = cheapest_winograd(x.shape, direct, is_packed=stored_array(columns) is not None)
+    if options is None:
         return None
-    packed = arranged(weights, lambda y: _transformed(y, schemes, tile), (schemes, tile))
-    plain = weights if stored[0].flags.c_contiguous else arranged(weights, lambda y: y, "plain")
-    return convolve_by_winograd(x, packed, plain, options=Winograd(tile, schemes, axes))
+    packed = _packed([columns], direct.tile, None)
+    points = arranged([packed], functools.partial(_transformed, options.schemes), options.schemes)
+    return convolve_by_winograd(x, packed, points, options=options)
 
 
-def _transformed(weights: Value, schemes: tuple[CookToom, CookToom], tile: Tile) -> Value:
+def _transformed(schemes: tuple[CookToom, CookToom], packed: Value) -> Value:
     """As (panels, points, channels, width)."""
-    filters, channels, *taps = weights.shape
+    _, panels, depth, width = packed.shape
     matrix = np.kron(*(scheme.weight_matrix() for scheme in schemes)).astype(np.float32)
-    by_taps = transpose(reshape(weights, (1, filters, channels, math.prod(taps))), (0, 3, 2, 1))
-    panels = squeeze(in_panels(by_taps, tile.width), [0])
-    flat = reshape(panels, (*panels.shape[:2], channels * tile.width))
-    points = matmul(constant(matrix), flat)
-    return reshape(points, (*points.shape[:2], channels, tile.width))
+    points, taps = matrix.shape
+    by_taps = reshape(packed, (panels, taps, depth // taps * width))
+    return reshape(matmul(constant(matrix), by_taps), (panels, points, depth // taps, width))

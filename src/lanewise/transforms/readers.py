@@ -16,7 +16,7 @@ from lanewise.graph.nodes import Graph, Node, Value
 from lanewise.ir.sizes import Size, estimate
 from lanewise.ops.maps.plan import LONGEST_UNROLLED
 from lanewise.ops.primitives.control import CHECK
-from lanewise.ops.primitives.elementwise import ELEMENTWISE, cost_of
+from lanewise.ops.primitives.elementwise import ELEMENTWISE, cost_of, function_of
 from lanewise.ops.primitives.movement import GATHER, RESHAPE, SCATTER, VIEW
 from lanewise.ops.primitives.reductions import MATMUL, REDUCE
 from lanewise.ops.primitives.sources import COORDINATE
@@ -140,7 +140,9 @@ class Readers:
         if node.operation is SCATTER and not is_box(node):
             return True
         is_cheap = node.operation is ELEMENTWISE and cost_of_node(node) <= _CHEAP
-        if usage.is_repeated and not is_cheap:
+        # One cheap step may be repeated for each element of a broadcast, but not a chain of them.
+        is_chained = any(operand.shape and function_of(operand) for operand in node.operands)
+        if usage.is_repeated and (is_chained or not is_cheap):
             return True
         if len(usage.contexts) < 2:
             return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,11 @@ from lanewise.graph.evaluator import evaluate_graph
 from lanewise.graph.nodes import Value, building
 from lanewise.graph.types import FLOAT32, TensorType
 from lanewise.ir.dtypes import DType
-from lanewise.ops.primitives.movement import VIEW
-from lanewise.ops.primitives.sources import Data, constant, known_array
+from lanewise.ir.sizes import is_at_least, is_fixed
+from lanewise.ops.primitives.movement import VIEW, IndexMap
+from lanewise.ops.primitives.sources import Data, constant, known_array, known_number
 from lanewise.runtime.workspaces import aligned_bytes
 from lanewise.transforms.fold import can_evaluate, constant_value
-
-Arrangement = Callable[[Value], Value]
 
 _SAMPLE = 64
 _LEAST_NARROWED = 1 << 14  # Fewer elements stay in cache, and would only add another kernel.
@@ -41,20 +40,42 @@ def stored_array(value: Value) -> tuple[NDArray[Any], Hashable] | None:
     return array, (Data(base), array.ctypes.data, array.shape, array.strides)
 
 
+def vector_along(value: Value, axis: int) -> NDArray[np.float64] | None:
+    """A constant's elements along one axis, if it varies along no other. It may be one number."""
+    if (number := known_number(value)) is not None:
+        return np.array(number)
+    view = value.comes_from(VIEW)
+    base = known_array(view.operands[0] if view else value)
+    if base is None or not is_at_least(base.size, value.shape[axis]):
+        return None
+    index = view.attributes["index"] if view else IndexMap.identity(base.ndim).canonical(base.shape)
+    shape = tuple(size if other == axis else 1 for other, size in enumerate(value.shape))
+    if index.canonical(shape) != index or not is_fixed([*index.starts, *shape]):
+        return None
+    with building() as graph:
+        graph.outputs = list(VIEW(constant(base), shape=shape, index=index))
+    return np.array(evaluate_graph(graph, [])[0], np.float64).reshape(-1)
+
+
 def arranged(
-    weights: Value, arrange: Arrangement, name: Hashable, narrowed_for: Target | None = None
+    weights: Sequence[Value],
+    arrange: Callable[..., Value],
+    name: Hashable,
+    narrowed_for: Target | None = None,
 ) -> Value:
-    """`arrange(weights)`, as a constant if the weights are one. `name` tells arrangements apart."""
-    stored = stored_array(weights)
-    if stored is None:
-        return arrange(weights)
-    array, identity = stored
-    packed = _packed.get(key := (identity, name, narrowed_for))
+    """`arrange(*weights)`, as a constant if they are. `name` tells arrangements apart."""
+    stored = list(filter(None, map(stored_array, weights)))
+    if len(stored) < len(weights):
+        return arrange(*weights)
+    key = (name, narrowed_for, *(identity for _, identity in stored))
+    packed = _packed.get(key)
     if packed is None:
-        source = _narrowest(array, narrowed_for) if narrowed_for else array
+        arrays = [array for array, _ in stored]
+        narrow = [_narrowest(array, narrowed_for) for array in arrays] if narrowed_for else arrays
+        arrays = narrow if len({array.dtype for array in narrow}) == 1 else arrays
         with building() as graph:
-            graph.outputs = [arrange(graph.input(TensorType(source.shape, source.dtype)))]
-        packed = _packed[key] = _aligned_copy(evaluate_graph(graph, [source])[0])
+            graph.outputs = [arrange(*(graph.input(TensorType(x.shape, x.dtype)) for x in arrays))]
+        packed = _packed[key] = _aligned_copy(evaluate_graph(graph, arrays)[0])
     return constant(packed)
 
 

@@ -26,10 +26,9 @@ def silu(x: Value, rate: float = 1.0) -> Value:
 
 
 def gelu(x: Value, *, by_tanh: bool = False) -> Value:
-    wide = cast(x, working_dtype(x.dtype))
-    if by_tanh:  # (1 + tanh(y)) / 2 is the sigmoid of 2y.
-        rate = 2 * math.sqrt(2 / math.pi)
-        share = elementwise("expit", wide * (wide * wide * (rate * 0.044715) + rate))
-    else:
-        share = elementwise("erf", wide * math.sqrt(0.5)) * 0.5 + 0.5
+    if not by_tanh:
+        return elementwise("gelu", x)
+    # (1 + tanh(y)) / 2 is the sigmoid of 2y.
+    wide, rate = cast(x, working_dtype(x.dtype)), 2 * math.sqrt(2 / math.pi)
+    share = elementwise("expit", wide * (wide * wide * (rate * 0.044715) + rate))
     return cast(wide * share, x.dtype)

@@ -32,7 +32,7 @@ from lanewise.ops.softmax.operator import Softmax
 def attend(query: Value, key: Value, value: Value, *bias: Value, options: Attending) -> Value:
     """All are (batch, heads, length, size). Keys and values may have fewer heads, which are shared.
 
-    A bias has the shape of the scores, and is added to them. One that masks replaces its score.
+    A bias has the shape of the scores, and is added to them.
     """
     batch, heads, queries, size = query.shape
     groups, keys = key.shape[1:3]
@@ -47,7 +47,9 @@ def attend(query: Value, key: Value, value: Value, *bias: Value, options: Attend
     if options.soft_cap:
         scores = elementwise("tanh", scores / options.soft_cap) * options.soft_cap
     for added in bias:
-        scores = where(added < MASKING_BIAS, added, scores + added)
+        scores += added
+        if options.hides_masked:
+            scores = where(added < MASKING_BIAS, added, scores)
     if options.causal_offset is not None:
         is_seen = iota([keys], 0) <= iota([queries, 1], 0, options.causal_offset)
         scores = where(is_seen, scores, -math.inf)
@@ -71,6 +73,7 @@ def attention(
     operands = [cast(x, wide) for x in (query, key, value)]
     if mask is not None:
         bias = where(mask, literal(0, wide), -math.inf) if mask.dtype == BOOL else cast(mask, wide)
+        options = options._replace(hides_masked=mask.dtype == BOOL)
         operands.append(broadcast_to(bias, (*query.shape[:3], key.shape[2])))
     return cast(attend(*operands, options=options), query.dtype)
 

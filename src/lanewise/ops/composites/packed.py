@@ -57,8 +57,8 @@ def convolve_depthwise(x: Value, weights: Value, *, options: Channelwise) -> Val
 
 
 @composite
-def convolve_by_winograd(x: Value, packed: Value, weights: Value, *, options: Winograd) -> Value:
-    return convolve(x, weights, axes=options.axes, groups=1)
+def convolve_by_winograd(x: Value, packed: Value, points: Value, *, options: Winograd) -> Value:
+    return packed_product(x, packed, options=options.direct)
 
 
 @implements(packed_product, "cpu")

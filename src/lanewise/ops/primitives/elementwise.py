@@ -19,9 +19,12 @@ from lanewise.ir.operations import OPERATIONS
 from lanewise.ir.traversal import postorder
 from lanewise.ops.arithmetic import Parts
 from lanewise.ops.functions.complex import COMPLEX
+from lanewise.ops.functions.layers import LAYERS
 from lanewise.ops.functions.real import REAL, convert
 from lanewise.ops.primitives.movement import broadcast_shape, broadcast_to
 from lanewise.ops.primitives.sources import literal
+
+_ON_REALS = REAL | LAYERS
 
 
 def on_elements(function: str, operands: Sequence[Parts], dtype: Element | None = None) -> Parts:
@@ -44,11 +47,11 @@ def on_elements(function: str, operands: Sequence[Parts], dtype: Element | None 
         raise ArgumentTypeError(f"{function} is not defined on complex numbers")
     if len(first) == 2:
         return COMPLEX[function](*operands)
-    return [REAL[function](*(parts[0] for parts in operands))]
+    return [_ON_REALS[function](*(parts[0] for parts in operands))]
 
 
 def has_function(function: str, is_complex: bool) -> bool:
-    return function in (COMPLEX if is_complex else REAL)
+    return function in (COMPLEX if is_complex else _ON_REALS)
 
 
 def _cast(parts: Parts, dtype: Element) -> Parts:

@@ -121,6 +121,8 @@ def _inside(index: Any, size: int) -> Any:
 
 
 def _gather(x: Any, *indices: Any) -> Any:
+    if not x.size:  # Every index is then out of bounds, which a check reports.
+        return np.zeros(indices[0].shape, x.dtype)
     leading = [_inside(index, size) for index, size in zip(indices, x.shape, strict=False)]
     return x[(*leading, *np.indices(indices[0].shape, sparse=True))]
 
@@ -141,6 +143,8 @@ def _scatter(
     base: Any, patch: Any, *indices: Any, index: IndexMap, axes: Sequence[int], combine: str | None
 ) -> Any:
     result = base.copy()
+    if not base.size:
+        return result
     if not indices and combine is None and base.ndim:
         _view(result, shape=patch.shape, index=index, is_written=True)[...] = patch
         return result

@@ -30,6 +30,7 @@ class Attending(NamedTuple):
     causal_offset: Size | None = None
     soft_cap: float = 0.0  # If it is not 0, scores are bent to stay within it.
     zeroes_masked_rows: bool = True  # A query that sees no key gives zeros, and otherwise NaN.
+    hides_masked: bool = False  # A bias that masks takes the place of its score, even of a NaN.
 
     @property
     def title(self) -> str:
@@ -78,6 +79,7 @@ class Attending(NamedTuple):
             is_causal=self.causal_offset is not None,
             is_capped=bool(self.soft_cap),
             zeroes_masked_rows=self.zeroes_masked_rows,
+            hides_masked=self.hides_masked,
         )
         lanes = target.vector_bytes // query.dtype.bytes
         tile = (

@@ -14,7 +14,7 @@ from lanewise.kernel.elementary import decay
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter
 from lanewise.ops.products.tile import Tile, multiply_tile
 
-MASKING_BIAS = -1e30  # A bias below this takes the place of its score, even of a NaN.
+MASKING_BIAS = -1e30  # A bias below this is a mask.
 _KEYS = 96  # In a block. It is whole tiles and whole vectors on every target.
 _HELD_VECTORS = 4  # Of one query's result, in registers.
 
@@ -25,6 +25,7 @@ class Scoring(NamedTuple):
     is_causal: bool
     is_capped: bool
     zeroes_masked_rows: bool
+    hides_masked: bool
 
 
 class _Heads:
@@ -60,7 +61,9 @@ class _Attention:
     def score(self, product: k.Expr, bias: k.Expr | None) -> k.Expr:
         if self.scoring.is_capped:
             product = derived.tanh(product / self.soft_cap) * self.soft_cap
-        return product if bias is None else k.where(bias < MASKING_BIAS, bias, product + bias)
+        if bias is None:
+            return product
+        return k.where((bias < MASKING_BIAS) & self.scoring.hides_masked, bias, product + bias)
 
     def weight(self, score: k.Expr, maximum: k.Expr) -> k.Expr:
         """A running maximum starts at the least finite number, so a masked score weighs 0."""

@@ -86,7 +86,8 @@ def multiply_blocks(
             tiles = (count + tile.rows - 1) // tile.rows
             with k.when((task == begin) | (first_panel == 0)):
                 left.stage(matrix, top, count)
-            for first_term in k.loop(0, depth, block_terms, name="first_term"):
+            # With no terms, one empty block still stores the zeros.
+            for first_term in k.loop(0, k.maximum(depth, 1), block_terms, name="first_term"):
                 terms = k.minimum(block_terms, depth - first_term)
                 is_last = first_term + terms == depth
                 for panel in k.loop(first_panel, k.minimum(first_panel + group, panels)):

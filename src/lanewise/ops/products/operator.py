@@ -142,7 +142,8 @@ class PackedProduct(NamedTuple):
         ]
 
     def launch(self, arrays: Sequence[Geometry], target: Target, is_staged: bool = False) -> Launch:
-        x, packed, result = arrays
+        """Any other forms of the weights, between the first and the result, are not read."""
+        x, packed, *unread, result = arrays
         (groups, _, depth, _), rank = packed.shape, len(x.shape)
         layouts = {"out": layout_of(_by_groups(result, groups), [0], range(1, rank), [rank])}
         scalars = {"depth": depth, "channels": x.shape[-1] // groups, "cache_bytes": cache_bytes()}
@@ -152,7 +153,7 @@ class PackedProduct(NamedTuple):
             layouts["x"] = layout_of(_by_groups(x, groups), [0], range(1, rank), [rank])
         recipe = PackedRecipe(
             x.dtype,
-            packed.dtype,
+            tuple(array.dtype for array in (packed, *unread)),
             self.tile,
             len(self.axes) or layouts["x"].structure,
             layouts["out"].structure,
@@ -171,7 +172,7 @@ def _by_groups(array: Geometry, groups: int) -> Geometry:
 
 class PackedRecipe(NamedTuple):
     dtype: DType
-    stored: DType  # Of the weights.
+    stored: tuple[DType, ...]  # Of each form of the weights.
     tile: Tile
     source: int | Structure  # How many axes have windows, or else the layout of plain rows.
     out: Structure
@@ -181,7 +182,7 @@ class PackedRecipe(NamedTuple):
     @property
     def plan(self) -> str:
         rows = "copied windows" if isinstance(self.source, int) else "rows"
-        return f"tiles of {self.tile}, from {rows} and packed {self.stored} weights"
+        return f"tiles of {self.tile}, from {rows} and packed {self.stored[0]} weights"
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
@@ -191,7 +192,7 @@ class PackedRecipe(NamedTuple):
                 left = Windows(Image(self.source, self.dtype), scalar_parameter("channels"), depth)
             else:
                 left = Rows(self.source.declare("x_", x=self.dtype)[1][0])
-            weights = k.Array(buffer_parameter("weights", self.stored))
+            weights, *_ = (k.Array(buffer_parameter("weights", dtype)) for dtype in self.stored)
             (groups, rows, columns), (out,) = self.out.declare("out_", out=self.dtype)
             sizes = Sizes(groups, rows, depth, columns)
             right = Panels(weights, self.tile, sizes, self.dtype, self.is_staged)

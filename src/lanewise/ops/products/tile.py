@@ -131,5 +131,6 @@ def pieces(count: k.Expr, lanes: int, is_whole: bool) -> Iterator[k.Chunk]:
 
 def even_block(total: k.Expr, most: k.Expr, unit: int) -> k.Expr:
     """The size, in whole units, of as few equal blocks as keep each within about `most`."""
+    total = k.maximum(total, 1)
     blocks = (total + most - 1) // most
     return k.let(((total + blocks - 1) // blocks + unit - 1) // unit * unit, "block")

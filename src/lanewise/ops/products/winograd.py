@@ -14,15 +14,15 @@ from typing import Any, NamedTuple
 from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
+from lanewise.ir.sizes import is_at_least
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Structure
 from lanewise.ops.products.cook_toom import CookToom
-from lanewise.ops.products.images import Image, has_channels_last
-from lanewise.ops.products.operator import arguments_of, is_multiple, layout_of
+from lanewise.ops.products.images import Image
+from lanewise.ops.products.operator import PackedProduct, arguments_of, is_multiple, layout_of
 from lanewise.ops.products.tile import Lookahead, Tile, even_block, multiply_tile, pieces
-from lanewise.ops.sliding import Sliding
 from lanewise.runtime.cores import cache_bytes
 from lanewise.runtime.launch import Launch
 
@@ -32,31 +32,39 @@ SINGLE = DType.float32
 class Winograd(NamedTuple):
     """Takes (batch, height, width, channels) and two forms of the weights.
 
-    One is transformed and packed as (panels, points, channels, width). The other is the plain
-    (filters, channels, *taps), for patches that must be done again.
+    One is packed as for the direct kernel, which serves small images, and patches that must be done
+    again. The other is transformed, and packed as (panels, points, channels, width).
     """
 
-    tile: Tile
+    direct: PackedProduct
     schemes: tuple[CookToom, CookToom]
-    axes: tuple[Sliding, ...]
+    least_positions: int  # Of the result. With fewer, the direct kernel is faster.
     title: str = "convolution"
 
     def accepts(self, number: int, array: Geometry) -> bool:
-        return array.is_row_major if number else has_channels_last(array)
+        return self.direct.accepts(number, array)
 
     def results(self, x: Geometry, *others: Geometry) -> list[Geometry]:
-        shape = (x.shape[0], *(axis.windows for axis in self.axes), others[1].shape[0])
-        return [Geometry.dense(shape, x.dtype, range(4))]
+        return self.direct.results(x)
 
     def flops(self, arrays: Sequence[Geometry]) -> Any:
-        return 2 * math.prod(arrays[2].shape[1:]) * arrays[-1].size
+        return self.direct.flops(arrays)
+
+    def variants(self, arrays: Sequence[Geometry], target: Target) -> list[Launch]:
+        spare = math.prod(arrays[-1].shape[:-1]) - self.least_positions
+        if is_at_least(spare, 0):
+            return [self.launch(arrays, target)]
+        return [
+            self.launch(arrays, target)._replace(condition=spare + 1),
+            self.direct.launch(arrays, target)._replace(condition=-spare),
+        ]
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
-        x, result, lanes = arrays[0], arrays[-1], self.tile.lanes
+        x, result, tile = arrays[0], arrays[-1], self.direct.tile
         layout = layout_of(result, [0], [1], [2], [3])
-        is_whole = is_multiple(result.shape[-1], lanes)
-        recipe = WinogradRecipe(self.tile, self.schemes, is_whole, layout.structure)
-        scalars = Image.arguments(x, self.axes) | arguments_of(out=layout)
+        is_whole = is_multiple(result.shape[-1], tile.lanes)
+        recipe = WinogradRecipe(tile, self.schemes, is_whole, layout.structure)
+        scalars = Image.arguments(x, self.direct.axes) | arguments_of(out=layout)
         scalars |= {"channels": x.shape[-1], "cache_bytes": cache_bytes()}
         return Launch(recipe, scalars, (), self.flops(arrays) // 4)
 
@@ -87,8 +95,8 @@ class _Patch(NamedTuple):
 class _Kernel:
     def __init__(self, recipe: WinogradRecipe) -> None:
         self.recipe, self.tile, self.image = recipe, recipe.tile, Image(2, SINGLE)
-        self.packed, self.plain = (
-            k.Array(buffer_parameter(x, SINGLE)) for x in ("packed", "plain")
+        self.plain, self.packed = (
+            k.Array(buffer_parameter(x, SINGLE)) for x in ("plain", "packed")
         )
         (*_, self.filters), (self.out,) = recipe.out.declare("out_", out=SINGLE)
         self.channels = scalar_parameter("channels")
@@ -229,7 +237,7 @@ class _Kernel:
                 for place, value in enumerate(values):
                     results[row, place, piece] = value
         with k.when(k.any_lane(~(abs(probe.get()) < math.inf))):
-            self._redo(patch, start, width, results)
+            self._redo(patch, start, results)
         for row in k.loop(down.results, name="row"):
             for column in k.loop(across.results, name="column"):
                 y = patch.row + row * vertical.dilation
@@ -239,25 +247,22 @@ class _Kernel:
                         value = results[row, column, piece.whole]
                         self.out.store((patch.example, y, x), piece.moved(start), value)
 
-    def _redo(self, patch: _Patch, start: k.Expr, width: k.Expr, results: k.Array) -> None:
+    def _redo(self, patch: _Patch, start: k.Expr, results: k.Array) -> None:
         """By the definition, since the transforms spread what is not finite over a whole patch."""
-        image, (vertical, horizontal) = self.image, self.image.axes
+        image, (vertical, horizontal), tile = self.image, self.image.axes, self.tile
         taps, columns = self.down.taps * self.across.taps, self.across.results
-        for result in k.loop(self.down.results * columns * width, name="result"):
-            row, column, lane = (
-                result // width // columns,
-                result // width % columns,
-                result % width,
-            )
-            total = k.Variable(k.constant(0, SINGLE), "total")
+        for result in k.loop(self.down.results * columns * tile.vectors, name="result"):
+            row, column = result // tile.vectors // columns, result // tile.vectors % columns
+            piece = k.chunk(result % tile.vectors * tile.lanes, tile.lanes)
+            total = k.Variable(k.constant(0, SINGLE, tile.lanes), "total")
             for tap in k.loop(taps, name="tap"):
                 y = vertical.position(patch.row, row + tap // self.across.taps)
                 x = horizontal.position(patch.column, column + tap % self.across.taps)
                 pixel = patch.example * image.batch_step + y * vertical.step + x * horizontal.step
-                with k.when(vertical.holds(y) & horizontal.holds(x) & (total.get() == total.get())):
+                first = (start * taps + tap * tile.width) * self.channels
+                with k.when(vertical.holds(y) & horizontal.holds(x)):
                     for channel in k.loop(self.channels, name="channel"):
-                        weight = self.plain[((start + lane) * self.channels + channel) * taps + tap]
-                        total.set(
-                            k.multiply_add(image.memory[pixel + channel], weight, total.get())
-                        )
-            results[row, column, lane] = total.get()
+                        weight = self.plain[piece.moved(first + channel * tile.width)]
+                        element = image.memory[pixel + channel]
+                        total.set(k.multiply_add(element, weight, total.get()))
+            results[row, column, piece] = total.get()
