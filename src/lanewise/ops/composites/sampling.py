@@ -25,7 +25,7 @@ _FARTHEST = 2.0**40  # A position is kept within this, so that it fits an intege
 class Tap(NamedTuple):
     """One of the pixels along an axis that each sample reads."""
 
-    index: Value  # It is inside the axis.
+    pixel: Value  # It is inside the axis.
     weight: Value
     exists: Value | None = None  # Where this is false, the pixel counts as zero.
 
@@ -81,7 +81,7 @@ def weighted_pixels(images: Value, numbers: Value, axes: Sequence[Sequence[Tap]]
     terms = []
     for taps in itertools.product(*axes):
         weight = functools.reduce(operator.mul, [tap.weight for tap in taps])
-        term = pixels_at(images, numbers, [tap.index for tap in taps])
+        term = pixels_at(images, numbers, [tap.pixel for tap in taps])
         if conditions := [tap.exists for tap in taps if tap.exists is not None]:
             exists = functools.reduce(operator.and_, conditions)
             term = where(unsqueeze(exists, exists.ndim), term, 0)

@@ -61,7 +61,7 @@ class Closure:
 
     def inside(self, inputs: Sequence[Value]) -> Scope:
         """A scope for a body that has these inputs in place of the operands."""
-        inner = dict(zip(self.operands, inputs, strict=True))
+        inner: dict[Any, Any] = dict(zip(self.operands, inputs, strict=True))
         current_guesses().outer.update(zip(inputs, self.operands, strict=True))
         items: dict[str, Any] = {
             name: [inner[x] for x in item] if isinstance(item, list) else inner.get(item, item)

@@ -113,7 +113,7 @@ def projected_attention(
     if bias is not None:
         require_shape(bias, weights.shape[1:], "bias")
         projected += bias
-    widths = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    widths: list[Size] = [*qkv_hidden_sizes] or [weights.shape[1] // 3] * 3
     require_equal(len(widths), 3, "its qkv_hidden_sizes must be three")
     if past is not None:
         require_rank(past, 5, "past")

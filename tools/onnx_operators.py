@@ -1,0 +1,82 @@
+"""Writes the table of ONNX operators, from the importer's registry and ONNX's schemas.
+
+python tools/onnx_operators.py > docs/onnx-operators.md
+"""
+
+from collections import defaultdict
+
+import onnx
+
+import lanewise.frontends.onnx.operators  # noqa: F401  It fills the table of translations.
+from lanewise.frontends.onnx.registry import OLDEST_OPSET, TRANSLATIONS, translation_of
+from lanewise.frontends.onnx.schemas import NEWEST_OPSET, schema_of
+
+NOTES = {
+    "Attention": "Windows, key counts and the scores output go through the function body.",
+    "AveragePool": "With `ceil_mode`, what hangs past the padding never counts, as in torch.",
+    "DFT": "Each transform length gets a plan of its own.",
+    "DequantizePacked": "Only the formats with blocks of 32 elements.",
+    "LayerNormalization": "Also at older opsets, where ONNX Runtime's optimiser writes it.",
+    "Loop": "It is unrolled if it carries a sequence, or if data decides the shape of a row.",
+    "NonMaxSuppression": "Each limit and threshold gets a plan of its own.",
+    "Resize": "Each value of `scales` gets a plan of its own. `sizes` may be data.",
+    "Scan": "Not opset 8's `sequence_lens`.",
+    "com.microsoft.Attention": "Not `do_rotary`, a shared cache buffer, or a mask with four axes.",
+    "com.microsoft.GroupQueryAttention": (
+        "Not quantized or sliding caches, norms of the query and key, `causal=0`, or `qk_output`."
+    ),
+    "com.microsoft.MultiHeadAttention": (
+        "Not packed inputs, a shared cache buffer, `cache_indirection`, or the `qk` output."
+    ),
+    "com.microsoft.RotaryEmbedding": "Not `is_packed_batching`, or a `scale` other than 1.",
+}
+
+INTRODUCTION = f"""\
+# ONNX operators
+
+<!-- Generated: python tools/onnx_operators.py > docs/onnx-operators.md -->
+
+[`lw.compile`](models.md) reads opsets {OLDEST_OPSET} to {NEWEST_OPSET}, and gives each operator \
+the meaning that it has in the model's
+opset. It takes an older opset if none of the model's operators changed before {OLDEST_OPSET}.
+
+Tensors hold bool, integers of 8 to 64 bits, float16, bfloat16, float32 or float64. Strings, complex
+numbers and the narrower types are refused. Sequences and optionals work inside a model, but not as
+its inputs or outputs. An operator that is refused, or is not on this page, is named in the error.
+That includes the training operators and `ai.onnx.ml`.
+
+## The default domain
+
+*Opsets* are those in which the operator's definition changed. A *native* operator has a translation
+of its own. One that runs by its *function body* is expanded into the operators that ONNX defines it by.
+"""
+
+
+def support_of(operator: str, opset: int) -> str:
+    if translation_of(operator, opset):
+        return "native"
+    schema = schema_of(operator, "", opset)
+    return "function body" if schema and schema.has_body else "refused"
+
+
+def page() -> str:
+    versions = defaultdict(set)
+    for schema in onnx.defs.get_all_schemas_with_history():
+        if not schema.domain:
+            versions[schema.name].add(max(schema.since_version, OLDEST_OPSET))
+    lines = [INTRODUCTION, "| Operator | Opsets | Support | Notes |", "|---|---|---|---|"]
+    for operator in sorted(versions):
+        opsets = defaultdict(list)
+        for opset in sorted(versions[operator]):
+            opsets[support_of(operator, opset)].append(str(opset))
+        for support, numbers in opsets.items():
+            note = NOTES.get(operator, "")
+            lines.append(f"| `{operator}` | {', '.join(numbers)} | {support} | {note} |")
+    lines += ["", "## ONNX Runtime's operators", "", "| Operator | Notes |", "|---|---|"]
+    for title in sorted(set(TRANSLATIONS) - set(versions)):
+        lines.append(f"| `{title}` | {NOTES.get(title, '')} |")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(page())
