@@ -22,38 +22,43 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
 
     The result is text, and also has the parts as `.graph`, `.plan`, `.ir` and `.assembly`.
     """
-    if isinstance(jitted := getattr(function, "__func__", function), Jitted):
-        receiver = [function.__self__] if isinstance(function, MethodType) else []
-        report = jitted.report(*receiver, *arguments, **keywords)
-        chosen = [
-            pair
-            for program in report.programs
-            for pair in program.executable.launches(program.sizes)
-        ]
-        recipes = list({launch.identity: launch.recipe for _, launch in chosen}.values())
-        target = report.programs[0].executable.target if report.programs else host_target()
-        plan, graph = (
-            _plan_of(report),
-            "\n\n".join(str(program.graph()) for program in report.programs),
-        )
-    elif isinstance(function, Model):
-        binding = function.binding_for(function.prepared(in_order(function.inputs, arguments, keywords)))
-        executable = binding.plan.executable
-        chosen = executable.launches(binding.sizes)
-        recipes = list({launch.identity: launch.recipe for _, launch in chosen}.values())
-        target, plan = executable.target, executable.describe(binding.sizes)
-        graph = str(binding.plan.optimised)
-    elif getattr(function, "__module__", "").startswith("lanewise.api.") and arguments:
-        function(recorder := Recorder(arguments[0]), *arguments[1:], **keywords)
-        recipes, target = [launch.recipe for launch in recorder.launches], recorder.target
-        plan = "\n".join(str(each.plan) for each in recipes)
-        plan, graph = plan or "the result is empty, so no kernel runs", ""
-    else:
+    if isinstance(function, MethodType) and isinstance(function.__func__, Jitted):
+        return _jitted_listing(function.__func__.report(function.__self__, *arguments, **keywords))
+    if isinstance(function, Jitted):
+        return _jitted_listing(function.report(*arguments, **keywords))
+    if isinstance(function, Model):
+        return _model_listing(function, arguments, keywords)
+    if not (getattr(function, "__module__", "").startswith("lanewise.api.") and arguments):
         raise TypeError(
             f"function is {function!r}, but must be jitted or a model, or be an operator such as "
             "lanewise.sort and be followed by its array"
         )
-    return Listing(plan, [recipe.trace(target) for recipe in recipes], target, graph)
+    recorder = Recorder(arguments[0])
+    function(recorder, *arguments[1:], **keywords)
+    recipes, target = [launch.recipe for launch in recorder.launches], recorder.target
+    plan = "\n".join(str(recipe.plan) for recipe in recipes)
+    kernels = [recipe.trace(target) for recipe in recipes]
+    return Listing(plan or "the result is empty, so no kernel runs", kernels, target, "")
+
+
+def _model_listing(model: Model, arguments: Any, keywords: Any) -> Listing:
+    binding = model.binding_for(model.prepared(in_order(model.inputs, arguments, keywords)))
+    executable, target = binding.plan.executable, binding.plan.executable.target
+    recipes = {launch.identity: launch.recipe for _, launch in executable.launches(binding.sizes)}
+    kernels = [recipe.trace(target) for recipe in recipes.values()]
+    return Listing(executable.describe(binding.sizes), kernels, target, str(binding.plan.optimised))
+
+
+def _jitted_listing(report: Report) -> Listing:
+    recipes = {
+        launch.identity: launch.recipe
+        for program in report.programs
+        for _, launch in program.executable.launches(program.sizes)
+    }
+    target = report.programs[0].executable.target if report.programs else host_target()
+    kernels = [recipe.trace(target) for recipe in recipes.values()]
+    graph = "\n\n".join(str(program.graph()) for program in report.programs)
+    return Listing(_plan_of(report), kernels, target, graph)
 
 
 def _plan_of(report: Report) -> str:

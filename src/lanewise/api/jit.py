@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from lanewise.api import fourier
-from lanewise.frontends.numpy.jitted import Jitted, constant, jit
+from lanewise.frontends.numpy.constants import constant
+from lanewise.frontends.numpy.jitted import Jitted, jit
 from lanewise.frontends.numpy.vocabulary.registry import handles
 
 __all__ = ["Jitted", "constant", "jit"]

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 
-from lanewise.frontends.numpy.jitted import jit
+from lanewise.interop.fused import fused, traced_operator
 from lanewise.ir.dtypes import as_dtype
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
@@ -52,20 +52,20 @@ def backward_kernel(operator: Softmax, dtype: np.dtype[Any]) -> Callable[..., An
     """From what was saved and the result's gradient, the gradient of an `x` of this dtype."""
     axes, beta = operator.axes, operator.beta
     wide = np.float64 if dtype.itemsize == 8 or operator.dtype == "float64" else np.float32
+    shares_of = traced_operator(Softmax(Kind.softmax, axes))
 
     def softmax(result: Any, gradient: Any) -> Any:
         result, gradient = result.astype(wide), gradient.astype(wide)
-        mean = (result * gradient).sum(axes, keepdims=True)
+        mean = np.sum(result * gradient, axes, keepdims=True)
         return (beta * result * (gradient - mean)).astype(dtype)
 
     def log_softmax(result: Any, gradient: Any) -> Any:
         result, gradient = result.astype(wide), gradient.astype(wide)
-        total = gradient.sum(axes, keepdims=True)
+        total = np.sum(gradient, axes, keepdims=True)
         return (beta * (gradient - np.exp(result) * total)).astype(dtype)
 
     def logsumexp(x: Any, gradient: Any) -> Any:
-        (shares,) = x.apply(Softmax(Kind.softmax, axes), {"x": x.astype(wide)})
-        return (shares * gradient).astype(dtype)
+        return (shares_of(x.astype(wide)) * gradient).astype(dtype)
 
     kernels = {Kind.softmax: softmax, Kind.log_softmax: log_softmax, Kind.logsumexp: logsumexp}
-    return jit(kernels[operator.kind])
+    return fused(kernels[operator.kind])

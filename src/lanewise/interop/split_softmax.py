@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.frontends.numpy.jitted import jit
+from lanewise.interop.fused import fused, traced_operator
 from lanewise.ir.dtypes import as_dtype
 from lanewise.ops.quantization import Convert
 from lanewise.ops.softmax.formula import Kind
@@ -33,7 +33,7 @@ def _gaps(facing: Any, peak: Any, rate: float) -> Any:
 
 def _lost(x: Any, rate: float) -> Any:
     """What a gap lacks because a 64-bit integer was rounded to float64."""
-    if x.dtype.kind not in "iu" or x.itemsize < 8:
+    if np.result_type(x).kind not in "iu" or x.itemsize < 8:
         return 0
     return ((x >> 11 << 11).astype(np.float64) - x.astype(np.float64) + (x & 2047)) * rate
 
@@ -42,30 +42,32 @@ def _lost(x: Any, rate: float) -> Any:
 def summarizer(operator: Softmax) -> Callable[..., Any]:
     """Of a chunk's elements, or of several summaries side by side."""
     axes, rate = operator.axes, operator.rate
+    logsumexp = traced_operator(Softmax(Kind.logsumexp, axes))
 
     def summarize(x: Any, totals: Any = None) -> Any:
         facing = _facing(x, rate) if totals is None else x
-        peak = facing.max(axes, keepdims=True)
+        peak = np.max(facing, axes, keepdims=True)
         gaps = _gaps(facing, peak, rate) + (_lost(x, rate) if totals is None else totals)
-        return peak, *x.apply(Softmax(Kind.logsumexp, axes), {"x": gaps})
+        return peak, logsumexp(gaps)
 
-    return jit(summarize)
+    return fused(summarize)
 
 
 @functools.lru_cache(64)
 def finisher(operator: Softmax, dtype: np.dtype[Any]) -> Callable[..., Any]:
     """The operator's result, from a chunk and its lanes' summaries. Log-sum-exp takes no chunk."""
     kind, rate = operator.kind, operator.rate
+    is_softmax, quantize = kind is Kind.softmax, None
+    if dtype.kind in "iu":
+        integer = as_dtype(dtype)
+        quantize = traced_operator(Convert(OUTPUT_QUANTIZATION[kind, integer], integer))
 
     def finish_logsumexp(peak: Any, total: Any) -> Any:
         return (np.where(np.isinf(peak), peak, peak + total).astype(dtype),)
 
     def finish(x: Any, peak: Any, total: Any) -> Any:
         logarithm = _gaps(_facing(x, rate), peak, rate) + _lost(x, rate) - total
-        result = np.exp(logarithm) if kind is Kind.softmax else logarithm
-        if dtype.kind not in "iu":
-            return (result.astype(dtype),)
-        integer = as_dtype(dtype)
-        return tuple(x.apply(Convert(OUTPUT_QUANTIZATION[kind, integer], integer), {"x": result}))
+        result = np.exp(logarithm) if is_softmax else logarithm
+        return (result.astype(dtype) if quantize is None else quantize(result),)
 
-    return jit(finish_logsumexp) if kind is Kind.logsumexp else jit(finish)
+    return fused(finish_logsumexp) if kind is Kind.logsumexp else fused(finish)

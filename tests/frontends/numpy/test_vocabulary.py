@@ -139,8 +139,14 @@ def test_shapes_and_layouts():
             np.moveaxis(y, 0, -1), np.expand_dims(y, 1).squeeze(), y[9:], sum(row for row in y),
         )  # fmt: skip
 
-    for each in (x, np.asfortranarray(x), x[::-1], x.astype(">f8"), np.broadcast_to(x[0], x.shape)):
-        agree(views, each)
+    for array in (
+        x,
+        np.asfortranarray(x),
+        x[::-1],
+        x.astype(">f8"),
+        np.broadcast_to(x[0], x.shape),
+    ):
+        agree(views, array)
 
 
 def _some_axis(x, number):
@@ -196,8 +202,8 @@ def steps(choices):
 def test_random_functions(shape, dtypes, body, ending, seed):
     """Its inputs are small whole numbers, so that all but the ending is exact."""
     random, arrays = np.random.default_rng(seed), []
-    for dtype, own in zip(dtypes, (shape, shape[seed % 3 :]), strict=True):
-        arrays.append(random.integers(-4, 5, own).astype(dtype, order="CF"[seed % 2]))
+    for dtype, sizes in zip(dtypes, (shape, shape[seed % 3 :]), strict=True):
+        arrays.append(random.integers(-4, 5, sizes).astype(dtype, order="CF"[seed % 2]))
         if dtype[0] == "f" and seed % 4:
             arrays[-1].flat[seed % arrays[-1].size] = [np.nan, np.inf, -np.inf][seed % 4 - 1]
 

@@ -6,14 +6,25 @@ A guess cannot give a wrong result, since a pattern is used only for integers th
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from lanewise.ir.sizes import Atom, Size, evaluate, size_of
 
 Column = tuple[int, ...]  # The values that one integer had, one for each recording.
 
 _MOST_SYMBOLS = 16
+
+
+class _Term(NamedTuple):
+    size: Size
+    column: Column
+
+
+class _Fit(NamedTuple):
+    size: Size
+    offset: int
 
 
 class Pattern(NamedTuple):
@@ -36,35 +47,46 @@ def generalise(samples: Sequence[Sequence[int]]) -> Pattern | None:
     for position, column in enumerate(columns):
         if column in sizes:
             continue
-        known = [(size_of(symbol), columns[place]) for symbol, place in symbols.items()]
+        known = [_Term(size_of(symbol), columns[place]) for symbol, place in symbols.items()]
         size = column[0] if len(set(column)) == 1 else _explained(column, known)
         if size is None:
             if min(column) < 0 or len(symbols) == _MOST_SYMBOLS:
                 return None
-            symbols[symbol := Atom(f"n{len(symbols)}")] = position
+            symbol = Atom(f"n{len(symbols)}")
+            symbols[symbol] = position
             size = size_of(symbol)
         sizes[column] = size
     return Pattern([sizes[column] for column in columns], symbols)
 
 
-def _explained(column: Column, known: Sequence[tuple[Size, Column]]) -> Size | None:
+def _explained(column: Column, symbols: Sequence[_Term]) -> Size | None:
     """As a multiple of a symbol or of a product of two, or as a simple sum, if it can be."""
-    pairs = list(itertools.combinations_with_replacement(known, 2))
-    products = [(a * b, tuple(map(int.__mul__, xs, ys))) for (a, xs), (b, ys) in pairs]
-    sums = [(a + b, tuple(map(int.__add__, xs, ys))) for (a, xs), (b, ys) in pairs if a != b]
-    differences = [(a - b, tuple(map(int.__sub__, xs, ys))) for (a, xs), (b, ys) in pairs if a != b]
-    fits = []
-    for size, values in [*known, *products, *sums, *differences]:
-        step = next((n for n in range(len(values)) if values[n] != values[0]), None)
-        if step is None:
-            continue
-        factor = (column[step] - column[0]) // (values[step] - values[0])
-        offset = column[0] - factor * values[0]
-        if all(factor * value + offset == seen for value, seen in zip(values, column, strict=True)):
-            fits.append((abs(offset), size * factor + offset))
+    pairs = list(itertools.combinations_with_replacement(symbols, 2))
+    terms = [*symbols, *(_combined(operator.mul, *pair) for pair in pairs)]
+    for function in (operator.add, operator.sub):
+        terms += [_combined(function, first, second) for first, second in pairs if first != second]
+    fits = [fit for term in terms if (fit := _linear_fit(column, term))]
     if fits:
-        return min(fits, key=lambda fit: fit[0])[1]
-    for (size, values), divisor, offset in itertools.product(known, (2, 3, 4), range(-2, 5)):
+        return min(fits, key=lambda fit: abs(fit.offset)).size
+    for (size, values), divisor, offset in itertools.product(symbols, (2, 3, 4), range(-2, 5)):
         if tuple((value + offset) // divisor for value in values) == column:
             return (size + offset) // divisor
     return None
+
+
+def _combined(function: Callable[[Any, Any], Any], first: _Term, second: _Term) -> _Term:
+    return _Term(
+        function(first.size, second.size), tuple(map(function, first.column, second.column))
+    )
+
+
+def _linear_fit(column: Column, term: _Term) -> _Fit | None:
+    values = term.column
+    other = next((place for place, value in enumerate(values) if value != values[0]), None)
+    if other is None:
+        return None
+    factor = (column[other] - column[0]) // (values[other] - values[0])
+    offset = column[0] - factor * values[0]
+    if tuple(factor * value + offset for value in values) != column:
+        return None
+    return _Fit(term.size * factor + offset, offset)

@@ -1,7 +1,7 @@
 """A guard repeats every read that a sealed trace made of the world, and checks what it finds.
 
 It follows paths, not objects, so a model whose weights were replaced still passes. It gives the
-arrays at the ends of its paths, and the plain values, which choose among the recorded calls.
+arrays at the ends of its paths, and a key for each plain value. Those choose a recorded call.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 MISSING: Any = object()
 
-# Takes a function, its arguments and its keywords. Gives the arrays and the values, or None.
+# Takes a function, its arguments and its keywords. Gives the arrays and the keys, or None.
 Check: TypeAlias = Callable[..., tuple[tuple[Any, ...], tuple[Any, ...]] | None]
 
 
@@ -31,7 +31,8 @@ class GuardWriter:
         self.lines: list[str] = []
         self.constants: list[Any] = []
         self.arrays: list[str] = []
-        self.values: list[str] = []
+        self.keys: list[object] = []  # What the guard would give for the call that is being traced.
+        self._key_expressions: list[str] = []
         self._numbers: dict[int, str] = {}
 
     def read(self, expression: str) -> str:
@@ -43,6 +44,19 @@ class GuardWriter:
     def require(self, condition: str) -> None:
         self.lines.append(f"if not ({condition}): return None")
 
+    def key_by_value(self, variable: str, value: object) -> None:
+        self._key_expressions.append(variable)
+        self.keys.append(value)
+
+    def key_by_text(self, variable: str, value: object) -> None:
+        self._key_expressions.append(f"repr({variable})")
+        self.keys.append(repr(value))
+
+    def key_by_float(self, variable: str, value: object) -> None:
+        """Zeros of either sign are equal, so they go by their text."""
+        self._key_expressions.append(f"{variable} or repr({variable})")
+        self.keys.append(value or repr(value))
+
     def constant(self, value: Any) -> str:
         if id(value) not in self._numbers:
             self._numbers[id(value)] = f"c{len(self.constants)}"
@@ -50,7 +64,7 @@ class GuardWriter:
         return self._numbers[id(value)]
 
     @property
-    def key(self) -> tuple[Any, ...]:
+    def identity(self) -> tuple[Any, ...]:
         """Equal for guards that do the same."""
         return self._source(), *map(id, self.constants)
 
@@ -59,14 +73,15 @@ class GuardWriter:
         return check
 
     def _source(self) -> str:
-        arrays, values = ("".join(f"{x}, " for x in names) for names in (self.arrays, self.values))
-        body = [*self.lines, f"return ({arrays}), ({values})"]
+        arrays = "".join([f"{variable}, " for variable in self.arrays])
+        keys = "".join([f"{expression}, " for expression in self._key_expressions])
         return "\n".join(
             [
                 f"def bind({', '.join(self._numbers.values())}):",
                 "  def check(function, arguments, keywords):",
                 "    try:",
-                *(f"      {line}" for line in body),
+                "      " + "\n      ".join(self.lines),
+                f"      return ({arrays}), ({keys})",
                 "    except (LookupError, AttributeError, ValueError):",
                 "      return None",
                 "  return check",

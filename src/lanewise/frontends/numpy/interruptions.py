@@ -7,7 +7,7 @@ import sys
 from types import FrameType
 from typing import NamedTuple
 
-from lanewise.ir.errors import ArgumentTypeError
+from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 
 
 class UntraceableError(Exception):
@@ -18,12 +18,17 @@ class RefusalError(ArgumentTypeError):
     """The call ends here, with an error for the user."""
 
 
+class DeviceRefusalError(RefusalError, ArgumentError):
+    """It is a `ValueError` too, as the same mistake is for an operator."""
+
+
 class NotPure(BaseException):
     """The function cannot be proved pure, so this attempt is discarded. It has changed nothing."""
 
     def __init__(self, reason: str, *, is_lasting: bool = True) -> None:
         """A reason that is not lasting lies in this call's arrays, and not in the function."""
         super().__init__(reason)
+        self.reason = reason
         self.is_lasting = is_lasting
 
 

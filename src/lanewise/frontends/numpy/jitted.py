@@ -8,62 +8,106 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import os
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from lanewise.frontends.numpy import calls, vocabulary
-from lanewise.frontends.numpy.arrays import TracedArray
-from lanewise.frontends.numpy.calls import Replay, Report
-from lanewise.frontends.numpy.guards import Check, GuardWriter
+from lanewise.frontends.numpy import vocabulary
+from lanewise.frontends.numpy.arrays import TracedArray, real_array
+from lanewise.frontends.numpy.calls import Call, Report, run_undecorated
+from lanewise.frontends.numpy.containers import leaves
+from lanewise.frontends.numpy.float_errors import are_trapped
+from lanewise.frontends.numpy.guards import Check
 from lanewise.frontends.numpy.interruptions import NotPure, RefusalError
+from lanewise.frontends.numpy.kinds import is_foreign, is_traceable, with_operators
 from lanewise.frontends.numpy.programs import Programs
-from lanewise.frontends.numpy.trace import Frozen, Trace, active
-from lanewise.frontends.numpy.watching import Decorated, Watcher
+from lanewise.frontends.numpy.purity import Decorated
+from lanewise.frontends.numpy.reach import reason_to_run_undecorated
+from lanewise.frontends.numpy.sealed import DECLINED, Replay, SealedCall
+from lanewise.frontends.numpy.trace import Trace, active
+from lanewise.frontends.numpy.unsealed import run_unsealed
+from lanewise.frontends.numpy.watching import Watcher
 from lanewise.ir.caching import cached_attribute
-from lanewise.runtime.arrays import as_numpy, readable
+from lanewise.runtime.arrays import readable
+from lanewise.runtime.devices import CPU
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.launch import launch_caches
 from lanewise.runtime.support import describer
-from lanewise.runtime.torch_tensors import breaks_graph
+from lanewise.runtime.torch_tensors import is_tensor
 
 if TYPE_CHECKING:
     from lanewise.driver.module import Module
     from lanewise.driver.source_module import SourceModule
 
-__all__ = ["Jitted", "constant", "jit", "vocabulary"]
+__all__ = [
+    "Jitted",
+    "jit",
+    "vocabulary",
+]  # Importing `vocabulary` gives traced arrays their methods.
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
-_MOST_GUARDS, _MOST_REPLAYS = 16, 1024
+
+_MOST_GUARDS = 16
+_MOST_REPLAYS = 1024  # For one guard.
+_modules = sys.modules
 
 
 class _Guard(NamedTuple):
     check: Check
-    has_only_numpy: bool
-    replays: dict[Any, Replay]
+    describe: Callable[..., object] | None  # It gives the layouts, if all the arrays are NumPy's.
+    replays: dict[object, Replay]
 
 
 class _Objection(NamedTuple):
     """Why calls with arguments of some types could not be sealed, and how many have run since."""
 
-    reason: str
-    calls: int
+    reason: str = ""
+    calls: int = 0
+
+    @property
+    def is_worth_a_try(self) -> bool:
+        """A function may have had its effects only at first, so it gets ever rarer new chances."""
+        return self.calls.bit_count() < 2
 
 
-def _memories(arrays: Sequence[Any]) -> list[Any]:
-    return [readable(array, "an argument") for array in arrays]
+def _memories(arrays: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([readable(array, "an argument") for array in arrays])
 
 
-def _layouts(memories: Sequence[Any]) -> tuple[Any, ...]:
-    on_devices = (x for x in memories if type(x) is DeviceArray)
-    return describer()(*memories), *(
-        (x.shape, x.strides, x.dtype, x.queue.backend) for x in on_devices
-    )
+def _layouts(arrays: Sequence[Any], memories: Sequence[Any]) -> object:
+    """For arrays of any kind. It includes the settings that change what torch would compute."""
+    key: list[object] = [describer()(*memories)]
+    for array, memory in zip(arrays, memories, strict=True):
+        if type(memory) is DeviceArray:
+            key += memory.shape, memory.strides, memory.dtype, memory.queue.backend
+        if is_tensor(array):
+            key += array.is_conj(), array.is_neg(), _is_autocast(array)
+    if "torch" in _modules:
+        key.append(_modules["torch"].get_default_dtype())
+    return tuple(key)
+
+
+def _is_autocast(tensor: Any) -> bool:
+    return bool(_modules["torch"].is_autocast_enabled("cuda" if tensor.is_cuda else "cpu"))
+
+
+def _reason_not_to_trace(call: Call) -> str:
+    for value in call.values:
+        if is_tensor(value):
+            readable(value, "an argument")  # A graph of torch's must not take the call apart.
+            if _is_autocast(value):
+                return "torch.autocast chooses the dtypes"
+        if is_foreign(value):
+            return f"an argument is a {type(value).__name__}, which has its own meaning"
+        if type(value) is np.ndarray and value.dtype.kind in "iufc" and not is_traceable(value):
+            return "kernels cannot read an argument in place"
+    return ""
 
 
 class Jitted(Decorated, Generic[Parameters, Result]):
@@ -76,88 +120,102 @@ class Jitted(Decorated, Generic[Parameters, Result]):
         if not callable(function):
             raise TypeError(f"function is {function!r}, but must be callable")
         functools.update_wrapper(self, function, updated=())
-        self.function, self.fullgraph, self._programs = function, fullgraph, Programs()
-        self._guards: dict[
-            object, _Guard
-        ] = {}  # It is replaced, never changed, so threads share it.
+        self.function = function
+        self.fullgraph = fullgraph
+        self._programs = Programs()
+        self._guards: dict[object, _Guard] = {}  # Threads share it, so it is only ever replaced.
         self._objections: dict[object, _Objection] = {}
-        self._describe: Callable[..., bytes] = bytes
         launch_caches.add(self)
 
     def clear(self) -> None:
         """Forget the calls that have been recorded."""
         self._guards = {}
 
-    @breaks_graph
-    def __call__(self, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-        for check, has_only_numpy, replays in self._guards.values():
-            found = check(self.function, arguments, keywords)
-            if found is None:
-                continue
-            arrays, values = found
-            memories = arrays if has_only_numpy else _memories(arrays)
-            layouts = self._describe(*arrays) if has_only_numpy else _layouts(memories)
-            replay = replays.get((layouts, values))
-            if replay is not None and (result := replay(memories, arrays)) is not calls.DECLINED:
-                return cast(Result, result)
-        if active.get() and TracedArray in map(type, (*arguments, *keywords.values())):
-            return self.function(*arguments, **keywords)  # It becomes part of its caller.
-        return cast(Result, self._trace(arguments, keywords).result)
+    def __call__(self, /, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        # This is `breaks_graph`, written out because a wrapper would add a tenth to a small call.
+        if "torch" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
+            return _modules["torch"].compiler.disable(Jitted.__call__)(self, *arguments, **keywords)
+        if not are_trapped():
+            for check, describe, replays in self._guards.values():
+                found = check(self.function, arguments, keywords)
+                if found is None:
+                    continue
+                arrays, keys = found
+                memories = arrays if describe else _memories(arrays)
+                layouts = describe(*arrays) if describe else _layouts(arrays, memories)
+                replay = replays.get((layouts, keys))
+                if replay is not None and (result := replay.run(memories, arrays)) is not DECLINED:
+                    return result
+        call = Call(self.function, arguments, keywords)
+        if active.get() and TracedArray in map(type, leaves(call.values)):
+            return call.run()  # It becomes part of its caller.
+        return self._trace(call, is_dry=False).result
 
-    def report(self, *arguments: Any, **keywords: Any) -> Report:
+    def report(self, /, *arguments: Any, **keywords: Any) -> Report:
         """What a call would run. It changes none of its arguments' arrays."""
-        return self._trace(arguments, keywords, is_dry=True)
+        return self._trace(Call(self.function, arguments, keywords), is_dry=True)
 
-    def _trace(self, arguments: Any, keywords: Any, is_dry: bool = False) -> Report:
-        arguments, keywords = calls.without_stand_ins(arguments, keywords)
+    def _trace(self, call: Call, *, is_dry: bool) -> Report:
+        # An earlier call may have stored a traced array.
+        call = call.mapped(lambda value: with_operators(real_array(value)))
         forbids = "fullgraph=True forbids a break" if self.fullgraph and not is_dry else ""
-        if calls.has_foreign_array(arguments, keywords):
-            return calls.undecorated(self.function, arguments, keywords, forbids)
-        kinds = (*map(type, arguments), *keywords, *map(type, keywords.values()))
-        reason, count = self._objections.get(kinds, _Objection("", 0))
-        # A function may have had its effects only at first, so it gets ever rarer new chances.
-        if is_dry or count.bit_count() < 2:
-            watcher = Watcher(Trace(self._programs, is_sealed=True, forbids_breaks=forbids))
-            try:
-                pending = calls.sealed(watcher, self.function, arguments, keywords)
-            except RefusalError:
-                raise
-            except NotPure as error:  # Nothing has changed yet, so the function can run again.
-                reason, count = str(error), count if error.is_lasting else -1
-            except (
-                Exception
-            ) as error:  # An unsealed run raises it too, unless a stand-in caused it.
-                reason = f"on stand-ins it raised {error!r}"
-            else:
+        if reason := _reason_not_to_trace(call):
+            return run_undecorated(call, reason, forbids, is_dry=is_dry)
+
+        kinds = (*map(type, call.values), *call.keywords)
+        objection = self._objections.get(kinds, _Objection())
+        # An unsealed run has more breaks, so whether they are refused must not depend on history.
+        if is_dry or self.fullgraph or objection.is_worth_a_try:
+            outcome = self._run_sealed(call, forbids, is_dry)
+            if isinstance(outcome, Report):
                 self._objections.pop(kinds, None)
-                report = pending.finish(is_dry)
-                if report.replay is not None:
-                    self._remember(watcher, report.replay)
-                return report
-        trace = Trace(self._programs, is_sealed=False, forbids_breaks=forbids)
-        report = calls.unsealed(trace, self.function, arguments, keywords, reason, is_dry)
-        self._objections[kinds] = _Objection(reason, count + 1)
+                return outcome
+            objection = _Objection(outcome.reason, objection.calls if outcome.is_lasting else -1)
+
+        # A device's arrays have no operators of their own, so there it cannot run undecorated.
+        if call.devices() <= {CPU} and (reason := reason_to_run_undecorated(call)):
+            report = run_undecorated(call, reason, forbids, is_dry=is_dry)
+        else:
+            trace = Trace(self._programs, is_sealed=False, forbids_breaks=forbids)
+            report = run_unsealed(trace, call, objection.reason, is_dry=is_dry)
+        if not is_dry:
+            self._objections[kinds] = objection._replace(calls=objection.calls + 1)
         return report
 
-    def _guard(self, writer: GuardWriter, has_only_numpy: bool) -> _Guard:
-        guard = self._guards.get(key := writer.key)
-        if guard is None:
-            self._describe = describer()
-            guard = _Guard(writer.finish(), has_only_numpy, {})
-            self._guards = {key: guard, **dict(list(self._guards.items())[: _MOST_GUARDS - 1])}
-        return guard
+    def _run_sealed(self, call: Call, forbids: str, is_dry: bool) -> Report | NotPure:
+        """If the function is not proved pure, nothing has changed, so it can run again."""
+        watcher = Watcher(Trace(self._programs, is_sealed=True, forbids_breaks=forbids), self)
+        try:
+            try:
+                sealed = SealedCall(watcher, call)
+            except RefusalError:
+                raise
+            except NotPure as error:
+                return NotPure(error.reason, is_lasting=error.is_lasting)  # It holds no frames.
+            except Exception as error:  # An unsealed run raises it too, unless a stand-in did.
+                return NotPure(f"on stand-ins it raised {error!r}")
+            report = sealed.finish(is_dry=is_dry)
+            if sealed.replay is not None:
+                self._remember(watcher, sealed.replay)
+            return report
+        finally:
+            watcher.release()
 
-    def _remember(self, watcher: Watcher, replay: Callable[[Any], Replay]) -> None:
-        has_only_numpy = all(array._kind is np.ndarray for array in watcher.arrays)
-        guard = self._guard(watcher.guard, has_only_numpy)
+    def _remember(self, watcher: Watcher, replay: Replay) -> None:
+        identity = watcher.guard.identity
+        guard = self._guards.get(identity)
+        if guard is None:
+            is_numpy = all(array._kind is np.ndarray for array in watcher.arrays)
+            guard = _Guard(watcher.guard.finish(), describer() if is_numpy else None, {})
+            older = itertools.islice(self._guards.items(), _MOST_GUARDS - 1)
+            self._guards = {identity: guard, **dict(older)}
+        if len(guard.replays) >= _MOST_REPLAYS:
+            guard.replays.clear()
+        # The key comes from what was traced, since another thread may have changed things since.
+        arrays = [array._buffer.original for array in watcher.arrays]
         memories = [array._buffer.home for array in watcher.arrays]
-        found = guard.check(*watcher.roots)
-        if found is not None:
-            if len(guard.replays) >= _MOST_REPLAYS:
-                guard.replays.clear()
-            layouts = self._describe(*memories) if has_only_numpy else _layouts(memories)
-            # The key holds the addresses of the dtypes, so the replay keeps them alive.
-            guard.replays[layouts, found[1]] = replay([memory.dtype for memory in memories])
+        layouts = guard.describe(*arrays) if guard.describe else _layouts(arrays, memories)
+        guard.replays[layouts, tuple(watcher.guard.keys)] = replay
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -223,12 +281,3 @@ def jit(function: Any = None, *, fullgraph: bool = False) -> Any:
     if isinstance(function, Jitted):
         return function if function.fullgraph or not fullgraph else Jitted(function.function, True)
     return Jitted(function, fullgraph)
-
-
-def constant(array: Any) -> Any:
-    """A read-only NumPy copy, on which a jitted function may do work once and keep the result."""
-    host = np.asarray(as_numpy(array), order="C")
-    if host.dtype.hasobject:
-        raise TypeError("the dtype of array is object, but a constant must hold numbers")
-    native = host.astype(host.dtype.newbyteorder("="), copy=False)
-    return np.ndarray(native.shape, native.dtype, Frozen(native.reshape(-1).view(np.uint8)))

@@ -9,20 +9,21 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
-Integers = tuple[int, ...]
+Integers: TypeAlias = tuple[int, ...]
+Order: TypeAlias = Integers | None  # None stands for row-major.
 
 
 @functools.lru_cache(4096)
-def dense_strides(shape: Integers, order: Integers | None) -> Integers:
-    """The default order is row-major."""
+def dense_strides(shape: Integers, order: Order) -> Integers:
     strides, stride = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis], stride = stride, stride * max(shape[axis], 1)
     return tuple(strides)
 
 
-def is_contiguous(shape: Integers, strides: Integers, order: Integers | None = None) -> bool:
+def is_contiguous(shape: Integers, strides: Integers, order: Order = None) -> bool:
     steps = zip(shape, strides, dense_strides(shape, order), strict=True)
     return not math.prod(shape) or all(
         size == 1 or stride == dense for size, stride, dense in steps
@@ -34,8 +35,8 @@ def column_major(rank: int) -> Integers:
 
 
 @functools.lru_cache(4096)
-def kept_order(shape: Integers, strides: Integers) -> Integers | None:
-    """That of a copy with NumPy's order "K". None stands for row-major."""
+def kept_order(shape: Integers, strides: Integers) -> Order:
+    """That of a copy with NumPy's order "K"."""
     if is_contiguous(shape, strides):
         return None
     if is_contiguous(shape, strides, column_major(len(shape))):
@@ -44,12 +45,20 @@ def kept_order(shape: Integers, strides: Integers) -> Integers | None:
 
 
 @functools.lru_cache(4096)
-def shared_order(rank: int, *operands: tuple[Integers, Integers]) -> Integers | None:
+def in_elements(shape: Integers, byte_strides: Integers, itemsize: int) -> tuple[Integers, Order]:
+    """A real array's strides, and the order that a copy of it would have."""
+    strides = tuple(stride // itemsize for stride in byte_strides)
+    return strides, kept_order(shape, strides)
+
+
+@functools.lru_cache(4096)
+def shared_order(rank: int, *operands: tuple[Integers, Integers]) -> Order:
     """That of a ufunc's result, from each operand's shape and strides. Conflicts stay row-major."""
-    moving = [
-        [0] * (rank - len(shape)) + [abs(s) * (n != 1) for n, s in zip(shape, strides, strict=True)]
-        for shape, strides in operands
-    ]
+    moving = []
+    for shape, strides in operands:
+        pairs = zip(shape, strides, strict=True)
+        steps = [0 if size == 1 else abs(stride) for size, stride in pairs]
+        moving.append([0] * (rank - len(shape)) + steps)
 
     def is_inner(axis: int, other: int) -> bool | None:
         votes = [steps[axis] < steps[other] for steps in moving if steps[axis] and steps[other]]
@@ -75,7 +84,7 @@ def _insertion_sorted(
     return result
 
 
-def named_order(name: str | None, shape: Integers, strides: Integers) -> Integers | None:
+def named_order(name: str | None, shape: Integers, strides: Integers) -> Order:
     """For NumPy's `order=` argument."""
     letter, reverse = (name or "K").upper(), column_major(len(shape))
     if letter not in ("C", "F", "A", "K"):
@@ -86,14 +95,14 @@ def named_order(name: str | None, shape: Integers, strides: Integers) -> Integer
     return reverse if letter == "F" or (letter == "A" and is_fortran) else None
 
 
-def without_axes(order: Integers | None, axes: Sequence[int]) -> Integers | None:
+def without_axes(order: Order, axes: Sequence[int]) -> Order:
     if order is None:
         return None
     kept = [axis for axis in order if axis not in axes]
     return tuple(map(sorted(kept).index, kept))
 
 
-def joined_order(*operands: tuple[Integers, Integers]) -> Integers | None:
+def joined_order(*operands: tuple[Integers, Integers]) -> Order:
     """That of a concatenation. Unlike a ufunc, it counts a broadcast axis as the innermost."""
     rank = len(operands[0][0])
 

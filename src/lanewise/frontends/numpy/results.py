@@ -1,151 +1,127 @@
-"""Turns what a function returned on traced arrays into what the caller gets."""
+"""Turns what a sealed function returned on traced arrays into what the caller gets."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
-from types import CellType
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lanewise.frontends.numpy.arrays import TracedArray, map_nested
+from lanewise.frontends.numpy.arrays import TracedArray, read_only
+from lanewise.frontends.numpy.breaks import PLAIN_VALUES
+from lanewise.frontends.numpy.containers import leaves, remade
 from lanewise.frontends.numpy.interruptions import NotPure
-from lanewise.frontends.numpy.purity import cell_contents
 from lanewise.frontends.numpy.trace import Buffer
-from lanewise.frontends.numpy.views import Picked
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime.arrays import as_kind
+from lanewise.runtime.devices import CPU
 from lanewise.runtime.torch_tensors import pin
 
-# Takes a program's results, then the memory of the arrays that a guard found, then those arrays.
-Builder = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]
+# Takes a program's outputs, the memory of the arrays that a guard found, and those arrays.
+Builder: TypeAlias = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]
 
-_VALUES = (
-    type(None),
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    range,
-    np.generic,
-    np.dtype,
-    type,
-    Quantization,
-)
-_MOST_VISITED = 10_000
+
+class _Sources(NamedTuple):
+    outputs: Sequence[Any]
+    memories: Sequence[Any]
+    originals: Sequence[Any]
+    parts: list[Any]  # Those of the result that have been made so far.
+
+
+_Maker: TypeAlias = Callable[[_Sources], Any]
 
 
 def traced_in(result: Any) -> list[TracedArray]:
-    found: list[TracedArray] = []
-    map_nested(lambda value: found.append(value) if type(value) is TracedArray else value, result)
-    return found
+    return [leaf for leaf in leaves(result) if type(leaf) is TracedArray]
 
 
-def has_picked_view(arrays: Sequence[TracedArray]) -> bool:
-    """Whether a view's place in its buffer depends on data."""
-    return any(type(step) is Picked for array in arrays for step in array._steps)
+class ResultTemplate:
+    """A maker for each part of a result. A part that is there twice is made once."""
 
+    def __init__(
+        self,
+        result: Any,
+        computed: Sequence[Buffer],
+        found: Sequence[Buffer],
+        originals: Mapping[int, Any],
+    ) -> None:
+        """`originals` are the caller's objects, by the id of what stood in for each."""
+        self._outputs = {buffer: number for number, buffer in enumerate(computed)}
+        self._inputs = {buffer: number for number, buffer in enumerate(found)}
+        self._originals = originals
+        self._makers: list[_Maker] = []
+        self._places: dict[int, int] = {}
+        self.holds_originals = False
+        self._is_one_output = (
+            type(result) is TracedArray
+            and result._kind is np.ndarray
+            and result._is_writable
+            and not result._steps
+            and result._buffer in self._outputs
+            and result._buffer.trace.device == CPU
+        )
+        self._place_of(result)
 
-def builder(
-    result: Any, computed: Sequence[Buffer], found: Sequence[Buffer], originals: Mapping[int, Any]
-) -> Builder:
-    """For a sealed function. It holds no array, so a later call can use it with its own.
+    def builder(self) -> Builder:
+        if self._is_one_output:
+            return lambda outputs, memories, originals: outputs[0]
+        makers = self._makers
 
-    `originals` are the caller's objects, by the id of what stood in for each.
-    """
-    outputs = {buffer: number for number, buffer in enumerate(computed)}
-    inputs = {buffer: number for number, buffer in enumerate(found)}
-    if type(result) is TracedArray and result._kind is np.ndarray and not result._steps:
-        if result._buffer in outputs and result._buffer.trace.device.kind == "cpu":
-            return lambda results, memories, arrays: results[0]
-    makers: list[Builder] = []
-    places: dict[int, int] = {}
+        def build(outputs: Sequence[Any], memories: Sequence[Any], originals: Sequence[Any]) -> Any:
+            sources = _Sources(outputs, memories, originals, [])
+            for make in makers:
+                sources.parts.append(make(sources))
+            return sources.parts[-1]
 
-    def template(value: Any) -> Callable[[list[Any]], Any]:
+        return build
+
+    def _place_of(self, value: Any) -> int:
+        if id(value) not in self._places:
+            self._makers.append(self._maker(value))
+            self._places[id(value)] = len(self._makers) - 1
+        return self._places[id(value)]
+
+    def _maker(self, value: Any) -> _Maker:
         kind = type(value)
-        if id(value) in originals:
-            original = originals[id(value)]
-            return lambda made: original
         if kind is TracedArray:
-            if id(value) not in places:
-                places[id(value)] = len(makers)
-                makers.append(_maker(value, outputs, inputs))
-            return operator.itemgetter(places[id(value)])
+            return self._array_maker(value)
+        if id(value) in self._originals:
+            original = self._originals[id(value)]
+            self.holds_originals = True
+            return lambda sources: original
         if kind is dict:
-            entries = {key: template(item) for key, item in value.items()}
-            return lambda made: {key: entry(made) for key, entry in entries.items()}
+            entries = {_plain(key): self._place_of(item) for key, item in value.items()}
+            return lambda sources: {key: sources.parts[place] for key, place in entries.items()}
         if kind is list or issubclass(kind, tuple):
-            items, make = list(map(template, value)), getattr(kind, "_make", kind)
-            return lambda made: make([item(made) for item in items])
-        if kind is np.ndarray:  # The function made it from constants.
-            return lambda made: value.copy("K")
-        if not issubclass(kind, _VALUES):
-            raise NotPure(f"it returns a {kind.__name__}")
-        return lambda made: value
+            places = list(map(self._place_of, value))
+            return lambda sources: remade(kind, [sources.parts[place] for place in places])
+        if kind is np.ndarray and not value.dtype.hasobject:  # It was made from constants.
+            return lambda sources: value.copy("K")
+        _plain(value)
+        return lambda sources: value
 
-    assemble = template(result)
-    return lambda *sources: assemble([make(*sources) for make in makers])
-
-
-def _maker(
-    array: TracedArray, outputs: Mapping[Buffer, int], inputs: Mapping[Buffer, int]
-) -> Builder:
-    steps, kind, is_writable = array._steps, array._kind, array._is_writable
-    is_input = array._buffer in inputs
-    number = (inputs if is_input else outputs)[array._buffer]
-
-    def make(results: Sequence[Any], memories: Sequence[Any], arrays: Sequence[Any]) -> Any:
+    def _array_maker(self, array: TracedArray) -> _Maker:
+        steps, kind, is_writable = array._steps, array._kind, array._is_writable
+        is_input = array._buffer in self._inputs
+        number = (self._inputs if is_input else self._outputs)[array._buffer]
         if is_input and not steps:
-            return arrays[number]
-        memory = (memories if is_input else results)[number]
-        if is_input:
-            pin(arrays[number])
-        for step in steps:
-            memory = step.apply(memory)
-        if not is_writable and kind is np.ndarray and isinstance(memory, np.ndarray):
-            memory.flags.writeable = False
-        return as_kind(kind, memory)
+            return lambda sources: sources.originals[number]
 
-    return make
+        def make(sources: _Sources) -> Any:
+            memory = (sources.memories if is_input else sources.outputs)[number]
+            if is_input:
+                pin(sources.originals[number])
+            for step in steps:
+                memory = step.apply(memory)
+            return as_kind(
+                kind, memory if is_writable or kind is not np.ndarray else read_only(memory)
+            )
 
-
-def replace_stored(roots: Sequence[Any], deepest: int = 4) -> None:
-    """Swaps real arrays in for the traced ones that a function stored near these objects.
-
-    One that is stored out of reach still works, by passing everything on to its real array.
-    """
-    waiting, seen = [(root, 0) for root in roots], set[int]()
-    for holder, depth in waiting:
-        if id(holder) in seen or len(seen) > _MOST_VISITED:
-            continue
-        seen.add(id(holder))
-        for key, value, store in _entries(holder):
-            replaced = value if type(value) in (list, dict) else map_nested(_real, value)
-            if replaced is not value:
-                store(holder, key, replaced)
-            elif depth < deepest and type(value) not in (np.ndarray, int, float, str):
-                waiting.append((value, depth + 1))
+        return make
 
 
-def _real(value: Any) -> Any:
-    is_done = type(value) is TracedArray and not value._buffer.trace.is_open
-    return value._escape() if is_done else value
-
-
-def _entries(holder: Any) -> list[tuple[Any, Any, Callable[..., None]]]:
-    kind = type(holder)
-    if issubclass(kind, dict):
-        return [(key, value, dict.__setitem__) for key, value in dict.items(holder)]
-    if issubclass(kind, list | tuple) or kind.__name__ == "deque":
-        return [(position, value, operator.setitem) for position, value in enumerate(holder)]
-    if kind is CellType:
-        return [("cell_contents", cell_contents(holder), setattr)]
-    attributes = (
-        None
-        if callable(holder) and kind.__module__ == "builtins"
-        else getattr(holder, "__dict__", None)
-    )
-    is_plain = type(attributes) is dict and kind.__name__ != "module"
-    return [(None, attributes, operator.setitem)] if is_plain else []
+def _plain(value: Any) -> Any:
+    for leaf in leaves(value) if type(value) is tuple else [value]:
+        if not issubclass(type(leaf), (*PLAIN_VALUES, Quantization)):
+            raise NotPure(f"it returns a {type(leaf).__name__}")
+    return value

@@ -7,15 +7,18 @@ any two operations. An operation that reads one therefore copies it, or runs at 
 
 from __future__ import annotations
 
+import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.frontends.numpy import constants
 from lanewise.frontends.numpy.interruptions import NotPure, Place, refusal, users_place
-from lanewise.frontends.numpy.layouts import kept_order
+from lanewise.frontends.numpy.layouts import Order
+from lanewise.frontends.numpy.outlines import Delivery
 from lanewise.frontends.numpy.programs import Program, Programs
 from lanewise.frontends.numpy.tape import Recording, Tape
 from lanewise.ir.errors import ArgumentError
@@ -25,17 +28,10 @@ from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.transforms.interface import Output
 
 # An outside array up to this size is copied when it is read, so that its readers can still fuse.
-_SNAPSHOT_BYTES, _DEVICE_SNAPSHOT_BYTES = 64 << 10, 16 << 20
+_SNAPSHOT_BYTES = 64 << 10
+_DEVICE_SNAPSHOT_BYTES = 16 << 20
 
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)
-
-
-class Frozen(bytes):
-    """The memory of an array from `lw.constant`."""
-
-
-def is_frozen(array: Any) -> bool:
-    return type(getattr(array, "base", None)) is Frozen
 
 
 class Buffer:
@@ -54,24 +50,37 @@ class Buffer:
         "trace",
     )
 
-    def __init__(self, trace: Trace, slot: int | None, order: tuple[int, ...] | None) -> None:
-        self.trace, self.order = trace, order
+    def __init__(self, trace: Trace, slot: int | None, order: Order) -> None:
+        self.trace = trace
+        self.order = order
         self.slot = slot  # Its present value, if the tape has that.
         self.array: Any = None
         self.source: int | None = None  # The slot that reads `array`.
         # The caller's own object and its memory, which a sealed flush leaves as it was.
         self.original: Any = None
         self.home: Any = None
-        self.is_outside, self.is_variable = False, True
+        self.is_outside = False
+        self.is_variable = True
+        trace.buffers.append(weakref.ref(self))
 
     @property
     def is_pending(self) -> bool:
         return self.slot != self.source
 
+    @property
+    def is_changed(self) -> bool:
+        return self.is_pending or self.array is not self.home
+
 
 class Break(NamedTuple):
     reason: str
     place: Place
+
+
+class _OutsideWrite(NamedTuple):
+    value: int
+    replaced: int
+    buffer: Buffer
 
 
 class Trace:
@@ -84,34 +93,35 @@ class Trace:
         is_export: bool = False,
     ) -> None:
         """`forbids_breaks` is what to say if one happens. In an export, no kernel may run."""
-        self.programs, self.is_sealed = programs, is_sealed
-        self.forbids_breaks, self.is_export = forbids_breaks, is_export
-        self.tape, self.device = Tape(), CPU
-        self.breaks: list[Break] = []
+        self.programs = programs
+        self.is_sealed = is_sealed
+        self.forbids_breaks = forbids_breaks
+        self.is_export = is_export
+        self.tape = Tape()
+        self.device = CPU
+        self.breaks: dict[Break, None] = {}
         self.ran: list[Program] = []
-        self.outside: list[Buffer] = []
-        self.is_open = self.is_replayable = True
+        self.buffers: list[weakref.ref[Buffer]] = []
+        self.outside: list[Buffer] = []  # Only a sealed trace knows them all.
+        self.is_open = True
+        self.no_replay = ""  # Why a later call cannot just run the same program, if it cannot.
         self.depth = 0  # How many traced operations are under way, one inside another.
         self.must_run = False  # The operation that is under way cannot wait.
-        self.writes: list[tuple[int, int, Buffer]] = []  # A value, and the slot that it replaces.
-        self._buffers: list[weakref.ref[Buffer]] = []
-        self._unsealed_slots: dict[int, int] = {}
+        self.numpy: Callable[[], Any] = lambda: np  # The module, as the function may see it.
+        self._writes: list[_OutsideWrite] = []
+        self._slots_in_place: dict[int, int] = {}  # By the id of an outside array.
+        self._slots_before_checks: dict[Buffer, int | None] = {}
+        self._thread = threading.get_ident()
 
-    def computed(self, slot: int, order: tuple[int, ...] | None) -> Buffer:
-        buffer = Buffer(self, slot, order)
-        self._buffers.append(weakref.ref(buffer))
-        return buffer
-
-    def holding(self, array: Any, original: Any = None, *, is_outside: bool) -> Buffer:
-        """A buffer for an array in memory."""
+    def holding(self, array: Any, order: Order, original: Any) -> Buffer:
+        """A buffer for an array in memory. It is an outside one if it has an `original`."""
         if isinstance(array, DeviceArray):
             self._move_to(device_of(array))
-        strides = tuple([stride // array.itemsize for stride in array.strides])
-        buffer = Buffer(self, None, kept_order(array.shape, strides))
+        buffer = Buffer(self, None, order)
         buffer.array = buffer.home = array
-        buffer.original, buffer.is_outside = original, is_outside
-        self._buffers.append(weakref.ref(buffer))
-        if is_outside and self.is_sealed:
+        buffer.original = original
+        buffer.is_outside = original is not None
+        if buffer.is_outside and self.is_sealed:
             self.outside.append(buffer)
         return buffer
 
@@ -126,19 +136,27 @@ class Trace:
 
     def read(self, buffer: Buffer) -> int:
         if buffer.slot is None:
-            if is_frozen(buffer.array):
-                buffer.slot = buffer.source = self.tape.constant(buffer.array)
+            if constants.is_constant(buffer.array):
+                buffer.slot = self._read_constant(buffer.array)
             else:
-                slot = self.tape.array(buffer.array, is_variable=buffer.is_variable)
-                buffer.slot = buffer.source = slot
+                buffer.slot = self.tape.array(buffer.array, is_variable=buffer.is_variable)
+            buffer.source = buffer.slot
         return buffer.slot
+
+    def _read_constant(self, array: Any) -> int:
+        return self.tape.constant(constants.alias_for(self.programs, array))
+
+    def write(self, buffer: Buffer, value: int) -> None:
+        if self.tape.checks and not self.is_sealed:
+            self._slots_before_checks.setdefault(buffer, buffer.slot)
+        buffer.slot = value
 
     def read_exposed(self, array: Any) -> int:
         """The value that an outside array has now."""
-        if is_frozen(array):
-            return self.tape.constant(array)
-        if id(array) in self._unsealed_slots:
-            return self._unsealed_slots[id(array)]
+        if constants.is_constant(array):
+            return self._read_constant(array)
+        if id(array) in self._slots_in_place:
+            return self._slots_in_place[id(array)]
         limit = _SNAPSHOT_BYTES if isinstance(array, np.ndarray) else _DEVICE_SNAPSHOT_BYTES
         if self.is_export or array.size * array.itemsize <= limit:
             return self.tape.array(self.copy(array), is_variable=True)
@@ -148,105 +166,88 @@ class Trace:
         """Replaces the elements of an outside array, or of a view of one."""
         if self.is_export:
             raise refusal(f"{self.forbids_breaks}: it changes an array that is not an argument")
-        self.writes.append((value, self.in_place(array), buffer))
+        self._writes.append(_OutsideWrite(value, self.in_place(array), buffer))
 
     def in_place(self, array: Any) -> int:
         self.must_run = True
-        if id(array) not in self._unsealed_slots:
-            self._unsealed_slots[id(array)] = self.tape.array(array, is_variable=True)
-        return self._unsealed_slots[id(array)]
+        if id(array) not in self._slots_in_place:
+            self._slots_in_place[id(array)] = self.tape.array(array, is_variable=True)
+        return self._slots_in_place[id(array)]
 
     def copy(self, array: Any) -> Any:
         if isinstance(array, np.ndarray):
             return array.copy("K")
         tape = Tape()
-        outputs = [(tape.array(array, is_variable=True), Output())]
-        return self._execute(tape.extract(outputs, with_checks=False))[1][0]
+        return self._evaluate(tape, tape.array(array, is_variable=True), self.device)
+
+    def evaluate_constant(self, slot: int) -> Any:
+        """A value that depends on none of the caller's arrays. Computing it is no break."""
+        return self._evaluate(self.tape, slot, CPU)
+
+    def _evaluate(self, tape: Tape, slot: int, device: Device) -> Any:
+        recording = tape.extract([Delivery(slot, Output())], with_checks=False)
+        return _run(*self.plan(recording, device))[0]
 
     def note_break(self, reason: str) -> None:
         if self.forbids_breaks:
             raise refusal(f"{self.forbids_breaks}: {reason}")
-        self.is_replayable = False
-        if (found := Break(reason, users_place())) not in self.breaks[-100:]:
-            self.breaks.append(found)
+        self.no_replay = "it has a break"
+        self.breaks[Break(reason, users_place())] = None
 
-    def evaluate_constant(self, slot: int) -> Any:
-        """A value that depends on none of the caller's arrays. Computing it is no break."""
-        recording = self.tape.extract([(slot, Output())], with_checks=False)
-        return self._execute(recording, CPU)[1][0]
+    def live_buffers(self) -> list[Buffer]:
+        return [buffer for reference in self.buffers if (buffer := reference()) is not None]
 
     def flush(self) -> None:
         """Computes every array that is still in use, and starts a new tape.
 
         A sealed function's changes to the caller's arrays go to copies, so it can still be undone.
         """
-        live = [buffer for reference in self._buffers if (buffer := reference()) is not None]
-        pending = [buffer for buffer in live if buffer.is_pending]
+        if self.is_open and threading.get_ident() != self._thread:
+            raise refusal("another thread uses an array of a jitted function that is still running")
+        live = self.live_buffers()
         self.check_aliases()
-        self._run(pending)
+        try:
+            self._compute([buffer for buffer in live if buffer.is_pending])
+        except (IndexError, ValueError):
+            # The function may catch this, and the assignment that failed must not have happened.
+            for buffer, slot in self._slots_before_checks.items():
+                buffer.slot = slot
+            raise
+        finally:
+            self.tape.checks = []
+            self.must_run = False
+            self._writes, self._slots_in_place, self._slots_before_checks = [], {}, {}
         for buffer in live:
             buffer.slot = buffer.source = None
-        self._buffers = list(map(weakref.ref, live))
+        self.buffers = list(map(weakref.ref, live))
         self.tape = Tape(self.tape.operations)
 
-    def check_aliases(self) -> None:
-        """A sealed trace takes the caller's arrays to be distinct, if it changes one."""
-        for changed in filter(is_changed, self.outside):
-            for other in self.outside:
-                if other is not changed and _may_overlap(changed.home, other.home):
-                    raise NotPure("it changes an array that may overlap another", is_lasting=False)
-
-    def has_stand_ins(self) -> bool:
-        """Whether any of its traced arrays is still in use."""
-        return any(reference() is not None for reference in self._buffers)
-
-    def final_recording(
-        self, results: Sequence[Buffer], changed: Sequence[Buffer]
-    ) -> Recording | None:
-        """What ends a sealed call: new arrays for the results, and the changes to the caller's."""
-        outputs = [(self.read(buffer), Output(buffer.order)) for buffer in results]
-        for buffer in changed:
-            value = self.read(buffer)
-            home = buffer.source if buffer.array is buffer.home else None
-            replaced = self.tape.array(buffer.home, is_variable=True) if home is None else home
-            outputs.append((value, Output(None, replaced)))
-        return (
-            self.tape.extract(outputs, with_checks=True) if outputs or self.tape.can_fail else None
-        )
-
-    def _run(self, buffers: Sequence[Buffer]) -> None:
-        """Gives the buffers their elements."""
-        writes, self.writes = self.writes, []
-        self.must_run, self._unsealed_slots = False, {}
-        if not (buffers or writes or self.tape.can_fail):
+    def _compute(self, buffers: Sequence[Buffer]) -> None:
+        if not (buffers or self._writes or self.tape.checks):
             return
-        in_place = [
-            not self.is_sealed
-            and buffer.array is not None
-            and device_of(buffer.array) == self.device
-            for buffer in buffers
-        ]
-        outputs = [
-            (self.read(buffer), Output(None, buffer.source) if is_kept else Output(buffer.order))
-            for buffer, is_kept in zip(buffers, in_place, strict=True)
-        ]
-        for value, replaced, _ in writes:
-            outputs.append((value, Output(None, replaced)))
-            self._separate(replaced)
-        self.tape.can_fail = False
-        try:
-            program, results = self._execute(self.tape.extract(outputs, with_checks=True))
-        except (IndexError, ValueError):
-            if not self.is_sealed:  # The operation that failed leaves no result, and is forgotten.
-                self.tape.forget_checks()
-            raise
+        reused = {buffer for buffer in buffers if self._can_reuse_memory(buffer)}
+        deliveries = []
+        for buffer in buffers:
+            output = Output(replaces=buffer.source) if buffer in reused else Output(buffer.order)
+            deliveries.append(Delivery(self.read(buffer), output))
+        for write in self._writes:
+            deliveries.append(Delivery(write.value, Output(replaces=write.replaced)))
+            self._separate(write.replaced)
+        program, arrays = self.plan(self.tape.extract(deliveries, with_checks=True), self.device)
+        fresh = iter(_run(program, arrays))
         self.ran.append(program)
-        fresh = iter(results)
-        for buffer, is_kept in zip(buffers, in_place, strict=True):
+        for buffer in buffers:
             buffer.is_variable = buffer.slot in self.tape.variable
-            buffer.array = buffer.array if is_kept else next(fresh)
-        for _, _, buffer in writes:
-            mark_written(buffer.original)
+            if buffer not in reused:
+                buffer.array = next(fresh)
+        for write in self._writes:
+            mark_written(write.buffer.original)
+
+    def _can_reuse_memory(self, buffer: Buffer) -> bool:
+        """After a check has failed, the same work is done again from the old elements."""
+        if self.is_sealed or self.tape.checks or buffer.array is None:
+            return False
+        return device_of(buffer.array) == self.device
 
     def _separate(self, replaced: int) -> None:
         """Copies what overlaps an array that is about to change, as NumPy does."""
@@ -255,26 +256,58 @@ class Trace:
             if slot != replaced and _may_overlap(array, arrays[replaced]):
                 arrays[slot] = self.copy(array)
 
-    def plan(self, recording: Recording, device: Device | None = None) -> tuple[Program, list[Any]]:
+    def check_aliases(self) -> None:
+        """A sealed trace takes the caller's arrays to be distinct, if it changes one."""
+        for changed in self.changed_buffers():
+            for other in self.outside:
+                if other is not changed and _may_overlap(changed.home, other.home):
+                    raise NotPure("it changes an array that may overlap another", is_lasting=False)
+
+    def changed_buffers(self) -> list[Buffer]:
+        return [buffer for buffer in self.outside if buffer.is_changed]
+
+    def final_recording(self, results: Sequence[Buffer]) -> Recording | None:
+        """What ends a sealed call: new arrays for the results, and the changes to the caller's."""
+        deliveries = [Delivery(self.read(buffer), Output(buffer.order)) for buffer in results]
+        for buffer in self.changed_buffers():
+            value = self.read(buffer)
+            replaced = buffer.source if buffer.array is buffer.home else None
+            if replaced is None:
+                replaced = self.tape.array(buffer.home, is_variable=True)
+            deliveries.append(Delivery(value, Output(replaces=replaced)))
+        if not deliveries and not self.tape.checks:
+            return None
+        return self.tape.extract(deliveries, with_checks=True)
+
+    def plan(self, recording: Recording, device: Device) -> tuple[Program, list[Any]]:
         """The program, and the arrays to run it on."""
-        device, arrays = device or self.device, recording.arguments()
-        replaced = (output.replaces for _, output in recording.outline.outputs)
-        if any(number is not None and device_of(arrays[number]) != device for number in replaced):
-            raise refusal(f"the function runs on {device}, so it cannot change an array on the CPU")
+        arrays = recording.arguments()
+        for output in recording.outline.outputs:
+            if output.replaces is not None and device_of(arrays[output.replaces]) != device:
+                raise refusal(
+                    f"the function runs on {device}, so it cannot change an array on the CPU"
+                )
         return self.programs.program(recording.outline, recording.integers, device, arrays), arrays
 
-    def _execute(
-        self, recording: Recording, device: Device | None = None
-    ) -> tuple[Program, list[Any]]:
-        program, arrays = self.plan(recording, device)
-        results = program.run(arrays)
-        if results is None:
-            raise ValueError("assignment destination is read-only")
-        return program, results
+    def release(self) -> None:
+        """Ends a sealed trace. It is full of cycles, which must not keep arrays alive."""
+        for buffer in self.live_buffers():
+            buffer.array = buffer.home = buffer.original = None
+        self.is_open = False
+        self.tape, self.outside = Tape(), []
 
 
-def is_changed(buffer: Buffer) -> bool:
-    return buffer.is_pending or buffer.array is not buffer.home
+def current() -> Trace:
+    trace = active.get()
+    assert trace is not None
+    return trace
+
+
+def _run(program: Program, arrays: Sequence[Any]) -> list[Any]:
+    results = program.run(arrays)
+    if results is None:
+        raise ValueError("assignment destination is read-only")
+    return results
 
 
 def _may_overlap(first: Any, second: Any) -> bool:

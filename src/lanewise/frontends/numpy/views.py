@@ -5,18 +5,18 @@ Each can be read through and written through on a tape, and applied to a real ar
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from lanewise.frontends.numpy.layouts import Integers
 from lanewise.frontends.numpy.tape import Tape
 from lanewise.graph.nodes import Value
 from lanewise.ir.sizes import Shape
 from lanewise.ops.composites.indexing import read_at, write_at
 from lanewise.ops.primitives.elementwise import elementwise
 from lanewise.ops.primitives.movement import IndexMap, Moves, reshape, scatter, view
-
-Integers: TypeAlias = tuple[int, ...]
 
 
 def _read_strided(x: Value, moves: tuple[Moves, ...], shape: Shape, starts: Shape) -> Value:
@@ -25,6 +25,12 @@ def _read_strided(x: Value, moves: tuple[Moves, ...], shape: Shape, starts: Shap
 
 def _write_strided(x: Value, patch: Value, moves: tuple[Moves, ...], starts: Shape) -> Value:
     return scatter(x, patch, IndexMap(starts, moves))
+
+
+@functools.lru_cache(4096)
+def strides_after(moves: tuple[Moves, ...], strides: Integers) -> Integers:
+    moved: Any = IndexMap((0,) * len(strides), moves).strides(strides)
+    return moved
 
 
 class Strided(NamedTuple):
@@ -42,11 +48,9 @@ class Strided(NamedTuple):
 
     def apply(self, array: Any) -> Any:
         corner = array[(*(slice(start, None) for start in self.starts), ...)]
-        strides = IndexMap(self.starts, self.moves).strides(array.strides)
-        raw = np.lib.stride_tricks.as_strided(
-            corner.view(f"V{array.itemsize}"), self.shape, strides
-        )
-        return raw.view(array.dtype)
+        strides = strides_after(self.moves, array.strides)
+        raw = corner.view(f"V{array.itemsize}")  # `as_strided` cannot describe bfloat16.
+        return np.lib.stride_tricks.as_strided(raw, self.shape, strides).view(array.dtype)
 
 
 class Reshaped(NamedTuple):

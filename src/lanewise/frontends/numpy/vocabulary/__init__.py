@@ -4,28 +4,20 @@ A *handler* takes the arguments of the NumPy function that it stands for. If it 
 or `UntraceableError`, NumPy runs the call instead, and so gives its own result or its own error.
 """
 
-from lanewise.frontends.numpy.vocabulary import (
+# Importing each module registers its handlers, or adds its members to `TracedArray`.
+from lanewise.frontends.numpy.vocabulary import (  # noqa: F401
+    arithmetic,
+    assignment,
+    attributes,
     creation,
     elementwise,
     indexing,
     joining,
     linear_algebra,
     operators,
+    ordering,
     protocols,
     reductions,
+    scans,
     shapes,
-    tensors,
 )
-
-__all__ = [
-    "creation",
-    "elementwise",
-    "indexing",
-    "joining",
-    "linear_algebra",
-    "operators",
-    "protocols",
-    "reductions",
-    "shapes",
-    "tensors",
-]

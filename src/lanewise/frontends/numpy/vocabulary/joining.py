@@ -10,25 +10,19 @@ from typing import Any
 import numpy as np
 
 from lanewise.frontends.numpy import layouts
-from lanewise.frontends.numpy.arrays import (
-    TracedArray,
-    constant_of,
-    copied,
-    emit,
-    handles_sequences,
-    lift,
-)
+from lanewise.frontends.numpy.arrays import TracedArray, copied
 from lanewise.frontends.numpy.interruptions import UntraceableError
+from lanewise.frontends.numpy.lifting import constant_of, emit, lift
 from lanewise.frontends.numpy.vocabulary import shapes
-from lanewise.frontends.numpy.vocabulary.elementwise import apply_ufunc, astype, deliver
+from lanewise.frontends.numpy.vocabulary.assignment import astype, deliver
 from lanewise.frontends.numpy.vocabulary.indexing import take
 from lanewise.frontends.numpy.vocabulary.registry import (
-    FUNCTIONS,
     dtype_named,
     handles,
     integers,
     one_axis,
 )
+from lanewise.frontends.numpy.vocabulary.ufuncs import apply_ufunc
 from lanewise.graph.nodes import Value
 from lanewise.graph.types import BOOL, INT64
 from lanewise.ir.sizes import Shape
@@ -43,16 +37,19 @@ def _concatenate(*parts_and_options: Any) -> Value:
 
 @handles("concatenate")
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    if axis is None and any(type(part) in (int, float, complex) for part in arrays):
+        raise UntraceableError("NumPy has its own rule for the dtypes of these numbers")
     parts = [shapes.ravel(part) if axis is None else lift(part) for part in arrays]
     if not parts or len({part.ndim for part in parts}) > 1 or not parts[0].ndim:
         raise UntraceableError("the arrays do not have one rank")
-    element = dtype_named(dtype or np.result_type(*(part._dtype for part in parts)))
+    element = dtype_named(
+        np.result_type(*(part._dtype for part in parts)) if dtype is None else dtype
+    )
     if not all(np.can_cast(part._dtype, element, "same_kind") for part in parts):
         raise TypeError(f"the arrays cannot all be cast to {element}")
     order = layouts.joined_order(*(part._layout for part in parts))
-    return deliver(
-        emit(_concatenate, parts, (one_axis(axis or 0, parts[0].ndim), element), (), order), out
-    )
+    options = one_axis(axis or 0, parts[0].ndim), element
+    return deliver(emit(_concatenate, parts, options, (), order), out)
 
 
 @handles("stack")
@@ -64,23 +61,20 @@ def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> 
     return concatenate([part[key] for part in parts], axis, out, dtype=dtype)
 
 
-handles_sequences(lambda parts: copied(stack(parts)))
-
-
 @handles("hstack")
 def hstack(tup: Any, *, dtype: Any = None) -> Any:
-    parts = [FUNCTIONS[np.atleast_1d](part) for part in tup]
+    parts = [shapes.atleast_1d(part) for part in tup]
     return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
 
 
 @handles("vstack")
 def vstack(tup: Any, *, dtype: Any = None) -> Any:
-    return concatenate([FUNCTIONS[np.atleast_2d](part) for part in tup], 0, dtype=dtype)
+    return concatenate([shapes.atleast_2d(part) for part in tup], 0, dtype=dtype)
 
 
 @handles("dstack")
 def dstack(tup: Any) -> Any:
-    return concatenate([FUNCTIONS[np.atleast_3d](part) for part in tup], 2)
+    return concatenate([shapes.atleast_3d(part) for part in tup], 2)
 
 
 @handles("column_stack")
@@ -90,7 +84,7 @@ def column_stack(tup: Any) -> Any:
 
 @handles("append")
 def append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return concatenate([arr, values], axis)
+    return concatenate([lift(arr), lift(values)], axis)
 
 
 def _roll(x: Value, axis: int, distance: Shape) -> Value:
@@ -117,8 +111,8 @@ def _centred(sign: int, x: Any, axes: Any = None) -> TracedArray:
     return roll(x, [sign * (x._shape[number] // 2) for number in numbers], list(numbers))
 
 
-FUNCTIONS[np.fft.fftshift] = functools.partial(_centred, 1)
-FUNCTIONS[np.fft.ifftshift] = functools.partial(_centred, -1)
+handles("fft.fftshift")(functools.partial(_centred, 1))
+handles("fft.ifftshift")(functools.partial(_centred, -1))
 
 
 def _repeat(x: Value, axis: int, is_tiled: bool, count: Shape) -> Value:
@@ -127,8 +121,8 @@ def _repeat(x: Value, axis: int, is_tiled: bool, count: Shape) -> Value:
 
 @handles("repeat", method="repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    a, counts = shapes.ravel(a) if axis is None or not lift(a).ndim else lift(a), integers(repeats)
-    axis = one_axis(axis or 0, a.ndim)
+    a, axis = shapes.along_or_flat(a, axis)
+    counts = integers(repeats)
     if len(counts) == 1 and counts[0] >= 0:
         return emit(_repeat, [a], (axis, False), (counts,))
     return take(a, np.arange(a._shape[axis]).repeat(counts).tolist(), axis)
@@ -162,15 +156,17 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> T
     if not x.ndim:
         return copied(x)
     pairs: list[Sequence[int]] = np.broadcast_to(widths, (x.ndim, 2)).tolist()
-    order, fill = layouts.named_order("A", *x._layout), options.get("constant_values", 0)
+    order = layouts.named_order("A", *x._layout)
+    fill = options.get("constant_values", 0)
     if mode == "constant" and options.keys() <= {"constant_values"} and not np.ndim(fill):
         return emit(_pad, [x, lift(fill)], (), tuple(zip(*pairs, strict=True)), order)
     if mode == "constant" and options.keys() == {"constant_values"}:
         fills = np.broadcast_to(constant_of(fill), (x.ndim, 2))
         for axis, side in np.ndindex(x.ndim, 2):
-            one = np.zeros((2, x.ndim), int)
-            one[side, axis] = pairs[axis][side]
-            x = emit(_pad, [x, lift(fills[axis, side])], (), tuple(map(tuple, one.tolist())), order)
+            widths = np.zeros((2, x.ndim), int)
+            widths[side, axis] = pairs[axis][side]
+            sizes = tuple(map(tuple, widths.tolist()))
+            x = emit(_pad, [x, lift(fills[axis, side])], (), sizes, order)
         return x
     if mode not in ("edge", "reflect", "symmetric", "wrap") or options:
         raise UntraceableError(f"the mode {mode!r} with the options {[*options]}")
@@ -188,12 +184,11 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = _ABSENT, append: Any
         raise UntraceableError("the order is not positive")
     x = lift(a)
     axis = one_axis(axis, x.ndim)
-    one = (*x._shape[:axis], 1, *x._shape[axis + 1 :])
+    edge = (*x._shape[:axis], 1, *x._shape[axis + 1 :])
     parts = [lift(part) for part in (prepend, x, append) if part is not _ABSENT]
     if len(parts) > 1:
-        x = concatenate(
-            [part if part.ndim else shapes.broadcast_to(part, one) for part in parts], axis
-        )
+        spread = [part if part.ndim else shapes.broadcast_to(part, edge) for part in parts]
+        x = concatenate(spread, axis)
     for _ in range(n):
         sides = [shapes.sliced(x, axis, part) for part in (slice(1, None), slice(-1))]
         x = apply_ufunc(np.not_equal if x._dtype == BOOL else np.subtract, sides)
@@ -214,5 +209,5 @@ def _triangular(is_upper: bool, m: Any, k: Any = 0) -> TracedArray:
     return emit(_triangle, [x, astype(k, INT64, casting="same_kind")], (is_upper,), (), order)
 
 
-FUNCTIONS[np.triu] = functools.partial(_triangular, True)
-FUNCTIONS[np.tril] = functools.partial(_triangular, False)
+handles("triu")(functools.partial(_triangular, True))
+handles("tril")(functools.partial(_triangular, False))

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from lanewise.frontends.numpy import layouts
-from lanewise.frontends.numpy.arrays import TracedArray, emit, lift
+from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.frontends.numpy.interruptions import UntraceableError
+from lanewise.frontends.numpy.lifting import emit, lift
 from lanewise.frontends.numpy.vocabulary import shapes
-from lanewise.frontends.numpy.vocabulary.elementwise import apply_ufunc, astype, conjugate, deliver
+from lanewise.frontends.numpy.vocabulary.assignment import astype, deliver
+from lanewise.frontends.numpy.vocabulary.elementwise import conjugate
 from lanewise.frontends.numpy.vocabulary.reductions import maximum, minimum, sum_
 from lanewise.frontends.numpy.vocabulary.registry import dtype_named, handles, one_axis, some_axes
+from lanewise.frontends.numpy.vocabulary.ufuncs import apply_ufunc
 from lanewise.graph.nodes import Value
 from lanewise.graph.types import FLOAT64, Element
 from lanewise.ops.composites import linear_algebra as nodes
@@ -32,14 +35,18 @@ def _matmul(left: Value, right: Value, dtype: Element) -> Value:
 @handles("linalg.matmul")
 def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
     left, right = lift(x1), lift(x2)
-    order, rank = None, max(left.ndim, right.ndim) - 2
-    if rank > 1:  # The stacks keep their order in memory.
-        stacks = ((x._shape[:-2], x._strides[:-2]) for x in (left, right))
-        if outer := layouts.shared_order(rank, *stacks):
-            order = (*outer, *range(rank, rank + (left.ndim > 1) + (right.ndim > 1)))
-    return deliver(
-        emit(_matmul, [left, right], (_common(left, right),), (), order, unboxes=True), out
-    )
+    options, order = (_common(left, right),), _product_order(left, right)
+    return deliver(emit(_matmul, [left, right], options, (), order, unboxes=True), out)
+
+
+def _product_order(left: TracedArray, right: TracedArray) -> layouts.Order:
+    """The stacks keep their order in memory, and each matrix is row-major."""
+    rank = max(left.ndim, right.ndim) - 2
+    if rank < 2:
+        return None
+    outer = layouts.shared_order(rank, *((x._shape[:-2], x._strides[:-2]) for x in (left, right)))
+    matrix_rank = (left.ndim > 1) + (right.ndim > 1)
+    return outer and (*outer, *range(rank, rank + matrix_rank))
 
 
 def _contract(*operands_and_options: Any) -> Value:
@@ -83,14 +90,20 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
     return deliver(apply_ufunc(np.multiply, (shapes.reshape(a, (-1, 1)), shapes.ravel(b))), out)
 
 
+@handles("linalg.outer")
+def outer_of_vectors(x1: Any, x2: Any, /) -> Any:
+    if lift(x1).ndim != 1 or lift(x2).ndim != 1:
+        raise UntraceableError("the arrays are not vectors")
+    return outer(x1, x2)
+
+
 @handles("linalg.vecdot")
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1, out: Any = None) -> Any:
     left, right = (shapes.moveaxis(x, one_axis(axis, lift(x).ndim), -1) for x in (x1, x2))
     if left._shape[-1] != right._shape[-1]:
         raise ValueError(f"the shapes {left._shape} and {right._shape} do not match for vecdot")
-    return deliver(
-        sum_(apply_ufunc(np.multiply, (conjugate(left), right)), -1, _common(left, right)), out
-    )
+    products = apply_ufunc(np.multiply, (conjugate(left), right))
+    return deliver(sum_(products, -1, _common(left, right)), out)
 
 
 @handles("einsum")
@@ -109,28 +122,24 @@ def _rearranged(x: TracedArray, labels: nodes.Labels, result: nodes.Labels) -> T
     """An equation that sums nothing gives a view."""
     if len({*zip(labels, x._shape, strict=True)}) != len(result):
         raise ValueError("a repeated label has axes of different sizes")
-    return x._strided(
-        [x._shape[labels.index(name)] for name in result], nodes.diagonal_map(labels, result)
-    )
+    shape = [x._shape[labels.index(name)] for name in result]
+    return x._strided(shape, nodes.diagonal_map(labels, result))
 
 
 def _vector_norm(x: TracedArray, order: Any, axes: Any, keepdims: bool) -> Any:
-    sizes: Any = apply_ufunc(np.absolute, [x])
-    if order in (math.inf, -math.inf):
-        return (
-            maximum(sizes, axes, None, keepdims, 0)
-            if order > 0
-            else minimum(sizes, axes, None, keepdims)
-        )
+    magnitudes: Any = apply_ufunc(np.absolute, [x])
+    if order == math.inf:
+        return maximum(magnitudes, axes, keepdims=keepdims, initial=0)
+    if order == -math.inf:
+        return minimum(magnitudes, axes, keepdims=keepdims)
     if order == 0:
-        return sum_(astype(sizes != 0, sizes._dtype), axes, keepdims=keepdims)
+        return sum_(astype(magnitudes != 0, magnitudes._dtype), axes, keepdims=keepdims)
     if order == 1:
-        return sum_(sizes, axes, keepdims=keepdims)
+        return sum_(magnitudes, axes, keepdims=keepdims)
     if order == 2:
-        return apply_ufunc(
-            np.sqrt, [sum_(apply_ufunc(np.square, [sizes]), axes, keepdims=keepdims)]
-        )
-    return sum_(sizes ** float(order), axes, keepdims=keepdims) ** (1 / float(order))
+        squares = apply_ufunc(np.square, [magnitudes])
+        return apply_ufunc(np.sqrt, [sum_(squares, axes, keepdims=keepdims)])
+    return sum_(magnitudes ** float(order), axes, keepdims=keepdims) ** (1 / float(order))
 
 
 def _inexact(x: Any) -> TracedArray:
@@ -141,7 +150,8 @@ def _inexact(x: Any) -> TracedArray:
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = _inexact(x)
     axes = some_axes(axis, x.ndim)
-    if (ord is None and (axis is None or len(axes) in (1, 2))) or (ord == "fro" and len(axes) == 2):
+    is_default = ord is None and (axis is None or len(axes) in (1, 2))
+    if is_default or (ord == "fro" and len(axes) == 2):
         return _vector_norm(x, 2, axes, keepdims)
     if len(axes) == 1 and not isinstance(ord, str):
         return _vector_norm(x, ord, axes, keepdims)

@@ -6,16 +6,12 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from lanewise.frontends.numpy.arrays import (
-    TracedArray,
-    current,
-    from_slot,
-    handles_operators,
-    kind_of,
-    lift,
-)
+from lanewise.frontends.numpy.arrays import TracedArray, from_slot, kind_of
+from lanewise.frontends.numpy.dispatch import run_handler
 from lanewise.frontends.numpy.interruptions import UntraceableError
-from lanewise.frontends.numpy.vocabulary.elementwise import deliver
+from lanewise.frontends.numpy.lifting import lift
+from lanewise.frontends.numpy.trace import current
+from lanewise.frontends.numpy.vocabulary.assignment import deliver
 from lanewise.graph.nodes import Value
 from lanewise.graph.types import FLOAT64
 from lanewise.ir.dtypes import DType
@@ -23,7 +19,7 @@ from lanewise.ops.composites import fourier, ordering, softmax
 from lanewise.ops.fourier.operator import Transform
 from lanewise.ops.fourier.overlap_add import OverlapAdd
 from lanewise.ops.fourier.short_time import Frames
-from lanewise.ops.geometry import Geometry
+from lanewise.ops.geometry import Description, Geometry
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.quantization import Convert
 from lanewise.ops.softmax.operator import Softmax
@@ -37,6 +33,49 @@ _COMPOSITES: dict[type, Any] = {
 }
 
 
+def trace_operator(operator: Any, sources: Mapping[str, Any], out: Any) -> list[Any]:
+    try:
+        return run_handler(current(), _handler, (operator, sources, out), {})
+    except UntraceableError as error:
+        if current().depth:
+            raise
+        raise TypeError(f"inside a jitted function, {error}") from None
+
+
+def _handler(operator: Any, sources: Mapping[str, Any], out: Any) -> list[TracedArray]:
+    trace, arrays = current(), list(map(lift, sources.values()))
+    orders = _result_orders(operator, tuple(sources), *map(_description, arrays))
+    operands = [array._read() for array in arrays]
+    if isinstance(operator, Convert):
+        quantization = operator.quantization
+        operands.append(trace.tape.number(quantization.scale, FLOAT64))
+        operands.append(trace.tape.number(quantization.zero_point, FLOAT64))
+        slots = trace.tape.record(_convert, operands, (operator.dtype,))
+    else:
+        # Named tuples of two classes may be equal, so the class is an option too.
+        slots = trace.tape.record(_operate, operands, (type(operator), operator))
+    kind = kind_of(arrays)
+    results = [from_slot(trace, *placed, kind) for placed in zip(slots, orders, strict=True)]
+    results[0] = deliver(results[0], out, "same_kind" if hasattr(operator, "casts_out") else "no")
+    return results
+
+
+def _description(array: TracedArray) -> Description:
+    strides = tuple([stride * array._dtype.itemsize for stride in array._strides])
+    return array._shape, strides, array._dtype
+
+
+@functools.lru_cache(4096, typed=True)
+def _result_orders(operator: Any, names: tuple[str, ...], *sources: Description) -> list[Any]:
+    """Those of an eager call's results. It also raises whatever such a call would."""
+    takes_complex = getattr(operator, "takes_complex", False)
+    geometries = [
+        Geometry.of(source, name, takes_complex)
+        for source, name in zip(sources, names, strict=True)
+    ]
+    return [tuple(result.order) for result in operator.results(*geometries)]
+
+
 def _operate(*sources_and_options: Any) -> Any:
     *sources, kind, operator = sources_and_options
     return _COMPOSITES[kind](*sources, options=operator)
@@ -46,40 +85,3 @@ def _convert(x: Value, scale: Value, zero_point: Value, dtype: DType) -> Value:
     if dtype.is_float:
         return softmax.dequantize(x, scale, zero_point)
     return softmax.quantize(x, scale, zero_point, dtype)
-
-
-@functools.lru_cache(4096, typed=True)
-def _orders(operator: Any, *sources: Any) -> list[tuple[int, ...]]:
-    """Those of an eager call's results. It also raises whatever such a call would."""
-    geometries = []
-    for name, shape, strides, dtype in sources:
-        description = shape, tuple(stride * dtype.itemsize for stride in strides), dtype
-        geometries.append(Geometry.of(description, name, getattr(operator, "takes_complex", False)))
-    return [tuple(result.order) for result in operator.results(*geometries)]
-
-
-@handles_operators
-def apply(operator: Any, sources: Mapping[str, Any], out: Any) -> list[TracedArray]:
-    trace = current()
-    try:
-        arrays = list(map(lift, sources.values()))
-    except UntraceableError as error:
-        raise TypeError(f"inside a jitted function, {error}") from None
-    orders = _orders(
-        operator, *((name, *x._layout, x._dtype) for name, x in zip(sources, arrays, strict=True))
-    )
-    operands = tuple(x._read() for x in arrays)
-    if isinstance(operator, Convert):
-        steps = operator.quantization.scale, operator.quantization.zero_point
-        numbers = (trace.tape.number(number, FLOAT64) for number in steps)
-        slots = trace.tape.record(_convert, (*operands, *numbers), (operator.dtype,))
-    else:
-        slots = trace.tape.record(_operate, operands, (type(operator), operator))
-    kind = kind_of(arrays)
-    results = [
-        from_slot(trace, slot, order, kind) for slot, order in zip(slots, orders, strict=True)
-    ]
-    return [
-        deliver(results[0], out, "same_kind" if hasattr(operator, "casts_out") else "no"),
-        *results[1:],
-    ]

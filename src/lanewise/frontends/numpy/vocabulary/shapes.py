@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from lanewise.frontends.numpy import layouts
-from lanewise.frontends.numpy.arrays import TracedArray, constant_of, copied, lift
+from lanewise.frontends.numpy.arrays import TracedArray, copied
 from lanewise.frontends.numpy.interruptions import UntraceableError
+from lanewise.frontends.numpy.lifting import constant_of, lift
 from lanewise.frontends.numpy.views import Reshaped
 from lanewise.frontends.numpy.vocabulary.registry import (
-    FUNCTIONS,
     handles,
     integers,
     one_axis,
@@ -35,22 +35,18 @@ def _on_stand_ins(function: Any, *arguments: Any, **keywords: Any) -> Any:
     return function(*(stand_in(x) if type(x) is TracedArray else x for x in arguments), **keywords)
 
 
-for _function in (
-    np.shape,
-    np.ndim,
-    np.size,
-    np.result_type,
-    np.can_cast,
-    np.iscomplexobj,
-    np.isrealobj,
-):
-    FUNCTIONS[_function] = functools.partial(_on_stand_ins, _function)
+for _name in ("shape", "ndim", "size", "result_type", "can_cast", "iscomplexobj", "isrealobj"):
+    handles(_name)(functools.partial(_on_stand_ins, getattr(np, _name)))
 
 
 def permuted(x: TracedArray, order: Sequence[int]) -> TracedArray:
     """It may leave out axes of size 1."""
-    moves = tuple([(Move(axis),) for axis in order])
-    return x._strided([x._shape[axis] for axis in order], IndexMap((0,) * x.ndim, moves))
+    return x._strided([x._shape[axis] for axis in order], _permutation(x.ndim, *order))
+
+
+@functools.lru_cache(4096)
+def _permutation(rank: int, *order: int) -> IndexMap:
+    return IndexMap((0,) * rank, tuple((Move(axis),) for axis in order))
 
 
 def sliced(x: TracedArray, axis: int, part: slice) -> TracedArray:
@@ -70,14 +66,16 @@ def transpose(a: Any, axes: Any = None) -> TracedArray:
 
 @handles(method="transpose")
 def transpose_method(a: TracedArray, *axes: Any) -> TracedArray:
-    return transpose(a, (axes[0] if len(axes) == 1 else axes) if axes else None)
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
 
 
 @handles("swapaxes", method="swapaxes")
 def swapaxes(a: Any, axis1: int, axis2: int) -> TracedArray:
     a = lift(a)
     first, second = one_axis(axis1, a.ndim), one_axis(axis2, a.ndim)
-    return permuted(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
+    order = list(range(a.ndim))
+    order[first], order[second] = second, first
+    return permuted(a, order)
 
 
 @handles("matrix_transpose", "linalg.matrix_transpose")
@@ -88,6 +86,7 @@ def matrix_transpose(x: Any) -> TracedArray:
 @handles("moveaxis")
 def moveaxis(a: Any, source: Any, destination: Any) -> TracedArray:
     a = lift(a)
+    # Each axis has its own number for a size, so the new shape is the new order.
     numbered = np.broadcast_to(0, range(a.ndim))
     return permuted(a, np.moveaxis(numbered, source, destination).shape)
 
@@ -136,6 +135,14 @@ def ravel(a: Any, order: str = "C", *, always_copies: bool = False) -> TracedArr
     return reshape(arranged, -1, copy=always_copies or not layouts.is_contiguous(*arranged._layout))
 
 
+def along_or_flat(a: Any, axis: Any) -> tuple[TracedArray, int]:
+    """Many of NumPy's functions flatten the array when `axis` is None, or when it has no axes."""
+    x = lift(a)
+    if axis is None or not x.ndim:
+        x = ravel(x)
+    return x, one_axis(0 if axis is None else axis, x.ndim)
+
+
 @handles(method="flatten")
 def flatten(a: TracedArray, order: str = "C") -> TracedArray:
     return ravel(a, order, always_copies=True)
@@ -159,8 +166,9 @@ def _at_least(function: Any, *arrays: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
-    FUNCTIONS[_function] = functools.partial(_at_least, _function)
+atleast_1d = handles("atleast_1d")(functools.partial(_at_least, np.atleast_1d))
+atleast_2d = handles("atleast_2d")(functools.partial(_at_least, np.atleast_2d))
+atleast_3d = handles("atleast_3d")(functools.partial(_at_least, np.atleast_3d))
 
 
 @handles("broadcast_to")
@@ -190,8 +198,8 @@ def flip(m: Any, axis: Any = None) -> TracedArray:
     return x
 
 
-FUNCTIONS[np.flipud] = lambda m: flip(m, 0)
-FUNCTIONS[np.fliplr] = lambda m: flip(m, 1)
+handles("flipud")(lambda m: flip(m, 0))
+handles("fliplr")(lambda m: flip(m, 1))
 
 
 @handles("diagonal", method="diagonal")
@@ -212,10 +220,8 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> TracedA
 def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> TracedArray:
     x, sizes = lift(x), integers(window_shape)
     shape = np.lib.stride_tricks.sliding_window_view(stand_in(x), sizes, axis).shape
-    axes = (
-        range(x.ndim) if axis is None else [one_axis(number, x.ndim) for number in integers(axis)]
-    )
-    moves = tuple((Move(number),) for number in (*range(x.ndim), *axes))
+    axes = range(x.ndim) if axis is None else integers(axis)
+    moves = tuple((Move(one_axis(number, x.ndim)),) for number in (*range(x.ndim), *axes))
     view = x._strided(shape, IndexMap((0,) * x.ndim, moves))
     view._is_writable = False
     return view

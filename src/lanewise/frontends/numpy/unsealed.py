@@ -1,0 +1,45 @@
+"""Runs a function that may have effects. It runs on every call, with its arguments traced."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lanewise.frontends.numpy import stored
+from lanewise.frontends.numpy.arrays import TracedArray, from_memory
+from lanewise.frontends.numpy.calls import Call, Report, check_devices, returnable, tracing
+from lanewise.frontends.numpy.containers import map_tuples
+from lanewise.frontends.numpy.kinds import is_traceable
+from lanewise.frontends.numpy.trace import Trace
+
+
+def run_unsealed(trace: Trace, call: Call, objection: str, *, is_dry: bool) -> Report:
+    results = [_traced(trace, call, is_dry)]
+    stored.replace_stand_ins([results], deepest=64)
+    if trace.live_buffers():
+        names = getattr(call.function, "__globals__", {})
+        stored.replace_stand_ins([*call.values, call.function, names], deepest=4)
+    return Report(results[0], trace.ran, list(trace.breaks), objection)
+
+
+def _traced(trace: Trace, call: Call, is_dry: bool) -> Any:
+    stand_ins: dict[int, TracedArray] = {}
+
+    def stand_in(value: Any) -> Any:
+        if id(value) not in stand_ins and is_traceable(value):
+            array = stand_ins[id(value)] = from_memory(trace, value, is_outside=True)
+            if is_dry:  # Changes must not reach the caller's array, even through a break.
+                array._buffer.array = trace.copy(array._buffer.array)
+                array._buffer.original = None
+        return stand_ins.get(id(value), value)
+
+    try:
+        with tracing(trace):
+            traced_call = call.mapped(stand_in)
+            check_devices(trace, call)
+            return map_tuples(returnable, traced_call.run())
+    finally:
+        # Whatever the function stored is computed too, even if it has raised.
+        try:
+            trace.flush()
+        finally:
+            trace.is_open = False

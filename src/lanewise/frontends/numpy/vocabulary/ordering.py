@@ -1,0 +1,168 @@
+"""NumPy's sorts and searches, and the statistics that are found by sorting."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from lanewise.frontends.numpy import layouts
+from lanewise.frontends.numpy.arrays import TracedArray, copied
+from lanewise.frontends.numpy.interruptions import UntraceableError
+from lanewise.frontends.numpy.lifting import constant_of, emit, lift
+from lanewise.frontends.numpy.vocabulary import shapes
+from lanewise.frontends.numpy.vocabulary.assignment import assign, astype, deliver
+from lanewise.frontends.numpy.vocabulary.joining import stack
+from lanewise.frontends.numpy.vocabulary.reductions import mean
+from lanewise.frontends.numpy.vocabulary.registry import dtype_named, handles, integers, some_axes
+from lanewise.frontends.numpy.vocabulary.ufuncs import apply_ufunc
+from lanewise.graph.nodes import Value
+from lanewise.graph.types import Element
+from lanewise.ir.sizes import Shape
+from lanewise.ops.composites import ordering
+from lanewise.ops.composites.shapes import squeeze
+from lanewise.ops.ordering.operator import Order
+from lanewise.ops.primitives.elementwise import cast
+
+
+def _ordered(x: Value, options: Order) -> Value:
+    return ordering.order(x, options=options)[0]
+
+
+def _sort(
+    role: str, a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> TracedArray:
+    np.sort(np.empty(0), kind=kind, stable=stable)  # This raises for options that are wrong.
+    if order is not None or lift(a)._dtype.kind == "c":
+        raise UntraceableError("kernels do not order fields or complex numbers")
+    if role == "sorted" and axis is not None and not lift(a).ndim:
+        raise UntraceableError("it has no axes")
+    x, axis = shapes.along_or_flat(a, axis)
+    is_stable = bool(stable) or kind in ("stable", "mergesort")
+    options = Order(axis, descending=False, outputs=(role,), stable=is_stable)
+    layout = layouts.kept_order(*x._layout) if role == "sorted" else None
+    return emit(_ordered, [x], (options,), (), layout)
+
+
+def _partition(
+    role: str, a: Any, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None
+) -> TracedArray:
+    """NumPy leaves the order on each side open, and a sort is one such order."""
+    x, number = shapes.along_or_flat(a, axis)
+    length = x._shape[number]
+    if kind != "introselect" or not all(-length <= place < length for place in integers(kth)):
+        raise UntraceableError("kth is out of bounds, or kind is unknown")
+    return _sort(role, a, axis, None, order)
+
+
+sort = handles("sort")(functools.partial(_sort, "sorted"))
+partition = handles("partition")(functools.partial(_partition, "sorted"))
+handles("argsort", method="argsort")(functools.partial(_sort, "indices"))
+handles("argpartition", method="argpartition")(functools.partial(_partition, "indices"))
+
+
+@handles(method="sort")
+def sort_in_place(a: TracedArray, axis: int = -1, *options: Any, **named: Any) -> None:
+    assign(a, sort(a, operator.index(axis), *options, **named))
+
+
+@handles(method="partition")
+def partition_in_place(a: TracedArray, kth: Any, axis: int = -1) -> None:
+    assign(a, partition(a, kth, operator.index(axis)))
+
+
+def _search_sorted(haystack: Value, needles: Value, dtype: Element, takes_right: bool) -> Value:
+    haystack, needles = cast(haystack, dtype), cast(needles, dtype)
+    return ordering.search_sorted(haystack, needles, takes_right=takes_right)
+
+
+@handles("searchsorted", method="searchsorted")
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> TracedArray:
+    haystack = lift(a) if sorter is None else lift(a)[sorter]
+    needles = lift(v)
+    dtype = dtype_named(np.result_type(haystack._dtype, needles._dtype))
+    if haystack.ndim != 1 or side not in ("left", "right") or dtype.kind == "c":
+        raise UntraceableError("it searches something other than a vector, or complex numbers")
+    return emit(_search_sorted, [haystack, needles], (dtype, side == "right"), unboxes=True)
+
+
+def _as_rows(a: Any, axis: Any) -> tuple[TracedArray, tuple[int, ...]]:
+    """With the axes made one, at the end. Also gives the shape that keeps them."""
+    x = lift(a)
+    axes = some_axes(axis, x.ndim)
+    others = [number for number in range(x.ndim) if number not in axes]
+    length = math.prod(x._shape[number] for number in axes)
+    if not length or x._dtype.kind in "cb":
+        raise UntraceableError("it is empty, complex or boolean")
+    shape = (*(x._shape[number] for number in others), length)
+    kept_shape = tuple(1 if number in axes else size for number, size in enumerate(x._shape))
+    return shapes.reshape(shapes.permuted(x, [*others, *axes]), shape), kept_shape
+
+
+def _order_statistic(x: Value, position: Shape) -> Value:
+    return squeeze(ordering.order_statistic(x, x.ndim - 1, position[0]), [x.ndim - 1])
+
+
+def _ranked(rows: TracedArray, position: int) -> Any:
+    return emit(_order_statistic, [rows], (), ((position,),), unboxes=True)
+
+
+@handles("median")
+def median(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    rows, kept_shape = _as_rows(a, axis)
+    length = rows._shape[-1]
+    middle = [_ranked(rows, position) for position in range((length - 1) // 2, length // 2 + 1)]
+    result = mean(stack(middle), 0)
+    if keepdims and kept_shape:
+        result = copied(shapes.reshape(result, kept_shape))
+    return deliver(result, out)
+
+
+def _quantile(
+    function: Any,
+    a: Any,
+    q: Any,
+    axis: Any = None,
+    out: Any = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Any:
+    if method not in ("linear", "lower", "higher", "nearest", "midpoint"):
+        raise UntraceableError(f"kernels have no method {method!r}")
+    rows, kept_shape = _as_rows(a, axis)
+    levels, length = constant_of(q), rows._shape[-1]
+    if not np.size(levels):
+        raise UntraceableError("q is empty")
+    dtype = function(np.ones(2, rows._dtype), levels, method=method).dtype
+    # NumPy itself says where each quantile lies, as the quantile of 0, 1, 2 and so on.
+    places = np.asarray(function(np.arange(length, dtype=float), levels, method=method))
+    # NumPy does not interpolate for the integers 0 and 1, and that matters beside an infinity.
+    is_exact = (
+        function is np.quantile and method == "linear" and np.asarray(levels).dtype.kind != "f"
+    )
+    interpolates = method in ("linear", "midpoint") and not is_exact
+    results = []
+    for place in places.ravel().tolist():
+        result = _interpolated(rows, place, dtype) if interpolates else _ranked(rows, int(place))
+        results.append(astype(result, dtype))
+    shape = (*places.shape, *(kept_shape if keepdims else rows._shape[:-1]))
+    return deliver(copied(shapes.reshape(stack(results), shape)) if shape else results[0], out)
+
+
+def _interpolated(rows: TracedArray, place: float, dtype: Element) -> Any:
+    """As NumPy does it, from the nearer neighbour."""
+    below, fraction = int(place), place % 1
+    if below == rows._shape[-1] - 1:
+        low = high = _ranked(rows, below)
+    else:
+        low, high = _ranked(rows, below), _ranked(rows, below + 1)
+    gap: Any = astype(apply_ufunc(np.subtract, (high, low)), dtype)
+    return low + gap * fraction if fraction < 0.5 else high - gap * (1 - fraction)
+
+
+handles("quantile")(functools.partial(_quantile, np.quantile))
+handles("percentile")(functools.partial(_quantile, np.percentile))
