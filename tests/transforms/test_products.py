@@ -55,6 +55,7 @@ def test_winograd_serves_large_images_and_the_direct_kernel_small_ones():
     compiled = Compiled(lambda x: same(x, weights), normal(1, 64, 30, 31), open_sizes=[30, 31])
     for x, is_large in ((normal(1, 64, 30, 31), True), (normal(1, 64, 1, 2), False)):
         assert ("Winograd" in compiled.plan(x)) == is_large
+        assert "matmul" not in compiled.plan(x)  # The weights are transformed once.
         compiled.check(x, expected=reference(x, weights))
 
 

@@ -190,7 +190,8 @@ class NativeHost:
                 continue
             sizes = {symbol: int(frame[slots[symbol]]) for symbol in symbols_of(result.shape)}
             array = _allocator(result, sizes)()
-            ctypes.memmove(array.ctypes.data, int(frame[slots[result.memory]]), array.nbytes)
+            if array.nbytes:  # Nothing ever reserves a result that is always empty.
+                ctypes.memmove(array.ctypes.data, int(frame[slots[result.memory]]), array.nbytes)
             results.append(array)
         return results
 

@@ -15,7 +15,7 @@ from lanewise.graph.nodes import Value, building
 from lanewise.graph.types import FLOAT32, TensorType
 from lanewise.ir.dtypes import DType
 from lanewise.ir.sizes import is_at_least, is_fixed
-from lanewise.ops.primitives.movement import VIEW, IndexMap
+from lanewise.ops.primitives.movement import RESHAPE, VIEW, IndexMap
 from lanewise.ops.primitives.sources import Data, constant, known_array, known_number
 from lanewise.runtime.workspaces import aligned_bytes
 from lanewise.transforms.fold import can_evaluate, constant_value
@@ -29,14 +29,16 @@ _packed: weakref.WeakValueDictionary[Hashable, NDArray[Any]] = weakref.WeakValue
 
 def stored_array(value: Value) -> tuple[NDArray[Any], Hashable] | None:
     """The elements of a constant or of a view of one, and what names them."""
-    view = value.comes_from(VIEW)
-    base = known_array(view.operands[0] if view else value)
-    if base is None or (view and not can_evaluate(view)):
+    source = value
+    while source.node and source.node.operation in (VIEW, RESHAPE) and can_evaluate(source.node):
+        source = source.node.operands[0]
+    base = known_array(source)
+    # A broadcast could make a huge constant from a small file.
+    if base is None or int(value.size) > base.size:
         return None
     array = constant_value(value)
-    # A broadcast could make a huge constant from a small file.
-    if array.size > base.size:
-        return None
+    if not np.may_share_memory(array, base):  # A reshape made a copy.
+        base = array
     return array, (Data(base), array.ctypes.data, array.shape, array.strides)
 
 

@@ -6,6 +6,7 @@ from lanewise.graph.definitions import composite
 from lanewise.graph.nodes import Value, require_equal
 from lanewise.graph.types import working_dtype
 from lanewise.ir.sizes import Size
+from lanewise.ops.composites.shapes import repeat
 from lanewise.ops.composites.statistics import mean
 from lanewise.ops.primitives.elementwise import cast, elementwise
 from lanewise.ops.primitives.movement import reshape
@@ -53,8 +54,14 @@ def batch_norm(
 def group_norm(x: Value, gain: Value, bias: Value, groups: Size, epsilon: float) -> Value:
     """Channels are first. The gain and the bias have an element for each."""
     wide = cast(x, working_dtype(x.dtype))
-    grouped = reshape(wide, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    axes = tuple(range(2, grouped.ndim))
-    centred = grouped - mean(grouped, axes)
-    scaled = reshape(centred * inverse_root_mean_square(centred, axes, epsilon), x.shape)
-    return cast(scaled * per_channel(wide, gain) + per_channel(wide, bias), x.dtype)
+    (batch, channels), spatial = x.shape[:2], range(2, x.ndim)
+
+    def group_mean(y: Value) -> Value:
+        """Each channel's comes first, since that is quick in either layout."""
+        grouped = reshape(mean(y, spatial), (batch, groups, channels // groups))
+        spread = repeat(mean(grouped, [2]), 2, channels // groups)
+        return reshape(spread, (batch, channels, *[1] * len(spatial)))
+
+    centred = wide - group_mean(wide)
+    scale = per_channel(wide, gain) / elementwise("sqrt", group_mean(centred * centred) + epsilon)
+    return cast(centred * scale + per_channel(wide, bias), x.dtype)
