@@ -70,16 +70,16 @@ def test_free_dimension_overrides(way, key, tmp_path):
 
 
 def test_a_thread_count_is_for_one_session(threads, monkeypatch):
-    def is_alone(*_):
-        return [np.array(bool(pool._get_thread_local(pool._alone_key)))]
+    def limit(*_):
+        return [np.array(pool._get_thread_local(pool._limit_key) or 0)]
 
-    threads(2)
+    threads(3)
     options, sessions = ours.SessionOptions(), []
-    for options.intra_op_num_threads in (1, 0):
+    for options.intra_op_num_threads in (1, 2, 0):
         sessions.append(ours.InferenceSession(content(), options))
-        monkeypatch.setattr(sessions[-1].model, "named_results", is_alone)
-    assert [session.run(None, FEED)[0] for session in sessions] == [True, False]
-    assert pool.get_num_threads() == 2
+        monkeypatch.setattr(sessions[-1].model, "named_results", limit)
+    assert [session.run(None, FEED)[0] for session in sessions] == [1, 2, 0]
+    assert pool.get_num_threads() == 3
 
 
 def test_a_provider_that_is_not_here_is_passed_over():

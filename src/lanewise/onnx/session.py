@@ -27,7 +27,7 @@ from lanewise.onnx.providers import (
 )
 from lanewise.runtime.arrays import Host, as_numpy
 from lanewise.runtime.devices import CPU
-from lanewise.runtime.threads import alone, get_num_threads
+from lanewise.runtime.threads import at_most, get_num_threads
 
 
 class NodeArg(NamedTuple):
@@ -77,8 +77,8 @@ class InferenceSession:
             raise ArgumentError(
                 f"output_names is {output_names!r}, but must list some of {[*self._output_numbers]}"
             ) from None
-        if self._options.intra_op_num_threads == 1 and get_num_threads() > 1:
-            with alone():
+        if 0 < self._options.intra_op_num_threads < get_num_threads():
+            with at_most(self._options.intra_op_num_threads):
                 results = self.model.named_results((), input_feed)
         else:
             results = self.model.named_results((), input_feed)
