@@ -186,6 +186,20 @@ def positions(graph, x, axis):
     return x._replace(name=graph.add("Add", x, eighths))
 
 
+def selection(graph, x):
+    """Adds a sum over the positive elements, whose count depends on the data."""
+    if not x.is_exact or not x.rank or 0 in x.size:
+        return None
+    flat = graph.add("Reshape", x, graph.constant([-1]))
+    is_positive = graph.add("Greater", flat, graph.constant(0, "f4"))
+    if graph.chance():
+        chosen = graph.add("Compress", flat, is_positive)
+    else:
+        chosen = graph.add("Gather", flat, graph.add("NonZero", is_positive))
+    total = graph.add("ReduceSum", graph.add("Mul", chosen, graph.add("Sin", chosen)), keepdims=0)
+    return Tensor(graph.add("Add", x, graph.add("Softsign", total)), x.shape)
+
+
 def _same_shape(graph, x):
     for step in graph.random.choices([unary, binary, along_axis, layers.layer_norm], k=2):
         x = step(graph, x) or x
@@ -227,7 +241,7 @@ def loop(graph, x):
 
 _GENERAL = [
     *[unary, binary] * 3, reduction, along_axis, transpose, reshape, expand, concatenate,
-    slice_axis, gather, pad, positions, branch, loop, layers.dense,
+    slice_axis, gather, pad, positions, selection, branch, loop, layers.dense,
 ]  # fmt: skip
 _FOR_IMAGES = [
     *[layers.convolution] * 4, *[layers.channel_norm, layers.pool] * 2,

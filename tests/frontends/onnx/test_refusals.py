@@ -139,7 +139,7 @@ def nested(depth):
 
 
 def test_subgraphs_that_are_too_deep():
-    assert lw.compile(nested(32))(True)
+    assert lw.compile(nested(64))(True)
     with refused(NotImplementedError, "64 deep"):
         lw.compile(nested(65))
 
@@ -206,7 +206,7 @@ def test_memory_that_data_asks_for(body):
     model = lw.compile(model_of(f"(float[1, 4] x, int64[2] sizes) => (y) {{ {body} }}"))
     before = model([WEIGHTS], [2, 4])
     for sizes in ([1 << 34, 4], [1 << 62, 4], [(1 << 61) + 1, 4]):
-        with refused(MemoryError, "in node 'here'" if sizes[0] > 1 << 40 else None):
+        with refused(MemoryError, "in node 'here'"):
             model([WEIGHTS], sizes)
     assert np.array_equal(model([WEIGHTS], [2, 4]), before)
 

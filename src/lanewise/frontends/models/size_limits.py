@@ -18,6 +18,7 @@ from lanewise.ops.primitives.movement import GATHER, VIEW
 from lanewise.runtime.executable import located
 
 MOST_VALUE_ELEMENTS = 1 << 40
+_MOST_LABELS = 5  # In a message.
 TOO_LARGE = f"a value would have over {MOST_VALUE_ELEMENTS:,} elements, which no memory holds"
 
 
@@ -43,8 +44,12 @@ class SizeLimits:
 
     def explain(self, error: MemoryError, sizes: Mapping[Atom, int]) -> OutOfMemoryError:
         """For an allocation that failed. It names the node with the largest result, if it can."""
-        if "in node" in str(error) or "depends on data" in str(error):
+        if "in node" in str(error):
             return OutOfMemoryError(str(error))
+        if "depends on data" in str(error):  # A kernel that only copies has no node of its own.
+            labels = [node.label for node in all_nodes(self._graph) if defined_symbols(node)]
+            names = ", ".join(map(repr, list(dict.fromkeys(labels))[:_MOST_LABELS]))
+            return OutOfMemoryError(f"{error}: such sizes are set in node {names}")
         nbytes, label = 0, ""
         for node in all_nodes(self._graph):
             for value in node.results:
