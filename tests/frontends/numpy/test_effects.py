@@ -239,6 +239,18 @@ def test_operators_write_through_out(variant):
     assert closed_over == pytest.approx(1 / 3)
 
 
+@pytest.mark.parametrize("dtypes", [("f4", "i8"), ("i1", "f8"), ("f8", "f4"), ("i4", "?")])
+def test_totals_into_another_dtype(dtypes):
+    def function(x, out):
+        return np.cumsum(x, 0, out=out[:3]), np.sum(x, 0, out=out[3])
+
+    def make():
+        x = np.array([[1.5, 100], [-2.25, 100], [1.75, 100]])
+        return x.astype(dtypes[0]), np.zeros((4, 2), dtypes[1])
+
+    agree_in_effects(function, make)
+
+
 def test_methods_with_effects_beyond_the_elements(tmp_path):
     path = str(tmp_path / "table")
 

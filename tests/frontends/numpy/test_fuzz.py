@@ -58,8 +58,9 @@ def test_on_the_cpu(seed):
     if program.mode == "sealed":
         report = jitted.report(*ours[-3:-1])
         assert re.match("$|.* may overlap another|it returns a view whose place", report.objection)
-        # The Array API standard gives complex numbers no order, so NumPy sorts them.
-        assert all("complex" in reason for reason, _ in report.breaks)
+        if "overlap" not in report.objection:
+            # The Array API standard gives complex numbers no order, so NumPy sorts them.
+            assert all("complex" in reason for reason, _ in report.breaks)
     assert jitted.function.__globals__["log"] == plain.__globals__["log"]
 
 

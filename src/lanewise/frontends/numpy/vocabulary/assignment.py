@@ -134,6 +134,15 @@ def deliver(
     return out
 
 
+def accumulator_for(x: TracedArray, out: Any) -> Element:
+    """The dtype that NumPy adds or multiplies in when it is given `out=` and no `dtype=`."""
+    target = lift(out[0] if type(out) is tuple else out)._dtype
+    truncates = x._dtype.kind in "fc" and target.kind in "iu"
+    if truncates or (target == BOOL and x._dtype != BOOL):
+        raise UntraceableError("out cannot hold the partial results")
+    return dtype_named(np.result_type(x._dtype, target))
+
+
 def call_ufunc(
     function: np.ufunc,
     *inputs: Any,

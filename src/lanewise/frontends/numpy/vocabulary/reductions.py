@@ -13,7 +13,7 @@ from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.frontends.numpy.interruptions import UntraceableError
 from lanewise.frontends.numpy.lifting import emit, lift
 from lanewise.frontends.numpy.vocabulary import shapes
-from lanewise.frontends.numpy.vocabulary.assignment import astype, deliver, select
+from lanewise.frontends.numpy.vocabulary.assignment import accumulator_for, astype, deliver, select
 from lanewise.frontends.numpy.vocabulary.registry import (
     dtype_from,
     dtype_named,
@@ -86,7 +86,7 @@ def _fold(
     x = lift(a)
     axes = _reduced_axes(axis, x.ndim)
     if dtype is None and out is not None and fold.kind in ("sum", "product"):
-        dtype = lift(out[0] if type(out) is tuple else out)._dtype
+        dtype = accumulator_for(x, out)
     element = dtype_from(fold.function, x._dtype) if dtype is None else dtype_named(dtype)
     if x._dtype.kind == "c" and element != BOOL and fold.kind in ("max", "min"):
         raise UntraceableError("kernels do not order complex numbers")

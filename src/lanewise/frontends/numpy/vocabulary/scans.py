@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.frontends.numpy import layouts
 from lanewise.frontends.numpy.lifting import emit, lift
 from lanewise.frontends.numpy.vocabulary import shapes
-from lanewise.frontends.numpy.vocabulary.assignment import deliver
+from lanewise.frontends.numpy.vocabulary.assignment import accumulator_for, deliver
 from lanewise.frontends.numpy.vocabulary.creation import full_like
 from lanewise.frontends.numpy.vocabulary.joining import concatenate
 from lanewise.frontends.numpy.vocabulary.registry import dtype_from, dtype_named, handles
@@ -28,7 +28,7 @@ def _scanned(x: Value, kind: str, axis: int, dtype: Element) -> Value:
 def scan(kind: str, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
     x, axis = shapes.along_or_flat(a, axis)
     if dtype is None and out is not None:
-        dtype = lift(out[0] if type(out) is tuple else out)._dtype
+        dtype = accumulator_for(x, out)
     accumulate = getattr(np, COMBINED_BY[kind]).accumulate
     element = dtype_from(accumulate, x._dtype) if dtype is None else dtype_named(dtype)
     order = layouts.shared_order(x.ndim, x._layout)
