@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 WINDOWS := $(CURDIR)/build/windows
-WINDOWS_TESTS ?= tests/api tests/ops tests/fusion tests/kernel tests/layers \
+WINDOWS_TESTS ?= tests/api tests/ops tests/frontends/numpy tests/kernel tests/layers \
     tests/codegen/test_operations.py tests/runtime/test_linker.py
 # These run mypy, measure memory with Unix's getrusage, or rely on glibc's accurate complex log.
 NOT_ON_WINDOWS := --ignore tests/api/test_hints.py \
     --deselect tests/api/test_dispatch.py::test_scratch_does_not_grow_with_the_data \
     --deselect tests/api/test_ordering.py::test_top_k_needs_little_memory \
-    --deselect 'tests/fusion/test_complexes.py::test_log[cpu-complex128]'
+    --deselect 'tests/frontends/numpy/test_complexes.py::test_log[cpu-complex128]'
 
 .PHONY: demo test lint docs bench gpu windows
 
