@@ -19,7 +19,7 @@ SHAPE = (5, 40)
 def cuts(size):
     """Sizes of chunks, some of them empty."""
     places = st.lists(st.integers(0, size), max_size=4 if size < 9 else 24).map(sorted)
-    return places.map(lambda own: tuple(np.diff([0, *own, size]).tolist()))
+    return places.map(lambda cuts: tuple(np.diff([0, *cuts, size]).tolist()))
 
 
 chunkings = st.tuples(*map(cuts, SHAPE))
@@ -202,12 +202,12 @@ def test_empty_results(chunks):
     lazy = da.from_array(x, chunks)
     for call in (lw.softmax, lw.logsumexp, lw.argsort, lambda x: lw.sort(x, None)):
         np.testing.assert_array_equal(computed(call(lazy)), call(x), strict=True)
-    assert [computed(each).shape for each in lw.topk(da.arange(4, chunks=2), 0)] == [(0,)] * 2
+    assert [computed(part).shape for part in lw.topk(da.arange(4, chunks=2), 0)] == [(0,)] * 2
 
 
 @pytest.mark.parametrize("dtype, base", [("i8", -(2**62)), ("u8", 2**63 + 1023)])
 def test_integers_that_float64_would_round(dtype, base):
-    x = np.array([base + each for each in (0, 1, 2, 0)], dtype)
+    x = np.array([base + gap for gap in (0, 1, 2, 0)], dtype)
     result = computed(lw.softmax(da.from_array(x, 2), beta=-0.5))
     assert_close("softmax", result, reference("softmax", np.array([0.0, 1, 2, 0]), -1, -0.5))
 
@@ -264,7 +264,7 @@ def test_a_cluster_with_less_memory_than_the_array(tmp_path):
         np.save(tmp_path / f"{number}.npy", base + np.float32(number % 7))
     delayed = need_module("dask").delayed
     parts = [delayed(np.load)(tmp_path / f"{number}.npy") for number in range(count)]
-    large = da.concatenate([da.from_delayed(each, (size,), "f4") for each in parts])
+    large = da.concatenate([da.from_delayed(part, (size,), "f4") for part in parts])
     assert large.nbytes > 2 * limit
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
     with (
@@ -284,7 +284,7 @@ def test_a_cluster_with_less_memory_than_the_array(tmp_path):
         shares = lw.softmax(large)
         total, first = da.compute(shares.sum(dtype="f8"), shares[:1000].copy())
         values, indices = da.compute(*lw.topk(large, 20))
-    whole = sum(np.exp(base + np.float32(each), dtype="f8").sum() for each in range(7)) * count / 7
+    whole = sum(np.exp(base + np.float32(gap), dtype="f8").sum() for gap in range(7)) * count / 7
     assert total == pytest.approx(1, 1e-6)
     np.testing.assert_allclose(first, np.exp(base[:1000], dtype="f8") / whole, 1e-5)
     best = stable_order(base + np.float32(6), descending=True)[:20]
@@ -292,5 +292,5 @@ def test_a_cluster_with_less_memory_than_the_array(tmp_path):
     order = stable_order(base[candidates % size] + np.float32(6), descending=True)[:20]
     assert np.array_equal(indices, candidates[order])
     assert np.array_equal(values, base[indices % size] + np.float32(6))
-    for each in tmp_path.glob("*.npy"):
-        each.unlink()
+    for path in tmp_path.glob("*.npy"):
+        path.unlink()

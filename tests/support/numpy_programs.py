@@ -74,7 +74,8 @@ CHANGES = [
     "x[np.arange(len(x))[::-1]] = y", "np.add(y, 1, out=x)",
     "np.multiply(x, y, out=x, where=y > 0)", "np.copyto(x, y)", "x.fill(N)", "x.real.sort(A)",
     "x.T[0] += 1", "x.reshape(-1)[N] = 5", "np.add.at(x[:], [0, -1, 0], x.flatten()[0])",
-    "np.sum(y.astype(x.dtype), 0, out=x)", "x.real[...] = y", "x[0, 0], x[-1, -1] = x[-1, -1], x[0, 0]",
+    "np.sum(y.astype(x.dtype), 0, out=x)", "x.real[...] = y",
+    "x[0, 0], x[-1, -1] = x[-1, -1], x[0, 0]",
 ]  # fmt: skip
 BREAKS = [
     "x + 1 if y.sum() > 2 else x * 2",
@@ -96,7 +97,7 @@ class Program(NamedTuple):
     cases: list  # Each is a function that makes fresh arguments, and the closed-over array.
 
     def function(self):
-        names = {"np": np, "lw": lw, "special": scipy.special, "log": []}
+        names = {"np": np, "lw": lw, "special": scipy.special, "w": None, "log": []}
         exec(compile(self.source, "<random program>", "exec"), names)
         return names["function"]
 

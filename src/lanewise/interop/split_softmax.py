@@ -1,7 +1,7 @@
 """The steps of a softmax whose lanes are split over chunks.
 
-A *summary* of some elements is their *peak*, which has the greatest weight, and the logarithm of
-their total weight when the peak's is 1. Both are float64.
+A *summary* of some elements is their maximum, which has the greatest weight, and the logarithm of
+their total weight when the maximum's is 1. Both are float64.
 """
 
 from __future__ import annotations
@@ -26,9 +26,9 @@ def _facing(x: Any, rate: float) -> Any:
     return x if rate >= 0 else np.where(np.isinf(x), x, -x)
 
 
-def _gaps(facing: Any, peak: Any, rate: float) -> Any:
+def _gaps(facing: Any, maximum: Any, rate: float) -> Any:
     """In halves, whose difference cannot overflow."""
-    return np.where(facing == -np.inf, facing, (facing * 0.5 - peak * 0.5) * abs(rate) * 2)
+    return np.where(facing == -np.inf, facing, (facing * 0.5 - maximum * 0.5) * abs(rate) * 2)
 
 
 def _lost(x: Any, rate: float) -> Any:
@@ -46,9 +46,9 @@ def summarizer(operator: Softmax) -> Callable[..., Any]:
 
     def summarize(x: Any, totals: Any = None) -> Any:
         facing = _facing(x, rate) if totals is None else x
-        peak = np.max(facing, axes, keepdims=True)
-        gaps = _gaps(facing, peak, rate) + (_lost(x, rate) if totals is None else totals)
-        return peak, logsumexp(gaps)
+        maximum = np.max(facing, axes, keepdims=True)
+        gaps = _gaps(facing, maximum, rate) + (_lost(x, rate) if totals is None else totals)
+        return maximum, logsumexp(gaps)
 
     return fused(summarize)
 
@@ -62,11 +62,11 @@ def finisher(operator: Softmax, dtype: np.dtype[Any]) -> Callable[..., Any]:
         integer = as_dtype(dtype)
         quantize = traced_operator(Convert(OUTPUT_QUANTIZATION[kind, integer], integer))
 
-    def finish_logsumexp(peak: Any, total: Any) -> Any:
-        return (np.where(np.isinf(peak), peak, peak + total).astype(dtype),)
+    def finish_logsumexp(maximum: Any, total: Any) -> Any:
+        return (np.where(np.isinf(maximum), maximum, maximum + total).astype(dtype),)
 
-    def finish(x: Any, peak: Any, total: Any) -> Any:
-        logarithm = _gaps(_facing(x, rate), peak, rate) + _lost(x, rate) - total
+    def finish(x: Any, maximum: Any, total: Any) -> Any:
+        logarithm = _gaps(_facing(x, rate), maximum, rate) + _lost(x, rate) - total
         result = np.exp(logarithm) if is_softmax else logarithm
         return (result.astype(dtype) if quantize is None else quantize(result),)
 
