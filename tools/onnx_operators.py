@@ -43,12 +43,12 @@ opset. It takes an older opset if none of the model's operators changed before {
 Tensors hold bool, integers of 8 to 64 bits, float16, bfloat16, float32 or float64. Strings, complex
 numbers and the narrower types are refused. Sequences and optionals work inside a model, but not as
 its inputs or outputs. An operator that is refused, or is not on this page, is named in the error.
-That includes the training operators and `ai.onnx.ml`.
+That includes the training operators, `ai.onnx.preview` and `ai.onnx.ml`.
 
 ## The default domain
 
 *Opsets* are those in which the operator's definition changed. A *native* operator has a translation
-of its own. One that runs by its *function body* is expanded into the operators that ONNX defines it by.
+of its own. One that runs by its *function body* is expanded as ONNX defines it.
 """
 
 

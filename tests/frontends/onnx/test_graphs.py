@@ -42,14 +42,16 @@ GRAPHS = {
         count = Gather(shape, zero)
         start = Gather(x, zero)
         last, y = Loop(count, yes, start) <
-            body = turn(int64 i, bool going, float[] sum) => (bool again, float[] new, float[] kept) {
+            body = turn(int64 i, bool going, float[] sum)
+            => (bool again, float[] new, float[] kept) {
                 again = Identity(going)
                 row = Gather(x, i)
                 new = Add(sum, row)
                 kept = Neg(new)
             }>""",
     "a Loop whose state grows until a condition fails": """
-        y = Loop("", yes, x) <body = turn(int64 i, bool going, float[] old) => (bool again, float[] new) {
+        y = Loop("", yes, x) <
+        body = turn(int64 i, bool going, float[] old) => (bool again, float[] new) {
             new = Concat<axis = 0>(old, x)
             again = Less(i, two)
         }>""",

@@ -12,28 +12,37 @@ from collections import defaultdict
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import lanewise as lw
 from lanewise.frontends.onnx.tensors import ELEMENTS
 from lanewise.onnx import backend
 
 RUNS_ALL = os.environ.get("LANEWISE_TEST_ALL_NODE_CASES") == "1"
-CASES_FOR_EACH_OPERATOR = 2
+CASES_FOR_EACH_OPERATOR = 4
 OPERATORS = sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain})
 OTHER_DOMAINS = "other domains"
 
 # These are refused although their inputs and outputs are plain numbers.
 REFUSED = re.compile(
     r"test_(ai_onnx_ml|adagrad|adam|momentum|nesterov|gradient|tfidfvectorizer|image_decoder"
-    r"|dequantizepacked_empty)"
+    r"|dequantizepacked_empty|flexattention(?!.*_expanded))"
 )
 # These expect the stream of NumPy's generator. test_random.py tests their distributions.
 RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero_ratio))")
 # This counts the part of a window that hangs past the padding as padding. ONNX Runtime and torch do
 # not, and test_operators.py compares with the first.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-# These expect rounding errors of 2e-7, where the exact answer is the 0 that we give.
-NOISY = ("test_dft_inverse", "test_dft_inverse_opset19")
+# Their graphs take the logarithm of a sum that rounds to 1, so they cannot give what they expect.
+# ONNX's reference evaluator says what they do give.
+UNREACHABLE = re.compile(r"test_logsoftmax_small_log_probability.*_expanded(_ver18)?$")
+TOLERANCES = {
+    # These expect rounding errors of 2e-7, where the exact answer is the 0 that we give.
+    "test_dft_inverse": {"atol": 1e-6},
+    "test_dft_inverse_opset19": {"atol": 1e-6},
+    # Each of its many nodes rounds to float16, and two results end two steps away.
+    "test_attention_4d_causal_fp16_expanded": {"rtol": 2e-3},
+}
 
 
 @pytest.fixture(scope="module")
@@ -67,13 +76,13 @@ def compare(case, result, expected):
     assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
     if RANDOM.match(case.name) or case.name == DISPUTED:
         return
-    rtol, atol = case.rtol, 1e-6 if case.name in NOISY else case.atol
+    tolerances = {"rtol": case.rtol, "atol": case.atol, **TOLERANCES.get(case.name, {})}
     if expected.dtype.name == "bfloat16":  # ONNX's own runner allows it this much.
-        result, expected, rtol = result.astype("f4"), expected.astype("f4"), 2**-6
+        result, expected, tolerances["rtol"] = result.astype("f4"), expected.astype("f4"), 2**-6
     if expected.dtype.kind in "iub":
         np.testing.assert_array_equal(result, expected)
     else:
-        np.testing.assert_allclose(result, expected, rtol=rtol, atol=atol)
+        np.testing.assert_allclose(result, expected, **tolerances)
 
 
 def outcome_of(case):
@@ -81,6 +90,8 @@ def outcome_of(case):
         model = backend.prepare(case.model)
         for inputs, outputs in case.data_sets:
             results = model.run(list(map(array_of, inputs)))
+            if UNREACHABLE.match(case.name):
+                outputs = ReferenceEvaluator(case.model).run(None, {"x": inputs[0]})
             for result, expected in zip(results, outputs, strict=True):
                 compare(case, result, array_of(expected))
     except NotImplementedError as error:
@@ -88,7 +99,9 @@ def outcome_of(case):
         if is_plain(case) and not REFUSED.match(case.name):
             raise
         return "refused"
-    return "not compared" if RANDOM.match(case.name) or case.name == DISPUTED else "passed"
+    if RANDOM.match(case.name) or case.name == DISPUTED:
+        return "not compared"
+    return "adjusted" if UNREACHABLE.match(case.name) or case.name in TOLERANCES else "passed"
 
 
 def chosen_from(cases, operator):

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+import lanewise as lw
+from lanewise.graph.evaluator import evaluate_graph
 from tests.support.model_text import refused
-from tests.support.onnx_nodes import Open, assert_node_like_runtime, floats, run_node
+from tests.support.onnx_nodes import Open, assert_node_like_runtime, floats, node_model, run_node
 
 IMAGE = Open(floats(2, 3, 7, 10), n=0, h=2, w=3)
 MATRIX = Open(floats(4, 6), n=0)
@@ -70,6 +72,14 @@ def test_non_max_suppression(count):
     boxes = Open(floats(2, count, 4), n=0, k=1)
     scores = Open(floats(2, 3, count), n=0, k=2)
     assert_node_like_runtime("NonMaxSuppression", boxes, scores, [20], [0.3], [-0.5])
+
+
+def test_the_definition_of_suppression_agrees_with_its_kernel():
+    boxes, scores = floats(1, 60, 4), floats(1, 2, 60)
+    model, feeds = node_model("NonMaxSuppression", Open(boxes), Open(scores), [9], [0.2], [0.1])
+    compiled = lw.compile(model)
+    (defined,) = evaluate_graph(compiled.plans.open_plan.graph, [boxes, scores])
+    np.testing.assert_array_equal(compiled(**feeds), defined)
 
 
 BOXES = np.array([[0, 0, 9, 6], [2.2, 1.1, 4.9, 3.3], [-3, 4, 14, 11], [5, 5, 5, 5]])
@@ -148,6 +158,14 @@ CASES = {
 def test_like_onnx_runtime(name):
     operands, options = CASES[name]
     assert_node_like_runtime(name.split()[0], *operands, **options)
+
+
+@pytest.mark.parametrize("bins", [5, 9, 11])
+def test_an_inverse_transform_cuts_or_pads_its_spectrum(bins):
+    """ONNX Runtime differs from NumPy on a spectrum that is too long."""
+    x = floats(3, bins, 2)
+    (y,) = run_node("DFT", Open(x, t=1), 16, onesided=1, inverse=1)
+    np.testing.assert_allclose(y[..., 0], np.fft.irfft(x[..., 0] + 1j * x[..., 1], 16), atol=1e-6)
 
 
 def test_an_opset_before_7_is_taken_only_where_nothing_has_changed():

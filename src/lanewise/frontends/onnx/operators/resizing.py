@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
 
 from lanewise.frontends.models import operands
-from lanewise.frontends.models.guesses import guess_at_least
 from lanewise.frontends.onnx.registry import choice, translates
 from lanewise.graph.nodes import Value, require_equal
 from lanewise.graph.types import FLOAT64
 from lanewise.ir.errors import ArgumentError
-from lanewise.ir.sizes import Size
+from lanewise.ir.sizes import Size, larger, smaller
 from lanewise.ops.composites.resizing import Resizing, Stretch, resize
 from lanewise.ops.composites.shapes import element_at
 from lanewise.ops.primitives.elementwise import cast
@@ -38,20 +39,16 @@ def _by_scale(length: Size, scale: float) -> Stretch:
 
 
 def _by_sizes(lengths: Sequence[Size], wanted: Sequence[Size], policy: str) -> list[Stretch]:
-    stretches = [Stretch(new, new, old) for old, new in zip(lengths, wanted, strict=True)]
     if choice("keep_aspect_ratio_policy", policy, "stretch not_larger not_smaller") == "stretch":
-        return stretches
-    best = stretches[0]
-    for other in stretches[1:]:
-        sides = other.numerator * best.denominator, best.numerator * other.denominator
-        if guess_at_least(*sides) == (policy == "not_smaller"):
-            best = other
-    return [
-        best._replace(
-            length=(2 * old * best.numerator + best.denominator) // (2 * best.denominator)
-        )
-        for old in lengths
+        return [Stretch(new, new, old) for old, new in zip(lengths, wanted, strict=True)]
+    # Over one denominator, the scales can be compared even if they are open.
+    common = math.prod(lengths)
+    scales = [
+        new * math.prod([*lengths[:number], *lengths[number + 1 :]])
+        for number, new in enumerate(wanted)
     ]
+    best = functools.reduce(smaller if policy == "not_larger" else larger, scales)
+    return [Stretch((2 * old * best + common) // (2 * common), best, common) for old in lengths]
 
 
 def _with_regions(stretches: Sequence[Stretch], roi: Value | None) -> list[Stretch]:

@@ -16,14 +16,15 @@ from lanewise.frontends.onnx.tensors import element_type
 from lanewise.graph.nodes import Value, require_at_least
 from lanewise.graph.types import FLOAT64, working_dtype
 from lanewise.ir.errors import ArgumentError
+from lanewise.ir.sizes import Size, smaller
 from lanewise.ops.composites.fourier import short_time_transform, transform
-from lanewise.ops.composites.shapes import element_at, full, stack
+from lanewise.ops.composites.shapes import element_at, full, pad, slice_axis, stack, with_size
 from lanewise.ops.fourier.operator import Transform
 from lanewise.ops.fourier.plan import MOST_POINTS
 from lanewise.ops.fourier.short_time import Frames
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import IndexMap, Move, view
-from lanewise.ops.primitives.sources import iota, size_value
+from lanewise.ops.primitives.sources import iota, literal, size_value
 
 
 def _numbers(x: Value) -> Value:
@@ -44,6 +45,13 @@ def _complex(x: Value) -> Value:
     return x if x.dtype.kind == "c" else elementwise("complex", x, 0)
 
 
+def _fitted(x: Value, axis: int, length: Size) -> Value:
+    """Cut, or padded with zeros."""
+    kept, zeros = smaller(x.shape[axis], length), (0,) * x.ndim
+    after = with_size(zeros, axis, length - kept)
+    return pad(slice_axis(x, axis, 0, kept), zeros, after, literal(0, x.dtype))
+
+
 def _checked_length(length: int) -> int:
     if not 1 <= length <= MOST_POINTS:
         raise ArgumentError(f"its transform's length is {length}, but must be from 1 to 2**30")
@@ -62,6 +70,8 @@ def fourier_transform_with_an_axis_attribute(
     options = Transform(kind, axis, None, inverse=bool(inverse), power=1.0 if inverse else 0.0)
     points = fixed_number(length, "dft_length") if length else options.length_for(x.shape[axis])
     options = options._replace(length=_checked_length(int(points)))
+    if not isinstance(numbers.shape[axis], int):  # The kernel's plan depends on this length.
+        numbers = _fitted(numbers, axis, points // 2 + 1 if kind == "to_real" else points)
     source = numbers if onesided else _complex(numbers)
     return _parts(transform(source, options=options)[0], x)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lanewise.frontends.models.operands import require_rank, require_shape
 from lanewise.frontends.models.source import ModelError
 from lanewise.frontends.onnx.operators.microsoft.checks import require_floats, require_integers
@@ -118,7 +116,6 @@ def embed_layer_norm(
     *,
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
-    outputs: Sequence[bool],
 ) -> tuple[Value, ...]:
     """`mask_index_type` says only whether the second output is used."""
     require_floats(token_table, position_table, segment_table, gain, shift)
@@ -137,7 +134,7 @@ def embed_layer_norm(
     total += embedded(position_table, positions or iota(tokens.shape[1:], 0))
     if segments and segment_table:
         total += embedded(segment_table, segments)
-    (result,) = layer_norm(total, gain, shift, epsilon=epsilon, outputs=outputs[:1])
+    (result,) = layer_norm(total, gain, shift, epsilon=epsilon, outputs=[True])
     mask = mask or full(tokens.shape, 0, tokens.dtype)
     require_shape(mask, tokens.shape, "mask")
     lengths = squeeze(reduce(cast(elementwise("equal", mask, 1), "int32"), "sum", [1]), [1])

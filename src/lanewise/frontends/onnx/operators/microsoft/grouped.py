@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -149,11 +150,12 @@ def group_query_attention(
         if cosines is None or sines is None:
             raise ModelError("with do_rotary it needs a cos_cache and a sin_cache")
         require_rank(cosines, 2, "cos_cache")
-        options = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cosines.shape[1]}
-        query, key = (
-            rotary_embedding(x, cosines, sines, positions or places, **options)  # type: ignore[arg-type]
-            for x in (query, key)
+        turn = functools.partial(
+            rotary_embedding,
+            interleaved=rotary_interleaved,
+            rotary_embedding_dim=2 * int(cosines.shape[1]),
         )
+        query, key = (turn(x, cosines, sines, positions or places) for x in (query, key))
     rows = unsqueeze(places, 1, 3)
     keys, values = _cached(past_key, key, rows, length), _cached(past_value, value, rows, length)
     columns = iota([length], 0)
