@@ -108,6 +108,7 @@ def _cases(seed, chooser, on_device):
         shape[-1] = 9000 // int(np.prod(shape[:-1])) + 1  # Too large for a snapshot.
     dtypes = [chooser.choice(DTYPES) for _ in range(3)]
     order, relation = chooser.choice("CCF"), chooser.choice(["apart"] * 6 + ["same", "view", "row"])
+    order = "C" if on_device else order  # That is how `to_device` lays an array out.
     grown = list(shape)
     grown[chooser.randrange(len(shape))] += chooser.choice([1, 4, 13])
 
@@ -163,9 +164,10 @@ def _filled(template, chooser, names):
     return re.sub(r"(?<![\w'])[xyzABN](?![\w'])", lambda match: str(parts[match[0]]), template)
 
 
-def _orders_complex_numbers(line, names):
+def _needs_numpy(line, names):
+    """Kernels lack a few functions of complex numbers, and NumPy cannot run on a device."""
     is_complex = any(np.iscomplexobj(names.get(name, 0)) for name in re.findall(r"\w+", line))
-    return is_complex and re.search("sort|partition|max|min|ptp|median|quan|nan_", line)
+    return is_complex and re.search("sort|partition|max|min|ptp|median|quan|nan_|erf", line)
 
 
 def random_program(seed, on_device=False):
@@ -182,8 +184,8 @@ def random_program(seed, on_device=False):
         for _ in range(12):
             line = _filled(chooser.choice(group), chooser, names)
             line = line if group is CHANGES else f"v{len(lines)} = {line}"
-            if on_device and _orders_complex_numbers(line, names):
-                continue  # Only NumPy orders complex numbers, and it cannot run on a device.
+            if on_device and _needs_numpy(line, names):
+                continue
             if found := _runs([*lines, line], cases, group is ENDINGS):
                 lines.append(line)
                 names = {name: found[name] for name in found if name != "w" or not on_device}

@@ -45,6 +45,7 @@ GROUPS = {
         *(f"np.{name}(x, axis=0), x.{name}(1)" for name in METHODS.split()),
         "np.var(x, correction=1), np.std(x, axis=(0, 1), keepdims=True), np.count_nonzero(i, 0)",
         "np.cumulative_sum(x, axis=1, include_initial=True), np.cumulative_prod(v)",
+        "np.median(x > 0, 1), np.median(i)",
         "np.median(x, 1), np.quantile(x, [0.1, 0.5], 0), np.percentile(i, 30), np.diff(x, 2)",
     ],
     "creation": [

@@ -95,7 +95,8 @@ def imag(val: Any) -> TracedArray:
     x = lift(val)
     if x._dtype.kind == "c":
         return _part(x, "imag")
-    zeros = emit(_imaginary, [x], unboxes=x._is_scalar)
+    order = layouts.named_order("A", *x._layout)
+    zeros = emit(_imaginary, [x], (), (), order, unboxes=x._is_scalar)
     zeros._is_writable = False
     return zeros
 

@@ -20,7 +20,7 @@ from lanewise.frontends.numpy.vocabulary.reductions import mean
 from lanewise.frontends.numpy.vocabulary.registry import dtype_named, handles, integers, some_axes
 from lanewise.frontends.numpy.vocabulary.ufuncs import apply_ufunc
 from lanewise.graph.nodes import Value
-from lanewise.graph.types import Element
+from lanewise.graph.types import BOOL, Element
 from lanewise.ir.sizes import Shape
 from lanewise.ops.composites import ordering
 from lanewise.ops.composites.shapes import squeeze
@@ -95,8 +95,10 @@ def _as_rows(a: Any, axis: Any) -> tuple[TracedArray, tuple[int, ...]]:
     axes = some_axes(axis, x.ndim)
     others = [number for number in range(x.ndim) if number not in axes]
     length = math.prod(x._shape[number] for number in axes)
-    if not length or x._dtype.kind in "cb":
-        raise UntraceableError("it is empty, complex or boolean")
+    if x._dtype.kind == "c":
+        raise UntraceableError("kernels do not order complex numbers")
+    if not length:
+        raise UntraceableError("NumPy warns that it is empty")
     shape = (*(x._shape[number] for number in others), length)
     kept_shape = tuple(1 if number in axes else size for number, size in enumerate(x._shape))
     return shapes.reshape(shapes.permuted(x, [*others, *axes]), shape), kept_shape
@@ -112,7 +114,7 @@ def _ranked(rows: TracedArray, position: int) -> Any:
 
 @handles("median")
 def median(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
-    rows, kept_shape = _as_rows(a, axis)
+    rows, kept_shape = _as_rows(astype(a, np.uint8) if lift(a)._dtype == BOOL else a, axis)
     length = rows._shape[-1]
     middle = [_ranked(rows, position) for position in range((length - 1) // 2, length // 2 + 1)]
     result = mean(stack(middle), 0)
@@ -133,6 +135,8 @@ def _quantile(
 ) -> Any:
     if method not in ("linear", "lower", "higher", "nearest", "midpoint"):
         raise UntraceableError(f"kernels have no method {method!r}")
+    if lift(a)._dtype == BOOL:
+        raise UntraceableError("NumPy has its own rule for booleans")
     rows, kept_shape = _as_rows(a, axis)
     levels, length = constant_of(q), rows._shape[-1]
     if not np.size(levels):
