@@ -73,7 +73,9 @@ CHANGES = [
     "x[x > 1] = 0", "x[[1, 0]] = x[:2]", "x[[0, 0]] += 1", "x[np.argmin(y) % len(x)] -= 1",
     "x[np.arange(len(x))[::-1]] = y", "np.add(y, 1, out=x)",
     "np.multiply(x, y, out=x, where=y > 0)", "np.copyto(x, y)", "x.fill(N)", "x.real.sort(A)",
-    "x.T[0] += 1", "x.reshape(-1)[N] = 5", "np.add.at(x[:], [0, -1, 0], x.flatten()[0])",
+    "x.T[0] += 1", "x.reshape(-1)[N] = 5",
+    # NumPy lets `at` change a read-only array, so an assignment first rules that out.
+    "x[0] = x[0]; np.add.at(x[:], [0, -1, 0], x.flatten()[0])",
     "np.sum(y.astype(x.dtype), 0, out=x)", "x.real[...] = y",
     "x[0, 0], x[-1, -1] = x[-1, -1], x[0, 0]",
 ]  # fmt: skip
