@@ -15,6 +15,7 @@ from lanewise.bench.models import engines
 from lanewise.bench.models.accuracy import largest_error, tolerance
 from lanewise.bench.models.engines import REFERENCE, Inference, Task
 from lanewise.bench.models.inputs import Feed
+from lanewise.bench.models.limits import least_seconds
 from lanewise.bench.timing import medians, timer, wait_until_idle
 from lanewise.ir.errors import Error
 from lanewise.runtime.arrays import Host
@@ -34,6 +35,7 @@ class Result(NamedTuple):
     peers: dict[str, float]
     ratio: float | None  # The fastest peer's time over ours.
     flops: float
+    limit: float  # The least time that the machine's arithmetic and memory allow.
     error: float | None  # Our relative L2 distance from the reference, in the worst output.
     left_out: dict[str, str]  # Why each installed peer that has no time has none.
 
@@ -57,6 +59,7 @@ def measure(model: Any, path: Path, feed: Feed, threads: int, rounds: int) -> Re
                     left_out[name] = _disagreement("its", peer_error)
                     del peers[name]
         flops = float(model.profile(**feed).flops)
+        limit = least_seconds(model, feed, flops, threads)
         calls: dict[str, Call] = {**peers, "lanewise": partial(model.run, feed)}
         # An engine's idle threads spin for a while, and would take cores from the next engine.
         timers = {name: timer(call, wait_until_idle) for name, call in calls.items()}
@@ -65,7 +68,7 @@ def measure(model: Any, path: Path, feed: Feed, threads: int, rounds: int) -> Re
         set_num_threads(threads_before)
     seconds = times.pop("lanewise")
     ratio = min(times.values()) / seconds if times else None
-    return Result(seconds, times, ratio, flops, error, left_out)
+    return Result(seconds, times, ratio, flops, limit, error, left_out)
 
 
 def _prepare_peers(

@@ -97,7 +97,7 @@ def text(report: dict[str, Any]) -> str:
 
 def _speed_table(cases: Sequence[dict[str, Any]]) -> str:
     peers = list(dict.fromkeys(peer for case in cases for peer in case["peers"]))
-    rows = [["model", "input", *peers, "lanewise", "ratio", "GFLOP/s", "error"]]
+    rows = [["model", "input", *peers, "lanewise", "ratio", "GFLOP/s", "of limit", "error"]]
     for case in cases:
         times = [*map(case["peers"].get, peers), case["lanewise"]]
         rows.append(
@@ -107,6 +107,7 @@ def _speed_table(cases: Sequence[dict[str, Any]]) -> str:
                 *map(milliseconds, times),
                 ratio(case["ratio"]),
                 f"{case['flops'] / case['lanewise'] / 1e9:.1f}",
+                f"{case['limit'] / case['lanewise']:.0%}",
                 "unchecked" if case["error"] is None else f"{case['error']:.1e}",
             ]
         )
