@@ -66,11 +66,15 @@ class OpenSize:
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | OpenSize):
             return NotImplemented
+        if other == 0:
+            return self
         return _polynomial(itertools.chain(self.terms.items(), _terms(other).items()))
 
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | OpenSize):
             return NotImplemented
+        if other in (0, 1):
+            return self if other else 0
         return _polynomial(
             (tuple(sorted(left + right, key=lambda atom: atom.serial)), first * second)
             for left, first in self.terms.items()

@@ -45,6 +45,7 @@ class Memory:
     number: int = 0
     offset: Size = 0
     data: Any = None
+    block: Memory | None = None  # On the heap, it may lie at its `offset` in a larger reservation.
 
 
 class Operand(NamedTuple):
@@ -149,13 +150,18 @@ class Executable:
         """Whether every call runs the same kernels on the same sizes."""
         return not self.symbols and all(isinstance(step, Call) for step in self.steps)
 
+    def checks_early(self, step: Step) -> bool:
+        """Whether `bind` checks one of `steps`. What depends on data must wait for the call."""
+        return isinstance(step, Assume) and symbols_of([step.margin]).issubset(self.symbols)
+
     def bind(self, sizes: Sizes, arrays: Sequence[Any], device: Device = CPU) -> Runner:
         """A function for arrays that are laid out as these are."""
         for step in self.steps:
-            if not isinstance(step, Assume):
-                continue
-            # One that depends on data is checked when the call reaches it.
-            if symbols_of([step.margin]) <= sizes.keys() and evaluate(step.margin, sizes) < 0:
+            if (
+                isinstance(step, Assume)
+                and self.checks_early(step)
+                and evaluate(step.margin, sizes) < 0
+            ):
                 raise AssumptionError(located(step.message, [step.label]))
         if device not in self._hosts:
             self._hosts[device] = device.host_for(self)

@@ -93,7 +93,7 @@ class HostFunction:
         self._slot_count = self._last_argument = first_result + len(self.slots)
         reserved = (step.memory for step in self._steps if isinstance(step, Reserve))
         # The caller sets these to 0 before a call, and frees what they hold after it.
-        self.heap_slots = [self._slot(memory) for memory in dict.fromkeys(reserved)]
+        self.heap_slots = [self._unaligned_slot(memory) for memory in dict.fromkeys(reserved)]
         self.runs: list[list[Call]] = []
         with tracing() as trace:
             arguments = k.Array(buffer_parameter("arguments", INDEX))
@@ -105,7 +105,7 @@ class HostFunction:
             for slot in k.loop(_ARRAYS, last_argument):
                 self._frame[slot] = arguments[slot]
             self._signals = SignalPoller(is_long=arguments[last_argument] != 0)
-            self._emit(executable.steps)
+            self._emit([step for step in executable.steps if not executable.checks_early(step)])
         self.function: Function = trace.function(KERNEL_SYMBOL)
 
         word_counts = (
@@ -152,7 +152,10 @@ class HostFunction:
                 return _ZERO, memory.data.ctypes.data + offset
             case Home.arena:
                 return _ARENA, memory.offset + offset
-        return self._slot(memory), offset
+        return self._slot(memory.block or memory), memory.offset + offset
+
+    def _unaligned_slot(self, memory: Memory) -> int:
+        return self._slot((memory, "as allocated"))
 
     def _slot(self, name: object) -> int:
         if name not in self.slots:
@@ -206,15 +209,16 @@ class HostFunction:
                     self._emit(body)
 
     def _reserve(self, memory: Memory, failure: int) -> None:
-        slot = self._slot(memory)
+        slot = self._unaligned_slot(memory)
         call("free", self._frame[slot])
         self._frame[slot] = 0
         # As a float, a product of sizes cannot overflow and look small.
         (rough,) = self._values([memory.nbytes], DType.float64)
         with k.when(rough < _LARGEST_BYTES):
-            self._frame[slot] = call("malloc", self._values([memory.nbytes])[0] + 1)
+            self._frame[slot] = call("malloc", self._values([memory.nbytes])[0] + ALIGNMENT)
         with k.when(self._frame[slot] == 0):
             leave(failure)
+        self._frame[self._slot(memory)] = (self._frame[slot] + ALIGNMENT - 1) & -ALIGNMENT
 
     def _load(self, operand: Operand, dtype: DType) -> k.Expr:
         base, offset = self._place(operand)

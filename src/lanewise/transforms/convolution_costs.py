@@ -16,7 +16,7 @@ from lanewise.ops.products.winograd import Winograd
 Schemes = tuple[CookToom, CookToom]
 
 _PRODUCTS_PER_CYCLE = 2  # Of vectors.
-_BYTES_PER_CYCLE = 8  # Of weights that come from beyond the core's own cache.
+_BYTES_PER_CYCLE = 10  # Of weights that come from beyond the core's own cache.
 _CYCLES_PER_POINT = 5  # To transform one vector, on the way in or out.
 _CYCLES_PER_COPY = 2.5  # For one vector of a window.
 # Nets give their widest layers their smallest maps: ResNet's 512 channels have 49 positions.
@@ -37,7 +37,8 @@ class _Layer(NamedTuple):
         arithmetic = rows * terms * self.vectors_out / _PRODUCTS_PER_CYCLE
         streaming = terms * self.vectors_out * self.direct.tile.lanes * 4 / _BYTES_PER_CYCLE
         # They overlap, but not fully.
-        return math.hypot(arithmetic, streaming) + (0 if self.is_packed else 2 * streaming)
+        overlapped = max(arithmetic, streaming) + min(arithmetic, streaming) / 4
+        return overlapped + (0 if self.is_packed else 2 * streaming)
 
     def direct_cycles(self, shape: Sequence[int]) -> float:
         """For a result of (batch, height, width)."""

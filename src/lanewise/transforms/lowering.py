@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from lanewise.codegen.targets import Target
 from lanewise.graph.nodes import Node
+from lanewise.ir.dtypes import DType
 from lanewise.ir.sizes import Atom, OpenSize, Shape, Size, smaller, symbols_of
 from lanewise.ops.arithmetic import Arithmetic
 from lanewise.ops.formulas import Formula, Storage, Window
@@ -19,7 +20,13 @@ from lanewise.runtime.executable import Call, Executable, Home, Memory, Operand,
 from lanewise.runtime.launch import Launch
 from lanewise.transforms import tasks
 from lanewise.transforms.costs import cost_of
-from lanewise.transforms.memory import lifetimes, place_in_arena
+from lanewise.transforms.memory import (
+    hoist_assumptions,
+    lifetimes,
+    local_storages,
+    place_in_arena,
+    stretches,
+)
 from lanewise.transforms.tasks import Map, Rows, Schedule, Task, Tuned
 
 # An array as an operator sees it, with the memory behind each of its members.
@@ -28,10 +35,14 @@ Placed = tuple[Geometry, list[Operand]]
 
 def lower(schedule: Schedule, target: Target, symbols: tuple[Atom, ...]) -> Executable:
     lowering = _Lowering(schedule, target, frozenset(symbols))
+    hoist_assumptions(schedule.tasks)
+    spans = lifetimes(schedule.tasks)
+    if not target.group:
+        lowering.share_heap(spans)
     body = lowering.block(schedule.tasks)
     live = {
         lowering.memory(storage): positions
-        for storage, positions in lifetimes(schedule.tasks).items()
+        for storage, positions in spans.items()
         if lowering.memory(storage).home is Home.arena
     }
     results = [
@@ -70,11 +81,25 @@ class _Lowering:
             )
         return self.memories[storage]
 
+    def share_heap(self, spans: Mapping[Storage, range]) -> None:
+        """Sizes do not change within a stretch, so its own temporaries can share one arena."""
+        for stretch in stretches(self.schedule.tasks):
+            live = {
+                self.memory(storage): spans[storage]
+                for storage in local_storages(stretch, spans)
+                if self.memory(storage).home is Home.heap and storage not in self.returned
+            }
+            if len(live) > 1:
+                block = Memory(Home.heap, DType.uint8, place_in_arena(live))
+                for memory in live:
+                    memory.block = block
+
     def block(self, block: Sequence[Task]) -> list[Step]:
         result: list[Step] = []
         for task in block:
             step = None if isinstance(task, tasks.Allocate) else self._step(task)
-            for memory in map(self.memory, tasks.writes_of(task)):
+            for written in map(self.memory, tasks.writes_of(task)):
+                memory = written.block or written
                 if memory.home is Home.heap and (memory not in self.reserved or step is None):
                     self.reserved.add(memory)
                     result.append(steps.Reserve(memory, getattr(step, "labels", ())))

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from lanewise.ir.sizes import Size, ceiling_divide, estimate, larger
 from lanewise.ops.formulas import Storage
-from lanewise.runtime.executable import Memory
+from lanewise.runtime.executable import Assume, Memory
 from lanewise.runtime.host_function import ALIGNMENT
-from lanewise.transforms.tasks import Choose, Repeat, Task, reads_of, writes_of
+from lanewise.transforms.tasks import (
+    Choose,
+    KernelTask,
+    Repeat,
+    Task,
+    blocks_of,
+    bodies_of,
+    reads_of,
+    writes_of,
+)
 
 
 def lifetimes(tasks: Sequence[Task]) -> dict[Storage, range]:
@@ -38,6 +48,40 @@ def lifetimes(tasks: Sequence[Task]) -> dict[Storage, range]:
 
     visit(tasks)
     return {storage: range(first[storage], last[storage] + 1) for storage in first}
+
+
+def hoist_assumptions(tasks: list[Task]) -> None:
+    """Each is checked as soon as its sizes are set, and so before memory of those sizes is taken."""
+    for block in blocks_of(tasks):
+        runs = itertools.groupby(block, lambda task: isinstance(task, KernelTask | Assume))
+        block[:] = [
+            task for _, run in runs for task in sorted(run, key=lambda x: not isinstance(x, Assume))
+        ]
+
+
+def stretches(tasks: Sequence[Task]) -> list[dict[int, Task]]:
+    """The runs of kernels with no other task between them, by their positions in `lifetimes`."""
+    runs: list[dict[int, Task]] = [{}]
+    positions = itertools.count(1)
+
+    def visit(block: Sequence[Task]) -> None:
+        for task in block:
+            position = next(positions)
+            if isinstance(task, KernelTask):
+                runs[-1][position] = task
+                continue
+            runs.append({})
+            for body in bodies_of(task):
+                visit(body)
+                runs.append({})
+
+    visit(tasks)
+    return list(filter(None, runs))
+
+
+def local_storages(stretch: Mapping[int, Task], spans: Mapping[Storage, range]) -> list[Storage]:
+    written = dict.fromkeys(storage for task in stretch.values() for storage in writes_of(task))
+    return [x for x in written if spans[x][0] in stretch and spans[x][-1] in stretch]
 
 
 def place_in_arena(live: Mapping[Memory, range]) -> Size:

@@ -36,9 +36,10 @@ from lanewise.ops.maps.plan import LONGEST_UNROLLED
 from lanewise.ops.primitives.movement import VIEW, IndexMap, Move, reshape, view
 from lanewise.ops.primitives.reductions import MATMUL
 from lanewise.ops.primitives.sources import constant
-from lanewise.ops.products.channelwise import WEIGHTED, Channelwise
+from lanewise.ops.products.channelwise import Channelwise
 from lanewise.ops.products.cook_toom import CookToom
 from lanewise.ops.products.operator import PackedProduct
+from lanewise.ops.products.sweep import WEIGHTED
 from lanewise.ops.products.tile import Tile
 from lanewise.ops.sliding import Sliding
 from lanewise.transforms.convolution_costs import cheapest_winograd

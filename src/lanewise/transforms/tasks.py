@@ -127,11 +127,14 @@ def blocks_of(tasks: list[Task]) -> Iterator[list[Task]]:
     """A list of tasks, and each that control flow in it holds."""
     yield tasks
     for task in tasks:
-        if isinstance(task, Choose):
-            yield from blocks_of(task.then)
-            yield from blocks_of(task.otherwise)
-        elif isinstance(task, Repeat):
-            yield from blocks_of(task.body)
+        for body in bodies_of(task):
+            yield from blocks_of(body)
+
+
+def bodies_of(task: Task) -> list[list[Task]]:
+    if isinstance(task, Choose):
+        return [task.then, task.otherwise]
+    return [task.body] if isinstance(task, Repeat) else []
 
 
 def reads_of(task: Task) -> Sequence[Storage]:

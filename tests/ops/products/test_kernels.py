@@ -7,9 +7,10 @@ import pytest
 
 from lanewise.ir.dtypes import DType
 from lanewise.ops.products.attention import Attending
-from lanewise.ops.products.channelwise import WEIGHTED, Channelwise
+from lanewise.ops.products.channelwise import Channelwise
 from lanewise.ops.products.cook_toom import CookToom
 from lanewise.ops.products.operator import PackedProduct, Product
+from lanewise.ops.products.sweep import WEIGHTED
 from lanewise.ops.products.tile import Tile
 from lanewise.ops.products.winograd import Winograd
 from tests.support import layers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -74,11 +75,17 @@ def profile(binding: Binding, arrays: Sequence[Any], device: Device) -> Profile:
     def amount(size: Size) -> int:
         return evaluate(size, sizes) if symbols_of([size]) <= sizes.keys() else 0
 
-    plans = {call: str(launch.recipe.plan) for call, launch in executable.launches(sizes)}
+    plans = defaultdict(list)  # Where data decides the sizes, any of several may have run.
+    for call, launch in executable.launches(sizes):
+        plans[call].append(str(launch.recipe.plan))
     rows = zip(calls, np.median(samples, 0).tolist(), counters[1:, 1].tolist(), strict=True)
     kernels = []
     for call, seconds, runs in rows:
         if runs and call in plans:
             flops, moved = (runs * amount(size) for size in call.cost())
-            kernels.append(KernelTime(call.title, call.labels, seconds, flops, moved, plans[call]))
+            kernels.append(
+                KernelTime(
+                    call.title, call.labels, seconds, flops, moved, "; or ".join(plans[call])
+                )
+            )
     return Profile(kernels)

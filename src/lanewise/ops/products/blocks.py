@@ -7,7 +7,6 @@ Neither the threads nor the size of the cache change the order of any sum.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from lanewise import kernel as k
@@ -16,7 +15,9 @@ from lanewise.kernel.trace import scalar_parameter
 from lanewise.ops.fused import View
 from lanewise.ops.products.tile import (
     LINE_BYTES,
+    Earlier,
     Elements,
+    Lookahead,
     Tile,
     Vectors,
     even_block,
@@ -60,81 +61,100 @@ class Right(Protocol):
 
     def stage(self, block: Block) -> Vectors: ...
 
-    def lookahead(self, block: Block, tile: k.Expr, tiles: k.Expr) -> Callable[[k.Expr], None]:
-        """What one of the block's tiles does at each term, to have the next block in cache."""
+    def lookahead(self, block: Block, first: k.Expr, rows: k.Expr) -> Lookahead | None:
+        """What one of the block's tiles asks for, to have the next block in cache."""
 
 
-def multiply_blocks(
-    tile: Tile, sizes: Sizes, left: Left, right: Right, out: View, is_whole: bool
-) -> None:
-    """`is_whole` says that the columns are whole vectors."""
-    (batch, rows, depth, columns), dtype = sizes, out.dtype
-    block_terms, group = right.blocking(sizes)
-    block_rows = _rows_in_a_block(tile, sizes, dtype.bytes)
-    panels = (columns + tile.width - 1) // tile.width
-    down, across = (rows + block_rows - 1) // block_rows, (panels + group - 1) // group
-    cost = (depth + 16) * (block_rows + 6) * group * tile.vectors >> 3
-    for begin, end in k.parallel_ranges(batch * down * across, cost=cost):
+class _Task(NamedTuple):
+    matrix: k.Expr
+    top: k.Expr
+    rows: k.Expr
+    first_panel: k.Expr
+
+
+class BlockedProduct:
+    def __init__(
+        self, tile: Tile, sizes: Sizes, left: Left, right: Right, out: View, is_whole: bool
+    ) -> None:
+        """`is_whole` says that the columns are whole vectors."""
+        self.tile, self.sizes, self.is_whole = tile, sizes, is_whole
+        self.left, self.right, self.out = left, right, out
+        self.block_terms, self.group = right.blocking(sizes)
+        room = scalar_parameter("cache_bytes") // out.dtype.bytes
+        self.block_rows = _rows_in_a_block(tile, sizes, room)
+        self.panels = (sizes.columns + tile.width - 1) // tile.width
+        self.is_result_far = sizes.rows * sizes.columns > room >> 1
         # With one block of terms, a tile is finished at once, so all can share one place.
-        spacing = k.let((depth > block_terms).astype("int64"), "spacing")
-        sums = k.allocate(dtype, (spacing * group * block_rows + tile.rows, tile.width), "sums")
-        left.allocate(block_rows)
-        right.allocate(block_terms)
-        for task in k.loop(begin, end, name="task"):
-            matrix, top = task // across // down, task // across % down * block_rows
-            first_panel, count = task % across * group, k.minimum(block_rows, rows - top)
-            tiles = (count + tile.rows - 1) // tile.rows
-            with k.when((task == begin) | (first_panel == 0)):
-                left.stage(matrix, top, count)
-            # With no terms, one empty block still stores the zeros.
-            for first_term in k.loop(0, k.maximum(depth, 1), block_terms, name="first_term"):
-                terms = k.minimum(block_terms, depth - first_term)
-                is_last = first_term + terms == depth
-                for panel in k.loop(first_panel, k.minimum(first_panel + group, panels)):
-                    block, start = Block(matrix, panel, first_term, terms), panel * tile.width
-                    vectors, width = right.stage(block), k.minimum(tile.width, columns - start)
-                    for number in k.loop(tiles, name="tile"):
-                        first = number * tile.rows
-                        height = k.minimum(tile.rows, count - first)
-                        slot = spacing * ((panel - first_panel) * block_rows + first)
+        self.spacing = k.let((sizes.depth > self.block_terms).astype("int64"), "spacing")
 
-                        def accumulate(row: int, place: int, total: k.Expr) -> None:
-                            before = sums[slot + row, tile.place(place)]
-                            later = k.where(first_term == 0, total, before + total)
-                            sums[slot + row, tile.place(place)] = later
+    def run(self) -> None:
+        (batch, rows, depth, _), tile, block_rows = self.sizes, self.tile, self.block_rows
+        down = (rows + block_rows - 1) // block_rows
+        across = (self.panels + self.group - 1) // self.group
+        cost = (depth + 16) * (block_rows + 6) * self.group * tile.vectors >> 3
+        for begin, end in k.parallel_ranges(batch * down * across, cost=cost):
+            slots = self.spacing * self.group * block_rows + tile.rows
+            self.sums = k.allocate(self.out.dtype, (slots, tile.width), "sums")
+            self.left.allocate(block_rows)
+            self.right.allocate(self.block_terms)
+            for number in k.loop(begin, end, name="task"):
+                top = number // across % down * block_rows
+                count, first_panel = k.minimum(block_rows, rows - top), number % across * self.group
+                task = _Task(number // across // down, top, count, first_panel)
+                with k.when((number == begin) | (first_panel == 0)):
+                    self.left.stage(task.matrix, top, count)
+                self._run_task(task)
 
-                        with k.when(is_last):
-                            _request_results(tile, out, matrix, top + first, height, start)
-                        multiply_tile(
-                            tile,
-                            dtype,
-                            height,
-                            terms,
-                            lambda row: left.line(matrix, top, first + row, first_term),
-                            vectors,
-                            accumulate,
-                            right.lookahead(block, number, tiles),
-                        )
-                        with k.when(is_last):
-                            for row in k.loop(height, name="row"):
-                                place = (matrix, top + first + row)
-                                for piece in pieces(width, tile.lanes, is_whole):
-                                    total = sums[slot + row, piece.whole]
-                                    out.store(place, piece.moved(start), total)
+    def _run_task(self, task: _Task) -> None:
+        depth, last_panel = self.sizes.depth, k.minimum(task.first_panel + self.group, self.panels)
+        # With no terms, one empty block still stores the zeros.
+        for first_term in k.loop(0, k.maximum(depth, 1), self.block_terms, name="first_term"):
+            terms = k.minimum(self.block_terms, depth - first_term)
+            for panel in k.loop(task.first_panel, last_panel, name="panel"):
+                block = Block(task.matrix, panel, first_term, terms)
+                vectors = self.right.stage(block)
+                for first in k.loop(0, task.rows, self.tile.rows, name="first"):
+                    lookahead = self.right.lookahead(block, first, task.rows)
+                    self._run_tile(task, block, first, vectors, lookahead)
+
+    def _run_tile(
+        self,
+        task: _Task,
+        block: Block,
+        first: k.Expr,
+        vectors: Vectors,
+        lookahead: Lookahead | None,
+    ) -> None:
+        tile, sums, start = self.tile, self.sums, block.panel * self.tile.width
+        height, top = k.minimum(tile.rows, task.rows - first), task.top + first
+        slot = self.spacing * ((block.panel - task.first_panel) * self.block_rows + first)
+        is_last = block.first_term + block.terms == self.sizes.depth
+
+        def line(row: Operand) -> Elements:
+            return self.left.line(task.matrix, task.top, first + row, block.first_term)
+
+        def keep(row: int, place: int, total: k.Expr) -> None:
+            sums[slot + row, tile.place(place)] = total
+
+        # The result's lines, and what its epilogue reads, then arrive during the arithmetic.
+        with k.when(is_last & self.is_result_far):
+            for row in k.loop(top, top + height, name="row"):
+                for column in range(0, tile.width, LINE_BYTES // sums.dtype.bytes):
+                    self.out.touch((task.matrix, row), start + column, write=True)
+        earlier = Earlier(block.first_term > 0, lambda row, x: sums[slot + row, tile.place(x)])
+        multiply_tile(
+            tile, sums.dtype, height, block.terms, line, vectors, keep, lookahead, earlier
+        )
+        with k.when(is_last):
+            width = k.minimum(tile.width, self.sizes.columns - start)
+            for row in k.loop(height, name="row"):
+                for piece in pieces(width, tile.lanes, self.is_whole):
+                    total = sums[slot + row, piece.whole]
+                    self.out.store((task.matrix, top + row), piece.moved(start), total)
 
 
-def _rows_in_a_block(tile: Tile, sizes: Sizes, element_bytes: int) -> k.Expr:
+def _rows_in_a_block(tile: Tile, sizes: Sizes, room: k.Expr) -> k.Expr:
     """If the whole right matrix stays in cache, short blocks write the result nearly in order."""
-    room = scalar_parameter("cache_bytes") // element_bytes
-    fitting = k.minimum(k.maximum(room // 2 // sizes.depth, 8 * tile.rows), 32 * tile.rows)
+    fitting = k.minimum(k.maximum(room // 2 // sizes.depth, 8 * tile.rows), 64 * tile.rows)
     most = k.where(sizes.depth * sizes.columns <= room // 4, 4 * tile.rows, fitting)
     return even_block(sizes.rows, most, tile.rows)
-
-
-def _request_results(
-    tile: Tile, out: View, matrix: k.Expr, top: k.Expr, rows: k.Expr, start: k.Expr
-) -> None:
-    """The result's lines, and what its epilogue reads, then arrive during the arithmetic."""
-    for row in k.loop(top, top + rows, name="row"):
-        for column in range(0, tile.width, LINE_BYTES // out.dtype.bytes):
-            out.touch((matrix, row), start + column, write=True)

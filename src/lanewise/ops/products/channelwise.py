@@ -16,13 +16,14 @@ from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Structure
 from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.operator import arguments_of, is_multiple, layout_of
+from lanewise.ops.products.sweep import MOST_TAPS, WEIGHTED, SweepRecipe
 from lanewise.ops.products.tile import Tile, add_product, pieces
 from lanewise.ops.reduction import Combiner
 from lanewise.ops.sliding import Sliding
-from lanewise.runtime.launch import Launch
+from lanewise.runtime.launch import Launch, Recipe
 
-WEIGHTED = "weighted"
 _WINDOWS = 4  # That share each load of the weights.
+_WIDEST_SWEPT = 9  # Each tap along a line needs a register.
 _SPAN = 256  # The windows of a line that make one task.
 
 
@@ -49,11 +50,24 @@ class Channelwise(NamedTuple):
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         x, rank = arrays[0], len(self.axes)
         layout = layout_of(arrays[-1], range(rank), [rank], [rank + 1])
-        tile = Tile.choose(x.shape[-1], x.dtype, target)._replace(rows=_WINDOWS)
-        is_whole = is_multiple(x.shape[-1], tile.width)
-        recipe = ChannelwiseRecipe(self.kind, x.dtype, rank, tile, is_whole, layout.structure)
+        recipe = self._sweep(x, layout.structure, target)
+        if recipe is None:
+            tile = Tile.choose(x.shape[-1], x.dtype, target)._replace(rows=_WINDOWS)
+            is_whole = is_multiple(x.shape[-1], tile.width)
+            recipe = ChannelwiseRecipe(self.kind, x.dtype, rank, tile, is_whole, layout.structure)
         scalars = Image.arguments(x, self.axes) | arguments_of(out=layout)
         return Launch(recipe, scalars, (), self.flops(arrays))
+
+    def _sweep(self, x: Geometry, out: Structure, target: Target) -> Recipe | None:
+        taps, last = tuple(axis.taps for axis in self.axes), self.axes[-1]
+        if last.dilation != 1 or math.prod(taps) > MOST_TAPS or last.taps > _WIDEST_SWEPT:
+            return None
+        lanes = target.vector_bytes // x.dtype.bytes
+        held = last.taps + 1 + (math.prod(taps) if self.kind == WEIGHTED else 0)
+        fitting = range(min(target.registers // held, 4), 1, -1)
+        vectors = next((count for count in fitting if is_multiple(x.shape[-1], count * lanes)), 1)
+        is_whole = is_multiple(x.shape[-1], lanes)
+        return SweepRecipe(self.kind, x.dtype, taps, last.stride, vectors, is_whole, out)
 
 
 class ChannelwiseRecipe(NamedTuple):

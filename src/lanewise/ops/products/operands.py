@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Operand
@@ -66,27 +64,52 @@ class Windows:
                 for tap in k.loop(0, last.taps, run, name="tap"):
                     start = source.offset + matrix * channels
                     place = (source.number * last.taps + tap) * channels + shift * self._pitch
-                    for window in k.loop(begin, end, name="window"):
-                        first, target = last.position(window, tap), place + window * self._pitch
-                        self._copy_run(start, first, run, source.is_inside, target)
+                    self._copy_runs(start, place, tap, run, begin, end, source.is_inside)
 
-    def _copy_run(
+    def _copy_runs(
+        self,
+        start: k.Expr,
+        place: k.Expr,
+        tap: k.Expr,
+        run: k.Expr,
+        begin: k.Expr,
+        end: k.Expr,
+        is_inside: k.Expr,
+    ) -> None:
+        """One run of taps, for the windows of a line. Only those at its ends meet any padding."""
+        memory, last, lanes = self._image.memory, self._image.axes[-1], self._lanes
+        low = -(last.position(0, tap) // last.stride)
+        high = (last.length - 1 - last.position(0, tap + run - 1)) // last.stride + 1
+        low = k.let(k.where(is_inside, k.minimum(k.maximum(low, begin), end), end), "low")
+        high = k.let(k.minimum(k.maximum(high, low), end), "high")
+        count, source = run * self._channels, start + last.position(0, tap) * last.step
+        whole, step = k.let(count & -lanes, "whole"), k.let(last.stride * last.step, "step")
+        with k.when(whole > 0):
+            for window in k.loop(low, high, name="window"):
+                for done in k.loop(0, whole, lanes, name="done"):
+                    piece = k.chunk(done, lanes)
+                    vector = memory[piece.moved(source + window * step)]
+                    self._rows[piece.moved(place + window * self._pitch)] = vector
+        with k.when(whole < count):
+            rest = k.chunk(whole, lanes, count - whole)
+            for window in k.loop(low, high, name="window"):
+                vector = memory[rest.moved(source + window * step)]
+                self._rows[rest.whole.moved(place + window * self._pitch)] = vector
+        for number in k.loop(begin, end - (high - low), name="edge"):
+            window = k.where(number < low, number, number + (high - low))
+            first, target = last.position(window, tap), place + window * self._pitch
+            self._copy_padded(start, first, run, is_inside, target)
+
+    def _copy_padded(
         self, start: k.Expr, first: k.Expr, run: k.Expr, is_inside: k.Expr, target: k.Expr
     ) -> None:
         memory, channels, last = self._image.memory, self._channels, self._image.axes[-1]
-        stop = first + (run - 1) * last.dilation
-        with k.when(is_inside & (first >= 0) & (stop < last.length)):
-            for piece in k.vector_loop(run * channels, lanes=self._lanes):
-                self._rows[piece.whole.moved(target)] = memory[
-                    piece.moved(start + first * last.step)
-                ]
-        with k.otherwise():
-            for tap in k.loop(run, name="tap"):
-                position = first + tap * last.dilation
-                count = k.where(is_inside & last.holds(position), channels, 0)
-                for done in k.loop(0, channels, self._lanes, name="done"):
-                    piece = k.chunk(start + position * last.step + done, self._lanes, count - done)
-                    self._rows[k.chunk(target + tap * channels + done, self._lanes)] = memory[piece]
+        for tap in k.loop(run, name="tap"):
+            position = first + tap * last.dilation
+            count = k.where(is_inside & last.holds(position), channels, 0)
+            for done in k.loop(0, channels, self._lanes, name="done"):
+                piece = k.chunk(start + position * last.step + done, self._lanes, count - done)
+                self._rows[k.chunk(target + tap * channels + done, self._lanes)] = memory[piece]
 
 
 class Panels:
@@ -125,10 +148,9 @@ class Panels:
                 self._staged[term, tile.place(place)] = widened(term, place)
         return lambda term, place: self._staged[term, tile.place(place)]
 
-    def lookahead(self, block: Block, tile: k.Expr, tiles: k.Expr) -> Callable[[k.Expr], None]:
-        width = self._tile.width
-        following = self._start(block) + block.terms * width
-        return Lookahead.share(self._memory, following, width, block.terms, tile, tiles).request
+    def lookahead(self, block: Block, first: k.Expr, rows: k.Expr) -> Lookahead | None:
+        start = self._start(block)
+        return Lookahead.share(self._memory, self._tile, start, block.terms, first, rows)
 
 
 class Columns:
@@ -178,5 +200,5 @@ class Columns:
                 for row, vector in enumerate(square):
                     self._staged[piece.start + row, k.chunk(first, side)] = vector
 
-    def lookahead(self, block: Block, tile: k.Expr, tiles: k.Expr) -> Callable[[k.Expr], None]:
-        return lambda term: None
+    def lookahead(self, block: Block, first: k.Expr, rows: k.Expr) -> Lookahead | None:
+        return None

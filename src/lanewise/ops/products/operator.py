@@ -14,7 +14,7 @@ from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Layout, Structure, runs_of
-from lanewise.ops.products.blocks import Left, Sizes, multiply_blocks
+from lanewise.ops.products.blocks import BlockedProduct, Left, Sizes
 from lanewise.ops.products.gpu import multiply_on_gpu
 from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.operands import Columns, Panels, Rows, Windows
@@ -102,7 +102,7 @@ class ProductRecipe(NamedTuple):
                 multiply_on_gpu(sizes, left, right, out)
             else:
                 source = Columns(right, self.tile, sizes, self.is_transposed)
-                multiply_blocks(self.tile, sizes, Rows(left), source, out, self.is_whole)
+                BlockedProduct(self.tile, sizes, Rows(left), source, out, self.is_whole).run()
         return trace.kernel("matmul")
 
 
@@ -196,5 +196,5 @@ class PackedRecipe(NamedTuple):
             (groups, rows, columns), (out,) = self.out.declare("out_", out=self.dtype)
             sizes = Sizes(groups, rows, depth, columns)
             right = Panels(weights, self.tile, sizes, self.dtype, self.is_staged)
-            multiply_blocks(self.tile, sizes, left, right, out, self.is_whole)
+            BlockedProduct(self.tile, sizes, left, right, out, self.is_whole).run()
         return trace.kernel("convolution" if isinstance(self.source, int) else "matmul")

@@ -6,6 +6,7 @@ few rows of the left. Whoever calls it says where those are, and what becomes of
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from lanewise.ir.expressions import Operand
 from lanewise.ir.sizes import Size, estimate
 
 LINE_BYTES = 64
+_NEAR_BYTES = 4096
 _MOST_ROWS = 8  # Each needs a general register for its address.
 
 Elements = Callable[[k.Expr], k.Expr]  # Of one row of the left matrix, by term.
@@ -58,24 +60,41 @@ class Tile(NamedTuple):
 
 
 class Lookahead(NamedTuple):
-    """Memory that later tiles will read, which this one asks for a little at each step."""
+    """Packed weights that will soon be read, which a tile asks for a little at each term."""
 
     memory: k.Array
-    start: k.Expr
+    width: int
+    current: k.Expr  # Where this tile's block starts.
+    start: k.Expr  # Of this tile's share of the next block.
     step: k.Expr
 
     @classmethod
     def share(
-        cls, memory: k.Array, start: k.Expr, width: int, terms: k.Expr, tile: k.Expr, tiles: k.Expr
+        cls, memory: k.Array, tile: Tile, block: k.Expr, terms: k.Expr, first: k.Expr, rows: k.Expr
     ) -> Lookahead:
-        """One tile's share of the `terms` vectors of `width` that begin at `start`."""
-        step = k.let((width + tiles - 1) // tiles, "step")
-        return cls(memory, start + tile * terms * step, step)
+        """For the tile at row `first` of `rows`. Shares go by height, to keep the rate even."""
+        width, height = tile.width, k.minimum(tile.rows, rows - first)
+        quantum = (width << 8) // rows + 1  # In 256ths of an element, for each row and term.
+        start = block + terms * width + (terms * first * quantum >> 8)
+        return cls(memory, width, block, start, k.let((height * quantum >> 8) + 1, "step"))
 
-    def request(self, term: k.Expr) -> None:
-        place = self.start + term * self.step
-        self.memory.prefetch(place, is_distant=True)
-        self.memory.prefetch(place + (self.step >> 1), is_distant=True)
+    def request(self, term: k.Expr, height: int) -> None:
+        line, size = LINE_BYTES // self.memory.dtype.bytes, self.memory.dtype.bytes
+        if height == 1:  # One row only streams the weights, so it wants every line, and soon.
+            for column in range(0, self.width, line):
+                self.memory.prefetch(
+                    self.current + term * self.width + column + _NEAR_BYTES // size
+                )
+            return
+        for column in range(0, min(self.width, 2 * line), line):
+            self.memory.prefetch(self.start + term * self.step + column, is_distant=True)
+
+
+class Earlier(NamedTuple):
+    """The sums of the terms before these."""
+
+    exist: k.Expr
+    sums: Callable[[int, int], k.Expr]
 
 
 def add_product(total: k.Expr, first: k.Expr, second: k.Expr) -> k.Expr:
@@ -90,7 +109,8 @@ def multiply_tile(
     left: Callable[[Operand], Elements],
     right: Vectors,
     finish: Callable[[int, int, k.Expr], None],
-    on_term: Callable[[k.Expr], None] = lambda term: None,
+    lookahead: Lookahead | None = None,
+    earlier: Earlier | None = None,
 ) -> None:
     """For the first `rows` rows, or a tile of them. `finish` takes a row, a place and its sums.
 
@@ -101,15 +121,20 @@ def multiply_tile(
         zero = k.constant(0, dtype, tile.lanes)
         sums = [[k.Variable(zero, "sum") for _ in range(tile.vectors)] for _ in lines]
         for term in k.loop(terms, name="term"):
-            on_term(term)
+            if lookahead:
+                lookahead.request(term, height)
             vectors = [right(term, place) for place in range(tile.vectors)]
             for line, totals in zip(lines, sums, strict=True):
                 factor = line(term)
                 for total, vector in zip(totals, vectors, strict=True):
                     total.set(add_product(total.get(), factor, vector))
-        for row, totals in enumerate(sums):
-            for place, total in enumerate(totals):
-                finish(row, place, total.get())
+        places = list(itertools.product(range(height), range(tile.vectors)))
+        if earlier:
+            with k.when(earlier.exist):
+                for row, place in places:
+                    sums[row][place].set(sums[row][place].get() + earlier.sums(row, place))
+        for row, place in places:
+            finish(row, place, sums[row][place].get())
 
 
 def _heights(tile: Tile, rows: k.Expr) -> Iterator[tuple[int, bool]]:

@@ -22,7 +22,13 @@ from lanewise.ops.layout import Structure
 from lanewise.ops.products.cook_toom import CookToom
 from lanewise.ops.products.images import Image
 from lanewise.ops.products.operator import PackedProduct, arguments_of, is_multiple, layout_of
-from lanewise.ops.products.tile import Lookahead, Tile, even_block, multiply_tile, pieces
+from lanewise.ops.products.tile import (
+    Lookahead,
+    Tile,
+    even_block,
+    multiply_tile,
+    pieces,
+)
 from lanewise.runtime.cores import cache_bytes
 from lanewise.runtime.launch import Launch
 
@@ -92,6 +98,11 @@ class _Patch(NamedTuple):
     column: k.Expr
 
 
+def _first_result(patch: k.Expr, dilation: k.Expr, results: int) -> k.Expr:
+    """Along one axis. As many patches as the dilation are interleaved."""
+    return patch // dilation * results * dilation + patch % dilation
+
+
 class _Kernel:
     def __init__(self, recipe: WinogradRecipe) -> None:
         self.recipe, self.tile, self.image = recipe, recipe.tile, Image(2, SINGLE)
@@ -126,27 +137,30 @@ class _Kernel:
                 first, panel = task // panels * block, task % panels
                 count = k.minimum(block, patches - first)
                 with k.when((task == begin) | (panel == 0)):
+                    self._locate(first, count)
                     for number in k.loop(count, name="patch"):
-                        self._transform_input(number, self._locate(number, first + number))
-                self._multiply(count, panel, panels)
+                        self._transform_input(number, self._patch(number))
+                self._multiply(count, panel)
                 for number in k.loop(count, name="patch"):
                     self._finish(number, panel * tile.width)
 
-    def _locate(self, number: k.Expr, index: k.Expr) -> _Patch:
-        """Dividing is slow, so the answer is also kept for each panel's results."""
-        line = index // self.counts[1]
-        firsts = [
-            place // axis.dilation * scheme.results * axis.dilation + place % axis.dilation
-            for place, axis, scheme in zip(
-                (line % self.counts[0], index % self.counts[1]),
-                self.image.axes,
-                self.recipe.schemes,
-                strict=True,
-            )
-        ]
-        for field, value in enumerate((line // self.counts[0], *firsts)):
-            self.origins[number, field] = value
-        return self._patch(number)
+    def _locate(self, first: k.Expr, count: k.Expr) -> None:
+        """Notes where each patch of a block is. Dividing is slow, so that is done once a line."""
+        (vertical, horizontal), across = self.image.axes, self.counts[1]
+        for line in k.loop(first // across, (first + count - 1) // across + 1, name="line"):
+            example, place = line // self.counts[0], line % self.counts[0]
+            row = _first_result(place, vertical.dilation, self.down.results)
+            shift = line * across - first
+            begin = k.maximum(-shift, 0)
+            column = k.Variable(_first_result(begin, horizontal.dilation, self.across.results))
+            phase = k.Variable(begin % horizontal.dilation, "phase")
+            for number in k.loop(begin + shift, k.minimum(across + shift, count), name="patch"):
+                for field, value in enumerate((example, row, column.get())):
+                    self.origins[number, field] = value
+                wraps = phase.get() + 1 == horizontal.dilation
+                leap = k.where(wraps, (self.across.results - 1) * horizontal.dilation, 0)
+                column.set(column.get() + 1 + leap)
+                phase.set(k.where(wraps, 0, phase.get() + 1))
 
     def _patch(self, number: k.Expr) -> _Patch:
         return _Patch(*(self.origins[number, field] for field in range(3)))
@@ -187,14 +201,12 @@ class _Kernel:
                     plane = (row * self.across.points + column) * self.plane
                     self.inputs[whole.moved(plane + number * self.pitch + channel)] = value
 
-    def _multiply(self, count: k.Expr, panel: k.Expr, panels: k.Expr) -> None:
+    def _multiply(self, count: k.Expr, panel: k.Expr) -> None:
         tile, channels = self.tile, self.channels
-        tiles, size = (count + tile.rows - 1) // tile.rows, channels * tile.width
+        size = channels * tile.width
         for point in k.loop(self.points, name="point"):
             block = panel * self.points + point
-            following = k.where(block + 1 == panels * self.points, 0, block + 1)
-            for number in k.loop(tiles, name="tile"):
-                top = number * tile.rows
+            for top in k.loop(0, count, tile.rows, name="top"):
 
                 def line(row: Any) -> Any:
                     start = k.let(point * self.plane + (top + row) * self.pitch, "line")
@@ -206,12 +218,8 @@ class _Kernel:
                 def keep(row: int, place: int, total: k.Expr) -> None:
                     self.products[top + row, point, tile.place(place)] = total
 
-                ahead = Lookahead.share(
-                    self.packed, following * size, tile.width, channels, number, tiles
-                )
-                multiply_tile(
-                    tile, SINGLE, count - top, channels, line, weights, keep, ahead.request
-                )
+                ahead = Lookahead.share(self.packed, tile, block * size, channels, top, count)
+                multiply_tile(tile, SINGLE, count - top, channels, line, weights, keep, ahead)
 
     def _finish(self, number: k.Expr, start: k.Expr) -> None:
         tile, down, across, patch = self.tile, self.down, self.across, self._patch(number)
