@@ -70,10 +70,11 @@ def logsumexp(x: Same | Plain, axis: Axes = -1, *, keepdims: bool = False) -> Sa
     if not keepdims:
         axes = resolve_axes(axis, len(result.shape))
         if type(result) is Array:
-            return Array(result.data.squeeze(axes))
-        if is_lazy(result):  # Dask cannot reshape an array whose sizes it does not know.
-            return result.squeeze(tuple(axes))
-        result = result.reshape([n for axis, n in enumerate(result.shape) if axis not in axes])
+            result = Array(result.data.squeeze(axes))
+        elif is_lazy(result):  # Dask cannot reshape an array whose sizes it does not know.
+            result = result.squeeze(tuple(axes))
+        else:
+            result = result.reshape([n for axis, n in enumerate(result.shape) if axis not in axes])
     return unboxed(result)
 
 

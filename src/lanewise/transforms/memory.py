@@ -51,7 +51,7 @@ def lifetimes(tasks: Sequence[Task]) -> dict[Storage, range]:
 
 
 def hoist_assumptions(tasks: list[Task]) -> None:
-    """Each is checked as soon as its sizes are set, and so before memory of those sizes is taken."""
+    """Each is checked as soon as its sizes are set, and so before any memory is taken."""
     for block in blocks_of(tasks):
         runs = itertools.groupby(block, lambda task: isinstance(task, KernelTask | Assume))
         block[:] = [

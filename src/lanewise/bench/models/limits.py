@@ -43,6 +43,8 @@ def _read(x: k.Array, out: k.Array) -> None:
     for task in k.parallel_loop(x.shape[0], cost=x.shape[1]):
         total = k.Variable(k.constant(0, "float32", width))
         for start in k.loop(0, x.shape[1], width):
+            for line in range(0, width, 16):
+                x.prefetch((task, start + line + 1024))
             total.set(total.get() + x[task, k.chunk(start, width)])
         out[task] = k.across_lanes(operator.add, total.get())
 

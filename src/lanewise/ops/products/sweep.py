@@ -97,7 +97,7 @@ class _Kernel:
         last, width, stride = self.image.axes[-1], self.recipe.taps[-1], self.recipe.stride
         ages, identity = -(-width // stride), self.combine.identity(self.lanes)
         weights = [
-            [self.weights and self.weights[piece.moved(tap * self.channels)] for piece in chunks]
+            [self.weights[x.moved(tap * self.channels)] if self.weights else None for x in chunks]
             for tap in range(len(rows) * width)
         ]
         # The window of each age began that many steps ago.
