@@ -113,3 +113,13 @@ def test_a_norm_divides_once_for_each_row():
     compiled = Compiled(lambda x: x / elementwise("sqrt", mean(x * x, [1]) + 1e-5), x)
     compiled.check(x, expected=x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5))
     assert optimise(compiled.graph, host_target()).nodes[-1].attributes["function"] == "multiply"
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_attention_over_no_keys_is_an_empty_sum(queries):
+    def function(query, key):
+        return matmul(weighed(products(query, key)), key)
+
+    query = normal(1, 2, queries, 8)
+    compiled = Compiled(function, query, normal(1, 2, 5, 8), open_sizes=[5])
+    assert not compiled(query, normal(1, 2, 0, 8))[0].any()

@@ -5,13 +5,16 @@ import pytest
 
 from lanewise.graph.rewriting import all_nodes
 from lanewise.ir.dtypes import DType
+from lanewise.ir.sizes import smaller
 from lanewise.ops.composites import convolution
 from lanewise.ops.composites.activations import relu
 from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.norms import batch_norm
-from lanewise.ops.composites.shapes import pad, swap_last_axes
+from lanewise.ops.composites.shapes import pad, slice_axis, swap_last_axes
+from lanewise.ops.primitives.control import size_from
 from lanewise.ops.primitives.sources import constant, known_array, literal
 from lanewise.ops.sliding import Sliding
+from lanewise.runtime.executable import Reserve
 from lanewise.runtime.host import host_target
 from lanewise.runtime.threads import get_num_threads, set_num_threads
 from lanewise.transforms.pipeline import optimise
@@ -171,3 +174,18 @@ def test_products_of_one_input_are_merged_with_their_biases():
     compiled = Compiled(function, x, open_sizes=[5])
     compiled.check(x, expected=(x @ matrices[0], x @ matrices[1] + bias, x @ matrices[2] * 2))
     assert [call.title for call in compiled.executable.calls].count("matmul") == 1
+
+
+def test_temporaries_whose_sizes_depend_on_data_share_one_reservation():
+    matrix = normal(8, 8)
+
+    def function(x, count):
+        rows = slice_axis(x, 0, 0, smaller(size_from(count), 30))
+        for _ in range(6):
+            rows = matmul(rows, constant(matrix))
+        return rows
+
+    x, count = normal(30, 8), np.array(7)
+    compiled = Compiled(function, x, count)
+    compiled.check(x, count, expected=x[:7] @ np.linalg.matrix_power(matrix.astype("f8"), 6))
+    assert sum(isinstance(step, Reserve) for step in compiled.executable.steps) == 2

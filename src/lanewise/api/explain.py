@@ -42,6 +42,7 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
 
 
 def _model_listing(model: Model, arguments: Any, keywords: Any) -> Listing:
+    model = model.accepting(keywords)
     binding = model.binding_for(model.prepared(in_order(model.inputs, arguments, keywords)))
     executable, target = binding.plan.executable, binding.plan.executable.target
     recipes = {launch.identity: launch.recipe for _, launch in executable.launches(binding.sizes)}

@@ -70,7 +70,9 @@ class _Attention:
         return decay(score - maximum, math.log2(math.e), bits=self.dtype.bits)
 
     def reciprocal(self, total: k.Expr) -> k.Expr:
-        return k.where(total == 0, 0 if self.scoring.zeroes_masked_rows else math.nan, 1 / total)
+        """With no keys at all, the result is an empty sum."""
+        is_zero = (self.keys == 0) | self.scoring.zeroes_masked_rows
+        return k.where(total == 0, k.where(is_zero, k.constant(0, self.dtype), math.nan), 1 / total)
 
 
 class ManyQueries(_Attention):

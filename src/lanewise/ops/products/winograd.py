@@ -60,6 +60,8 @@ class Winograd(NamedTuple):
         spare = math.prod(arrays[-1].shape[:-1]) - self.least_positions
         if is_at_least(spare, 0):
             return [self.launch(arrays, target)]
+        if is_at_least(-1, spare):
+            return [self.direct.launch(arrays, target)]
         return [
             self.launch(arrays, target)._replace(condition=spare + 1),
             self.direct.launch(arrays, target)._replace(condition=-spare),
