@@ -5,6 +5,7 @@ import pytest
 
 from lanewise.ops.composites import indexing, shapes, statistics
 from lanewise.ops.composites.linear_algebra import matmul
+from lanewise.ops.composites.shapes import full
 from lanewise.ops.primitives.control import branch, size_from, while_loop
 from lanewise.ops.primitives.elementwise import cast
 from lanewise.ops.primitives.sources import iota, literal
@@ -72,3 +73,12 @@ def test_a_loop_fills_an_array_in_place(each_device):
     with pytest.raises(IndexError, match="axis 0 with size 4"):
         compiled(x, np.array(5))
     compiled.check(x, np.array(1), expected=x)
+
+
+def test_an_empty_result_may_have_a_size_from_data():
+    def function(count):
+        return full([size_from(count), 0], 1, "f4"), count + 1
+
+    count = np.array(3)
+    empty, following = Compiled(function, count)(count)
+    assert (empty.shape, following) == ((3, 0), 4)

@@ -111,7 +111,9 @@ class NativeHost:
                     _free(address)
                 give_back(memory)
 
-        return run_with_heap if self._function.heap_slots else run
+        # A result that is always empty has a home on the heap, but no slot there.
+        has_heap = self._function.heap_slots or len(allocators) < len(executable.results)
+        return run_with_heap if has_heap else run
 
     def prepare(self, spans: Sequence[Span], workspace: workspaces.Workspace) -> Bound:
         threads = max(get_num_threads(), default_threads())
