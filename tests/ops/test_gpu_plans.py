@@ -48,7 +48,7 @@ CASES = {
     "long fft": (lw.fft.rfft, lambda n: signal((5120,), "f8"), "stages"),
     "stft": (lambda x: lw.fft.stft(x, 16), lambda n: signal((2, 50), "f4"), "shared"),
     "istft": (lambda x: lw.fft.istft(x, 16), lambda n: signal((9, 7), "c8"), "overlap-add"),
-    "fused": (lw.jit(fused), lambda n: signal((20, 18), "f4"), "matmul"),
+    "fused": (lw.jit(fused), lambda n: signal((20, 18), "f4"), "tiles stay in registers"),
     "sum": (lw.jit(np.sum), lambda n: abs(signal((130 * n + 1,), "f4")), "parts"),
 }
 every_case = pytest.mark.parametrize("name", CASES)
@@ -59,9 +59,9 @@ def recipes_of(name, backend):
     function, make, plan = CASES[name]
     x = make(min(backend.target.group.threads, 256))
     there = lw.Array(backend.queue.upload(x))
-    if hasattr(function, "programs"):
-        (program,) = function.programs(there)
-        launches = [stage.launch for stage in program.stages]
+    if hasattr(function, "report"):
+        (program,) = function.report(there).programs
+        launches = [launch for _, launch in program.executable.launches(program.sizes)]
     else:
         function(recorder := Recorder(there))
         launches = recorder.launches

@@ -19,6 +19,12 @@ def model_that_answers(y):
     return SimpleNamespace(run=lambda feed: {"y": y}, profile=lambda **_: SimpleNamespace(flops=48))
 
 
+@pytest.fixture(autouse=True)
+def _no_limits(monkeypatch):
+    """The stand-in for a model has no kernels to count."""
+    monkeypatch.setattr("lanewise.bench.models.measure.least_seconds", lambda *arguments: 0.0)
+
+
 @pytest.fixture
 def path(tmp_path):
     need_module("onnxruntime")

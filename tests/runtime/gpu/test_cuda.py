@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.api.calls import prepare
+from lanewise.runtime.gpu import discovery
 from lanewise.runtime.gpu.queues import common_queue
 from tests.support.devices import GPUS, HAS_NVIDIA, need_device, shim_variable
 from tests.support.fourier import signal
@@ -100,9 +102,23 @@ def test_the_default_pool_is_left_alone(cuda):
     assert count("default_pool") == 0 and count("created_pool") > 0
 
 
-def test_a_new_fft_length_waits_only_for_its_tables(cuda):
+def on_a_new_backend(cuda, monkeypatch, x):
+    """As in a new process, it has no kernels or tables yet."""
+    backend = cuda.Cuda(0)
+    monkeypatch.setattr(discovery, "backend", lambda kind, number: backend)
+    prepare.cache_clear()
+    return lw.Array(backend.queue.upload(x))
+
+
+@pytest.fixture(autouse=True)
+def _forget_prepared_calls():
+    yield
+    prepare.cache_clear()
+
+
+def test_a_new_fft_length_waits_only_for_its_tables(cuda, monkeypatch):
     x = signal((60,), "c8")
-    array = lw.Array(cuda.Cuda(0).queue.upload(x))
+    array = on_a_new_backend(cuda, monkeypatch, x)
     syncs = count("context_syncs")
     result = lw.fft.fft(array)
     assert count("context_syncs") == syncs and count("synced_stream") == NON_BLOCKING_STREAM
@@ -151,7 +167,7 @@ def test_a_driver_that_is_too_old_is_named(cuda, monkeypatch):
 def test_another_nvrtc_compiles_anew(cuda, monkeypatch):
     def compilations():
         before = lw.cache_info().compiled
-        lw.sort(lw.Array(cuda.Cuda(0).queue.upload(np.float32([2, 1]))))
+        lw.sort(on_a_new_backend(cuda, monkeypatch, np.float32([2, 1])))
         return lw.cache_info().compiled - before
 
     compilations()
