@@ -7,7 +7,7 @@ import pytest
 from scipy.special import erf
 
 from lanewise.ops.composites.linear_algebra import matmul
-from lanewise.ops.composites.shapes import repeat, swap_last_axes
+from lanewise.ops.composites.shapes import repeat, squeeze, swap_last_axes
 from lanewise.ops.composites.softmax import softmax
 from lanewise.ops.composites.statistics import mean
 from lanewise.ops.primitives.elementwise import elementwise, where
@@ -42,6 +42,10 @@ ATTENTIONS = {
     "divided": (True, lambda q, k, v, b: matmul(weighed(products(q, k) / 4 + b), v)),
     "bias first": (True, lambda q, k, v, b: matmul(weighed((b + products(q, k)) * 0.3), v)),
     "filled": (True, lambda q, k, v, b: matmul(weighed(where(b > 0, LOWEST, products(q, k))), v)),
+    "scaled by an argument": (
+        True,
+        lambda q, k, v, b: matmul(weighed(products(q, k) * squeeze(b, [0, 1]) + b), v),
+    ),
     "guarded": (True, guarded),
     "weights wanted": (False, with_weights),
     "other axis": (False, lambda q, k, v, b: matmul(weighed(products(q, k), 2), v)),

@@ -29,6 +29,8 @@ from lanewise.ops.sliding import Sliding
 # None keeps the length of an axis.
 OutputSize: TypeAlias = int | Sequence[int | None]
 
+_MOST_UNROLLED_TAPS = 12
+
 
 @traced
 def adaptive_avg_pool1d(input: Any, output_size: OutputSize) -> Any:
@@ -142,14 +144,21 @@ def _gathered(x: Value, axis: int, taps: int, count: Size) -> Value:
 
 
 def _uneven_averages(x: Value, taps: tuple[int, ...], counts: Shape) -> Value:
-    result = cast(x, working_dtype(x.dtype))
-    for axis, (width, count) in enumerate(zip(taps, counts, strict=True), 2):
-        starts, stops = _bounds(x.shape[axis], count)
+    """Channels go last, so that each gather reads whole vectors."""
+    result = convolution.channels_last(cast(x, working_dtype(x.dtype)))
+    for axis, (width, count) in enumerate(zip(taps, counts, strict=True), 1):
+        starts, stops = _bounds(result.shape[axis], count)
         lengths = reshape(stops - starts, (count, *[1] * (x.ndim - axis - 1)))
-        is_inside = iota([width, *[1] * lengths.ndim], 0) < lengths
-        terms = where(is_inside, _gathered(result, axis, width, count), 0)
-        result = squeeze(reduce(terms, "sum", [axis]), [axis]) / cast(lengths, result.dtype)
-    return cast(result, x.dtype)
+        if width <= _MOST_UNROLLED_TAPS:
+            total = take(result, starts, axis)
+            for tap in range(1, width):
+                total += where(lengths > tap, take(result, starts + tap, axis), 0)
+        else:
+            is_inside = iota([width, *[1] * lengths.ndim], 0) < lengths
+            terms = where(is_inside, _gathered(result, axis, width, count), 0)
+            total = squeeze(reduce(terms, "sum", [axis]), [axis])
+        result = total / cast(lengths, total.dtype)
+    return convolution.channels_first(cast(result, x.dtype))
 
 
 def _uneven_maxima(x: Value, taps: tuple[int, ...], counts: Shape) -> Value:

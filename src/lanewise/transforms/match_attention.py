@@ -6,7 +6,6 @@ scaling, biases and masks. Nothing else may read a step on the way.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -91,8 +90,18 @@ def _steps_to_product(scores: Value, most: int) -> tuple[Node, list[_Step]] | No
     for position in _positions_of_scores(node) if most else ():
         operand = node.operands[position]
         if operand.shape == scores.shape and (found := _steps_to_product(operand, most - 1)):
-            return found[0], [*found[1], _Step(node, position)]
+            steps = [*found[1], _Step(node, position)]
+            return None if _may_unmask(steps) else (found[0], steps)
     return None
+
+
+def _may_unmask(steps: list[_Step]) -> bool:
+    """Whether the last step is a scale that could lift an earlier mask."""
+    *earlier, (node, position) = steps
+    functions = [function_of(step.node.results[0]) for step in steps]
+    if functions[-1] not in ("multiply", "divide") or "where" not in functions[: len(earlier)]:
+        return False
+    return not _LEAST_SCALE < (known_number(node.operands[1 - position]) or 0) < 1 / _LEAST_SCALE
 
 
 def _positions_of_scores(node: Node) -> list[int]:
@@ -101,7 +110,7 @@ def _positions_of_scores(node: Node) -> list[int]:
     numbers = [known_number(operand) for operand in node.operands] if function else []
 
     def is_scale(position: int) -> bool:
-        return _LEAST_SCALE < (numbers[position] or 0) < 1 / _LEAST_SCALE
+        return not node.operands[position].shape or numbers[position] is not None
 
     def masks(position: int) -> bool:
         return (numbers[position] or 0) < _MASKING
@@ -129,9 +138,12 @@ def _attention(match: _Match, value: Value) -> Value:
             operands[position] = literal(0, value.dtype) if bias is None else bias
             bias = where(*operands)
         else:
-            number = known_number(operands[1 - position]) or math.nan
-            factor = number if function == "multiply" else 1 / number
-            scale, bias = scale * factor, bias and elementwise("multiply", bias, factor)
+            factor = operands[1 - position]
+            bias = bias and elementwise(str(function), bias, factor)
+            if number := known_number(factor):
+                scale *= number if function == "multiply" else 1 / number
+            else:  # It is an argument, as a Python number is in a jitted function.
+                query = elementwise(str(function), query, factor)
     query, key, value = (_with_heads(x) for x in (query, _transposed(keys), value))
     if (shared := _unrepeated(key)).shape[1] == _unrepeated(value).shape[1]:
         key, value = shared, _unrepeated(value)

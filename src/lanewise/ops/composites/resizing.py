@@ -17,7 +17,7 @@ from lanewise.graph.types import (
     part_dtype,
     working_dtype,
 )
-from lanewise.ir.sizes import Size, ceiling_divide, exact_quotient, larger, smaller
+from lanewise.ir.sizes import Size, ceiling_divide, estimate, exact_quotient, larger, smaller
 from lanewise.ops.composites.activations import clip
 from lanewise.ops.composites.convolution import channels_first, channels_last
 from lanewise.ops.composites.shapes import element_at, squeeze, take
@@ -26,7 +26,7 @@ from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import IndexMap, Move, Moves, reshape, view
 from lanewise.ops.primitives.sources import iota, size_value
 
-_MOST_UNROLLED_TAPS = 4
+_MOST_UNROLLED_TAPS = 12
 _CENTRED = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
 
 
@@ -69,8 +69,14 @@ def _resize(x: Value, stretches: Mapping[int, Stretch], options: Resizing) -> Va
     if stretches and options.mode != "nearest":
         exact = FLOAT32 if dtype.itemsize <= 2 else FLOAT64
         x = cast(x, working_dtype(dtype) if is_floating(dtype) else exact)
-    # The outer axes read whole rows, so they come last, when the rows are longest.
-    for axis, stretch in sorted(stretches.items(), reverse=True):
+
+    def turn(axis: int) -> tuple[bool, int]:
+        """Inner axes gather single elements, so they are resized while the array is smallest."""
+        grows = estimate(stretches[axis].length) >= estimate(x.shape[axis])
+        return grows, -axis if grows else axis
+
+    for axis in sorted(stretches, key=turn):
+        stretch = stretches[axis]
         if count := _copies(x.shape[axis], stretch, options):
             repeats[axis] = count
         else:

@@ -27,6 +27,7 @@ from lanewise.runtime.launch import Launch
 LONGEST_UNROLLED = 4  # An inner axis up to this long is unrolled, and vectors lie along the next.
 _LARGEST_SHUFFLED_STEP = 8
 _SHORTEST_TRANSPOSED = 8
+_FEWEST_ROWS, _SHORT_ROWS = 5, range(16, 257)  # Shorter rows would split cache lines.
 
 
 class Destination(NamedTuple):
@@ -60,6 +61,8 @@ def launch_map(
     leaves = leaves_of([displacement, *values])
     windows = list(dict.fromkeys([*stores, *(leaf.detail for leaf in leaves)]))
     transposed = set() if is_ordered or target.group else _move_transposed_axis(loops, leaves)
+    if not (is_ordered or target.group or transposed):
+        _lengthen_tiles(loops)
     while len(loops) < 2:
         loops.insert(0, _Loop(1, dict.fromkeys(windows, 0)))
 
@@ -169,6 +172,14 @@ def _move_transposed_axis(loops: list[_Loop], leaves: Sequence[Expr]) -> set[Win
                 loops.insert(-1, loops.pop(number))
                 return {other for other in scattered if loop.strides[other] == 1}
     return set()
+
+
+def _lengthen_tiles(loops: list[_Loop]) -> None:
+    """A few short rows would not repay a tile's divisions, so a longer loop counts the rows."""
+    if len(loops) > 2 and loops[-2].size in range(_FEWEST_ROWS):
+        is_longer = estimate(loops[-3].size) > estimate(loops[-2].size)
+        if is_longer and estimate(loops[-1].size) in _SHORT_ROWS:
+            loops.insert(-1, loops.pop(-3))
 
 
 def _walk(strides: Sequence[Size]) -> Walk:
