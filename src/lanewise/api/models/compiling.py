@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,7 +42,7 @@ def compile(
 def open_source(source: Any, outputs: Sequence[str] | None = None) -> OnnxSource:
     import onnx
 
-    from lanewise.frontends.onnx.reading import parse, read_model
+    from lanewise.frontends.onnx.reading import parse, read_file, read_model
     from lanewise.frontends.onnx.source import OnnxSource
 
     if isinstance(source, onnx.ModelProto):
@@ -60,13 +59,7 @@ def open_source(source: Any, outputs: Sequence[str] | None = None) -> OnnxSource
             raise MissingFileError(f"there is no file {str(path)!r}")
         if not path.stat().st_size:
             raise ModelError(f"the file {str(path)!r} is empty")
-        with (
-            path.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
-            memoryview(mapped) as content,
-        ):
-            model = parse(content)
-        return OnnxSource(read_model(model, path), outputs)
+        return OnnxSource(read_file(path), outputs)
     except MissingFileError:
         raise
     except OSError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ from lanewise.frontends.onnx.file import (
     OnnxNode,
     Reference,
 )
+from lanewise.frontends.onnx.splitting import read_range, split_file
 from lanewise.frontends.onnx.tensors import (
     ELEMENTS,
     LFS_POINTER,
@@ -38,21 +40,34 @@ _KINDS = onnx.AttributeProto
 def parse(content: bytes | memoryview) -> onnx.ModelProto:
     if content[: len(LFS_POINTER)] == LFS_POINTER:
         raise ModelError("the model is a Git LFS pointer: fetch its content with `git lfs pull`")
-    model = onnx.ModelProto()
+    return _parsed(onnx.ModelProto(), content)
+
+
+def _parsed(message: Any, content: bytes | memoryview) -> Any:
     try:
-        model.ParseFromString(content)
+        message.ParseFromString(content)
     except DecodeError:
         raise ModelError(
             "the model is damaged, cut off, nested too deeply, or not an ONNX file"
         ) from None
-    return model
+    return message
 
 
-def read_model(model: onnx.ModelProto, path: Path | None = None) -> OnnxFile:
+def read_file(path: Path) -> OnnxFile:
+    with path.open("rb") as file:
+        rest, places = split_file(file, path.stat().st_size)
+        tensors = (_parsed(onnx.TensorProto(), read_range(file, place)) for place in places)
+        return read_model(parse(rest), path, tensors)
+
+
+def read_model(
+    model: onnx.ModelProto, path: Path | None = None, apart: Iterable[onnx.TensorProto] = ()
+) -> OnnxFile:
+    """`apart` has any more initializers of the main graph."""
     if not model.HasField("graph") or not (model.opset_import or 0 < model.ir_version < 3):
         raise ModelError("the model is empty, cut off, or not an ONNX file")
     reader = Reader(path)
-    graph = reader.graph(model.graph, 0)
+    graph = reader.graph(model.graph, 0, apart)
     if graph.free_names:
         raise ModelError(f"the model reads {graph.free_names[0]!r}, which nothing gives")
     functions = {
@@ -104,11 +119,14 @@ class Reader:
             self.refusal = self.refusal or str(error)
             return _port(value, is_checked=False)
 
-    def graph(self, graph: onnx.GraphProto, depth: int) -> OnnxGraph:
+    def graph(
+        self, graph: onnx.GraphProto, depth: int, apart: Iterable[onnx.TensorProto] = ()
+    ) -> OnnxGraph:
         if depth > MOST_DEPTH:
             raise UnsupportedError(f"subgraphs are nested more than {MOST_DEPTH} deep")
         nodes = self._nodes(graph.node, depth)
-        initializers = {_text(tensor.name): self._tensor(tensor) for tensor in graph.initializer}
+        tensors = itertools.chain(graph.initializer, apart)
+        initializers = {_text(tensor.name): self._tensor(tensor) for tensor in tensors}
         for sparse in graph.sparse_initializer:
             initializers[_text(sparse.values.name)] = read_sparse_tensor(sparse, self._path)
         inputs = [self._input(value, is_checked=not depth) for value in graph.input]
