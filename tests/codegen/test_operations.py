@@ -68,7 +68,7 @@ def assert_same(name, result, expected, dtype):
         result, expected = result.astype(np.float64), expected.astype(np.float64)
     if name == "hypot" and sys.platform == "win32":
         # The reference there overflows on some results that should round to the largest float.
-        largest = np.finfo(dtype.numpy).max
+        largest = dtype.highest
         expected = np.where(np.isinf(expected) & (result == largest), largest, expected)
     if name in ("multiply_add", *APPROXIMATED):
         unit = 2.0**-dtype.fraction_bits
