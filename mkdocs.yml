@@ -51,4 +51,5 @@ nav:
       - onnx-operators.md
       - support.md
       - performance.md
+      - model-performance.md
       - architecture.md
