@@ -132,7 +132,7 @@ class OnDevice:
 
     def _wrapped(self, function, arrays):
         def call(*arguments, **keywords):
-            if any(type(each) is TracedArray for each in arguments):
+            if any(type(argument) is TracedArray for argument in arguments):
                 return function(*arguments, **keywords)
             given = [
                 moved(each, self._device) if at < arrays and (arrays < 9 or np.ndim(each)) else each

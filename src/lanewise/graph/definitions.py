@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
-from lanewise.graph.nodes import Graph, Operation, Value, building, current_graph
+from lanewise.graph.nodes import Graph, Node, Operation, Value, building, current_graph
 from lanewise.graph.types import TensorType
 
 Parameters = ParamSpec("Parameters")
@@ -86,3 +86,8 @@ def implements(function: Callable[..., Any], device: str = "any") -> Callable[[F
         return implementation
 
     return register
+
+
+def options_as_operator(node: Node, target: object) -> Any:
+    """The implementation of a composite whose `options` are themselves its tuned operator."""
+    return node.attributes["options"]

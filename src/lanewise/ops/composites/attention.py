@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-from lanewise.codegen.targets import Target
-from lanewise.graph.definitions import composite, implements
-from lanewise.graph.nodes import Node, Value, require_equal
+from lanewise.graph.definitions import composite, implements, options_as_operator
+from lanewise.graph.nodes import Value, require_equal
 from lanewise.graph.types import BOOL, working_dtype
 from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.shapes import (
@@ -59,10 +58,7 @@ def attend(query: Value, key: Value, value: Value, *bias: Value, options: Attend
     return matmul(weights, value)
 
 
-@implements(attend, "cpu")
-def tuned_attention(node: Node, target: Target) -> Attending:
-    options: Attending = node.attributes["options"]
-    return options
+implements(attend, "cpu")(options_as_operator)
 
 
 def attention(

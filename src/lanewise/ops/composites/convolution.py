@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise.codegen.targets import Target
-from lanewise.graph.definitions import composite, implements
+from lanewise.graph.definitions import composite, implements, options_as_operator
 from lanewise.graph.nodes import Node, Value, require_at_least, require_equal
 from lanewise.graph.types import part_dtype, working_dtype
 from lanewise.ir.errors import ArgumentError
@@ -93,10 +93,7 @@ def pool(x: Value, *, options: Channelwise) -> Value:
     return squeeze(reduce(sliding_windows(x, axes, literal(identity, x.dtype)), kind, taps), taps)
 
 
-@implements(pool, "cpu")
-def tuned_pool(node: Node, target: Target) -> Channelwise:
-    options: Channelwise = node.attributes["options"]
-    return options
+implements(pool, "cpu")(options_as_operator)
 
 
 def convolution(

@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from lanewise.codegen.targets import Target
-from lanewise.graph.definitions import composite, implements
-from lanewise.graph.nodes import Node, Value
+from lanewise.graph.definitions import composite, implements, options_as_operator
+from lanewise.graph.nodes import Value
 from lanewise.graph.types import FLOAT64, INT64
 from lanewise.ir.sizes import Size
 from lanewise.ops.composites.activations import clip
@@ -81,10 +80,7 @@ def _overlap(box: Value, boxes: Value) -> Value:
     return shared / (area(low, high) + area(lows, highs) - shared)
 
 
-@implements(suppress, "cpu")
-def tuned_suppress(node: Node, target: Target) -> Suppress:
-    options: Suppress = node.attributes["options"]
-    return options
+implements(suppress, "cpu")(options_as_operator)
 
 
 def suppress_each_class(boxes: Value, scores: Value, options: Suppress) -> Value:

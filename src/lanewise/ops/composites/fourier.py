@@ -6,9 +6,8 @@ import math
 
 import numpy as np
 
-from lanewise.codegen.targets import Target
-from lanewise.graph.definitions import composite, implements
-from lanewise.graph.nodes import Node, Value
+from lanewise.graph.definitions import composite, implements, options_as_operator
+from lanewise.graph.nodes import Value
 from lanewise.graph.types import FLOAT64, element_of, part_dtype
 from lanewise.ir.dtypes import DType
 from lanewise.ir.sizes import Size, larger, smaller
@@ -24,7 +23,6 @@ from lanewise.ops.composites.shapes import (
 from lanewise.ops.fourier.operator import Transform, compute_dtype
 from lanewise.ops.fourier.overlap_add import OverlapAdd
 from lanewise.ops.fourier.short_time import Frames
-from lanewise.ops.launch import Operator
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import IndexMap, Move, broadcast_to, scatter, view
 from lanewise.ops.primitives.sources import iota, literal, size_value
@@ -102,9 +100,6 @@ def overlap_add(frames: Value, window: Value, *, options: OverlapAdd) -> Value:
     return where(weights > 0, added(frames * window) / weights, 0)
 
 
-@implements(transform)
-@implements(short_time_transform)
-@implements(overlap_add)
-def tuned_transform(node: Node, target: Target) -> Operator:
-    options: Operator = node.attributes["options"]
-    return options
+implements(transform)(options_as_operator)
+implements(short_time_transform)(options_as_operator)
+implements(overlap_add)(options_as_operator)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from lanewise.codegen.targets import Target
-from lanewise.graph.definitions import composite, implements
-from lanewise.graph.nodes import Node, Value, require_at_least
+from lanewise.graph.definitions import composite, implements, options_as_operator
+from lanewise.graph.nodes import Value, require_at_least
 from lanewise.graph.types import INT64, is_floating
 from lanewise.ir.sizes import Size
 from lanewise.ops.composites.indexing import take_along_axis
@@ -62,10 +61,7 @@ def _is_below(first: Value, second: Value) -> Value:
     return (first < second) | (elementwise("isnan", second) & ~elementwise("isnan", first))
 
 
-@implements(order)
-def tuned_order(node: Node, target: Target) -> Order:
-    options: Order = node.attributes["options"]
-    return options
+implements(order)(options_as_operator)
 
 
 def sort(x: Value, axis: int) -> Value:

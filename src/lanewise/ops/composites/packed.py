@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 
-from lanewise.codegen.targets import Target
-from lanewise.graph.definitions import composite, implements
-from lanewise.graph.nodes import Node, Value
+from lanewise.graph.definitions import composite, implements, options_as_operator
+from lanewise.graph.nodes import Value
 from lanewise.ops.composites.convolution import convolve
 from lanewise.ops.composites.shapes import move_axis, pad, slice_axis, transpose, unsqueeze
-from lanewise.ops.launch import Operator
 from lanewise.ops.primitives.elementwise import cast
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import literal
@@ -61,9 +59,6 @@ def convolve_by_winograd(x: Value, packed: Value, points: Value, *, options: Win
     return packed_product(x, packed, options=options.direct)
 
 
-@implements(packed_product, "cpu")
-@implements(convolve_depthwise, "cpu")
-@implements(convolve_by_winograd, "cpu")
-def chosen_kernel(node: Node, target: Target) -> Operator:
-    options: Operator = node.attributes["options"]
-    return options
+implements(packed_product, "cpu")(options_as_operator)
+implements(convolve_depthwise, "cpu")(options_as_operator)
+implements(convolve_by_winograd, "cpu")(options_as_operator)

@@ -7,9 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lanewise.codegen.targets import Target
-from lanewise.graph.definitions import composite, implements
-from lanewise.graph.nodes import Node, Value
+from lanewise.graph.definitions import composite, implements, options_as_operator
+from lanewise.graph.nodes import Value
 from lanewise.graph.types import FLOAT32, FLOAT64, is_floating, part_dtype
 from lanewise.ir.dtypes import DType
 from lanewise.ops.composites.statistics import reduce
@@ -72,7 +71,4 @@ def softmax(x: Value, *, options: Softmax) -> Value:
     )
 
 
-@implements(softmax)
-def tuned_softmax(node: Node, target: Target) -> Softmax:
-    options: Softmax = node.attributes["options"]
-    return options
+implements(softmax)(options_as_operator)

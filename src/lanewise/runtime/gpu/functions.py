@@ -49,7 +49,8 @@ class DeviceFunction:
             self.kernels = dict(zip(self.program.kernels, backend.load(code, sizes), strict=True))
         tables = [each for each in walk(self.program.host.body) if isinstance(each, s.Constants)]
         self.tables = {
-            each.buffer: backend.upload_table(np.frombuffer(each.data, np.uint8)) for each in tables
+            table.buffer: backend.upload_table(np.frombuffer(table.data, np.uint8))
+            for table in tables
         }
 
     def bind(self, scalars: Sequence[int | float], tables: Sequence[Any] = ()) -> Run:

@@ -57,7 +57,7 @@ class Vulkan(Backend):
         module = self._device().create_shader_module(code=binary.decode())
         stages = ({"module": module, "entry_point": name} for name in shared_bytes)
         return [
-            self._device().create_compute_pipeline(layout="auto", compute=each) for each in stages
+            self._device().create_compute_pipeline(layout="auto", compute=stage) for stage in stages
         ]
 
     def launch(
