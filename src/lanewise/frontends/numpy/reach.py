@@ -6,6 +6,7 @@ runs undecorated. The search follows each name in the code, through everything t
 
 from __future__ import annotations
 
+import builtins
 import dis
 import functools
 import inspect
@@ -26,6 +27,8 @@ from lanewise.frontends.numpy.purity import Decorated, examine, instructions
 from lanewise.runtime.torch_tensors import is_tensor
 
 _TELLING_BUILTINS = frozenset(["type", "id", "memoryview", "bytearray"])
+# They may also be reached under another name, or through their module.
+_TELLING_IDS = frozenset(map(id, [builtins, *(vars(builtins)[x] for x in _TELLING_BUILTINS)]))
 # A traced scalar has the special methods of an array, which these would find.
 _TELLING_NAMES = frozenset(
     ["Iterable", "Sized", "Container", "Collection", "Hashable", "is_", "is_not"]
@@ -106,6 +109,8 @@ class _Search:
         kind = type(value)
         if kind is FunctionType:
             return self._visit_function(value)
+        if id(value) in _TELLING_IDS:
+            return f"it can reach {value.__name__}, and is not proved pure"
         if is_foreign(value):
             return f"it uses a {kind.__name__}, which has its own meaning"
         if issubclass(kind, dict):
