@@ -15,6 +15,7 @@ Element: TypeAlias = np.dtype[Any]
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+INT32 = np.dtype(np.int32)
 
 
 class TensorType(NamedTuple):

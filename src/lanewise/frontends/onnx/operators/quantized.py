@@ -12,10 +12,11 @@ from lanewise.frontends.onnx.operators.windows import convolve
 from lanewise.frontends.onnx.registry import translates
 from lanewise.frontends.onnx.tensors import element_type
 from lanewise.graph.nodes import Value, require_at_least, require_equal
-from lanewise.graph.types import FLOAT32, FLOAT64, INT64, Element, is_floating, part_dtype
+from lanewise.graph.types import FLOAT32, FLOAT64, Element, is_floating
 from lanewise.ir.sizes import ceiling_divide
 from lanewise.ops.composites.activations import clip
 from lanewise.ops.composites.linear_algebra import matmul
+from lanewise.ops.composites.quantized import dequantize_linear, quantize_linear, saturated
 from lanewise.ops.composites.shapes import take, unsqueeze, with_size
 from lanewise.ops.composites.statistics import reduce
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
@@ -37,13 +38,6 @@ def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value
         return reshape(parameter, (length, *[1] * (x.ndim - axis - 1)))
     require_shape(parameter, with_size(x.shape, axis, ceiling_divide(length, block_size)), role)
     return take(parameter, iota([length], 0) // block_size, axis)
-
-
-def _saturated(steps: Value, zero_point: Value) -> Value:
-    """Ties go to even, before the zero point is added. A NaN becomes the zero point."""
-    limits, rounded = part_dtype(zero_point.dtype), elementwise("rint", steps)
-    moved = where(elementwise("isnan", steps), 0, rounded) + cast(zero_point, steps.dtype)
-    return cast(clip(moved, limits.lowest, limits.highest), zero_point.dtype)
 
 
 def _at_least_single(x: Value) -> Value:
@@ -70,9 +64,9 @@ def quantize(
         raise ModelError(f"its result cannot be of {dtype}")
     working = element_type(precision, "its precision") if precision else scale.dtype
     working = working if is_floating(working) else FLOAT64
-    steps = cast(x, working) / cast(_spread(scale, x, axis, block_size), working)
+    divisor = cast(_spread(scale, x, axis, block_size), working)
     zero = _spread(zero_point, x, axis, block_size) if zero_point else literal(0, dtype)
-    return _saturated(_at_least_single(steps), zero)
+    return quantize_linear(x, divisor, zero)
 
 
 @translates("DequantizeLinear")
@@ -86,11 +80,9 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Value:
     dtype = element_type(output_dtype, "its result") if output_dtype else scale.dtype
-    steps = cast(x, _INT32 if x.dtype.itemsize < 4 else INT64)
-    if zero_point is not None:
-        steps -= cast(_spread(zero_point, x, axis, block_size), steps.dtype)
+    zero = _spread(zero_point, x, axis, block_size) if zero_point else literal(0, x.dtype)
     factor = _at_least_single(_spread(scale, x, axis, block_size))
-    return cast(cast(steps, factor.dtype) * factor, dtype)
+    return cast(dequantize_linear(x, factor, zero), dtype)
 
 
 @translates("DynamicQuantizeLinear")
@@ -98,8 +90,8 @@ def quantize_by_range(x: Value) -> tuple[Value, Value, Value]:
     low = clip(reshape(reduce(x, "min", range(x.ndim)), ()), None, 0)
     high = clip(reshape(reduce(x, "max", range(x.ndim)), ()), 0, None)
     scale = where(elementwise("equal", high, low), 1, (high - low) / 255)
-    zero_point = _saturated(-low / scale, literal(0, _UINT8))
-    return _saturated(x / scale, zero_point), scale, zero_point
+    zero_point = saturated(-low / scale, literal(0, _UINT8))
+    return saturated(x / scale, zero_point), scale, zero_point
 
 
 def _of_rows(parameter: Value) -> Value:
@@ -143,7 +135,7 @@ def _requantized(sums: Value, left: Value, right: Value, scale: Value, zero_poin
     left, right, scale = (_at_least_single(_single(x)) for x in (left, right, scale))
     multiplier = broadcast_to(cast(left * right / scale, FLOAT64), sums.shape)
     zero = broadcast_to(_single(zero_point), sums.shape)
-    return _saturated(cast(sums, FLOAT64) * multiplier, zero)
+    return saturated(cast(sums, FLOAT64) * multiplier, zero)
 
 
 @translates("QLinearMatMul")
