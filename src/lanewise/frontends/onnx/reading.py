@@ -14,6 +14,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from lanewise.frontends.models.nodes import MOST_DEPTH, MOST_NODES
 from lanewise.frontends.models.source import ModelError, Port, UnsupportedError
 from lanewise.frontends.onnx.file import (
     Metadata,
@@ -32,8 +33,6 @@ from lanewise.frontends.onnx.tensors import (
     read_tensor,
 )
 
-MOST_NODES = 1_000_000
-MOST_DEPTH = 64  # Of subgraphs and function calls.
 _KINDS = onnx.AttributeProto
 
 

@@ -7,24 +7,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from lanewise.frontends.models.guesses import NeedsValueError
 from lanewise.frontends.models.known import Known, evaluate_known
-from lanewise.frontends.models.operands import MOST_AXES
+from lanewise.frontends.models.nodes import (
+    MOST_DEPTH,
+    MOST_NODES,
+    NODE_FAULTS,
+    at_node,
+    checked_result,
+)
 from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.file import OnnxFile, OnnxFunction, OnnxGraph, OnnxNode, Reference
-from lanewise.frontends.onnx.reading import MOST_DEPTH, MOST_NODES
 from lanewise.frontends.onnx.registry import Translation, keyword_of, translation_of
 from lanewise.frontends.onnx.schemas import schema_of
 from lanewise.graph.nodes import Value, building, current_graph
-from lanewise.ir.errors import Error
-from lanewise.ir.sizes import OpenSizeError
-from lanewise.runtime.executable import located
 
 # What a name stands for. A list is a sequence, and None an optional that is empty.
 Item: TypeAlias = Value | Known | list[Value] | None
 
 ENTROPY = "\0entropy"  # No file has such a name.
-_FAULTS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 @dataclass
@@ -77,8 +77,8 @@ class Scope:
             target.label = self.label or node.label
             try:
                 self._visit(node, tuple(name in used for name in node.outputs))
-            except (Error, NeedsValueError, *_FAULTS) as error:
-                raise _at_node(error, node, target.label) from None
+            except NODE_FAULTS as error:
+                raise at_node(error, node.title, target.label) from None
         target.label = outer_label
         return [self.items[name] if name else None for name in names]
 
@@ -191,21 +191,4 @@ def _as_tuple(results: Any) -> tuple[Any, ...]:
 
 
 def _item(result: Item) -> Item:
-    if not isinstance(result, Value):
-        return result
-    if result.ndim > MOST_AXES:
-        raise UnsupportedError(f"its result has {result.ndim} axes, and the limit is {MOST_AXES}")
-    if any(isinstance(size, int) and size < 0 for size in result.shape):
-        raise ModelError(f"its result would have the shape {result.shape}")
-    return Known.behind(result) or result
-
-
-def _at_node(error: Exception, node: OnnxNode, label: str) -> Exception:
-    """The error, naming the innermost node. Python's own errors mean that the node is invalid."""
-    if isinstance(error, OpenSizeError) or hasattr(error, "node"):
-        return error
-    if not isinstance(error, Error | NeedsValueError):
-        error = ModelError(f"its inputs or attributes are invalid ({error})")
-    error.args = (located(f"{node.title}: {error}", [label]),)
-    vars(error)["node"] = label
-    return error
+    return checked_result(result) if isinstance(result, Value) else result

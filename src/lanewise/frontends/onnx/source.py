@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import lanewise.frontends.onnx.operators  # noqa: F401  It fills the table of translations.
 from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.nodes import lacking_error
 from lanewise.frontends.models.source import ModelError, Port, UnsupportedError
 from lanewise.frontends.onnx.file import OnnxFile, OnnxNode
 from lanewise.frontends.onnx.registry import OLDEST_OPSET, translation_of
@@ -17,8 +18,6 @@ from lanewise.frontends.onnx.schemas import NEWEST_OPSET, schema_of
 from lanewise.frontends.onnx.scope import ENTROPY, Item, Progress, Scope, needed_nodes, values
 from lanewise.graph.nodes import Value
 from lanewise.ir.errors import ArgumentError
-
-_MOST_LABELS = 5  # In a message, for each operator.
 
 
 class OnnxSource:
@@ -73,10 +72,9 @@ class OnnxSource:
                 continue
             schema = schema_of(node.operator, node.domain, opset)
             if schema is None or not schema.has_body:
-                lacking[node.title].append(repr(node.label))
+                lacking[node.title].append(node.label)
         if lacking:
-            lines = [f"  {title}, in {_some(labels)}" for title, labels in sorted(lacking.items())]
-            raise UnsupportedError("\n".join(["these operators are not supported:", *lines]))
+            raise lacking_error(lacking)
 
     def _reachable(self, nodes: Iterable[OnnxNode]) -> Iterator[tuple[OnnxNode, int | None]]:
         """Each node that is no call, with its domain's version, through subgraphs and functions."""
@@ -103,8 +101,3 @@ def _opset_error(opset: int, reason: str = "") -> UnsupportedError:
         f"the model's opset is {opset}, but must be from {OLDEST_OPSET} to {NEWEST_OPSET}{reason}: "
         "onnx.version_converter can change it"
     )
-
-
-def _some(labels: list[str]) -> str:
-    rest = len(labels) - _MOST_LABELS
-    return ", ".join(labels[:_MOST_LABELS]) + (f" and {rest:,} more" if rest > 0 else "")

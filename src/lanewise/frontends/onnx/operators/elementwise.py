@@ -8,6 +8,7 @@ import operator
 
 import numpy as np
 
+from lanewise.frontends.models.arithmetic import divide
 from lanewise.frontends.models.operands import scalar
 from lanewise.frontends.models.source import ModelError
 from lanewise.frontends.onnx.registry import choice, translates
@@ -45,10 +46,7 @@ def where_(condition: Value, if_true: Value, if_false: Value) -> Value:
     return where(condition, if_true, if_false)
 
 
-@translates("Div")
-def divide(x: Value, y: Value) -> Value:
-    """Integers round toward zero."""
-    return x / y if is_floating(x.dtype) else (x - elementwise("fmod", x, y)) // y
+translates("Div")(divide)
 
 
 @translates("Mod")

@@ -5,27 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from lanewise.frontends.models.arithmetic import divide, running
 from lanewise.frontends.models.operands import axes_of, axis_of, fixed_list, fixed_number, sizes
-from lanewise.frontends.onnx.operators.elementwise import divide
 from lanewise.frontends.onnx.operators.shapes import flatten
 from lanewise.frontends.onnx.registry import translates
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import FLOAT64, is_floating, working_dtype
-from lanewise.ir.sizes import smaller
 from lanewise.ops.composites.distinct import distinct_rows
 from lanewise.ops.composites.ordering import order
 from lanewise.ops.composites.shapes import (
-    concatenate,
-    flip,
-    full,
     move_axis,
-    slice_axis,
     squeeze,
     take,
-    with_size,
 )
 from lanewise.ops.composites.softmax import softmax
-from lanewise.ops.composites.statistics import arg_extreme, count_along, mean, reduce, scan
+from lanewise.ops.composites.statistics import arg_extreme, count_along, mean, reduce
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import reshape
@@ -103,21 +97,16 @@ translates("ArgMax")(_arg_extreme("max"))
 translates("ArgMin")(_arg_extreme("min"))
 
 
-def _running(kind: str, identity: int) -> Callable[..., Value]:
+def _running(kind: str) -> Callable[..., Value]:
     def translate(x: Value, given: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
         axis = axis_of(fixed_number(given, "axis"), x.ndim)
-        x = flip(x, axis) if reverse else x
-        if exclusive:
-            first = smaller(x.shape[axis], 1)
-            start = full(with_size(x.shape, axis, first), identity, x.dtype)
-            x = concatenate([start, slice_axis(x, axis, 0, x.shape[axis] - first)], axis)
-        return flip(scan(x, kind, axis), axis) if reverse else scan(x, kind, axis)
+        return running(x, kind, axis, is_exclusive=bool(exclusive), is_reversed=bool(reverse))
 
     return translate
 
 
-translates("CumSum")(_running("sum", 0))
-translates("CumProd")(_running("product", 1))
+translates("CumSum")(_running("sum"))
+translates("CumProd")(_running("product"))
 
 
 def _softmax(x: Value, axis: int) -> Value:

@@ -6,9 +6,9 @@ from typing import Any
 
 from lanewise.frontends.models.known import Known
 from lanewise.frontends.models.operands import axis_of, fixed_number, known_sizes, scalar, sizes
+from lanewise.frontends.models.slicing import split_into
 from lanewise.frontends.models.source import UnsupportedError
 from lanewise.frontends.onnx.file import OnnxGraph
-from lanewise.frontends.onnx.operators.shapes import split_into
 from lanewise.frontends.onnx.registry import translates
 from lanewise.frontends.onnx.scope import Scope, values
 from lanewise.graph.nodes import Value, require_at_least

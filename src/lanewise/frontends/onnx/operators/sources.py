@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.frontends.models.arithmetic import progression
 from lanewise.frontends.models.known import Known
 from lanewise.frontends.models.operands import axis_of, known_sizes, scalar, sizes
 from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.registry import translates
 from lanewise.frontends.onnx.tensors import element_type
 from lanewise.graph.nodes import Value, require_equal
-from lanewise.graph.types import FLOAT64, INT64, is_floating, working_dtype
-from lanewise.ir.errors import ArgumentError
-from lanewise.ir.sizes import Size, ceiling_divide, larger
+from lanewise.graph.types import INT64, is_floating
 from lanewise.ops.composites.shapes import element_at, full, unsqueeze
-from lanewise.ops.primitives.control import check
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import iota, size_value
@@ -60,28 +58,7 @@ def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
 
 @translates("Range")
 def range_(start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
-    known = [known_sizes(scalar(x, "bound", keeps_shape=True)) for x in (start, limit, delta)]
-    if known[2] == [0]:
-        raise ArgumentError("its delta must not be 0")
-    wide = working_dtype(start.dtype) if is_floating(start.dtype) else INT64
-    first, stop, step = (cast(reshape(x, ()), wide) for x in (start, limit, delta))
-    numbers: list[Any] = [entry and entry[0] for entry in known]
-    count: Size
-    if None not in numbers and wide == INT64 and isinstance(numbers[2], int):
-        sign = 1 if numbers[2] > 0 else -1
-        count = larger(ceiling_divide((numbers[1] - numbers[0]) * sign, abs(numbers[2])), 0)
-        return cast(iota([count], 0, numbers[0], numbers[2]), start.dtype)
-    if None not in numbers and wide != INT64:
-        count = max(int(np.ceil((numbers[1] - numbers[0]) / numbers[2])), 0)
-    else:
-        check(elementwise("not_equal", step, 0), ValueError, "its delta must not be 0")
-        if wide == INT64:
-            needed = -((first - stop) // step)
-        else:
-            span = cast(stop, FLOAT64) - cast(first, FLOAT64)
-            needed = cast(elementwise("ceil", span / cast(step, FLOAT64)), INT64)
-        (count,) = sizes(elementwise("maximum", needed, 0), "length")
-    return cast(first + cast(iota([count], 0), wide) * step, start.dtype)
+    return progression(start, limit, delta)
 
 
 @translates("OneHot")

@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 
 from lanewise.frontends.models.operands import require_rank, require_shape
+from lanewise.frontends.models.slicing import split_into
 from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.operators.microsoft.checks import (
     refuse,
     require_floats,
     require_integers,
 )
-from lanewise.frontends.onnx.operators.shapes import split_into
 from lanewise.frontends.onnx.registry import translates
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import INT64, working_dtype

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 
 from lanewise.frontends.models.operands import require_rank, require_shape, scalar, sizes
+from lanewise.frontends.models.slicing import split_into
 from lanewise.frontends.models.source import ModelError
 from lanewise.frontends.onnx.operators.attention import rotary_embedding
 from lanewise.frontends.onnx.operators.microsoft.attention import heads_of, scale_for
@@ -15,7 +16,6 @@ from lanewise.frontends.onnx.operators.microsoft.checks import (
     require_floats,
     require_integers,
 )
-from lanewise.frontends.onnx.operators.shapes import split_into
 from lanewise.frontends.onnx.registry import translates
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import INT64, working_dtype

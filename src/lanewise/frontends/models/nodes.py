@@ -1,0 +1,58 @@
+"""The limits on a model's nodes, and the errors that name them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from lanewise.frontends.models.guesses import NeedsValueError
+from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.operands import MOST_AXES
+from lanewise.frontends.models.source import ModelError, UnsupportedError
+from lanewise.graph.nodes import Value
+from lanewise.ir.errors import Error
+from lanewise.ir.sizes import OpenSizeError
+from lanewise.runtime.executable import located
+
+MOST_NODES = 1_000_000
+MOST_DEPTH = 64  # Of subgraphs and function calls.
+_MOST_LABELS = 5  # In a message, for each operator.
+
+# What translating a node may raise, if the node is at fault.
+NODE_FAULTS = (
+    Error,
+    NeedsValueError,
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
+
+
+def checked_result(result: Value) -> Value | Known:
+    """A node's result, as its elements if they are known."""
+    if result.ndim > MOST_AXES:
+        raise UnsupportedError(f"its result has {result.ndim} axes, and the limit is {MOST_AXES}")
+    if any(isinstance(size, int) and size < 0 for size in result.shape):
+        raise ModelError(f"its result would have the shape {result.shape}")
+    return Known.behind(result) or result
+
+
+def at_node(error: Exception, title: str, label: str) -> Exception:
+    """The error, naming the innermost node. Python's own errors mean that the node is invalid."""
+    if isinstance(error, OpenSizeError) or hasattr(error, "node"):
+        return error
+    if not isinstance(error, Error | NeedsValueError):
+        error = ModelError(f"its inputs or attributes are invalid ({error})")
+    error.args = (located(f"{title}: {error}", [label]),)
+    vars(error)["node"] = label
+    return error
+
+
+def lacking_error(labels_by_title: Mapping[str, Sequence[str]]) -> UnsupportedError:
+    """One message for all the operators that lanewise lacks, with their nodes."""
+    lines = ["these operators are not supported:"]
+    for title, labels in sorted(labels_by_title.items()):
+        shown, rest = ", ".join(map(repr, labels[:_MOST_LABELS])), len(labels) - _MOST_LABELS
+        lines.append(f"  {title}, in {shown}" + (f" and {rest:,} more" if rest > 0 else ""))
+    return UnsupportedError("\n".join(lines))
