@@ -22,7 +22,7 @@ _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORE
 
 def is_model(word: str) -> bool:
     """The suffix counts too, so that a mistyped path is reported as a missing file."""
-    return word.lower().endswith(".onnx") or Path(word).is_file()
+    return word.lower().endswith((".onnx", ".tflite")) or Path(word).is_file()
 
 
 def compiled(path: str) -> Any:

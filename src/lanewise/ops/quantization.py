@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
+from lanewise.ir.errors import ArgumentError
 from lanewise.ir.expressions import Operand
 from lanewise.kernel.elementary import rounder
 from lanewise.ops.geometry import Geometry
@@ -19,26 +24,79 @@ from lanewise.runtime.launch import Launch
 QUANTIZED = (DType.uint8, DType.int8, DType.uint16, DType.int16, DType.int32)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Quantization:
-    """An integer q stands for `scale * (q - zero_point)`."""
+    """An integer q stands for `scale * (q - zero_point)`.
 
-    scale: float
-    zero_point: int = 0
+    With an `axis`, each channel along it has a scale and a zero point of its own, and both are kept
+    as tuples. Either may be given as one number, which then serves every channel.
+    """
+
+    scale: Any
+    zero_point: Any = 0
+    axis: int | None = None
 
     def __post_init__(self) -> None:
-        scale, zero_point = (
-            real_number(self.scale, "scale"),
-            real_number(self.zero_point, "zero_point"),
-        )
-        if scale <= 0:
-            raise ValueError(f"scale is {self.scale}, but must be above 0")
-        if not (zero_point.is_integer() and abs(zero_point) <= 2**40):
-            raise ValueError(
-                f"zero_point is {self.zero_point}, but must be a whole number within ±2**40"
+        if self.axis is None:
+            if math.prod(np.shape(self.scale)) > 1 or math.prod(np.shape(self.zero_point)) > 1:
+                raise TypeError(
+                    "scale and zero_point must each be one real number, unless axis says where "
+                    "their channels lie"
+                )
+            object.__setattr__(self, "scale", _checked_scale(self.scale))
+            object.__setattr__(self, "zero_point", _checked_zero_point(self.zero_point))
+            return
+        if isinstance(self.axis, bool) or not isinstance(self.axis, numbers.Integral):
+            raise TypeError(f"axis is {self.axis!r}, but must be an integer or None")
+        scales, zero_points = _for_each_channel(self.scale, self.zero_point)
+        object.__setattr__(self, "scale", tuple(map(_checked_scale, scales)))
+        object.__setattr__(self, "zero_point", tuple(map(_checked_zero_point, zero_points)))
+        object.__setattr__(self, "axis", int(self.axis))
+
+    def channel_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """The shape in which the scales broadcast against an array that they must fit."""
+        if self.axis is None:
+            return ()
+        if not -len(shape) <= self.axis < len(shape):
+            raise np.exceptions.AxisError(self.axis, len(shape), "quantization")
+        if shape[self.axis] != len(self.scale):
+            raise ArgumentError(
+                f"quantization has {len(self.scale)} channels, but axis {self.axis} of the shape "
+                f"{tuple(shape)} has {shape[self.axis]}"
             )
-        object.__setattr__(self, "scale", scale)
-        object.__setattr__(self, "zero_point", int(zero_point))
+        return (len(self.scale), *[1] * (len(shape) - 1 - self.axis % len(shape)))
+
+    def __repr__(self) -> str:
+        axis = "" if self.axis is None else f", axis={self.axis}"
+        return f"Quantization(scale={self.scale}, zero_point={self.zero_point}{axis})"
+
+
+def _for_each_channel(scale: Any, zero_point: Any) -> tuple[list[Any], list[Any]]:
+    shapes = {tuple(np.shape(given)) for given in (scale, zero_point)} - {()}
+    if len(shapes) != 1 or len(shape := shapes.pop()) != 1 or not shape[0]:
+        raise ArgumentError(
+            f"scale and zero_point have the shapes {tuple(np.shape(scale))} and "
+            f"{tuple(np.shape(zero_point))}, but with an axis one must be a vector with an element "
+            "for each channel, and the other such a vector or one number"
+        )
+    scales, zero_points = (
+        list(given) if np.shape(given) else [given] * shape[0] for given in (scale, zero_point)
+    )
+    return scales, zero_points
+
+
+def _checked_scale(given: Any) -> float:
+    scale = real_number(given, "scale")
+    if scale <= 0:
+        raise ValueError(f"scale is {given}, but must be above 0")
+    return scale
+
+
+def _checked_zero_point(given: Any) -> int:
+    zero_point = real_number(given, "zero_point")
+    if not (zero_point.is_integer() and abs(zero_point) <= 2**40):
+        raise ValueError(f"zero_point is {given}, but must be a whole number within ±2**40")
+    return int(zero_point)
 
 
 def check_quantized(dtype: DType, argument: str) -> None:
@@ -80,8 +138,8 @@ class Convert(NamedTuple):
         from lanewise.ops.elementwise import launch_elementwise
 
         scale, zero_point = self.quantization.scale, float(self.quantization.zero_point)
-        numbers = {"scale": scale, "zero_point": zero_point}
+        arguments = {"scale": scale, "zero_point": zero_point}
         if self.dtype.is_float:
-            return launch_elementwise(dequantize_element, arrays, numbers, target)
+            return launch_elementwise(dequantize_element, arrays, arguments, target)
         function = partial(quantize_element, lowest=self.dtype.lowest, highest=self.dtype.highest)
-        return launch_elementwise(function, arrays, numbers, target)
+        return launch_elementwise(function, arrays, arguments, target)

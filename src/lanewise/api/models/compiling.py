@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lanewise.api.models.model import Model
-from lanewise.frontends.models.source import MissingFileError, ModelError, Port, UnreadableFileError
+from lanewise.frontends.models.source import (
+    MissingFileError,
+    ModelError,
+    Port,
+    Source,
+    UnreadableFileError,
+)
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.devices import Device, existing
 from lanewise.runtime.torch_tensors import breaks_graph
 
 if TYPE_CHECKING:
+    from lanewise.frontends.litert.file import LiteRtFile
     from lanewise.frontends.onnx.source import OnnxSource
 
 
@@ -25,18 +32,51 @@ def compile(
     device: Device | str = "cpu",
     shapes: Mapping[str, int | Sequence[int | str | None]] | None = None,
     outputs: Sequence[str] | None = None,
+    *,
+    signature: str | None = None,
 ) -> Model:
-    """Compile an ONNX model, given as a path, bytes or an `onnx.ModelProto`.
+    """Compile an ONNX or LiteRT model, given as a path, bytes or an `onnx.ModelProto`.
 
     `shapes` fixes sizes by their names, or whole shapes by their inputs' names. `outputs` names the
-    values to compute, which may be any in the graph.
+    values to compute, which may be any in the graph. `signature` picks one of a LiteRT file's entry
+    points, whose names the inputs and outputs then have.
     """
-    place = existing(device)
+    place, names = existing(device), _output_names(outputs)
     if not isinstance(shapes, Mapping | None):
         raise ArgumentTypeError(f"shapes is of {type(shapes)}, but must map names to sizes")
-    opened = open_source(source, _output_names(outputs))
+    opened: Source
+    if is_litert(source):
+        from lanewise.frontends.litert.source import LiteRtSource
+
+        opened = litert = LiteRtSource.named(open_litert(source), signature, names)
+        optional = litert.variables
+    else:
+        opened = onnx = open_source(source, names)
+        optional = optional_inputs(onnx)
+        if signature is not None:
+            raise ArgumentError(f"signature is {signature!r}, but an ONNX model has none")
     opened.inputs = _with_shapes(opened.inputs, shapes or {})
-    return Model(opened, place, optional_inputs(opened))
+    return Model(opened, place, optional)
+
+
+def is_litert(source: Any) -> bool:
+    """By the identifier that follows a flatbuffer's first offset."""
+    if isinstance(source, str | os.PathLike):
+        with _existing_file(source) as path, path.open("rb") as file:
+            source = file.read(8)
+    if isinstance(source, memoryview):
+        source = source.cast("B") if source.c_contiguous and source.nbytes else source.tobytes()
+    return isinstance(source, bytes | bytearray | memoryview) and source[4:8] == b"TFL3"
+
+
+def open_litert(source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> LiteRtFile:
+    """A file is read whole, since a mapping would crash if the file were later cut short."""
+    from lanewise.frontends.litert.reading import read_model
+
+    if not isinstance(source, str | os.PathLike):
+        return read_model(bytes(source))
+    with _existing_file(source) as path:
+        return read_model(path.read_bytes())
 
 
 def open_source(source: Any, outputs: Sequence[str] | None = None) -> OnnxSource:
@@ -53,13 +93,20 @@ def open_source(source: Any, outputs: Sequence[str] | None = None) -> OnnxSource
         raise ArgumentTypeError(
             f"source is of {type(source)}, but must be a path, bytes or an onnx.ModelProto"
         )
+    with _existing_file(source) as path:
+        return OnnxSource(read_file(path), outputs)
+
+
+@contextmanager
+def _existing_file(source: str | os.PathLike[str]) -> Iterator[Path]:
+    """Gives the path, and turns the system's errors in reading it into ours."""
     path = Path(os.fsdecode(source)).expanduser().absolute()
     try:
         if not path.is_file():
             raise MissingFileError(f"there is no file {str(path)!r}")
         if not path.stat().st_size:
             raise ModelError(f"the file {str(path)!r} is empty")
-        return OnnxSource(read_file(path), outputs)
+        yield path
     except MissingFileError:
         raise
     except OSError as error:

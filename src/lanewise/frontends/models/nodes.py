@@ -1,4 +1,4 @@
-"""The limits on a model's nodes, and the errors that name them."""
+"""The limits on a model's file and its nodes, and the errors that name them."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from lanewise.runtime.executable import located
 
 MOST_NODES = 1_000_000
 MOST_DEPTH = 64  # Of subgraphs and function calls.
+LFS_POINTER = b"version https://git-lfs"
 _MOST_LABELS = 5  # In a message, for each operator.
 
 # What translating a node may raise, if the node is at fault.
@@ -27,6 +28,11 @@ NODE_FAULTS = (
     TypeError,
     ValueError,
 )
+
+
+def refuse_lfs_pointer(content: bytes | memoryview) -> None:
+    if content[: len(LFS_POINTER)] == LFS_POINTER:
+        raise ModelError("the model is a Git LFS pointer: fetch its content with `git lfs pull`")
 
 
 def checked_result(result: Value) -> Value | Known:

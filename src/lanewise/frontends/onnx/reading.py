@@ -14,7 +14,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from lanewise.frontends.models.nodes import MOST_DEPTH, MOST_NODES
+from lanewise.frontends.models.nodes import MOST_DEPTH, MOST_NODES, refuse_lfs_pointer
 from lanewise.frontends.models.source import ModelError, Port, UnsupportedError
 from lanewise.frontends.onnx.file import (
     Metadata,
@@ -27,7 +27,6 @@ from lanewise.frontends.onnx.file import (
 from lanewise.frontends.onnx.splitting import read_range, split_file
 from lanewise.frontends.onnx.tensors import (
     ELEMENTS,
-    LFS_POINTER,
     element_type,
     read_sparse_tensor,
     read_tensor,
@@ -37,8 +36,7 @@ _KINDS = onnx.AttributeProto
 
 
 def parse(content: bytes | memoryview) -> onnx.ModelProto:
-    if content[: len(LFS_POINTER)] == LFS_POINTER:
-        raise ModelError("the model is a Git LFS pointer: fetch its content with `git lfs pull`")
+    refuse_lfs_pointer(content)
     return _parsed(onnx.ModelProto(), content)
 
 

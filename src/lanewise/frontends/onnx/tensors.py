@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from lanewise.frontends.models.nodes import LFS_POINTER
 from lanewise.frontends.models.source import MissingFileError, ModelError, UnsupportedError
 from lanewise.graph.types import Element
 
-LFS_POINTER = b"version https://git-lfs"
 _NAMES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
 _CODES = [onnx.TensorProto.DataType.Value(name) for name in _NAMES.split()]
 ELEMENTS: dict[int, Element] = {

@@ -52,7 +52,7 @@ def suppress(boxes: Value, scores: Value, *, options: Suppress) -> Value:
     passes = full([count], True, bool) if least is None else ranked > least
 
     def turn(number: Value, is_alive: Value, corners: Value) -> list[Value]:
-        overlaps = _overlap(take(corners, number, 0), corners) > options.iou_threshold
+        overlaps = overlap(take(corners, number, 0), corners) > options.iou_threshold
         dies = take(is_alive, number, 0) & overlaps & (iota([count], 0) > number)
         return [number + 1 < size_value(count), number + 1, is_alive & ~dies]
 
@@ -65,7 +65,7 @@ def suppress(boxes: Value, scores: Value, *, options: Suppress) -> Value:
     return concatenate([slice_axis(chosen, 0, 0, most), total], 0)
 
 
-def _overlap(box: Value, boxes: Value) -> Value:
+def overlap(box: Value, boxes: Value) -> Value:
     """The intersection over the union. A box is any two opposite corners."""
 
     def ends(x: Value) -> tuple[Value, Value]:

@@ -1,0 +1,1 @@
+"""Translates a LiteRT (TensorFlow Lite) file to the graph."""

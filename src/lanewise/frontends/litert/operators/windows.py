@@ -1,0 +1,224 @@
+"""Convolutions and pools. LiteRT has its channels last, as the composites do."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+from tflite import Padding
+
+from lanewise.frontends.litert.operators.products import biased, product_operands
+from lanewise.frontends.litert.registry import translates
+from lanewise.frontends.litert.scope import Call
+from lanewise.frontends.models.operands import require_rank, sizes
+from lanewise.frontends.models.source import ModelError
+from lanewise.graph.nodes import Value, require_at_least, require_equal
+from lanewise.ir.errors import ArgumentError
+from lanewise.ir.sizes import Size, ceiling_divide, larger
+from lanewise.ops.composites import convolution
+from lanewise.ops.composites.convolution import channels_first, channels_last, convolve
+from lanewise.ops.composites.shapes import transpose
+from lanewise.ops.primitives.elementwise import elementwise
+from lanewise.ops.primitives.movement import reshape
+from lanewise.ops.sliding import Sliding
+
+_LARGEST_OPTION = 1 << 24  # It keeps arithmetic on positions far from overflow.
+# MediaPipe's options are a C struct of the padding and two strides, and count paddings from 1.
+_TRANSPOSE_OPTIONS = struct.Struct("<3i")
+_STRUCT_SAME = 1
+
+
+def slidings(
+    lengths: Sequence[Size],
+    taps: Sequence[Size],
+    padding: int,
+    strides: Sequence[int],
+    dilations: Sequence[int] = (1, 1),
+) -> tuple[Sliding, ...]:
+    """SAME gives a window for each stride, with any odd element of padding at the end."""
+    counts = list(map(int, taps))
+    steps = [*counts, *strides, *dilations]
+    if min(steps) < 1 or max(steps) > _LARGEST_OPTION:
+        raise ArgumentError("a window's size, stride or dilation is out of range")
+    if padding not in (Padding.SAME, Padding.VALID):
+        raise ModelError(f"its padding is {padding}, but must be SAME or VALID")
+    axes = []
+    for length, count, stride, dilation in zip(lengths, counts, strides, dilations, strict=True):
+        covered = (ceiling_divide(length, stride) - 1) * stride + (count - 1) * dilation + 1
+        total = larger(covered - length, 0) if padding == Padding.SAME else 0
+        widths = (total // 2, total - total // 2)
+        axes.append(Sliding.padded(length, count, stride, dilation, widths))
+    return tuple(axes)
+
+
+def _convolution(
+    call: Call,
+    operands: tuple[Value, Value, Value | None],
+    order: Sequence[int],
+    padding: int,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> Value:
+    """`order` brings the weights to (filters, a group's channels, *taps)."""
+    x, weights, bias = operands
+    require_rank(x, len(order), "input")
+    require_rank(weights, len(order), "weights")
+    source, filters = product_operands(call, x, weights)
+    filters = transpose(filters, order)
+    require_at_least(filters.size, 1, "its weights are empty")
+    groups = max(int(x.shape[-1] // filters.shape[1]), 1)
+    axes = slidings(x.shape[1:-1], filters.shape[2:], padding, strides, dilations)
+    return biased(call, convolve(source, filters, axes=axes, groups=groups), bias)
+
+
+@translates("CONV_2D", "DEPTHWISE_CONV_2D")
+def convolve_2d(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    *,
+    call: Call,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+) -> Value:
+    """Depthwise weights are (1, *taps, filters), and the others (filters, *taps, channels)."""
+    order = (0, 3, 1, 2) if call.operator.title == "CONV_2D" else (3, 0, 1, 2)
+    dilations = (dilation_h_factor, dilation_w_factor)
+    return _convolution(call, (x, weights, bias), order, padding, (stride_h, stride_w), dilations)
+
+
+def _steps_in_3d(call: Call) -> tuple[list[int], list[int]]:
+    options = call.operator.options
+    strides = [options[f"stride_{axis}"] for axis in "dhw"]
+    return strides, [options[f"dilation_{axis}_factor"] for axis in "dhw"]
+
+
+@translates("CONV_3D")
+def convolve_3d(
+    x: Value, weights: Value, bias: Value | None = None, *, call: Call, padding: int
+) -> Value:
+    """The weights are (*taps, channels, filters)."""
+    return _convolution(call, (x, weights, bias), (4, 3, 0, 1, 2), padding, *_steps_in_3d(call))
+
+
+def _spread(source: Value, filters: Value, axes: Sequence[Sliding]) -> Value:
+    """A transposed convolution, by weights that are (channels, filters, *taps)."""
+    require_equal(source.shape[-1], filters.shape[0], "its weights do not fit its input's channels")
+    require_at_least(filters.size, 1, "its weights are empty")
+    result = convolution.transposed_convolution(channels_first(source), filters, None, axes, 1)
+    return channels_last(result)
+
+
+def _transposed(
+    call: Call,
+    operands: tuple[Value, Value, Value, Value | None],
+    order: Sequence[int],
+    padding: int,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> Value:
+    """It is padded as the convolution from its result's shape back to its input would be."""
+    shape, weights, x, bias = operands
+    require_rank(x, len(order), "input")
+    require_rank(weights, len(order), "weights")
+    source, filters = product_operands(call, x, weights, input_position=2)
+    filters, lengths = transpose(filters, order), sizes(shape, "output shape")[1:-1]
+    backward = slidings(lengths, filters.shape[2:], padding, strides, dilations)
+    axes = [axis._replace(windows=length) for axis, length in zip(backward, lengths, strict=True)]
+    return biased(call, _spread(source, filters, axes), bias, input_position=2)
+
+
+@translates("TRANSPOSE_CONV")
+def convolve_transposed(
+    shape: Value,
+    weights: Value,
+    x: Value,
+    bias: Value | None = None,
+    *,
+    call: Call,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+) -> Value:
+    operands = (shape, weights, x, bias)
+    return _transposed(call, operands, (3, 0, 1, 2), padding, (stride_h, stride_w), (1, 1))
+
+
+@translates("CONV_3D_TRANSPOSE")
+def convolve_transposed_3d(
+    shape: Value, weights: Value, x: Value, bias: Value | None = None, *, call: Call, padding: int
+) -> Value:
+    operands = (shape, weights, x, bias)
+    return _transposed(call, operands, (4, 3, 0, 1, 2), padding, *_steps_in_3d(call))
+
+
+@translates("Convolution2DTransposeBias")
+def convolve_transposed_with_bias(
+    x: Value, weights: Value, bias: Value, *, call: Call, custom: bytes
+) -> Value:
+    require_rank(x, 4, "input")
+    require_rank(weights, 4, "weights")
+    if len(custom) < _TRANSPOSE_OPTIONS.size:
+        raise ModelError("its custom options are cut off")
+    padding, stride_w, stride_h = _TRANSPOSE_OPTIONS.unpack_from(custom)
+    if not all(1 <= stride <= _LARGEST_OPTION for stride in (stride_h, stride_w)):
+        raise ArgumentError("a stride is out of range")
+    axes = []
+    for axis, stride in ((1, stride_h), (2, stride_w)):
+        last, taps = x.shape[axis] - 1, int(weights.shape[axis])
+        require_at_least(last, 0, "its input is empty")
+        cropped = larger(taps - last % stride - 1, 0) if padding == _STRUCT_SAME else 0
+        axes.append(Sliding(taps, stride, 1, cropped // 2, stride * last + taps - cropped))
+    source, filters = product_operands(call, x, weights)
+    return biased(call, _spread(source, transpose(filters, (3, 0, 1, 2)), axes), bias)
+
+
+def _pool_axes(x: Value, call: Call) -> list[Sliding]:
+    require_rank(x, 4, "input")
+    options = call.operator.options
+    taps = (options["filter_height"], options["filter_width"])
+    strides = (options["stride_h"], options["stride_w"])
+    axes = slidings(x.shape[1:3], taps, options["padding"], strides)
+    return list(map(_trimmed, axes, x.shape[1:3]))
+
+
+def _trimmed(axis: Sliding, length: Size) -> Sliding:
+    """Without the taps that are padding in every window, so that a huge window costs no more."""
+    if not (isinstance(length, int) and isinstance(axis.before, int)):
+        return axis
+    before = min(axis.before, (int(axis.windows) - 1) * axis.stride)
+    taps = min(axis.taps - (axis.before - before), before + length)
+    return axis._replace(taps=taps, before=before)
+
+
+@translates("MAX_POOL_2D")
+def max_pool(x: Value, *, call: Call) -> Value:
+    axes = _pool_axes(x, call)
+    return channels_last(convolution.max_pool(channels_first(x), axes))
+
+
+@translates("AVERAGE_POOL_2D", on_reals=True)
+def average_pool(x: Value, *, call: Call) -> Value:
+    """Padding does not count towards the divisor."""
+    axes, counted = _pool_axes(x, call), [(0, length) for length in x.shape[1:3]]
+    return channels_last(convolution.average_pool(channels_first(x), axes, counted))
+
+
+@translates("L2_POOL_2D", on_reals=True)
+def l2_pool(x: Value, *, call: Call) -> Value:
+    return elementwise("sqrt", average_pool(x * x, call=call))
+
+
+@translates("LOCAL_RESPONSE_NORMALIZATION")
+def local_response_norm(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:
+    require_rank(x, 4, "input")
+    require_at_least(radius, 0, "its radius is negative")
+    channels = int(x.shape[-1])
+    reach = min(radius, channels)
+    rows = reshape(x * x, (x.shape[0] * x.shape[1] * x.shape[2], 1, channels))
+    window = Sliding.padded(channels, 2 * reach + 1, padding=(reach, reach))
+    energy = reshape(convolution.sum_pool(rows, [window]), x.shape)
+    return x * elementwise("power", energy * alpha + bias, -beta)
