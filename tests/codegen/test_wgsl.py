@@ -1,5 +1,7 @@
 """What WGSL lacks: narrow types, NaNs, and large launches."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -107,13 +109,12 @@ def test_a_value_does_not_cancel_itself():
     np.testing.assert_array_equal(ratio.numpy(), [np.nan, np.nan, np.nan, 1])
 
 
-def test_limits_are_named():
+def test_limits_are_named(monkeypatch):
     device = need_device("vulkan")
     with pytest.raises(MemoryError, match="limit for one array"):
         lw.Array.empty(device.backend.largest_array + 1, "uint8", device)
-    device.backend.most_arrays, before = 2, device.backend.most_arrays
-    try:
-        with pytest.raises(ValueError, match=r"3 arrays, but vulkan\(0\) allows 2"):
-            lw.jit(np.subtract)(*(lw.to_device(np.ones(3, "i2"), device) for _ in range(2)))
-    finally:
-        device.backend.most_arrays = before
+    target = device.backend.target
+    narrow = dataclasses.replace(target, group=target.group._replace(arrays=2))
+    monkeypatch.setattr(device.backend, "target", narrow)
+    with pytest.raises(ValueError, match=r"3 arrays, but vulkan\(0\) allows 2"):
+        lw.jit(np.subtract)(*(lw.to_device(np.ones(3, "i2"), device) for _ in range(2)))

@@ -12,6 +12,7 @@ import lanewise as lw
 from lanewise.api.dispatch import Recorder
 from lanewise.codegen.kernels import gpu_source
 from lanewise.codegen.targets import amd_target
+from lanewise.ops.fourier import plan as fourier_plan
 from lanewise.runtime.gpu.compilers import compile_offline
 from tests.support.devices import GPUS, HAS_NVIDIA, assembled, hip_backend, need_device
 from tests.support.fourier import signal
@@ -30,6 +31,25 @@ def fused(x):
     return (lw.softmax(x * 2 + x[0]) @ x.T).max(0) + 1
 
 
+FILTERS = [lw.constant(signal(shape, "f4")) for shape in [(8, 3, 3, 3), (6, 4, 2, 2), (5, 1, 3, 3)]]
+
+
+def convolved(x):
+    return lw.nn.conv2d(lw.nn.conv2d(x, FILTERS[0], padding=1), FILTERS[1], stride=2, groups=2)
+
+
+def pooled(x):
+    return lw.nn.max_pool2d(lw.nn.conv2d(x, FILTERS[2], padding=1, groups=5)[1:, 1:], 3, 2, 1)
+
+
+def attended(x):
+    return lw.nn.scaled_dot_product_attention(x[..., :4], x[..., 1:5], x[..., 3:], is_causal=True)
+
+
+def normed(x):
+    return lw.nn.layer_norm(x, x.shape[1:])
+
+
 # Each takes an input for blocks of so many threads, and names the plan that it is for.
 CASES = {
     "softmax rows": (lw.softmax, lambda n: signal((5, 150), "f4"), "registers"),
@@ -45,13 +65,27 @@ CASES = {
     "top-k in segments": (top, lambda n: np.arange(17000, dtype="f4") % 256, "bounds"),
     "fft": (lw.fft.ifft, lambda n: signal((3, 60), "c8"), "shared"),
     "fft of a prime": (lambda x: lw.fft.irfft(x, 17, 0), lambda n: signal((9, 3), "c16"), "shared"),
+    "unrolled fft": (lw.fft.ifft, lambda n: signal((21, 120), "c8"), "registers"),
+    "unrolled real fft": (lambda x: lw.fft.rfft(x, 34, 0), lambda n: signal((30, 40), "f8"), "reg"),
+    "unrolled prime fft": (lw.fft.fft, lambda n: signal((40, 19), "c8"), "registers"),
     "long fft": (lw.fft.rfft, lambda n: signal((5120,), "f8"), "stages"),
     "stft": (lambda x: lw.fft.stft(x, 16), lambda n: signal((2, 50), "f4"), "shared"),
     "istft": (lambda x: lw.fft.istft(x, 16), lambda n: signal((9, 7), "c8"), "overlap-add"),
-    "fused": (lw.jit(fused), lambda n: signal((20, 18), "f4"), "tiles stay in registers"),
+    "fused": (lw.jit(fused), lambda n: signal((20, 18), "f4"), "tiles of"),
+    "product": (lw.jit(lambda x: x @ x.T), lambda n: signal((9, 150), "f4"), "tiles of"),
+    "convolution": (lw.jit(convolved), lambda n: signal((2, 3, 7, 6), "f4"), "tiles of"),
+    "pool": (lw.jit(pooled), lambda n: signal((2, 5, 7, 6), "f4"), "a thread for each"),
+    "attention": (lw.jit(attended), lambda n: signal((1, 2, 70, 6), "f4"), "a running softmax"),
+    "norm": (lw.jit(normed), lambda n: signal((5, 70), "f4"), "3 passes"),
     "sum": (lw.jit(np.sum), lambda n: abs(signal((130 * n + 1,), "f4")), "parts"),
 }
 every_case = pytest.mark.parametrize("name", CASES)
+
+
+@pytest.fixture(autouse=True)
+def _unroll_small_batches(request, monkeypatch):
+    if request.node.callspec.params.get("name", "").startswith("unrolled"):
+        monkeypatch.setattr(fourier_plan, "LEAST_UNROLLED_POINTS", 0)
 
 
 def recipes_of(name, backend):

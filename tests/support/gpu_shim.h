@@ -68,7 +68,10 @@ static unsigned __shfl_xor(unsigned value, int mask) {
 }
 static unsigned __shfl_xor_sync(unsigned, unsigned value, int mask) { return __shfl_xor(value, mask); }
 
+template <class... Types> constexpr int count_of(void (*)(Types...)) { return sizeof...(Types); }
+
 #define LAUNCHER(kernel) \
+  extern "C" { int arguments_of_##kernel = count_of(kernel); } \
   extern "C" int launch_##kernel(unsigned blocks, unsigned threads, unsigned shared, void **words) { \
     return shim::launch([](void **own) { shim::call(kernel, own); }, blocks, threads, shared, words); \
   }

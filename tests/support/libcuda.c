@@ -10,9 +10,9 @@
 enum { OK, INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT = 201, LAUNCH_FAILED = 719,
        NOT_SUPPORTED = 801 };
 enum { MAJOR_VERSION = 75, SHARED_BYTES = 97, POOLS_SUPPORTED = 115 };
-enum { NON_BLOCKING = 1, BLOCKING_STREAM = 1000, NON_BLOCKING_STREAM = 1001 };
+enum { NON_BLOCKING = 1, BLOCKING_STREAM = 1000, NON_BLOCKING_STREAM = 1001, MOST_ARGUMENTS = 512 };
 typedef int Launcher(unsigned, unsigned, unsigned, void **);
-typedef struct { Launcher *launch; unsigned shared_limit; } Function;
+typedef struct { Launcher *launch; unsigned shared_limit; int count; } Function;
 typedef struct { int type, handles, location, device; } PoolProperties;
 
 static __thread int contexts;
@@ -20,9 +20,9 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Tests read these. A pool's handle is the address of its release threshold. */
 size_t launch_stream, waits, live_allocations, context_syncs, stream_syncs, synced_stream;
-size_t default_pool, created_pool;
+size_t default_pool, created_pool, graph_launches, node_updates;
 /* Tests set these. */
-size_t has_pools = 1, driver_version = 13000;
+size_t has_pools = 1, driver_version = 13000, is_capturing, runs_kernels = 1;
 
 #define IN_CONTEXT(status) (contexts ? (status) : INVALID_CONTEXT)
 
@@ -86,7 +86,10 @@ int cuModuleGetFunction(Function **function, void *module, const char *name) {
   snprintf(symbol, sizeof symbol, "launch_%s", name);
   *function = malloc(sizeof(Function));
   **function = (Function){dlsym(module, symbol), 48 << 10};
-  return (*function)->launch ? OK : INVALID_VALUE;
+  snprintf(symbol, sizeof symbol, "arguments_of_%s", name);
+  if (!(*function)->launch) return INVALID_VALUE;
+  (*function)->count = *(int *)dlsym(module, symbol);
+  return OK;
 }
 int cuFuncSetAttribute(Function *function, int which, int value) {
   function->shared_limit = value;
@@ -98,9 +101,49 @@ int cuLaunchKernel(Function *function, unsigned blocks, unsigned grid_y, unsigne
   if (!blocks || threads > 1024 || shared > function->shared_limit) return INVALID_VALUE;
   pthread_mutex_lock(&lock);
   launch_stream = stream;
-  int failed = function->launch(blocks, threads, shared, words);
+  int failed = runs_kernels && function->launch(blocks, threads, shared, words);
   pthread_mutex_unlock(&lock);
   return IN_CONTEXT(failed ? LAUNCH_FAILED : OK);
+}
+
+int cuStreamIsCapturing(size_t stream, int *status) { *status = is_capturing; return IN_CONTEXT(OK); }
+
+/* A graph is a chain. As in the real driver, a node copies its arguments when it is given them. */
+typedef struct { Function *function; unsigned grid[3], block[3], shared; void **words; } NodeParameters;
+typedef struct Node { NodeParameters parameters; size_t values[MOST_ARGUMENTS]; struct Node *next; } Node;
+typedef struct { Node *first, *last; } Graph;
+
+int cuGraphCreate(Graph **graph) { *graph = calloc(1, sizeof(Graph)); return OK; }
+int cuGraphExecKernelNodeSetParams(Graph *graph, Node *node, NodeParameters *parameters) {
+  node->parameters = *parameters;
+  for (int at = 0; at < parameters->function->count; at++) node->values[at] = *(size_t *)parameters->words[at];
+  node_updates++;
+  return IN_CONTEXT(OK);
+}
+int cuGraphAddKernelNode(Node **node, Graph *graph, Node **before, size_t count, NodeParameters *parameters) {
+  if (graph->last != (count ? before[0] : NULL)) return INVALID_VALUE;
+  *node = calloc(1, sizeof(Node));
+  *(graph->last ? &graph->last->next : &graph->first) = *node;
+  graph->last = *node;
+  return cuGraphExecKernelNodeSetParams(graph, *node, parameters);
+}
+int cuGraphInstantiateWithFlags(Graph **executable, Graph *graph) { *executable = graph; return IN_CONTEXT(OK); }
+int cuGraphLaunch(Graph *graph, size_t stream) {
+  graph_launches++;
+  for (Node *node = graph->first; node; node = node->next) {
+    NodeParameters *p = &node->parameters;
+    void *words[MOST_ARGUMENTS];
+    for (int at = 0; at < MOST_ARGUMENTS; at++) words[at] = &node->values[at];
+    int status = cuLaunchKernel(p->function, p->grid[0], 1, 1, p->block[0], 1, 1, p->shared, stream, words);
+    if (status) return status;
+  }
+  return OK;
+}
+int cuGraphExecDestroy(void) { return OK; }
+int cuGraphDestroy(Graph *graph) {
+  for (Node *node = graph->first, *next; node; node = next) next = node->next, free(node);
+  free(graph);
+  return OK;
 }
 
 int cuGetProcAddress_v2(const char *name, void **function) {

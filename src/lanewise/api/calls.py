@@ -24,6 +24,8 @@ MOST_CALLS = 4096
 
 # For NumPy's arrays: a call, its native function, its one allocator, and what must stay alive.
 shortcuts: dict[Hashable, tuple[Call, Callable[..., int], Callable[[], Host] | None, object]] = {}
+# For a GPU's arrays: a replay, and what allocates each of its results.
+device_shortcuts: dict[Hashable, tuple[Any, list[Callable[[], Any]]]] = {}
 
 
 class Call(NamedTuple):
@@ -79,6 +81,7 @@ class _PreparedCalls:
     def clear(self) -> None:
         prepare.cache_clear()
         shortcuts.clear()
+        device_shortcuts.clear()
 
 
 launch_caches.add(_prepared_calls := _PreparedCalls())

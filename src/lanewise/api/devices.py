@@ -8,15 +8,49 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.api.calls import Maker, Options, prepare
-from lanewise.ops.elementwise import Copy
+from lanewise.api.calls import MOST_CALLS, Maker, Options, device_shortcuts, prepare
 from lanewise.ops.geometry import description_of
-from lanewise.runtime.devices import device_of
+from lanewise.ops.launch import Operator
+from lanewise.runtime.arrays import is_cupy
+from lanewise.runtime.devices import Array, device_of
 from lanewise.runtime.gpu.backend import DeviceArray
+from lanewise.runtime.gpu.foreign import from_cupy, from_torch
 from lanewise.runtime.gpu.queues import common_queue
+from lanewise.runtime.torch_tensors import is_plain_on_cuda
 
 # These are small, and are copied to the device if they are not there.
 _SETTINGS = ("window", "valid_count")
+
+
+def plain_on_device(x: Any) -> DeviceArray | None:
+    """The memory of a GPU's array that needs no further checks."""
+    if type(x) is Array:
+        return x.data if type(x.data) is DeviceArray else None
+    if is_plain_on_cuda(x):
+        return from_torch(x, "x")
+    return from_cupy(x) if is_cupy(x) else None
+
+
+def run_again(make: Maker, options: Options, x: DeviceArray) -> Any:
+    """For an operator of one array. A call that has been seen only allocates and launches."""
+    queue = x.queue
+    key = make, options, x.shape, x.strides, x.dtype, queue
+    if (shortcut := device_shortcuts.get(key)) is None:
+        call = prepare(make, options, ("x",), None, device_of(x), description_of(x))
+        allocators = [queue.allocator(y.shape, y.numpy, y.strides) for y in call.results]
+        if len(device_shortcuts) >= MOST_CALLS:
+            device_shortcuts.clear()
+        device_shortcuts[key] = call.launch and call.native, allocators
+        shortcut = device_shortcuts[key]
+    replay, allocators = shortcut
+    memories, results = [x.memory], []
+    for allocate in allocators:
+        result = allocate()
+        memories.append(result.memory)
+        results.append(Array(result) if (exported := queue.export(result)) is None else exported)
+    if replay:
+        replay.run(queue, memories)
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def run_on_device(
@@ -43,7 +77,9 @@ def _is_setting(name: str, array: Any) -> bool:
     return name in _SETTINGS and isinstance(array, np.ndarray)
 
 
-def _copy(rank: int, dtype: np.dtype[Any]) -> Copy:
+def _copy(rank: int, dtype: np.dtype[Any]) -> Operator:
+    from lanewise.ops.elementwise import Copy  # Most programs never need the generator of maps.
+
     return Copy(dtype)
 
 

@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from lanewise.api.calls import MOST_CALLS, Call, Maker, NeedsCopyError, Options, prepare, shortcuts
+from lanewise.api.devices import plain_on_device, run_again, run_on_device
 from lanewise.codegen.targets import Target
 from lanewise.ops.geometry import description_of
 from lanewise.ops.launch import Operator
@@ -55,6 +56,8 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
     elif type(x) is _ndarray and (out is None or type(out) is _ndarray):
         with suppress(NeedsCopyError):
             _add_shortcut(make, options, x, out)
+    elif out is None and (source := plain_on_device(x)) is not None:
+        return run_again(make, options, source)
     elif type(x).__module__ == "lanewise.te.tensors":
         if out is not None:
             raise TypeError("out must be None for a te tensor")
@@ -144,8 +147,6 @@ def run_many(
         return graphs(make(hosts[0].ndim, *options), sources, _run_on_chunks)
     target = None if out is None else arrays.writable(out, "out")
     if DeviceArray in map(type, (*hosts, target)):
-        from lanewise.api.devices import run_on_device
-
         recorder = original if isinstance(original, Recorder) else None
         results = run_on_device(make, options, sources, target, recorder)
         arrays.mark_written(out)

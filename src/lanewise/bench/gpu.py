@@ -74,11 +74,23 @@ def report(rounds: int) -> str:
         raise ValueError("--gpu needs an NVIDIA GPU, and a torch that can use it")
     names, ratios = ["lanewise", "torch", "triton", "copy"], dict[str, list[float]]()
     rows = [[torch.cuda.get_device_name(), *names, "ratio"]]
-    for case in cases(torch):
-        print(title := f"{case.group} {case.shape} {case.dtype}", file=sys.stderr, flush=True)
-        times = measure(torch, case, "cuda", rounds)
-        ratio = min(times[name] for name in case.peers) / times["lanewise"]
-        ratios.setdefault(case.group, []).append(ratio)
+    for group, title, times in _measurements(torch, rounds):
+        print(title, file=sys.stderr, flush=True)
+        ratio = (
+            min(times[name] for name in ("torch", "triton") if name in times) / times["lanewise"]
+        )
+        ratios.setdefault(group, []).append(ratio)
         rows.append([title, *(microseconds(times.get(name)) for name in names), f"{ratio:.2f}"])
-    means = (f"{name}: mean {statistics.geometric_mean(own):.2f}" for name, own in ratios.items())
+    means = (f"{name}: mean {statistics.geometric_mean(x):.2f}" for name, x in ratios.items())
     return "\n".join([table(rows), "", "Times are in µs.", *means])
+
+
+def _measurements(torch: Any, rounds: int) -> Iterator[tuple[str, str, dict[str, float]]]:
+    """Each case's group, title and times."""
+    from lanewise.bench import gpu_models
+
+    for case in cases(torch):
+        title = f"{case.group} {case.shape} {case.dtype}"
+        yield case.group, title, measure(torch, case, "cuda", rounds)
+    for model in gpu_models.cases("cuda"):
+        yield "models", model.title, gpu_models.measure(model, "cuda", rounds)

@@ -24,8 +24,9 @@ from lanewise.runtime import arrays
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.gpu.backend import Backend, DeviceArray
 from lanewise.runtime.gpu.compilers import compile_offline
-from lanewise.runtime.gpu.functions import DeviceFunction, Run
+from lanewise.runtime.gpu.functions import DeviceFunction
 from lanewise.runtime.gpu.queues import common_queue
+from lanewise.runtime.gpu.replay import Replay
 
 
 class DeviceModule(Callee):
@@ -54,7 +55,7 @@ class DeviceModule(Callee):
 
     def _bind_on(
         self, backend: Backend, shapes: tuple[Shape, ...], scalars: tuple[Any, ...]
-    ) -> Run:
+    ) -> Replay:
         return self._compiled(backend).bind([*self.signature.bind(shapes, scalars).values()])
 
     def __call__(self, *arguments: Any) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from lanewise.ir.dtypes import DType, as_dtype
+from lanewise.ir.dtypes import INDEX, DType, as_dtype
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, Operand, Var, as_index, minimum, where
 from lanewise.ir.memory import Buffer
@@ -45,6 +45,12 @@ def grid_loop(extent: Operand) -> Iterator[Expr]:
     for block, thread in grid((as_index(extent) + threads - 1) // threads, threads):
         with when((index := let(block * threads + thread, "index")) < extent):
             yield index
+
+
+def divided(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    """The quotient and remainder of small numbers. A GPU divides far faster in 32 bits."""
+    quotient = (dividend.astype(DType.uint32) // divisor.astype(DType.uint32)).astype(INDEX)
+    return quotient, dividend - quotient * divisor
 
 
 def barrier() -> None:

@@ -19,6 +19,7 @@ class Group(NamedTuple):
     threads: int
     shared_bytes: int
     subgroup: int = 1  # Threads that can exchange values directly.
+    arrays: int = 1024  # That one kernel may use.
 
     @property
     def usual(self) -> int:

@@ -39,6 +39,7 @@ class Operator(Protocol):
     that it never `fuses_loads` or `fuses_stores`. If its plan depends on a size that may be open,
     it has `variants`: a method like `launch` that gives a launch for each range of that size.
     One with `accepts(number, geometry)` reads only memory, and gets a copy of what it rejects.
+    On a GPU, what it accepts may start at an `origin`.
     """
 
     def results(self, source: Geometry, /, *others: Geometry) -> list[Geometry]:

@@ -15,19 +15,24 @@ from lanewise.ops.geometry import Geometry
 from lanewise.ops.launch import streaming
 from lanewise.ops.layout import Structure, by_rows
 from lanewise.ops.reduction import Combiner, reduce_row
+from lanewise.ops.spread import Share, Spread
 from lanewise.runtime.launch import Launch
 
 # The kinds of pass, beside the kinds of reduction.
 EACH_ELEMENT, ONCE = "each element", "once"
 
 
-def launch_rows(kinds: Sequence[str], axes: Sequence[int], arrays: Sequence[Geometry]) -> Launch:
+def launch_rows(
+    kinds: Sequence[str], axes: Sequence[int], arrays: Sequence[Geometry], target: Target
+) -> Launch:
     """Each pass has a source and a result. All have one shape, and `axes` make up its rows.
 
     What has one element for a row has a stride of 0 along it.
     """
     layout = by_rows(axes, *arrays)
-    recipe = RowsRecipe(tuple(kinds), tuple(array.dtype for array in arrays), layout.structure)
+    spread = target.group and Spread.for_passes(layout.estimates[1], target.group)
+    dtypes = tuple(array.dtype for array in arrays)
+    recipe = RowsRecipe(tuple(kinds), dtypes, layout.structure, spread)
     return Launch(recipe, layout.arguments, (), 4 * len(kinds) * arrays[0].size)
 
 
@@ -35,6 +40,7 @@ class RowsRecipe(NamedTuple):
     kinds: tuple[str, ...]
     dtypes: tuple[DType, ...]
     structure: Structure
+    spread: Spread | None  # For a GPU.
 
     @property
     def plan(self) -> str:
@@ -44,10 +50,16 @@ class RowsRecipe(NamedTuple):
         with tracing(target.vector_bytes, target.group) as trace:
             arrays = {f"array_{number}": dtype for number, dtype in enumerate(self.dtypes)}
             (rows, length), views = self.structure.declare(**arrays)
-            cost = (streaming(4 * length) + 8) * len(self.kinds)
-            for row in k.parallel_loop(rows, cost=cost, name="row"):
-                for kind, source, result in zip(self.kinds, views[::2], views[1::2], strict=True):
-                    _one_pass(kind, source, result, row, length)
+            passes = list(zip(self.kinds, views[::2], views[1::2], strict=True))
+            if self.spread:
+                for share in self.spread.shares(rows, length, k.constant(1)):
+                    for kind, source, result in passes:
+                        _one_shared_pass(kind, source, result, share)
+            else:
+                cost = (streaming(4 * length) + 8) * len(self.kinds)
+                for row in k.parallel_loop(rows, cost=cost, name="row"):
+                    for kind, source, result in passes:
+                        _one_pass(kind, source, result, row, length)
         return trace.kernel("rows")
 
 
@@ -61,3 +73,27 @@ def _one_pass(kind: str, source: View, result: View, row: k.Expr, length: k.Expr
     else:
         total = reduce_row(Combiner(kind, source.dtype), source, row, k.constant(0), length)
         result.store((row,), first, total.astype(source.dtype))
+
+
+def _one_shared_pass(kind: str, source: View, result: View, share: Share) -> None:
+    """Surplus threads read nothing, since another block may be writing the row that they repeat."""
+    row, first = (share.outer,), k.chunk(0, 1)
+    if kind == EACH_ELEMENT:
+        with k.when(share.exists):
+            for _, piece in share.places():
+                result.store(row, piece, k.splat(source.load(row, piece), piece.lanes))
+    elif kind == ONCE:
+        with k.when(share.leads):
+            result.store(row, first, source.load(row, first))
+    else:
+        combine = Combiner(kind, source.dtype)
+        run = k.Variable(combine.identity(share.plan.lanes), "run")
+        with k.when(share.exists):
+            for _, piece in share.places():
+                run.set(
+                    combine(run.get(), piece.fill(source.load(row, piece), combine.identity(1)))
+                )
+        total = share.across(combine, run.get())
+        with k.when(share.leads):
+            result.store(row, first, total)
+    k.barrier()

@@ -43,6 +43,13 @@ class Spread(NamedTuple):
             return cls(usual, min(width, usual), lanes, 0, by_columns)
         return cls(max(usual, width), width, lanes, chunks // width, by_columns)
 
+    @classmethod
+    def for_passes(cls, length: int, group: Group) -> Spread:
+        """For a kernel that goes along each row several times, and holds nothing."""
+        lanes = min(power_of_two_above(length), 4)
+        width = min(power_of_two_above(-(-length // lanes)), group.usual)
+        return cls(max(width, group.usual // 2), width, lanes, 0, False)
+
     def resized(self, length: int, lanes: int, is_shared: bool, compute: DType) -> Spread:
         """With these lanes, and with one thread to a row unless rows are shared."""
         width = max(self.width, 2) if is_shared else 1

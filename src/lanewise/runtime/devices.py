@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import re
@@ -118,13 +119,27 @@ def element_name(dtype: Any) -> str:
     return as_dtype(dtype)
 
 
+_name_of_dtype = functools.cache(element_name)
+
+
 class Array:
     """An array on a device."""
 
     def __init__(self, data: Any) -> None:
         """`data` is a NumPy array, or a `DeviceArray`."""
-        self.data, self.shape, self.dtype = data, data.shape, element_name(data.dtype)
-        self.ndim, self.size, self.device = data.ndim, data.size, device_of(data)
+        self.data, self.shape, self.dtype = data, data.shape, _name_of_dtype(data.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def device(self) -> Device:
+        return device_of(self.data)
 
     @classmethod
     def empty(cls, shape: Any, dtype: Any = "float32", device: Device | str = CPU) -> Array:

@@ -217,6 +217,10 @@ def located(message: str, labels: Sequence[str]) -> str:
     return f"in node {', '.join(names)}: {message}" if names else message
 
 
-def failure_of(call: Call, kernels_failure: Failure) -> Exception:
+def as_failure_of(call: Call, kernels_failure: Failure) -> Failure:
     exception, message = call.failure or kernels_failure
-    return Failure(exception, located(message, call.labels)).error()
+    return Failure(exception, located(message, call.labels))
+
+
+def failure_of(call: Call, kernels_failure: Failure) -> Exception:
+    return as_failure_of(call, kernels_failure).error()

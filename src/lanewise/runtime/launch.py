@@ -18,7 +18,8 @@ from lanewise.runtime.gpu.backend import Backend
 from lanewise.runtime.kernels import Kernel, load_kernel
 
 if TYPE_CHECKING:
-    from lanewise.runtime.gpu.functions import DeviceFunction, Run
+    from lanewise.runtime.gpu.functions import DeviceFunction
+    from lanewise.runtime.gpu.replay import Replay
 
 # Less work than this never wants a second thread. It keeps the GIL too, since taking that back
 # could cost far more than the call.
@@ -98,7 +99,7 @@ class Launch(NamedTuple):
             self.spans, scalars, releases_gil=is_large, threaded=is_large, tables=self.constants
         )
 
-    def bind_on(self, backend: Backend) -> Run:
+    def bind_on(self, backend: Backend) -> Replay:
         """A function of a queue and the arrays."""
         function = _device_function(self.identity, self.recipe, backend)
         names = [name for name in function.program.host.parameters if isinstance(name, Var)]

@@ -64,6 +64,16 @@ def _is_make_fx_tracing() -> bool:
     return tracer is not None and tracer.get_proxy_mode() is not None
 
 
+def is_plain_on_cuda(value: Any) -> bool:
+    """Whether it is a CUDA tensor of which `tensor_memory` would have nothing to say."""
+    torch = _modules.get("torch")
+    if torch is None or type(value) is not torch.Tensor or not value.is_cuda:
+        return False
+    is_lazy = value.is_conj() or value.is_neg() or value.layout is not torch.strided
+    is_watched = torch.autograd.forward_ad._current_level >= 0 or torch.jit.is_tracing()
+    return not (is_lazy or is_watched or value.requires_grad)
+
+
 def tensor_memory(tensor: Any, argument: str) -> NDArray[Any] | DeviceArray:
     """The tensor's own memory. It is valid until the tensor is resized."""
     torch = _modules["torch"]

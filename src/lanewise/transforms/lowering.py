@@ -141,7 +141,9 @@ class _Lowering:
         )
 
     def _tuned(self, task: Tuned) -> Call:
-        placed = [*map(self._source, task.sources), *(self._result(task, x) for x in task.results)]
+        takes_origins = hasattr(task.operator, "accepts")
+        placed = [self._source(source, takes_origins) for source in task.sources]
+        placed += [self._result(task, result) for result in task.results]
         arrays, operator = [geometry for geometry, _ in placed], task.operator
         if hasattr(operator, "variants"):
             launches = operator.variants(arrays, self.target)
@@ -181,7 +183,7 @@ class _Lowering:
         # A row may be empty, and still have a result.
         rows = tuple(size for axis, size in enumerate(group.shape) if axis not in group.axes)
         return Call(
-            _unless_empty([launch_rows(kinds, group.axes, arrays)], rows),
+            _unless_empty([launch_rows(kinds, group.axes, arrays, self.target)], rows),
             [operand for _, operands in placed for operand in operands],
             "rows",
             {"computes": _names(nodes)},
@@ -204,16 +206,21 @@ class _Lowering:
         )
         return fused, [operand for _, operand in members]
 
-    def _source(self, formula: Formula) -> Placed:
+    def _source(self, formula: Formula, takes_origins: bool = False) -> Placed:
         if formula.window is not None:
             geometry, operand = self._member(formula.window, formula.shape)
-            if geometry.origin == 0:
+            if geometry.origin == 0 or takes_origins:
                 return geometry, [operand]
         return self._fused(formula.dense(), formula, formula.windows)
 
     def _written(self, shape: Shape, window: Window) -> Placed:
         geometry, operand = self._member(window, shape)
-        return geometry, [operand]
+        if geometry.origin == 0:
+            return geometry, [operand]
+        # On a GPU, only a fused store can start within its array.
+        moved = Arithmetic(window.read(), [window])
+        written = geometry._replace(is_written=True)
+        return geometry._replace(arithmetic=moved, operands=(written,)), [operand]
 
     def _result(self, task: Tuned, result: Storage) -> Placed:
         if result not in task.epilogues:

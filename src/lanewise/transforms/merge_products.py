@@ -38,7 +38,7 @@ def merge_products(graph: Graph, target: Target) -> Graph:
         if node.operation is MATMUL:
             by_input[node.operands[0]].append(node)
     groups = {nodes[0]: nodes for nodes in by_input.values() if len(nodes) >= _LEAST_MERGED}
-    if not groups or target.group:
+    if not groups:
         return graph
     readers, merged = readers_of(graph), dict[Node, Value]()
 

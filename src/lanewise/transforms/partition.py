@@ -23,6 +23,7 @@ from lanewise.ops.primitives.elementwise import ELEMENTWISE, on_elements
 from lanewise.ops.primitives.movement import GATHER, RESHAPE, SCATTER, VIEW
 from lanewise.ops.primitives.reductions import MATMUL, REDUCE, SCAN
 from lanewise.ops.primitives.sources import CONSTANT, COORDINATE, LITERAL, UNDEFINED
+from lanewise.ops.products.gpu.operator import GpuProduct
 from lanewise.ops.products.operator import Product
 from lanewise.ops.reduction import Reduce
 from lanewise.ops.scan import Scan
@@ -206,8 +207,10 @@ class _Block:
             operator = Reduce(attributes["kind"], attributes["axes"])
         elif node.operation is SCAN:
             operator = Scan(attributes["kind"], attributes["axis"])
+        elif node.operation is MATMUL:
+            operator = GpuProduct() if self.target.group else Product()
         else:
-            operator = Product() if node.operation is MATMUL else tuned_operator(node, self.target)
+            operator = tuned_operator(node, self.target)
         if hasattr(operator, "accepts"):
             sources = [self._accepted(operator, *pair) for pair in enumerate(operands)]
         elif getattr(operator, "fuses_loads", True):

@@ -51,6 +51,5 @@ def compile_graph(
     """`symbols` are the open sizes that each call will give."""
     schedule = partition(optimise(graph, target), arguments, outputs, target)
     fuse_epilogues(schedule)
-    if not target.group:
-        fuse_rows(schedule)
+    fuse_rows(schedule, target)
     return lower(schedule, target, tuple(symbols))

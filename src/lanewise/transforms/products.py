@@ -38,6 +38,7 @@ from lanewise.ops.primitives.reductions import MATMUL
 from lanewise.ops.primitives.sources import constant
 from lanewise.ops.products.channelwise import Channelwise
 from lanewise.ops.products.cook_toom import CookToom
+from lanewise.ops.products.gpu.operator import GpuConvolution
 from lanewise.ops.products.operator import PackedProduct
 from lanewise.ops.products.sweep import WEIGHTED
 from lanewise.ops.products.tile import Tile
@@ -90,6 +91,9 @@ def constant_matrix(stack: Value) -> Value | None:
 
 def product_with_constants(x: Value, matrices: Sequence[Value], target: Target) -> Value:
     """The matrices stand side by side."""
+    if target.group:
+        joined = arranged(matrices, lambda *parts: concatenate(parts, 2), "side by side")
+        return matmul(x, squeeze(joined, [0]))
     columns = sum(int(matrix.shape[-1]) for matrix in matrices)
     options = PackedProduct(Tile.choose(columns, part_dtype(x.dtype), target), columns)
     return packed_product(x, _packed(matrices, options.tile, target), options=options)
@@ -114,12 +118,18 @@ def _convolution(
         spread = repeat(x, x.ndim - 1, filters // groups)
         return convolve_depthwise(spread, by_taps, options=Channelwise(WEIGHTED, axes))
     columns = transpose(_split_filters(weights, groups), (0, *range(3, 3 + len(taps)), 2, 1))
-    direct = PackedProduct(
-        Tile.choose(filters // groups, part_dtype(x.dtype), target), filters, axes
-    )
-    if all(axis.is_pointwise(length) for axis, length in zip(axes, x.shape[1:], strict=False)):
+    is_pointwise = all(axis.is_pointwise(n) for axis, n in zip(axes, x.shape[1:], strict=False))
+    if target.group and not (is_pointwise and groups == 1):
+        whole = Tile(1, 1, filters // groups)
+        panel = _packed([columns], whole, None)
+        return packed_product(x, panel, options=GpuConvolution(whole, filters, axes))
+    tile = Tile.choose(filters // groups, part_dtype(x.dtype), target)
+    direct = PackedProduct(tile, filters, axes)
+    if is_pointwise:
         for number, axis in enumerate(axes, 1):
             x = slice_axis(x, number, 0, axis.windows, axis.stride)
+        if target.group:
+            return product_with_constants(x, [squeeze(columns, range(1, 1 + len(taps)))], target)
         direct = direct._replace(axes=())
     elif groups == 1 and (result := _by_winograd(x, columns, direct)):
         return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from lanewise.codegen.targets import Target
 from lanewise.ir.sizes import estimate
 from lanewise.ops.formulas import Storage, Window
 from lanewise.ops.launch import FEW_ROWS
@@ -14,12 +15,13 @@ _LONGEST_UNSHARED_ROW = 1 << 16  # If there are few longer rows, threads do bett
 _MOST_MEMBERS, _MOST_WINDOWS = 8, 48
 
 
-def fuse_rows(schedule: Schedule) -> None:
+def fuse_rows(schedule: Schedule, target: Target) -> None:
+    most = min(_MOST_WINDOWS, target.group.arrays) if target.group else _MOST_WINDOWS
     for block in list(blocks_of(schedule.tasks)):
         tasks: list[Task] = []
         group: Rows | None = None
         for task in block:
-            if group and isinstance(task, Map | Tuned) and _can_join(group, task):
+            if group and isinstance(task, Map | Tuned) and _can_join(group, task, most):
                 group.members.append(task)
                 tasks[-1] = group
                 continue
@@ -28,7 +30,7 @@ def fuse_rows(schedule: Schedule) -> None:
             # A map that comes just before, such as a residual sum, can be the first pass.
             if group and len(tasks) > 1 and isinstance(before := tasks[-2], Map):
                 longer = Rows([before], group.shape, group.axes)
-                if _fits(longer, before) and _can_join(longer, group.members[0]):
+                if _fits(longer, before) and _can_join(longer, group.members[0], most):
                     group.members.insert(0, before)
                     tasks[-2:] = [group]
         block[:] = tasks
@@ -78,7 +80,7 @@ def _windows(task: Map | Tuned) -> tuple[list[Window], list[Window]]:
     return [*source.windows, *others], [epilogue.window]
 
 
-def _can_join(group: Rows, task: Map | Tuned) -> bool:
+def _can_join(group: Rows, task: Map | Tuned, most_windows: int) -> bool:
     """Each row must read only what the same row wrote, so any shared storage has one window."""
     if not _fits(group, task) or len(group.members) == _MOST_MEMBERS:
         return False
@@ -87,6 +89,6 @@ def _can_join(group: Rows, task: Map | Tuned) -> bool:
     written: dict[Storage | None, Window] = {
         window.storage: window for _, writes in accesses for window in writes
     }
-    if len(everything) > _MOST_WINDOWS or any(written.get(x.storage, x) != x for x in everything):
+    if len(everything) > most_windows or any(written.get(x.storage, x) != x for x in everything):
         return False
     return not set(task.reads).isdisjoint([*group.writes, *group.reads])

@@ -29,14 +29,16 @@ def cuda():
 def torch(cuda, monkeypatch):
     """Its CPU tensors pass for CUDA's, since the shim's device has the host's memory."""
     torch = need_module("torch")
-    empty, stream = torch.empty, type("Stream", (), {"cuda_stream": 77})
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     monkeypatch.setattr(torch.Tensor, "get_device", lambda tensor: 0)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda number: stream)
-    monkeypatch.setattr(
-        torch, "empty", lambda *sizes, device=None, **options: empty(*sizes, **options)
-    )
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda number: 77, raising=False)
+    for name in ("empty", "empty_strided"):
+        monkeypatch.setattr(torch, name, on_the_host(getattr(torch, name)))
     return torch
+
+
+def on_the_host(allocate):
+    return lambda *sizes, device=None, **options: allocate(*sizes, **options)
 
 
 def count(name):
@@ -175,3 +177,28 @@ def test_another_nvrtc_compiles_anew(cuda, monkeypatch):
     nvrtc = need_module("cuda.bindings.nvrtc")
     monkeypatch.setattr(nvrtc, "nvrtcVersion", lambda: (nvrtc.nvrtcResult.NVRTC_SUCCESS, 99, 1))
     assert compilations() == 1
+
+
+def chain(x):
+    for _ in range(3):
+        x = lw.softmax(lw.sort(x) * 3)
+    return x
+
+
+def test_a_repeated_call_is_one_graph_that_follows_its_arrays(cuda):
+    jitted, inputs = lw.jit(chain), [signal((3, 9), "f4") + n * np.arange(9) for n in range(4)]
+    arrays = [lw.to_device(x.astype("f4"), "cuda") for x in inputs]
+    graphs = count("graph_launches")
+    results = [jitted(array) for array in arrays]
+    assert count("graph_launches") == graphs + 3
+    for x, result in zip(inputs, results, strict=True):
+        np.testing.assert_allclose(result.numpy(), chain(x), rtol=1e-5)
+
+
+def test_a_stream_that_is_being_captured_gets_plain_launches(cuda, monkeypatch):
+    monkeypatch.setattr(shim_variable("is_capturing"), "value", 1)
+    jitted, x = lw.jit(chain), signal((3, 9), "f4")
+    graphs = count("graph_launches")
+    results = [jitted(lw.to_device(x, "cuda")) for _ in range(3)]
+    assert count("graph_launches") == graphs
+    np.testing.assert_allclose(results[-1].numpy(), chain(x), rtol=1e-5)

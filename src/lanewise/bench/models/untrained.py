@@ -110,7 +110,7 @@ def _efficientnet() -> Any:
     return module
 
 
-def _seeded(build: Callable[[], Any]) -> Any:
+def seeded(build: Callable[[], Any]) -> Any:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         return build()
@@ -118,13 +118,13 @@ def _seeded(build: Callable[[], Any]) -> Any:
 
 def unet() -> Network:
     axes = {0: "batch", 2: "height", 3: "width"}
-    return Network(_seeded(UNet), {"image": axes}, {"logits": axes})
+    return Network(seeded(UNet), {"image": axes}, {"logits": axes})
 
 
 def lstm_tagger() -> Network:
     axes = {0: "batch", 1: "length"}
-    return Network(_seeded(Tagger), {"input_ids": axes}, {"scores": axes})
+    return Network(seeded(Tagger), {"input_ids": axes}, {"scores": axes})
 
 
 def efficientnet() -> Network:
-    return classifier(_seeded(_efficientnet))
+    return classifier(seeded(_efficientnet))

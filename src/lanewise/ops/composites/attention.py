@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from lanewise.codegen.targets import Target
 from lanewise.graph.definitions import composite, implements, options_as_operator
-from lanewise.graph.nodes import Value, require_equal
-from lanewise.graph.types import BOOL, working_dtype
+from lanewise.graph.nodes import Node, Value, require_equal
+from lanewise.graph.types import BOOL, part_dtype, working_dtype
 from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.shapes import (
     concatenate,
@@ -23,6 +24,7 @@ from lanewise.ops.primitives.movement import broadcast_to, reshape
 from lanewise.ops.primitives.sources import iota, literal
 from lanewise.ops.products.attention import Attending as Attending
 from lanewise.ops.products.attention_kernels import MASKING_BIAS
+from lanewise.ops.products.gpu.attention import Strips
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
 
@@ -59,6 +61,15 @@ def attend(query: Value, key: Value, value: Value, *bias: Value, options: Attend
 
 
 implements(attend, "cpu")(options_as_operator)
+
+
+@implements(attend, "gpu")
+def if_a_head_fits_a_block(node: Node, target: Target) -> Attending | None:
+    query, _, value, *_ = node.operands
+    size, value_size, dtype = query.shape[3], value.shape[3], part_dtype(query.dtype)
+    if target.group and isinstance(size, int) and isinstance(value_size, int):
+        return Strips.of(size, value_size, dtype, target.group) and node.attributes["options"]
+    return None
 
 
 def attention(

@@ -78,7 +78,7 @@ def convolve(x: Value, weights: Value, *, axes: tuple[Sliding, ...], groups: int
     return reshape(move_axis(product, 0, 1), (*outer, filters))
 
 
-@implements(convolve, "cpu")
+@implements(convolve)
 def packed_later(node: Node, target: Target) -> bool | None:
     """`transforms.products` chooses among the kernels, once it can see constant weights."""
     return is_fixed(node.operands[1].shape) or None
@@ -93,7 +93,7 @@ def pool(x: Value, *, options: Channelwise) -> Value:
     return squeeze(reduce(sliding_windows(x, axes, literal(identity, x.dtype)), kind, taps), taps)
 
 
-implements(pool, "cpu")(options_as_operator)
+implements(pool)(options_as_operator)
 
 
 def convolution(

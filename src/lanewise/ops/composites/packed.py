@@ -1,4 +1,4 @@
-"""Products and convolutions whose weights are laid out for a CPU's kernels, and those layouts."""
+"""Products and convolutions whose weights are laid out for the kernels, and those layouts."""
 
 from __future__ import annotations
 
@@ -59,6 +59,6 @@ def convolve_by_winograd(x: Value, packed: Value, points: Value, *, options: Win
     return packed_product(x, packed, options=options.direct)
 
 
-implements(packed_product, "cpu")(options_as_operator)
-implements(convolve_depthwise, "cpu")(options_as_operator)
+implements(packed_product)(options_as_operator)
+implements(convolve_depthwise)(options_as_operator)
 implements(convolve_by_winograd, "cpu")(options_as_operator)

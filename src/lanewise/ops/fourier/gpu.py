@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lanewise import kernel as k
-from lanewise.ir.dtypes import INDEX, DType
+from lanewise.kernel.grids import divided
 from lanewise.kernel.trace import scalar_parameter
-from lanewise.ops.fourier.codelets import Complex, transform, untangle
-from lanewise.ops.fourier.job import Form, Job
+from lanewise.ops.fourier.codelets import Complex, transform
+from lanewise.ops.fourier.gpu_ends import Ends
+from lanewise.ops.fourier.job import Job
 from lanewise.ops.fourier.passes import Planes
 from lanewise.ops.fourier.plan import FINE_BITS, MOST_STAGES, Algorithm, Plan
 
@@ -20,73 +21,27 @@ Point = tuple[k.Expr, k.Expr, k.Expr]  # A row, a position in it, and where the 
 
 
 def on_gpu(job: Job, plan: Plan) -> None:
-    roots, chirps = job.tables(plan.chirps)
-
-    def given(row: k.Expr, at: k.Expr) -> Complex:
-        value = job.source.load((row,), k.chunk(at, 1))
-        if job.form in (Form.plain, Form.from_real):
-            return value
-        return value._replace(im=k.where((at == 0) | (at == job.points), 0, value.im))
-
-    def source(row: k.Expr, at: k.Expr) -> Complex:
-        if job.form is Form.to_real and roots:
-            return untangle(given(row, at), given(row, job.points - at), roots[at])[0]
-        if job.form is Form.to_odd_real:
-            value = given(row, k.minimum(at, job.points - at))
-            return value._replace(im=k.where(2 * at < job.points, value.im, -value.im))
-        return given(row, at)
-
-    finds_real_rows = job.must_find_real_rows(plan.chirps)
-    is_complex = k.allocate("int32", job.outer, "is_complex") if finds_real_rows else None
-
-    def is_real_bin(row: k.Expr, position: k.Expr) -> k.Expr:
-        if job.form is Form.from_real:
-            return (position == 0) | (position == job.points)
-        if is_complex is not None:
-            return (position == 0) & (is_complex[row] == 0)
-        return (position == 0) & job.has_real_start
-
-    for space in (
-        _in_shared(job, plan) if plan.algorithm is Algorithm.shared else [_Global(job, plan)]
-    ):
-
-        def spectrum(origin: k.Expr, at: k.Expr) -> Complex:
-            value = space.planes[space.slot(origin, at)]
-            return value.conjugate.times(chirps[0][at]) if chirps else value
-
-        if is_complex is not None:
+    ends = Ends(job, plan.chirps)
+    spaces = _in_shared(job, plan) if plan.algorithm is Algorithm.shared else [_Global(job, plan)]
+    for space in spaces:
+        if ends.is_complex is not None:
             for row, _, _ in space.points(k.constant(1)):
                 with k.when(row < job.outer):
-                    is_complex[row] = 0
-        for row, at, origin in space.points(job.inner):
-            place = k.chunk(space.slot(origin, at), 1)
+                    ends.is_complex[row] = 0
+        for row, position, origin in space.points(job.inner):
+            place = k.chunk(space.slot(origin, position), 1)
             space.planes[place] = Complex(*[k.constant(0, job.dtype)] * 2)
-            with k.when((at < job.points) & (row < job.outer)):
-                value = source(row, at)
-                if is_complex is not None:
-                    with k.when(value.im != 0):  # Threads that race here store the same value.
-                        is_complex[row] = 1
-                space.planes[place] = value.times(chirps[0][at]) if chirps else value
+            with k.when((position < job.points) & (row < job.outer)):
+                space.planes[place] = ends.point(row, position)
         space.transform()
-        if chirps:
-            for _, at, origin in space.points(job.inner):
-                slot = space.slot(origin, at)
-                space.planes[k.chunk(slot, 1)] = space.planes[slot].times(chirps[1][at]).conjugate
+        if plan.chirps:
+            for _, position, origin in space.points(job.inner):
+                place = k.chunk(space.slot(origin, position), 1)
+                space.planes[place] = ends.convolved(position, space.planes[place])
             space.transform()
-        for row, at, origin in space.points(job.result.points):
+        for row, position, origin in space.points(job.result.points):
             with k.when(row < job.outer):
-                value = spectrum(origin, k.where(at < job.points, at, 0))
-                if job.form is Form.from_real and roots:
-                    mirror = spectrum(origin, k.where(at > 0, job.points - at, 0))
-                    value = untangle(value, mirror, roots[at])[0]
-                value = value._replace(im=k.where(is_real_bin(row, at), job.real_zero, value.im))
-                job.result.store((row,), k.chunk(at, 1), value)
-
-
-def _divided(dividend: k.Expr, divisor: k.Expr) -> tuple[k.Expr, k.Expr]:
-    """For small numbers. A GPU divides far faster in 32 bits."""
-    quotient = (dividend.astype(DType.uint32) // divisor.astype(DType.uint32)).astype(INDEX)
-    return quotient, dividend - quotient * divisor
+                ends.store(row, position, lambda x: space.planes[space.slot(origin, x)])
 
 
 class _Block:
@@ -106,7 +61,7 @@ class _Block:
     def each(self, count: k.Expr, across: k.Expr | bool) -> Iterator[tuple[k.Expr, k.Expr]]:
         """Each number and position. Neighbours go `across` the transforms, or along one."""
         for index in k.loop(self.thread, count * self.abreast, k.group().usual):
-            slow, fast = _divided(index, k.where(across, self.abreast, count))
+            slow, fast = divided(index, k.where(across, self.abreast, count))
             yield k.where(across, fast, slow), k.where(across, slow, fast)
         k.barrier()
 
@@ -117,7 +72,7 @@ class _Block:
             radix, sets, offset = (table[entry + field] for field in range(3))
             length, source = run.get(), base.get()
             for index in k.loop(self.thread, sets * length, k.group().usual):
-                number, _ = _divided(index, length)
+                number, _ = divided(index, length)
                 for own in self.plan.radices:
                     with k.when(radix == own):
                         first = capacity - source + index + number * (own - 1) * length
@@ -203,7 +158,7 @@ class _Global:
                 work.run_passes(passes)
                 for number, at in work.each(radix, across=run > 1):
                     with k.when(first + number < butterflies):
-                        group, place = _divided(first + number, run)
+                        group, place = divided(first + number, run)
                         power = group * at * run
                         twiddle = self.fine[power & 2**FINE_BITS - 1].times(
                             self.coarse[power >> FINE_BITS]

@@ -75,9 +75,10 @@ class Transform(NamedTuple):
         alike = [each._replace(shape=tuple(shape)) for each in arrays]
         layout, form = along([self.axis], *alike), form_of(self.kind, length)
         by_columns = len(layout.axes) == 3
-        plan, tables = planned(
-            form, length, layout.estimates[-1 if by_columns else 0], by_columns, compute, target
-        )
+        problems = layout.estimates[-1 if by_columns else 0]
+        if by_columns and target.group:
+            problems *= layout.estimates[0]
+        plan, tables = planned(form, length, problems, by_columns, compute, target)
         if by_columns and plan.algorithm is not Algorithm.lanes:
             layout = by_rows([self.axis], *alike)
             if not target.group:

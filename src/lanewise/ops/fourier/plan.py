@@ -1,4 +1,4 @@
-"""Chooses how to transform a length. A kernel depends on the plan, and never on the length."""
+"""Chooses how to transform a length. Only a GPU's large batch gets a kernel for just that one."""
 
 from __future__ import annotations
 
@@ -16,12 +16,16 @@ ONE_PANEL_BYTES = 32 << 10
 MOST_POINTS = 1 << 30
 MOST_STAGES, FINE_BITS = 10, 12  # A stage's twiddle is a product, of a fine root and a coarse one.
 _SHARED_BYTES, _LEAST_CAPACITY, _ABREAST = 64 << 10, 1024, 8
+BANKS = 32  # Of a GPU's shared memory.
+LEAST_UNROLLED_POINTS = 1 << 17  # Fewer would not repay compiling a kernel for their length.
+_HELD_BYTES, _BLOCK_BYTES = 160, 16 << 10  # Of a butterfly in registers, and of a usual block.
 
 
 class Algorithm(StrEnum):
     lanes = "one transform a lane, in Stockham passes"
     matrix = "a transform is a matrix: passes down its columns, twiddles, a transpose, passes again"
     # For a GPU:
+    registers = "unrolled Stockham passes in registers, with shared memory between them"
     shared = "a block does some transforms in shared memory, in Stockham passes"
     stages = "Stockham passes through global memory, whose butterflies are transforms of a block's"
 
@@ -33,6 +37,8 @@ class Plan(NamedTuple):
     in_panels: bool = False  # Which fit the cache, and which threads share.
     capacity: int = 0  # Points in a GPU's block.
     across: bool = False  # Its neighbouring threads take neighbouring transforms.
+    unrolled: tuple[int, ...] = ()  # The radix of each pass, where the length is compiled in.
+    threads: int = 0
 
     @property
     def radices(self) -> tuple[int, ...]:
@@ -88,21 +94,40 @@ def convolution_length(length: int, lanes: int) -> int:
     )
 
 
-def stages_of(length: int, capacity: int) -> list[int]:
-    """As few factors as leave room for several butterflies abreast, and of much the same size."""
-    radices = sorted(radices_of(length) or [], reverse=True)
-    primes = [
-        prime
-        for each in radices
-        for prime in ([each] if each % 2 else [2] * (each.bit_length() - 1))
-    ]
+def balanced_factors(length: int, largest: int) -> list[int]:
+    """As few as are no larger than this, and of much the same size."""
+    radices = radices_of(length) or []
+    odd = [radix for radix in radices if radix % 2]
+    primes = sorted(odd, reverse=True) + [2] * (length // math.prod(odd)).bit_length()
     for count in range(1, MOST_STAGES + 1):
-        stages = [1] * count
-        for prime in sorted(primes, reverse=True):
-            stages[stages.index(min(stages))] *= prime
-        if max(stages) * _ABREAST <= capacity:
+        factors = [1] * count
+        for prime in primes[:-1]:
+            factors[factors.index(min(factors))] *= prime
+        if max(factors) <= largest:
             break
-    return stages
+    return factors
+
+
+def stages_of(length: int, capacity: int) -> list[int]:
+    """Each leaves room for several butterflies abreast."""
+    return balanced_factors(length, capacity // _ABREAST)
+
+
+def _unrolled(plan: Plan, length: int, element: int, group: Group) -> Plan | None:
+    """None if a block cannot hold one transform."""
+    point, most = 2 * element, min(group.shared_bytes * (BANKS - 1) // BANKS, _SHARED_BYTES)
+    if length < 2 or length * point > most:
+        return None
+    wanted = max(_BLOCK_BYTES // (length * point), _ABREAST if plan.across else 1)
+    capacity = min(wanted, most // (length * point)) * length
+    # A short row's butterflies must be enough for neighbouring threads to read whole sectors.
+    largest = max(min(_HELD_BYTES // point, length // 4), plan.largest_prime, 4)
+    radices = sorted(balanced_factors(length, largest), reverse=True)
+    butterflies = capacity // radices[0]
+    threads = min(butterflies + -butterflies % group.subgroup, 2 * group.usual, group.threads)
+    if capacity * point > 2 * _HELD_BYTES * threads:
+        return None
+    return plan._replace(capacity=capacity, unrolled=tuple(radices), threads=threads)
 
 
 def choose(
@@ -113,6 +138,10 @@ def choose(
     inner = convolution_length(length, lanes) if chirps else length
     largest = max((each for each in radices_of(inner) or () if each % 2), default=2)
     prime = next(each for each in (2, 5, 7, 13) if each >= largest)
+    if group and problems * inner >= LEAST_UNROLLED_POINTS:
+        general = Plan(Algorithm.registers, prime, chirps, across=by_columns)
+        if plan := _unrolled(general, inner, element, group):
+            return plan, inner
     if group:
         most = 1 << (min(group.shared_bytes, _SHARED_BYTES) // (4 * element)).bit_length() - 1
         if inner > most:

@@ -105,7 +105,11 @@ class TransformRecipe(NamedTuple):
 
 
 def run(plan: Plan, job: Job, by_columns: bool) -> None:
-    if plan.capacity:
+    if plan.unrolled:
+        from lanewise.ops.fourier.gpu_registers import in_registers
+
+        in_registers(job, plan)
+    elif plan.capacity:
         from lanewise.ops.fourier.gpu import on_gpu
 
         on_gpu(job, plan)

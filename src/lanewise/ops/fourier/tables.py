@@ -52,7 +52,9 @@ class Tables:
         self._dtype, self._lanes = dtype.numpy, lanes
         self._passes: list[int] = []
         self._twiddles: list[Numbers] = []
-        if plan.algorithm is Algorithm.stages:
+        if plan.unrolled:
+            self._add_unrolled(inner, plan.unrolled)
+        elif plan.algorithm is Algorithm.stages:
             self._add_stages(inner, stages_of(inner, plan.capacity))
         elif plan.algorithm is not Algorithm.matrix:
             self._add_passes("passes", inner)
@@ -96,6 +98,13 @@ class Tables:
         for radix in radices:
             powers = np.outer(np.arange(length // radix), np.arange(1, radix))
             self._passes += [radix, length // radix, self._add_pairs(roots(powers, length), -1)]
+            length //= radix
+
+    def _add_unrolled(self, length: int, radices: tuple[int, ...]) -> None:
+        """Neighbouring threads read neighbouring twiddles."""
+        for number, radix in enumerate(radices[:-1]):
+            powers = np.outer(np.arange(1, radix), np.arange(length // radix))
+            self._add_planes(f"pass_{number}", roots(powers, length).ravel())
             length //= radix
 
     def _add_stages(self, length: int, stages: list[int]) -> None:

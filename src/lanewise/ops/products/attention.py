@@ -17,6 +17,7 @@ from lanewise.ir.statements import Function
 from lanewise.kernel.trace import tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.products.attention_kernels import FewQueries, ManyQueries, Scoring
+from lanewise.ops.products.gpu.attention import GpuAttentionRecipe, Strips
 from lanewise.ops.products.images import has_channels_last
 from lanewise.ops.products.tile import Tile
 from lanewise.runtime.launch import Launch
@@ -53,6 +54,8 @@ class Attending(NamedTuple):
 
     def variants(self, arrays: Sequence[Geometry], target: Target) -> list[Launch]:
         queries = arrays[0].shape[2]
+        if target.group:
+            return [self.launch(arrays, target)]
         if is_fixed([queries]):
             return [self.launch(arrays, target, queries <= _FEW_QUERIES)]
         return [
@@ -69,6 +72,7 @@ class Attending(NamedTuple):
             for name, array in named.items()
             for axis in range(3)
         }
+        scalars |= {f"{name}_start": array.origin for name, array in named.items()}
         scalars |= zip(("batch", "heads", "queries", "size"), query.shape, strict=True)
         scalars |= zip(("groups", "keys", "value_size"), value.shape[1:], strict=True)
         scalars |= {"scale": float(self.scale), "soft_cap": float(self.soft_cap)}
@@ -81,6 +85,10 @@ class Attending(NamedTuple):
             zeroes_masked_rows=self.zeroes_masked_rows,
             hides_masked=self.hides_masked,
         )
+        if target.group:
+            strips = Strips.of(query.shape[3], value.shape[3], query.dtype, target.group)
+            assert strips is not None
+            return Launch(GpuAttentionRecipe(query.dtype, scoring, strips), scalars, (), 0)
         lanes = target.vector_bytes // query.dtype.bytes
         tile = (
             None if are_few else Tile.of(2 if lanes > 4 else target.registers // 8, lanes, target)

@@ -11,7 +11,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Operand
 from lanewise.kernel import derived
 from lanewise.kernel.elementary import decay
-from lanewise.kernel.trace import buffer_parameter, scalar_parameter
+from lanewise.kernel.trace import buffer_parameter, current, scalar_parameter
 from lanewise.ops.products.tile import Tile, multiply_tile
 
 MASKING_BIAS = -1e30  # A bias below this is a mask.
@@ -28,23 +28,24 @@ class Scoring(NamedTuple):
     hides_masked: bool
 
 
-class _Heads:
+class Heads:
     """An array of (batch, heads, length, size), whose last axis is consecutive."""
 
     def __init__(self, name: str, dtype: DType) -> None:
         self.memory = k.Array(buffer_parameter(name, dtype))
         *self._steps, self.pitch = (scalar_parameter(f"{name}_stride_{axis}") for axis in range(3))
+        self._origin = scalar_parameter(f"{name}_start") if current().group else k.constant(0)
 
     def start(self, example: k.Expr, head: k.Expr) -> k.Expr:
-        return k.let(example * self._steps[0] + head * self._steps[1], "start")
+        return k.let(self._origin + example * self._steps[0] + head * self._steps[1], "start")
 
 
-class _Attention:
+class AttentionKernel:
     def __init__(self, dtype: DType, scoring: Scoring) -> None:
         self.dtype, self.scoring, self.lanes = dtype, scoring, k.lanes(dtype)
-        self.query, self.key, self.value = (_Heads(x, dtype) for x in ("query", "key", "value"))
-        self.bias = _Heads("bias", dtype) if scoring.has_bias else None
-        self.out = _Heads("out", dtype)
+        self.query, self.key, self.value = (Heads(x, dtype) for x in ("query", "key", "value"))
+        self.bias = Heads("bias", dtype) if scoring.has_bias else None
+        self.out = Heads("out", dtype)
         self.batch, self.heads, self.groups = map(scalar_parameter, ("batch", "heads", "groups"))
         self.queries, self.keys = map(scalar_parameter, ("queries", "keys"))
         self.size, self.value_size = map(scalar_parameter, ("size", "value_size"))
@@ -75,7 +76,7 @@ class _Attention:
         return k.where(total == 0, k.where(is_zero, k.constant(0, self.dtype), math.nan), 1 / total)
 
 
-class ManyQueries(_Attention):
+class ManyQueries(AttentionKernel):
     """Its scratch is transposed: each row has an element for each query of the task."""
 
     def run(self, tile: Tile) -> None:
@@ -130,7 +131,7 @@ class ManyQueries(_Attention):
     def _transposed(
         self,
         target: k.Array,
-        source: _Heads,
+        source: Heads,
         start: k.Expr,
         first: k.Expr,
         count: k.Expr,
@@ -220,7 +221,7 @@ class ManyQueries(_Attention):
                         self.out.memory[piece.moved(line)] = vector
 
 
-class FewQueries(_Attention):
+class FewQueries(AttentionKernel):
     def run(self) -> None:
         cost = self.keys * (self.size + self.value_size) // self.lanes >> 1
         for begin, end in k.parallel_ranges(self.batch * self.heads * self.queries, cost=cost):

@@ -14,6 +14,7 @@ from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.ops.fused import View
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Structure
+from lanewise.ops.products.gpu.windows import WindowRecipe
 from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.operator import arguments_of, is_multiple, layout_of
 from lanewise.ops.products.sweep import MOST_TAPS, WEIGHTED, SweepRecipe
@@ -38,7 +39,7 @@ class Channelwise(NamedTuple):
         return "depthwise" if self.kind == WEIGHTED else f"{self.kind} pool"
 
     def accepts(self, number: int, array: Geometry) -> bool:
-        return array.is_row_major if number else has_channels_last(array)
+        return array.is_row_major and array.origin == 0 if number else has_channels_last(array)
 
     def results(self, x: Geometry, *others: Geometry) -> list[Geometry]:
         shape = (x.shape[0], *(axis.windows for axis in self.axes), x.shape[-1])
@@ -50,7 +51,9 @@ class Channelwise(NamedTuple):
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         x, rank = arrays[0], len(self.axes)
         layout = layout_of(arrays[-1], range(rank), [rank], [rank + 1])
-        recipe = self._sweep(x, layout.structure, target)
+        recipe: Recipe | None = WindowRecipe(self.kind, x.dtype, rank, layout.structure)
+        if not target.group:
+            recipe = self._sweep(x, layout.structure, target)
         if recipe is None:
             tile = Tile.choose(x.shape[-1], x.dtype, target)._replace(rows=_WINDOWS)
             is_whole = is_multiple(x.shape[-1], tile.width)

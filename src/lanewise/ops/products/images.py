@@ -9,7 +9,7 @@ from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Operand
 from lanewise.ir.sizes import Size
-from lanewise.kernel.trace import buffer_parameter, scalar_parameter
+from lanewise.kernel.trace import buffer_parameter, current, scalar_parameter
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.sliding import Sliding
 
@@ -49,6 +49,7 @@ class Image:
         """Adds the kernel's parameters. The channels are consecutive."""
         self.memory = k.Array(buffer_parameter("x", dtype))
         self.batch, self.batch_step = map(scalar_parameter, ("batch", "batch_step"))
+        self.origin = scalar_parameter("x_start") if current().group else k.constant(0)
         self.axes = [
             ImageAxis(*(scalar_parameter(f"{field}_{axis}") for field in ImageAxis._fields))
             for axis in range(rank)
@@ -56,7 +57,7 @@ class Image:
 
     @staticmethod
     def arguments(x: Geometry, axes: Sequence[Sliding]) -> dict[str, Size]:
-        scalars = {"batch": x.shape[0], "batch_step": x.strides[0]}
+        scalars = {"batch": x.shape[0], "batch_step": x.strides[0], "x_start": x.origin}
         for number, axis in enumerate(axes):
             values = (*axis, x.shape[1 + number], x.strides[1 + number])
             names = (f"{field}_{number}" for field in ImageAxis._fields)
@@ -78,7 +79,7 @@ class Image:
 
     def lines_at(self, example: k.Expr, windows: Sequence[k.Expr]) -> Iterator[Line]:
         if not windows:
-            yield Line(k.constant(0), example * self.batch_step, k.constant(True))
+            yield Line(k.constant(0), self.origin + example * self.batch_step, k.constant(True))
             return
         axis = self.axes[len(windows) - 1]
         for outer in self.lines_at(example, windows[:-1]):

@@ -15,7 +15,6 @@ from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Layout, Structure, runs_of
 from lanewise.ops.products.blocks import BlockedProduct, Left, Sizes
-from lanewise.ops.products.gpu import multiply_on_gpu
 from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.operands import Columns, Panels, Rows, Windows
 from lanewise.ops.products.tile import Tile
@@ -43,6 +42,13 @@ def is_multiple(size: Size, unit: int) -> bool:
     return size % unit == 0
 
 
+def split_batch(right: Geometry) -> tuple[list[int], list[int]]:
+    """The axes of a product's batch and of its rows. One that shares a matrix is just more rows."""
+    *outer, down, _ = range(len(right.shape))
+    batch = [axis for axis in outer if any(member.strides[axis] for member in right.members)]
+    return batch, [*(axis for axis in outer if axis not in batch), down]
+
+
 class Product(NamedTuple):
     """Of two stacks of matrices, whose leading axes are the same."""
 
@@ -55,10 +61,7 @@ class Product(NamedTuple):
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         left, right, result = arrays
-        *outer, down, across = range(len(left.shape))
-        # A batch that shares its second matrix is just more rows.
-        batch = [axis for axis in outer if any(member.strides[axis] for member in right.members)]
-        rows = [*(axis for axis in outer if axis not in batch), down]
+        (batch, rows), down, across = split_batch(right), len(left.shape) - 2, len(left.shape) - 1
         layouts = {
             "left": layout_of(left, batch, rows, [across]),
             "right": layout_of(right, batch, [down], [across]),
@@ -68,9 +71,9 @@ class Product(NamedTuple):
         recipe = ProductRecipe(
             left.dtype,
             tuple(layout.structure for layout in layouts.values()),
-            None if target.group else tile,
-            not (target.group or right.arithmetic) and right.strides[-2] == 1 != right.strides[-1],
-            not target.group and is_multiple(result.shape[-1], tile.lanes),
+            tile,
+            not right.arithmetic and right.strides[-2] == 1 != right.strides[-1],
+            is_multiple(result.shape[-1], tile.lanes),
         )
         scalars = {**arguments_of(**layouts), "cache_bytes": cache_bytes()}
         return Launch(recipe, scalars, (), self.flops(arrays) // 2)
@@ -79,18 +82,16 @@ class Product(NamedTuple):
 class ProductRecipe(NamedTuple):
     dtype: DType
     structures: tuple[Structure, ...]
-    tile: Tile | None  # A GPU has none.
+    tile: Tile
     is_transposed: bool  # The second matrix is consecutive down its columns.
     is_whole: bool
 
     @property
     def plan(self) -> str:
-        if self.tile is None:
-            return "tiles stay in registers, beside a shared strip of each matrix"
         return f"tiles of {self.tile}, beside a block of columns that is packed on the way"
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes, target.group) as trace:
+        with tracing(target.vector_bytes) as trace:
             declared = [
                 structure.declare(f"{name}_", **{name: self.dtype})
                 for name, structure in zip(("left", "right", "out"), self.structures, strict=True)
@@ -98,11 +99,8 @@ class ProductRecipe(NamedTuple):
             left, right, out = (view for _, (view,) in declared)
             (batch, rows, depth), columns = declared[0][0], declared[2][0][-1]
             sizes = Sizes(batch, rows, depth, columns)
-            if self.tile is None:
-                multiply_on_gpu(sizes, left, right, out)
-            else:
-                source = Columns(right, self.tile, sizes, self.is_transposed)
-                BlockedProduct(self.tile, sizes, Rows(left), source, out, self.is_whole).run()
+            source = Columns(right, self.tile, sizes, self.is_transposed)
+            BlockedProduct(self.tile, sizes, Rows(left), source, out, self.is_whole).run()
         return trace.kernel("matmul")
 
 
@@ -121,7 +119,7 @@ class PackedProduct(NamedTuple):
         return "convolution" if self.axes else "matmul"
 
     def accepts(self, number: int, array: Geometry) -> bool:
-        return array.is_row_major if number else has_channels_last(array)
+        return array.is_row_major and array.origin == 0 if number else has_channels_last(array)
 
     def results(self, x: Geometry, *others: Geometry) -> list[Geometry]:
         rows = (x.shape[0], *(axis.windows for axis in self.axes)) if self.axes else x.shape[:-1]
@@ -145,12 +143,12 @@ class PackedProduct(NamedTuple):
         """Any other forms of the weights, between the first and the result, are not read."""
         x, packed, *unread, result = arrays
         (groups, _, depth, _), rank = packed.shape, len(x.shape)
-        layouts = {"out": layout_of(_by_groups(result, groups), [0], range(1, rank), [rank])}
+        layouts = {"out": layout_of(by_groups(result, groups), [0], range(1, rank), [rank])}
         scalars = {"depth": depth, "channels": x.shape[-1] // groups, "cache_bytes": cache_bytes()}
         if self.axes:
             scalars |= Image.arguments(x, self.axes)
         else:
-            layouts["x"] = layout_of(_by_groups(x, groups), [0], range(1, rank), [rank])
+            layouts["x"] = layout_of(by_groups(x, groups), [0], range(1, rank), [rank])
         recipe = PackedRecipe(
             x.dtype,
             tuple(array.dtype for array in (packed, *unread)),
@@ -163,7 +161,7 @@ class PackedProduct(NamedTuple):
         return Launch(recipe, scalars | arguments_of(**layouts), (), self.flops(arrays) // 2)
 
 
-def _by_groups(array: Geometry, groups: int) -> Geometry:
+def by_groups(array: Geometry, groups: int) -> Geometry:
     """From (..., channels) to (groups, ..., a group's channels)."""
     *outer, channels = array.shape
     share = channels // groups

@@ -9,7 +9,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,19 @@ from lanewise.ir.errors import Error
 
 Shape = tuple[int, ...]
 T = TypeVar("T")
+# Launches some kernels on a stream, given the memory of each slot. It does not wait.
+Batch: TypeAlias = Callable[[Sequence[Any], int], None]
+
+
+class GridLaunch(NamedTuple):
+    kernel: Any
+    blocks: int
+    threads: int
+    buffers: Sequence[Any]  # Each is the number of a slot, or memory that every call shares.
+    scalars: Sequence[NDArray[Any]]  # Each has one element.
+
+    def memories(self, slots: Sequence[Any]) -> list[Any]:
+        return [slots[buffer] if type(buffer) is int else buffer for buffer in self.buffers]
 
 
 class Backend(ABC):
@@ -27,7 +40,6 @@ class Backend(ABC):
     kind: str
     dlpack_type: int
     largest_array = 1 << 40  # In bytes.
-    most_arrays = 1024  # For one kernel.
 
     def __init__(self, number: int, target: Target) -> None:
         self.number, self.target, self.queue = number, target, Queue(self)
@@ -67,14 +79,16 @@ class Backend(ABC):
         """The kernels of these names, which each need so much shared memory."""
 
     @abstractmethod
-    def launch(
-        self, kernel: Any, blocks: int, threads: int, arguments: Sequence[Any], stream: int
-    ) -> None:
-        """It does not wait. An argument is memory, or a NumPy array of one element."""
+    def batch(self, launches: Sequence[GridLaunch]) -> Batch:
+        """Does now whatever the launches need that is the same for every call."""
 
     @abstractmethod
     def allocate(self, size: int, stream: int) -> Any:
         """The memory is released when the result is dropped."""
+
+    def allocate_scratch(self, queue: Queue, sizes: Sequence[int]) -> list[Any]:
+        """Memory of each size, for one call."""
+        return [queue.allocate(size) for size in sizes]
 
     def upload_table(self, table: NDArray[Any]) -> Any:
         """Memory that any stream may read. With one stream, that is any memory."""
@@ -134,17 +148,22 @@ class Queue:
         self.backend.check_process()
         return self.backend.allocate(max(size, 1), self.stream)
 
+    def allocate_scratch(self, sizes: Sequence[int]) -> list[Any]:
+        return self.backend.allocate_scratch(self, sizes)
+
     def empty(self, shape: Shape, dtype: np.dtype[Any], steps: Shape | None = None) -> DeviceArray:
         """`steps` count elements, and leave no gaps."""
-        steps = (
-            tuple(math.prod(shape[at + 1 :]) for at in range(len(shape)))
-            if steps is None
-            else steps
-        )
-        memory = self.allocate(math.prod(shape) * dtype.itemsize)
-        return DeviceArray(
-            self, memory, shape, tuple(each * dtype.itemsize for each in steps), dtype
-        )
+        if steps is None:
+            steps = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return self.allocator(shape, dtype, steps)()
+
+    def allocator(
+        self, shape: Shape, dtype: np.dtype[Any], steps: Shape
+    ) -> Callable[[], DeviceArray]:
+        """For a call that makes the same array again and again."""
+        size = math.prod(shape) * dtype.itemsize
+        strides = tuple(step * dtype.itemsize for step in steps)
+        return lambda: DeviceArray(self, self.allocate(size), shape, strides, dtype)
 
     def upload(self, host: NDArray[Any]) -> DeviceArray:
         # CUDA reads pinned memory after the call returns, so it is given a copy that is not pinned.

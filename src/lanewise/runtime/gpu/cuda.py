@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,40 +14,27 @@ from numpy.typing import NDArray
 
 from lanewise.codegen.targets import Target, nvidia_target
 from lanewise.ir.errors import Error
-from lanewise.runtime.gpu.backend import Backend, OnFirstUse
+from lanewise.runtime.gpu.backend import Backend, Batch, GridLaunch, OnFirstUse, Queue
 from lanewise.runtime.gpu.compilers import compile_offline, nvrtc_version
+from lanewise.runtime.gpu.cuda_calls import CudaBatch, LoadedKernel, checked
 from lanewise.runtime.gpu.foreign import Memory
 
 _KEPT_BYTES = 1 << 30  # That the pool holds on to.
 _DROPPED_TABLE_BYTES = 32 << 20  # That may wait to be freed.
 _LEAST_TABLE_BYTES = 4 << 10  # This bounds how many those can be.
-_MOST_BLOCKS = 2**31 - 1
-
-
-def _call(function: Any, *arguments: Any) -> Any:
-    status, *results = function(*arguments)
-    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-        raise MemoryError(f"the GPU is out of memory, in {function.__name__}")
-    if status:
-        raise Error(f"{function.__name__} failed with {status.name}")
-    return results[0] if results else None
+_ALIGNMENT = 256  # The driver's own.
 
 
 def backends() -> list[Backend]:
-    _call(driver.cuInit, 0)
-    version, needed = _call(driver.cuDriverGetVersion), driver.CUDA_VERSION // 1000
+    checked(driver.cuInit, 0)
+    version, needed = checked(driver.cuDriverGetVersion), driver.CUDA_VERSION // 1000
     if version // 1000 < needed:
         raise Error(
             f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}, but cuda-bindings "
             f"is for CUDA {needed}: update the driver, or for CUDA 12 "
             "pip install 'cuda-bindings[all]<13'"
         )
-    return list(map(Cuda, range(_call(driver.cuDeviceGetCount))))
-
-
-class _Kernel(NamedTuple):
-    function: Any
-    shared_bytes: int
+    return list(map(Cuda, range(checked(driver.cuDeviceGetCount))))
 
 
 class _Table(NamedTuple):
@@ -58,7 +46,7 @@ class Cuda(Backend):
     kind, dlpack_type = "cuda", 2
 
     def __init__(self, number: int) -> None:
-        self._device = _call(driver.cuDeviceGet, number)
+        self._device = checked(driver.cuDeviceGet, number)
         major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
         minor = self._attribute("COMPUTE_CAPABILITY_MINOR")
         shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
@@ -72,10 +60,10 @@ class Cuda(Backend):
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(_call(driver.cuDeviceGetAttribute, attribute, self._device))
+        return int(checked(driver.cuDeviceGetAttribute, attribute, self._device))
 
     def _retain_context(self) -> Any:
-        return _call(driver.cuDevicePrimaryCtxRetain, self._device)
+        return checked(driver.cuDevicePrimaryCtxRetain, self._device)
 
     def _create_pool(self) -> Any:
         """Other libraries share the device's default pool, so its settings are not ours to set."""
@@ -94,9 +82,9 @@ class Cuda(Backend):
 
     def _here(self, function: Any, *arguments: Any) -> Any:
         """The thread's own context comes back afterwards, since it is torch's current device."""
-        _call(driver.cuCtxPushCurrent, self._context())
+        checked(driver.cuCtxPushCurrent, self._context())
         try:
-            return _call(function, *arguments)
+            return checked(function, *arguments)
         finally:
             driver.cuCtxPopCurrent()
 
@@ -112,30 +100,22 @@ class Cuda(Backend):
         for name, size in shared_bytes.items():
             function = self._here(driver.cuModuleGetFunction, module, name.encode())
             self._here(driver.cuFuncSetAttribute, function, limit, size)
-            kernels.append(_Kernel(function, size))
+            kernels.append(LoadedKernel(function, size))
         return kernels
 
-    def launch(
-        self, kernel: Any, blocks: int, threads: int, arguments: Sequence[Any], stream: int
-    ) -> None:
-        if blocks > _MOST_BLOCKS:
-            raise Error(f"a launch has {blocks:,} blocks, but the limit is {_MOST_BLOCKS:,}")
-        # Each argument takes a word, and the driver is given the address of each word.
-        words = b"".join(
-            each.address.to_bytes(8, "little")
-            if type(each) is Memory
-            else each.tobytes().ljust(8, b"\0")
-            for each in arguments
-        )
-        values = np.frombuffer(words, np.uint64)
-        places = np.arange(values.ctypes.data, values.ctypes.data + len(words), 8, dtype=np.uint64)
-        sizes = blocks, 1, 1, threads, 1, 1, kernel.shared_bytes
-        self._here(driver.cuLaunchKernel, kernel.function, *sizes, stream, places.ctypes.data, 0)
+    def batch(self, launches: Sequence[GridLaunch]) -> Batch:
+        return CudaBatch(self, self._context, launches)
 
     def allocate(self, size: int, stream: int) -> Any:
         memory = Memory(self._reserve(size, stream), None)
         self.on_drop(memory, self._free, memory.address, stream)
         return memory
+
+    def allocate_scratch(self, queue: Queue, sizes: Sequence[int]) -> list[Any]:
+        """They are cut from one block."""
+        *starts, total = itertools.accumulate([x + -x % _ALIGNMENT for x in sizes], initial=0)
+        block = queue.allocate(total)
+        return [Memory(block.address + start, block) for start in starts]
 
     def _reserve(self, size: int, stream: int) -> int:
         if self._has_pools:
@@ -146,9 +126,8 @@ class Cuda(Backend):
         if self._has_pools:
             self._here(driver.cuMemFreeAsync, address, stream)
         else:
-            self.wait_for(
-                stream
-            )  # cuMemFree does not promise to wait for the kernels that read it.
+            # cuMemFree does not promise to wait for the kernels that read it.
+            self.wait_for(stream)
             self._here(driver.cuMemFree, address)
 
     def upload_table(self, table: NDArray[Any]) -> Any:

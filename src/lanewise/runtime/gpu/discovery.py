@@ -67,7 +67,7 @@ def backends(kind: str) -> list[Backend]:
 
 
 def backend(kind: str, number: int) -> Backend:
-    found = _search_once(kind)
+    found = _found.get(kind) or _search_once(kind)
     if not 0 <= number < len(found.backends):
         raise ArgumentError(f"device is {kind}({number}), but {found.reason}")
     return found.backends[number]

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from lanewise.ir.dtypes import numpy_dtype
 from lanewise.ir.errors import ArgumentTypeError
-from lanewise.runtime.gpu.backend import DeviceArray, Queue
+from lanewise.runtime.gpu.backend import Backend, DeviceArray, Queue, Shape
 from lanewise.runtime.gpu.discovery import backend
 
 
@@ -18,20 +22,40 @@ class Memory:
 
     address: int
     owner: Any
+    described: tuple[Any, ...] = ()  # The shape, strides and dtype that a new tensor was given.
 
 
 class _TorchQueue(Queue):
     def allocate(self, size: int) -> Memory:
         torch = sys.modules["torch"]
-        tensor = torch.empty(size, dtype=torch.uint8, device=self.backend.number)
+        tensor = torch.empty(max(size, 1), dtype=torch.uint8, device=self.backend.number)
         return _memory_of(tensor, "a new tensor")
 
+    def allocator(
+        self, shape: Shape, dtype: np.dtype[Any], steps: Shape
+    ) -> Callable[[], DeviceArray]:
+        """The memory's owner is already the tensor that the caller will get."""
+        torch, strides = sys.modules["torch"], tuple(step * dtype.itemsize for step in steps)
+        element, device = getattr(torch, dtype.name), torch.device("cuda", self.backend.number)
+
+        def allocate() -> DeviceArray:
+            tensor = torch.empty_strided(shape, steps, dtype=element, device=device)
+            array = DeviceArray(self, _memory_of(tensor, "a new tensor"), shape, strides, dtype)
+            array.memory.described = shape, strides, dtype
+            return array
+
+        return allocate
+
     def export(self, array: DeviceArray) -> Any:
-        dtype = getattr(sys.modules["torch"], array.dtype.name)
+        owner = array.memory.owner
+        if array.memory.described == (array.shape, array.strides, array.dtype):
+            return owner
+        torch = sys.modules["torch"]
         steps = [stride // array.itemsize for stride in array.strides]
-        view = array.memory.owner.view(dtype).as_strided(array.shape, steps)
-        # Autograd may refuse to change a view in place, and a detached tensor is no longer one.
-        return view.detach()
+        # This is no view, which autograd might refuse to change in place.
+        tensor = owner.new_empty(0, dtype=getattr(torch, array.dtype.name))
+        start = owner.storage_offset() * owner.element_size() // array.itemsize
+        return tensor.set_(owner.untyped_storage(), start, array.shape, steps)
 
 
 class _CupyQueue(Queue):
@@ -54,7 +78,7 @@ def _memory_of(tensor: Any, argument: str) -> Memory:
     except RuntimeError:
         address = 0
     # With no storage, torch still adds the tensor's offset to the null pointer.
-    if tensor.numel() and address <= tensor.storage_offset() * tensor.element_size():
+    if address <= tensor.storage_offset() * tensor.itemsize and tensor.numel():
         raise ArgumentTypeError(
             f"{argument} has no memory of its own, as a wrapper such as a DTensor has none: "
             "pass the plain tensor that holds its elements"
@@ -62,20 +86,28 @@ def _memory_of(tensor: Any, argument: str) -> Memory:
     return Memory(address, tensor)
 
 
+@functools.lru_cache(256)
+def _queue(kind: type[Queue], device: Backend, stream: int) -> Queue:
+    return kind(device, stream)
+
+
+@functools.cache
+def _numpy_dtype(torch_dtype: Any) -> np.dtype[Any]:
+    return numpy_dtype(str(torch_dtype).removeprefix("torch."))
+
+
 def from_torch(tensor: Any, argument: str = "the tensor") -> DeviceArray:
-    memory = _memory_of(tensor, argument)
-    number, name = tensor.get_device(), str(tensor.dtype).removeprefix("torch.")
-    dtype = numpy_dtype(name)
-    stream = sys.modules["torch"].cuda.current_stream(number).cuda_stream
-    queue = _TorchQueue(backend("cuda", number), stream)
-    strides = tuple(step * dtype.itemsize for step in tensor.stride())
+    memory, number = _memory_of(tensor, argument), tensor.get_device()
+    # The public way makes an object, which costs as much as launching a kernel.
+    stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(number)
+    queue, dtype = _queue(_TorchQueue, backend("cuda", number), stream), _numpy_dtype(tensor.dtype)
+    strides = tuple([step * dtype.itemsize for step in tensor.stride()])
     return DeviceArray(queue, memory, tuple(tensor.shape), strides, dtype)
 
 
 def from_cupy(array: Any) -> DeviceArray:
     stream = sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr
-    queue, memory = (
-        _CupyQueue(backend("cuda", array.device.id), stream),
-        Memory(array.data.ptr, array),
+    queue = _queue(_CupyQueue, backend("cuda", array.device.id), stream)
+    return DeviceArray(
+        queue, Memory(array.data.ptr, array), array.shape, array.strides, array.dtype
     )
-    return DeviceArray(queue, memory, array.shape, array.strides, array.dtype)

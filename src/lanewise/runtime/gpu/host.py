@@ -1,16 +1,19 @@
-"""Runs an executable on a GPU. Python steps through it, and the device's pool is its arena."""
+"""Runs an executable on a GPU.
+
+Without control flow, its launches for a call's sizes are one replay. With it, Python steps through
+them, and the device's pool is the arena.
+"""
 
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from lanewise.ir.errors import ArgumentError, Error
+from lanewise.ir.errors import ArgumentError
 from lanewise.ir.sizes import Atom, OpenSize, evaluate, symbols_of
 from lanewise.runtime.entry import Span
 from lanewise.runtime.executable import (
@@ -24,16 +27,17 @@ from lanewise.runtime.executable import (
     Operand,
     ReadSize,
     Reserve,
+    Result,
     Runner,
     SetSizes,
     Sizes,
     Step,
-    failure_of,
+    as_failure_of,
     located,
 )
-from lanewise.runtime.gpu.backend import Backend, DeviceArray, Queue
-from lanewise.runtime.gpu.functions import Run
+from lanewise.runtime.gpu.backend import Backend, DeviceArray, Queue, Shape
 from lanewise.runtime.gpu.queues import common_queue
+from lanewise.runtime.gpu.replay import Action, Check, Clear, Replay, ScratchSlots, reseated
 from lanewise.runtime.launch import Bound
 from lanewise.runtime.workspaces import Workspace
 
@@ -43,22 +47,25 @@ _MOST_BOUND_CALLS = 4096
 class DeviceHost:
     def __init__(self, executable: Executable, backend: Backend) -> None:
         self.executable, self.backend = executable, backend
-        operands = [operand.memory for call in executable.calls for operand in call.operands]
-        self.constants: dict[Memory, Any] = {}
-        # Outside control flow, memory goes back to the pool after the last step that uses it.
-        self.last_users: dict[Memory, Step] = {}
-        if all(isinstance(step, Call | Assume) for step in executable.steps):
-            for call in executable.calls:
-                self.last_users |= {operand.memory: call for operand in call.operands}
-        for result in executable.results:
-            self.last_users.pop(result.memory, None)
-        for memory in operands:
-            if memory.home is Home.constant and memory not in self.constants:
-                self.constants[memory] = backend.upload_table(_flat_bytes(memory.data))
+        memories = (operand.memory for call in executable.calls for operand in call.operands)
+        self.constants = {
+            memory: backend.upload_table(_flat_bytes(memory.data))
+            for memory in dict.fromkeys(memories)
+            if memory.home is Home.constant
+        }
+        self.is_straight = all(isinstance(step, Call | Assume) for step in executable.steps)
         self.symbols = {call: _symbols_of_call(call) for call in executable.calls}
-        self.bound = functools.lru_cache(_MOST_BOUND_CALLS)(self._bind_call)
+        self._bound = functools.lru_cache(_MOST_BOUND_CALLS)(self._bind_call)
 
     def bind(self, sizes: Sizes, arrays: Sequence[Any]) -> Runner:
+        straight = _StraightLine(self, sizes, len(arrays)) if self.is_straight else None
+
+        def run_on(queue: Queue, arrays: Sequence[Any]) -> list[Any]:
+            there = [x if type(x) is DeviceArray else queue.upload(x) for x in arrays]
+            if straight:
+                return straight.results(queue, there)
+            return _Execution(self, queue, there, dict(sizes)).results()
+
         def run(arrays: Sequence[Any]) -> list[Any] | None:
             named = {
                 f"array {number}": array
@@ -68,45 +75,30 @@ class DeviceHost:
             for name in (f"array {number + 1}" for number in self.executable.changed):
                 if any(named[name].overlaps(named[other]) for other in named if other != name):
                     return None
-            with common_queue(named) if named else nullcontext(self.backend.queue) as queue:
-                on_device = [
-                    array if isinstance(array, DeviceArray) else queue.upload(array)
-                    for array in arrays
-                ]
-                return _Execution(self, queue, on_device, dict(sizes)).results()
+            queue, *others = {array.queue for array in named.values()} or [self.backend.queue]
+            with common_queue(named) if others else nullcontext(queue) as queue:
+                return run_on(queue, arrays)
 
         return run
 
     def prepare(self, spans: Sequence[Span], workspace: Workspace) -> Bound:
-        calls = self.executable.calls
-        runs = {call: run for call in calls if (run := self.bound(call, ()))}
-        memories = dict.fromkeys(operand.memory for call in runs for operand in call.operands)
-        temporaries = [memory for memory in memories if memory.home is Home.arena]
-        # The workspace's first buffers are the kernels' scratch, and the temporaries follow.
-        needs = itertools.zip_longest(*(run.sizes.values() for run in runs.values()), fillvalue=0)
-        scratch_sizes: list[int] = list(map(max, needs))
-        temporary_sizes = [evaluate(memory.nbytes, {}) for memory in temporaries]
-        buffers = workspace.buffers_on(self.backend, [*scratch_sizes, *temporary_sizes])
-        # A run lists the call's arrays, the constants and the workspace's buffers, in that order.
-        positions = {memory: memory.number for memory in memories if memory.home is Home.argument}
-        positions |= zip(self.constants, itertools.count(len(spans)))
-        first_buffer = len(spans) + len(self.constants)
-        positions |= zip(temporaries, itertools.count(first_buffer + len(scratch_sizes)))
-        replay = [
-            (call, run, [positions[operand.memory] for operand in call.operands])
-            for call, run in runs.items()
-        ]
-        constants, stream = list(self.constants.values()), self.backend.queue.stream
+        replay = _StraightLine(self, {}, len(spans)).replay
+        buffers, stream = (
+            workspace.buffers_on(self.backend, replay.scratch),
+            self.backend.queue.stream,
+        )
 
         def run_prepared(*arrays: DeviceArray) -> None:
-            scratch = [buffer.memory for buffer in buffers]
-            listed = [array.memory for array in arrays] + constants + scratch
-            for call, run, operands in replay:
-                _enqueue(call, run, stream, [listed[position] for position in operands], scratch)
+            memories = [array.memory for array in arrays]
+            replay.enqueue(memories + [buffer.memory for buffer in buffers], stream)
 
         return Bound(run_prepared)
 
-    def _bind_call(self, call: Call, values: tuple[int, ...]) -> Run | None:
+    def replay_of(self, call: Call, sizes: Sizes) -> Replay | None:
+        """None if the call has nothing to do."""
+        return self._bound(call, tuple(sizes[name] for name in self.symbols[call]))
+
+    def _bind_call(self, call: Call, values: tuple[int, ...]) -> Replay | None:
         sizes = dict(zip(self.symbols[call], values, strict=True))
         for launch in call.launches:
             if evaluate(launch.condition, sizes) > 0:
@@ -114,7 +106,9 @@ class DeviceHost:
                     name: evaluate(value, sizes) if isinstance(value, OpenSize) else value
                     for name, value in launch.scalars.items()
                 }
-                return launch._replace(scalars=scalars).bind_on(self.backend)
+                replay = launch._replace(scalars=scalars).bind_on(self.backend)
+                replay.actions = [_in_words_of(call, action) for action in replay.actions]
+                return replay
         return None
 
 
@@ -124,17 +118,20 @@ def _symbols_of_call(call: Call) -> list[Atom]:
     return list(symbols_of([*conditions, *scalars]))
 
 
-def _enqueue(
-    call: Call, run: Run, stream: int, operands: Sequence[Any], scratch: Sequence[Any]
-) -> None:
+def _in_words_of(call: Call, action: Action) -> Action:
     """A kernel's failure is raised in the words of the node that it came from."""
-    try:
-        run.enqueue(stream, operands, scratch)
-    except Error as error:
-        for failure in run.function.program.failures:
-            if failure.message == str(error):
-                raise failure_of(call, failure) from None
-        raise
+    if not isinstance(action, Check):
+        return action
+    return action._replace(failures=[as_failure_of(call, failure) for failure in action.failures])
+
+
+def _layout_of(result: Result, sizes: Sizes) -> tuple[Shape, Shape]:
+    """Its shape, and its strides in elements."""
+    shape = tuple(evaluate(size, sizes) for size in result.shape)
+    steps, step = [0] * len(shape), 1
+    for axis in reversed(result.order):
+        steps[axis], step = step, step * max(shape[axis], 1)
+    return shape, tuple(steps)
 
 
 def _flat_bytes(array: Any) -> Any:
@@ -142,8 +139,74 @@ def _flat_bytes(array: Any) -> Any:
     return array.ravel("K").view(np.uint8)
 
 
+class _StraightLine:
+    """All the calls of an executable without control flow, joined into one replay.
+
+    Its slots are the arguments, the results, and then temporaries that take turns.
+    """
+
+    def __init__(self, host: DeviceHost, sizes: Sizes, arguments: int) -> None:
+        executable, self._sizes = host.executable, sizes
+        self._slots: dict[Memory, Any] = dict(host.constants)
+        self._slots |= {x.memory: arguments + n for n, x in enumerate(executable.results)}
+        self._scratch = ScratchSlots(arguments + len(executable.results))
+        last_users = {x.memory: call for call in executable.calls for x in call.operands}
+        clears: list[Action] = []
+        actions: list[Action] = []
+        late_checks: list[Action] = []
+        for call in executable.calls:
+            if replay := host.replay_of(call, sizes):
+                added = self._actions_of(call, replay)
+                clears += [action for action in added if isinstance(action, Clear)]
+                actions += [action for action in added if not isinstance(action, Clear)]
+                # Indices are clamped, so later kernels may run on if none of them has an effect.
+                if added and isinstance(added[-1], Check) and not executable.changed:
+                    late_checks.append(actions.pop())
+            for memory in dict.fromkeys(operand.memory for operand in call.operands):
+                if (
+                    memory.home is Home.arena
+                    and last_users[memory] is call
+                    and memory in self._slots
+                ):
+                    self._scratch.release(self._slots[memory])
+        everything = [*clears, *actions, *late_checks]
+        self.replay = Replay(host.backend, everything, self._scratch.first, self._scratch.sizes)
+        self._layouts = [(*_layout_of(x, sizes), x.dtype) for x in executable.results]
+        self._allocators: dict[Queue, list[Callable[[], DeviceArray]]] = {}
+
+    def _actions_of(self, call: Call, replay: Replay) -> list[Action]:
+        slots = [self._slot_of(operand.memory) for operand in call.operands]
+        statuses = {action.slot for action in replay.actions if isinstance(action, Clear)}
+        brief = []
+        for slot, size in enumerate(replay.scratch, replay.arrays):
+            slots.append(
+                self._scratch.take_unused(size) if slot in statuses else self._scratch.take(size)
+            )
+            brief += [] if slot in statuses else slots[-1:]
+        for slot in brief:
+            self._scratch.release(slot)
+        return [reseated(action, slots) for action in replay.actions]
+
+    def _slot_of(self, memory: Memory) -> Any:
+        if memory.home is Home.argument:
+            return memory.number
+        if memory not in self._slots:
+            self._slots[memory] = self._scratch.take(evaluate(memory.nbytes, self._sizes))
+        return self._slots[memory]
+
+    def results(self, queue: Queue, arrays: Sequence[DeviceArray]) -> list[DeviceArray]:
+        if (allocators := self._allocators.get(queue)) is None:
+            allocators = [
+                queue.allocator(shape, dtype, steps) for shape, steps, dtype in self._layouts
+            ]
+            self._allocators = {queue: allocators}
+        results = [allocate() for allocate in allocators]
+        self.replay(queue, [*arrays, *results])
+        return results
+
+
 class _Execution:
-    """One call."""
+    """One call of an executable with control flow."""
 
     def __init__(
         self, host: DeviceHost, queue: Queue, arrays: Sequence[DeviceArray], sizes: dict[Atom, int]
@@ -154,12 +217,12 @@ class _Execution:
     def results(self) -> list[DeviceArray]:
         self._run(self.host.executable.steps)
         arrays = []
-        for memory, open_shape, order, dtype in self.host.executable.results:
-            shape = tuple(evaluate(size, self.sizes) for size in open_shape)
-            strides, stride = [0] * len(shape), dtype.itemsize
-            for axis in reversed(order):
-                strides[axis], stride = stride, stride * max(shape[axis], 1)
-            arrays.append(DeviceArray(self.queue, self._memory(memory), shape, (*strides,), dtype))
+        for result in self.host.executable.results:
+            (shape, steps), dtype = _layout_of(result, self.sizes), result.dtype
+            strides = tuple(step * dtype.itemsize for step in steps)
+            arrays.append(
+                DeviceArray(self.queue, self._memory(result.memory), shape, strides, dtype)
+            )
         return arrays
 
     def _memory(self, memory: Memory) -> Any:
@@ -197,12 +260,5 @@ class _Execution:
                         self._run(body)
 
     def _call(self, call: Call) -> None:
-        run = self.host.bound(call, tuple(self.sizes[name] for name in self.host.symbols[call]))
-        memories = [operand.memory for operand in call.operands]
-        if run is not None:
-            operands = list(map(self._memory, memories))
-            scratch = list(map(self.queue.allocate, run.sizes.values()))
-            _enqueue(call, run, self.queue.stream, operands, scratch)
-        for memory in memories:
-            if self.host.last_users.get(memory) is call:
-                self.held.pop(memory, None)
+        if replay := self.host.replay_of(call, self.sizes):
+            replay.run(self.queue, [self._memory(operand.memory) for operand in call.operands])

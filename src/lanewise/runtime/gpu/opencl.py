@@ -13,7 +13,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from lanewise.codegen.targets import C_FEATURES, Target, gpu_target
 from lanewise.kernel.trace import Group
-from lanewise.runtime.gpu.backend import Backend, OnFirstUse
+from lanewise.runtime.gpu.backend import Backend, Batch, GridLaunch, OnFirstUse
 
 # A kernel that needs many registers may be refused a larger group, whatever the device reports.
 _SAFE_THREADS = 256
@@ -57,13 +57,17 @@ class OpenCl(Backend):
         program = self._built(*code)
         return [cl.Kernel(program, name) for name in shared_bytes]
 
-    def launch(
-        self, kernel: Any, blocks: int, threads: int, arguments: Sequence[Any], stream: int
-    ) -> None:
-        with self._lock:  # A kernel holds its arguments.
-            for number, argument in enumerate(arguments):
-                kernel.set_arg(number, argument)
-            cl.enqueue_nd_range_kernel(self._commands(), kernel, (blocks * threads,), (threads,))
+    def batch(self, launches: Sequence[GridLaunch]) -> Batch:
+        def enqueue(memories: Sequence[Any], stream: int) -> None:
+            commands = self._commands()
+            with self._lock:  # A kernel holds its arguments.
+                for launch in launches:
+                    kernel, blocks, threads, _, scalars = launch
+                    for number, argument in enumerate([*launch.memories(memories), *scalars]):
+                        kernel.set_arg(number, argument)
+                    cl.enqueue_nd_range_kernel(commands, kernel, (blocks * threads,), (threads,))
+
+        return enqueue
 
     def allocate(self, size: int, stream: int) -> Any:
         message = f"{self} cannot allocate {size:,} bytes"

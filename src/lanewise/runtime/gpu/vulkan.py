@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import wgpu
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from lanewise.codegen.targets import Target, gpu_target
 from lanewise.ir.errors import Error
 from lanewise.kernel.trace import Group
-from lanewise.runtime.gpu.backend import Backend, OnFirstUse
+from lanewise.runtime.gpu.backend import Backend, Batch, GridLaunch, OnFirstUse
 
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")  # From the best.
@@ -27,22 +27,30 @@ def backends() -> list[Backend]:
     return [Vulkan(number, adapter) for number, adapter in enumerate(found)]
 
 
+class _Dispatch(NamedTuple):
+    """A launch's blocks lie in rows, since one dimension holds too few."""
+
+    layout: Any
+    scalars: Any  # A uniform buffer.
+    columns: int
+    rows: int
+
+
 class Vulkan(Backend):
     kind, dlpack_type = "vulkan", 7
 
     def __init__(self, number: int, adapter: Any) -> None:
         self._adapter, self._limits = adapter, adapter.limits
         threads = min(self._limits["max-compute-invocations-per-workgroup"], _SAFE_THREADS)
-        group = Group(
-            threads, min(self._limits["max-compute-workgroup-storage-size"], _SHARED_BYTES)
-        )
+        shared_bytes = min(self._limits["max-compute-workgroup-storage-size"], _SHARED_BYTES)
+        arrays = self._limits["max-storage-buffers-per-shader-stage"]
+        group = Group(threads, shared_bytes, arrays=arrays)
         features = ["float64"] * ("shader-f64" in adapter.features)
         features += ["loop-limit"] * adapter.info["device"].startswith("llvmpipe")
         model = f"{adapter.info['device']} {adapter.info['description']}"
         super().__init__(number, gpu_target("vulkan", model, group, *features))
         sizes = ("max-buffer-size", "max-storage-buffer-binding-size")
         self.largest_array = min(self._limits[each] for each in sizes) & -4
-        self.most_arrays = self._limits["max-storage-buffers-per-shader-stage"]
         self._device = OnFirstUse(self, self._open)
 
     def _open(self) -> Any:
@@ -60,30 +68,35 @@ class Vulkan(Backend):
             self._device().create_compute_pipeline(layout="auto", compute=stage) for stage in stages
         ]
 
-    def launch(
-        self, kernel: Any, blocks: int, threads: int, arguments: Sequence[Any], stream: int
-    ) -> None:
-        most = self._limits["max-compute-workgroups-per-dimension"]
+    def batch(self, launches: Sequence[GridLaunch]) -> Batch:
+        dispatches = list(map(self._dispatch, launches))
+
+        def submit(memories: Sequence[Any], stream: int) -> None:
+            device = self._device()
+            encoder = device.create_command_encoder()
+            work = encoder.begin_compute_pass()
+            for launch, dispatch in zip(launches, dispatches, strict=True):
+                buffers = enumerate([*launch.memories(memories), dispatch.scalars])
+                entries = [{"binding": n, "resource": {"buffer": buffer}} for n, buffer in buffers]
+                group = device.create_bind_group(layout=dispatch.layout, entries=entries)
+                work.set_pipeline(launch.kernel)
+                work.set_bind_group(0, group)
+                work.dispatch_workgroups(dispatch.columns, dispatch.rows)
+            work.end()
+            device.queue.submit([encoder.finish()])
+
+        return submit
+
+    def _dispatch(self, launch: GridLaunch) -> _Dispatch:
+        most, blocks = self._limits["max-compute-workgroups-per-dimension"], launch.blocks
         if (rows := -(-blocks // most)) > most or blocks >> 31:
             raise Error(f"a launch has {blocks:,} blocks, which is too many for {self}")
-        scalars = [each for each in arguments if isinstance(each, np.ndarray)]
-        words = [np.array([0, blocks], np.uint32), *scalars]
-        record = self._device().create_buffer_with_data(
-            data=b"".join(each.tobytes().ljust(8, b"\0") for each in words) + bytes(8),
+        words = [np.array([0, blocks], np.uint32), *launch.scalars]
+        scalars = self._device().create_buffer_with_data(
+            data=b"".join(word.tobytes().ljust(8, b"\0") for word in words) + bytes(8),
             usage=wgpu.BufferUsage.UNIFORM,
         )
-        buffers = [*arguments[: len(arguments) - len(scalars)], record]
-        entries = [{"binding": at, "resource": {"buffer": each}} for at, each in enumerate(buffers)]
-        group = self._device().create_bind_group(
-            layout=kernel.get_bind_group_layout(0), entries=entries
-        )
-        encoder = self._device().create_command_encoder()
-        work = encoder.begin_compute_pass()
-        work.set_pipeline(kernel)
-        work.set_bind_group(0, group)
-        work.dispatch_workgroups(-(-blocks // rows), rows)
-        work.end()
-        self._device().queue.submit([encoder.finish()])
+        return _Dispatch(launch.kernel.get_bind_group_layout(0), scalars, -(-blocks // rows), rows)
 
     def allocate(self, size: int, stream: int) -> Any:
         """wgpu pools the memory. A buffer holds whole words, of the widest type."""

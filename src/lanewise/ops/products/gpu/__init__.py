@@ -1,0 +1,1 @@
+"""Products, convolutions, pools and attention on a GPU."""
