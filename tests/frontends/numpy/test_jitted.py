@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -199,9 +200,31 @@ def test_threads_share_a_function_with_effects():
 
 
 def test_another_thread_cannot_use_pending_work():
+    shared, is_stored, is_used = [], threading.Lock(), threading.Lock()
+
+    def function(x):
+        shared.append(x * 2)
+        is_stored.release()
+        is_used.acquire()
+
+    def use():
+        is_stored.acquire()
+        try:
+            return np.sum(shared[0])
+        finally:
+            is_used.release()
+
+    is_stored.acquire()
+    is_used.acquire()
+    with ThreadPoolExecutor(1) as pool, pytest.raises(TypeError, match="another thread"):
+        future = pool.submit(use)
+        lw.jit(function)(np.ones(3))
+        future.result()
+
+
+def test_a_function_that_starts_threads_runs_undecorated():
     def function(x):
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(np.sum, x * 2).result()
 
-    with pytest.raises(TypeError, match="another thread"):
-        lw.jit(function)(np.ones(3))
+    assert lw.jit(function)(np.ones(3)) == 6

@@ -2,7 +2,6 @@
 
 import copy
 import operator
-import sys
 
 import numpy as np
 import pytest
@@ -15,6 +14,8 @@ from tests.support.fusion import (
     both_ways,
 )
 from tests.support.tools import need_module
+
+MODULES = {}  # A function that reads `sys.modules` can reach anything, so it would not be traced.
 
 
 def test_tensors_give_tensors():
@@ -30,7 +31,7 @@ def test_tensors_give_tensors():
 TRACED = {
     "arithmetic": lambda t, i: (t * 2 + 1, t**2, -t, t / 3, t @ t.mT, abs(t), t // 0.3, t > 0.5),
     "promotion": lambda t, i: (i / 2, i * 0.5, i + t[0, 0, :2], t * i[0], t.double()[0, 0, 0] * t),
-    "narrow": lambda t, i: (t.to(sys.modules["torch"].float16) * 0.1, (i > 0) + 1),
+    "narrow": lambda t, i: (t.to(MODULES["torch"].float16) * 0.1, (i > 0) + 1),
     "reductions": lambda t, i: (t.sum(1), t.mean(dim=(0, 1), keepdim=True), t.max(), t.amax(0)),
     "shapes": lambda t, i: (t.transpose(0, 2), t.permute(1, 0, 2), t.view(-1), t.size(), t.shape),
     "indices": lambda t, i: (t[0, :, i], t[i, 0, i], t[i[0], :, i], t[:, i], t[i, :, i], t[i[1]]),
@@ -40,13 +41,13 @@ BROKEN = {
     "statistics": lambda t, i: (t.var(), t.std(1), t.cumsum(0), i.sum(), t.argmax(1)),
     "shapes": lambda t, i: (t.repeat(1, 2, 1), t.flatten(1), t.squeeze(0), t.split(2), t.T.shape),
     "integers": lambda t, i: (i // 2, i % -2, i**2, i.byte() == 257, i.byte() + -1),
-    "functions": lambda t, i: (sys.modules["torch"].relu(t * 2) + 1, copy.copy(t), t.detach()),
-    "types": lambda t, i: (sys.modules["torch"].is_tensor(t * 2), isinstance(t, np.ndarray)),
+    "functions": lambda t, i: (MODULES["torch"].relu(t * 2) + 1, copy.copy(t), t.detach()),
+    "types": lambda t, i: (MODULES["torch"].is_tensor(t * 2), isinstance(t, np.ndarray)),
 }
 
 
 def tensors():
-    torch = need_module("torch")
+    torch = MODULES["torch"] = need_module("torch")
     return torch.from_numpy(signal((3, 4, 5), "f4")), torch.tensor([1, 2])
 
 

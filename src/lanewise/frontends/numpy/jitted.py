@@ -34,7 +34,7 @@ from lanewise.frontends.numpy.unsealed import run_unsealed
 from lanewise.frontends.numpy.watching import Watcher
 from lanewise.ir.caching import cached_attribute
 from lanewise.runtime.arrays import readable
-from lanewise.runtime.devices import CPU
+from lanewise.runtime.devices import CPU, Array
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.launch import launch_caches
 from lanewise.runtime.support import describer
@@ -110,6 +110,12 @@ def _reason_not_to_trace(call: Call) -> str:
     return ""
 
 
+def _can_run_undecorated(call: Call) -> bool:
+    """Unlike torch's and CuPy's, lanewise's arrays on a device have no operators of their own."""
+    has_bare_arrays = any(type(value) in (Array, DeviceArray) for value in call.values)
+    return not has_bare_arrays or call.devices() <= {CPU}
+
+
 class Jitted(Decorated, Generic[Parameters, Result]):
     """A function whose array operations are compiled together, and run as one native call."""
 
@@ -172,8 +178,7 @@ class Jitted(Decorated, Generic[Parameters, Result]):
                 return outcome
             objection = _Objection(outcome.reason, objection.calls if outcome.is_lasting else -1)
 
-        # A device's arrays have no operators of their own, so there it cannot run undecorated.
-        if call.devices() <= {CPU} and (reason := reason_to_run_undecorated(call)):
+        if _can_run_undecorated(call) and (reason := reason_to_run_undecorated(call)):
             report = run_undecorated(call, reason, forbids, is_dry=is_dry)
         else:
             trace = Trace(self._programs, is_sealed=False, forbids_breaks=forbids)

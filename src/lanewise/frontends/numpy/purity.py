@@ -89,7 +89,7 @@ _HARMLESS = {
         *(getattr(itertools, name) for name in _ITERTOOLS.split()),
         *(getattr(np, name) for name in _NUMPY_CLASSES.split()),
         *filter(callable, (getattr(math, name) for name in dir(math) if name[0] != "_")),
-        *np.sctypeDict.values(),
+        *(kind for kind in np.sctypeDict.values() if kind is not np.void),  # It tests types.
         functools.reduce,
         Quantization,
     )
@@ -151,7 +151,7 @@ def examine(code: CodeType) -> Verdict:
     steps = list(instructions(code))
     objections = (_objection(code, *pair) for pair in itertools.pairwise([*steps, steps[0]]))
     tests_identity = any(
-        step.opname == "IS_OP" and previous.opname != "LOAD_CONST"
+        step.opname == "IS_OP" and (previous.opname != "LOAD_CONST" or step.is_jump_target)
         for previous, step in itertools.pairwise(steps)
     )
     return Verdict(next(filter(None, objections), ""), tests_identity)

@@ -24,6 +24,7 @@ from lanewise.frontends.numpy.kinds import is_traceable
 from lanewise.frontends.numpy.proxies import Proxy, is_numpy_callable, is_record, target_of
 from lanewise.frontends.numpy.trace import Trace
 from lanewise.ops.quantization import Quantization
+from lanewise.runtime.devices import Array
 
 _MOST_ITEMS = 4096  # A guard checks each item, so a longer container is not watched.
 
@@ -207,11 +208,19 @@ def _checked_name(name: Any) -> str:
     return name
 
 
+def _getattr(value: Any, name: Any, *default: Any) -> Any:
+    """A traced array has attributes that its kind lacks, such as NumPy's methods on a tensor."""
+    name = _checked_name(name)
+    if type(value) is TracedArray and value._kind is not Array and not hasattr(value._kind, name):
+        value = value._kind
+    return getattr(value, name, *default)
+
+
 _REPLACED_BUILTINS: dict[str, Callable[..., Any]] = {
     "isinstance": _isinstance,
     "callable": lambda value: callable(target_of(value)),
-    "getattr": lambda value, name, *default: getattr(value, _checked_name(name), *default),
-    "hasattr": lambda value, name: hasattr(value, _checked_name(name)),
+    "getattr": _getattr,
+    "hasattr": lambda value, name: _getattr(value, name, MISSING) is not MISSING,
 }
 
 

@@ -185,7 +185,8 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> TracedArray:
 def broadcast_arrays(*arrays: Any, subok: bool = False) -> tuple[TracedArray, ...]:
     lifted = list(map(lift, arrays))
     shape = np.broadcast_shapes(*(x._shape for x in lifted))
-    return tuple(x if x._shape == shape else broadcast_to(x, shape) for x in lifted)
+    boxed = [copied(x, kind=np.ndarray) if x._is_scalar else x for x in lifted]
+    return tuple(x if x._shape == shape else broadcast_to(x, shape) for x in boxed)
 
 
 @handles("flip")
