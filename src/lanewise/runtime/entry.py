@@ -59,9 +59,22 @@ def record(
     threaded: bool,
 ) -> bytes:
     """The kernel's arguments are the tables, the call's arrays, and the scalars."""
-    words = [kernel, len(tables), len(scalars), releases_gil, threaded]
+    start = record_start(kernel, tables, spans, len(scalars), releases_gil, threaded)
+    return start + scalar_words(scalars)
+
+
+def record_start(
+    kernel: int,
+    tables: Sequence[int],
+    spans: Sequence[Span],
+    scalar_count: int,
+    releases_gil: bool,
+    threaded: bool,
+) -> bytes:
+    """All of a record but its scalars."""
+    words = [kernel, len(tables), scalar_count, releases_gil, threaded]
     words += [*(word for span in spans for word in span), *tables]
-    return struct.pack(f"{len(words)}q", *words) + scalar_words(scalars)
+    return struct.pack(f"{len(words)}q", *words)
 
 
 def scalar_words(scalars: Sequence[int | float]) -> bytes:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from lanewise.codegen.targets import Target
+from lanewise.ir.caching import cached_attribute
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError, ProgramError
 from lanewise.ir.sizes import Atom, Shape, Size, evaluate, symbols_of
@@ -21,6 +22,7 @@ from lanewise.ir.statements import Failure
 from lanewise.runtime.devices import CPU, Device
 from lanewise.runtime.entry import Span
 from lanewise.runtime.launch import Bound, Launch
+from lanewise.runtime.size_functions import SizeFunction, size_function
 from lanewise.runtime.workspaces import Workspace
 
 Sizes: TypeAlias = Mapping[Atom, int]
@@ -154,14 +156,18 @@ class Executable:
         """Whether `bind` checks one of `steps`. What depends on data must wait for the call."""
         return isinstance(step, Assume) and symbols_of([step.margin]).issubset(self.symbols)
 
+    @cached_attribute
+    def _early_checks(self) -> list[Assume]:
+        return [step for step in self.steps if isinstance(step, Assume) and self.checks_early(step)]
+
+    @cached_attribute
+    def _early_margins(self) -> SizeFunction:
+        return size_function([step.margin for step in self._early_checks])
+
     def bind(self, sizes: Sizes, arrays: Sequence[Any], device: Device = CPU) -> Runner:
         """A function for arrays that are laid out as these are."""
-        for step in self.steps:
-            if (
-                isinstance(step, Assume)
-                and self.checks_early(step)
-                and evaluate(step.margin, sizes) < 0
-            ):
+        for step, margin in zip(self._early_checks, self._early_margins(sizes), strict=True):
+            if margin < 0:
                 raise AssumptionError(located(step.message, [step.label]))
         if device not in self._hosts:
             self._hosts[device] = device.host_for(self)

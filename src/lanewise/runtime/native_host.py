@@ -7,20 +7,20 @@ import functools
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.codegen.llvm.machine import llvm
 from lanewise.ir.errors import ArgumentError
-from lanewise.ir.sizes import evaluate, symbols_of
+from lanewise.ir.sizes import Size, evaluate, size_of, symbols_of
 from lanewise.ir.statements import Function, Program
-from lanewise.runtime import signals, workspaces
+from lanewise.runtime import signals, support, workspaces
 from lanewise.runtime.arrays import allocator
 from lanewise.runtime.artifacts import cached, compile_program
 from lanewise.runtime.cores import default_threads
-from lanewise.runtime.entry import Span
+from lanewise.runtime.entry import Span, record_start
 from lanewise.runtime.executable import (
     Assume,
     Call,
@@ -32,7 +32,6 @@ from lanewise.runtime.executable import (
     Sizes,
     failure_of,
     located,
-    may_run,
     walk_steps,
 )
 from lanewise.runtime.gpu.backend import reach_of
@@ -41,6 +40,7 @@ from lanewise.runtime.host_function import Header, HostFunction, constant_word
 from lanewise.runtime.kernels import Kernel
 from lanewise.runtime.launch import SMALL_BYTES, Bound
 from lanewise.runtime.scratch import Slots, scratch_sizes
+from lanewise.runtime.size_functions import SizeFunction, size_function
 from lanewise.runtime.threads import get_num_threads
 
 _UNCHECKED = Span(0, 0, False)
@@ -55,36 +55,49 @@ _HEAP = {
 }
 
 
+class _Table(NamedTuple):
+    """The launches whose kernels have been compiled, as the host function reads them."""
+
+    words: NDArray[np.int64]
+    address: int
+    unmet: list[Size]  # The other launches' conditions, which no call has yet met.
+    unmet_values: SizeFunction
+    record_starts: dict[tuple[int, bool], bytes]
+
+
 class NativeHost:
     def __init__(self, executable: Executable) -> None:
         self._executable, self._function = executable, HostFunction(executable)
         function = self._function.function
         self._entry = _compiled(_FunctionText(str(function), function))
         # A kernel is compiled when a call's sizes first choose it. Until then it has no row.
-        self._uncompiled = [launch for call in executable.calls for launch in call.launches]
+        self._launches = [launch for call in executable.calls for launch in call.launches]
         self._kernels: dict[int, Kernel] = {}  # By the id of the launch.
-        self._table = self._encode_table()
-        works = [launch.work for launch in self._uncompiled]
+        self._table = self._table_without({launch.condition for launch in self._launches})
+        works = [launch.work for launch in self._launches]
         has_loop = any(isinstance(step, Loop) for step in walk_steps(executable.steps))
         is_predictable = not has_loop and symbols_of(works) <= {*executable.symbols}
         self._work = sum(works) if is_predictable else SMALL_BYTES
+        self._allocated = [x for x in executable.results if x.memory.home is Home.result]
+        # A result that is always empty has a home on the heap, but no slot there.
+        has_others = len(self._allocated) < len(executable.results)
+        self._has_heap = bool(self._function.heap_slots) or has_others
+        # Each new length is bound, so all that does not depend on the sizes is worked out here.
+        memory_bytes = self._function.frame_bytes + executable.arena_bytes
+        self._totals = size_function([memory_bytes, self._work])
+        self._shapes = [size_function(result.shape) for result in self._allocated]
+        self._symbol_values = size_function(list(map(size_of, executable.symbols)))
+        self._pack_scalars = struct.Struct(f"{len(executable.symbols) + 1}q").pack
 
     def bind(self, sizes: Sizes, arrays: Sequence[Any]) -> Runner:
-        executable = self._executable
-        allocators = [
-            _allocator(result, sizes)
-            for result in executable.results
-            if result.memory.home is Home.result
-        ]
-        spans = [_UNCHECKED] * len(arrays)
-        if executable.changed:
-            spans = [
-                Span(*reach_of(array), written=number in executable.changed)
-                for number, array in enumerate(arrays)
-            ]
-        spans = [_UNCHECKED, *spans, *[_UNCHECKED] * len(allocators)]  # The frame comes first.
-        native = self._bind_entry([self._table_for(sizes)], spans, sizes)
-        nbytes = self._function.frame_bytes + evaluate(executable.arena_bytes, sizes)
+        nbytes, work = self._totals(sizes)
+        allocators = []
+        for result, shape in zip(self._allocated, self._shapes, strict=True):
+            allocators.append(allocator(shape(sizes), result.order, result.dtype))
+        table, is_long = self._table_for(sizes), work >= SMALL_BYTES
+        start = self._record_start(table, arrays, is_long)
+        record = start + self._pack_scalars(*self._symbol_values(sizes), is_long)
+        native = support.method(record, (self._entry, table))
         take, give_back = workspaces.take, workspaces.give_back
 
         def run(arrays: Sequence[Any]) -> list[Any] | None:
@@ -111,49 +124,61 @@ class NativeHost:
                     _free(address)
                 give_back(memory)
 
-        # A result that is always empty has a home on the heap, but no slot there.
-        has_heap = self._function.heap_slots or len(allocators) < len(executable.results)
-        return run_with_heap if has_heap else run
+        return run_with_heap if self._has_heap else run
 
     def prepare(self, spans: Sequence[Span], workspace: workspaces.Workspace) -> Bound:
         threads = max(get_num_threads(), default_threads())
-        slots = Slots(scratch_sizes(self._uncompiled, self._executable.target, threads))
-        table = self._table_for({}, slots.imports)
+        slots = Slots(scratch_sizes(self._launches, self._executable.target, threads))
+        table = self._table_for({}, slots.imports).words
         frame = workspaces.aligned_bytes(self._function.frame_bytes)
         # The workspace holds it weakly, and the `Bound` holds this host.
         self._tenant = _Tenant(table, frame, evaluate(self._executable.arena_bytes, {}), slots)
         workspace.admit(self._tenant)
-        return Bound(self._bind_entry([table, frame], spans, {}), self._error)
-
-    def _bind_entry(
-        self, fixed_arrays: Sequence[NDArray[Any]], spans: Sequence[Span], sizes: Sizes
-    ) -> Callable[..., int]:
-        """The host function as a function of only the arrays that have spans."""
-        is_long = evaluate(self._work, sizes) >= SMALL_BYTES
-        scalars = [*(sizes[symbol] for symbol in self._executable.symbols), int(is_long)]
-        return self._entry.bind(
-            spans, scalars, releases_gil=is_long, threaded=is_long, tables=fixed_arrays
+        is_long = evaluate(self._work, {}) >= SMALL_BYTES
+        native = self._entry.bind(
+            spans, [int(is_long)], releases_gil=is_long, threaded=is_long, tables=[table, frame]
         )
+        return Bound(native, self._error)
 
-    def _table_for(
-        self, sizes: Sizes, imports: Mapping[str, int] | None = None
-    ) -> NDArray[np.int64]:
+    def _record_start(self, table: _Table, arrays: Sequence[Any], is_long: bool) -> bytes:
+        """Only a call that changes its arguments checks their spans, which depend on the sizes."""
+        key = len(arrays), is_long
+        if (start := table.record_starts.get(key)) is not None:
+            return start
+        changed, spans = self._executable.changed, [_UNCHECKED] * len(arrays)
+        if changed:
+            spans = [
+                Span(*reach_of(array), written=number in changed)
+                for number, array in enumerate(arrays)
+            ]
+        spans = [_UNCHECKED, *spans, *[_UNCHECKED] * len(self._allocated)]  # The frame comes first.
+        scalars = len(self._executable.symbols) + 1
+        start = record_start(self._entry.address, [table.address], spans, scalars, is_long, is_long)
+        if not changed:
+            table.record_starts[key] = start
+        return start
+
+    def _table_for(self, sizes: Sizes, imports: Mapping[str, int] | None = None) -> _Table:
         """One with every kernel that these sizes may run. `imports` replace such as `malloc`."""
-        if not self._uncompiled:
-            return self._table
+        table = self._table
+        if not table.unmet or max(table.unmet_values(sizes)) <= 0:
+            return table
         with llvm():
-            # Many launches share a condition, so each is evaluated once.
-            samples = {launch.condition: launch for launch in self._uncompiled}
-            met = {condition for condition, launch in samples.items() if may_run(launch, sizes)}
-            if met:
-                for launch in self._uncompiled:
+            table = self._table  # Another thread may have replaced it.
+            values = zip(table.unmet, table.unmet_values(sizes), strict=True)
+            if met := {condition for condition, value in values if value > 0}:
+                for launch in self._launches:
                     if launch.condition in met:
                         self._kernels[id(launch)] = launch.kernel(self._executable.target, imports)
-                self._table = self._encode_table()
-                self._uncompiled = [
-                    launch for launch in self._uncompiled if launch.condition not in met
-                ]
+                self._table = self._table_without(set(table.unmet) - met)
             return self._table
+
+    def _table_without(self, unmet: set[Size]) -> _Table:
+        conditions, symbols = list(unmet), set(self._executable.symbols)
+        # One that depends on data may hold in any call.
+        known = [size if symbols_of([size]) <= symbols else 1 for size in conditions]
+        words = self._encode_table()
+        return _Table(words, words.ctypes.data, conditions, size_function(known), {})
 
     def _encode_table(self) -> NDArray[np.int64]:
         runs = self._function.runs

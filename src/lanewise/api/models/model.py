@@ -102,6 +102,9 @@ class Model:
         key = self._describe(*given)
         if (shortcut := self._shortcuts.get(key)) is not None:
             return shortcut.run(given)
+        if (route := self.plans.open_route(given)) is not None:
+            self._add_shortcut(key, route, given)
+            return route.run(given)
         if any(type(value) is not np.ndarray and is_lazy(value) for value in given):
             from lanewise.api.models.lazy import lazy_results
 

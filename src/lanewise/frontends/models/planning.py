@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -47,6 +48,7 @@ class Plan:
         self.shapes, self.target, self.fixed_inputs = shapes, target, tuple(elements)
         # For each axis of each input, its symbol or its fixed size.
         self._axes = [as_symbol(size) or size for shape in shapes for size in shape]
+        self._ranks = list(map(len, shapes))
         self.symbols = [axis for axis in dict.fromkeys(self._axes) if isinstance(axis, Atom)]
         self.variants: dict[object, Any] = {}  # What streams have made from this plan.
         self.graph: Graph
@@ -71,12 +73,11 @@ class Plan:
 
     def sizes_for(self, shapes: Sequence[tuple[int, ...]]) -> dict[Atom, int] | None:
         """None if the plan is not for such shapes."""
-        if list(map(len, shapes)) != list(map(len, self.shapes)):
+        if list(map(len, shapes)) != self._ranks:
             return None
         sizes: dict[Atom, int] = {}
-        lengths = [length for shape in shapes for length in shape]
-        for axis, length in zip(self._axes, lengths, strict=True):
-            if (sizes.setdefault(axis, length) if isinstance(axis, Atom) else axis) != length:
+        for axis, length in zip(self._axes, itertools.chain(*shapes), strict=True):
+            if (sizes.setdefault(axis, length) if type(axis) is Atom else axis) != length:
                 return None
         return sizes
 

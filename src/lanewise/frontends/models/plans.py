@@ -23,7 +23,7 @@ from lanewise.frontends.models.source import OutOfMemoryError, Source, Unsupport
 from lanewise.ir.errors import ArgumentError, Error
 from lanewise.ir.sizes import Atom, OpenSizeError, Shape, Size, symbol
 from lanewise.runtime.arrays import Host
-from lanewise.runtime.devices import Device
+from lanewise.runtime.devices import CPU, Device
 from lanewise.runtime.executable import Runner
 from lanewise.runtime.forking import after_fork
 from lanewise.runtime.gpu.backend import DeviceArray
@@ -63,14 +63,13 @@ class Binding(NamedTuple):
 class Route:
     """Runs the calls whose inputs have certain shapes, with the bindings that have served them."""
 
-    def __init__(self, plans: Plans) -> None:
-        self._plans = plans
-        self.forget()
-
-    def forget(self) -> None:
-        self._general: Binding | None = None
+    def __init__(self, plans: Plans, general: Binding | None = None) -> None:
+        self._plans, self._general = plans, general
         self._steered: dict[Elements, Binding] = {}
         self._steering: tuple[tuple[int, ...], ...] = ()  # The sets of inputs in those keys.
+
+    def forget(self) -> None:
+        self._general, self._steered, self._steering = None, {}, ()
 
     def run(self, arrays: Sequence[Any]) -> list[Any]:
         """The arrays are dense, and of the declared types. Entropy comes last, if it is needed."""
@@ -102,6 +101,8 @@ class Plans:
         self._outcomes: dict[tuple[tuple[Shape, ...], Elements], Outcome] = {}
         self._kept_nodes = 0
         self._routes: dict[Shapes, Route] = {}
+        self._dtypes = [port.dtype for port in source.inputs]
+        self._has_open_routes = device == CPU and not source.draws_random_numbers
         self.open_plan: Plan | None = None
         if all(port.shape is not None for port in source.inputs):
             self.open_plan = self._first_plan()
@@ -112,6 +113,30 @@ class Plans:
             if len(self._routes) >= MOST_ROUTES:
                 self._forget_routes()
             route = self._routes[shapes] = Route(self)
+        return route
+
+    def open_route(self, given: Sequence[Any]) -> Route | None:
+        """A short way to `route`, for NumPy arrays of new shapes that the open plan takes as is.
+
+        It is None for any other call, which must check and convert its arrays, and then search.
+        """
+        plan, shapes = self.open_plan, []
+        if plan is None or not self._has_open_routes or len(self._routes) >= MOST_ROUTES:
+            return None
+        for array, dtype in zip(given, self._dtypes, strict=True):
+            if type(array) is not np.ndarray or array.dtype is not dtype:
+                return None
+            if not (array.flags.c_contiguous and array.flags.aligned):
+                return None
+            shapes.append(array.shape)
+        if (key := tuple(shapes)) in self._routes or (sizes := plan.sizes_for(shapes)) is None:
+            return None
+        try:
+            plan.limits.check(sizes)
+            run = plan.executable.bind(sizes, given, self.device)
+        except (ArgumentError, MemoryError, OpenSizeError):
+            return None
+        route = self._routes[key] = Route(self, Binding(plan, sizes, run))
         return route
 
     def choose(self, arrays: Sequence[Any], use: Callable[[Binding], T]) -> tuple[Binding, T]:

@@ -16,6 +16,7 @@ from lanewise.graph.rewriting import all_nodes, live_nodes, subgraphs
 from lanewise.ir.sizes import Atom, Monomial, OpenSize, Size, evaluate, larger, size_of, symbols_of
 from lanewise.ops.primitives.movement import GATHER, VIEW
 from lanewise.runtime.executable import located
+from lanewise.runtime.size_functions import size_function
 
 MOST_VALUE_ELEMENTS = 1 << 40
 _MOST_LABELS = 5  # In a message.
@@ -36,10 +37,12 @@ class SizeLimits:
         self._graph, self._symbols = graph, frozenset(symbols)
         self._given: list[tuple[Size, str]] = []
         self._guard(graph, is_body=False)
+        self._given_sizes = size_function([size for size, _ in self._given])
 
     def check(self, sizes: Mapping[Atom, int]) -> None:
-        for size, label in self._given:
-            if evaluate(size, sizes) > MOST_VALUE_ELEMENTS:
+        for number, elements in enumerate(self._given_sizes(sizes)):
+            if elements > MOST_VALUE_ELEMENTS:
+                _, label = self._given[number]
                 raise OutOfMemoryError(located(TOO_LARGE, [label]))
 
     def explain(self, error: MemoryError, sizes: Mapping[Atom, int]) -> OutOfMemoryError:
