@@ -3,6 +3,7 @@
 LANEWISE_FUZZ=0:10000 runs that range of seeds in place of the quick slice.
 """
 
+import copy
 import os
 
 import numpy as np
@@ -13,6 +14,7 @@ from tests.support.random_models import random_model
 from tests.support.tools import need_module
 
 SEEDS = range(*map(int, os.environ.get("LANEWISE_FUZZ", "0:50").split(":")))
+MISJUDGED_POOL = 8449  # ONNX's shape inference rejects this valid model.
 
 
 def reference_session(model):
@@ -21,10 +23,25 @@ def reference_session(model):
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.enable_mem_reuse = False  # It trusts the names of sizes.
-    return runtime.InferenceSession(model.SerializeToString(), options)
+    try:
+        return runtime.InferenceSession(model.SerializeToString(), options)
+    except Exception as error:
+        if "ShapeInferenceError" not in str(error):
+            raise
+    # Before opset 22, ONNX's inference counts a window that starts in the padding, and the pools'
+    # kernels do not. With no sizes declared, only the kernels decide.
+    return runtime.InferenceSession(without_sizes(model).SerializeToString(), options)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+def without_sizes(model):
+    model = copy.deepcopy(model)
+    for port in model.graph.input:
+        for axis in port.type.tensor_type.shape.dim:
+            axis.Clear()
+    return model
+
+
+@pytest.mark.parametrize("seed", sorted({*SEEDS, MISJUDGED_POOL}))
 def test_a_random_model_matches_the_reference(seed):
     proto, feeds = random_model(seed)
     model, session = lw.compile(proto), reference_session(proto)
