@@ -16,6 +16,7 @@ NOTES = {
     "AveragePool": "With `ceil_mode`, what hangs past the padding never counts, as in torch.",
     "DFT": "Each transform length gets a plan of its own.",
     "DequantizePacked": "Only the formats with blocks of 32 elements.",
+    "Dropout": "With a `seed`, a model's first call draws what `onnx.reference` does.",
     "LayerNormalization": "Also at older opsets, where ONNX Runtime's optimiser writes it.",
     "Loop": "It is unrolled if it carries a sequence, or if data decides the shape of a row.",
     "NonMaxSuppression": "Each limit and threshold gets a plan of its own.",
@@ -44,6 +45,25 @@ Tensors hold bool, integers of 8 to 64 bits, float16, bfloat16, float32 or float
 numbers and the narrower types are refused. Sequences and optionals work inside a model, but not as
 its inputs or outputs. An operator that is refused, or is not on this page, is named in the error.
 That includes the training operators, `ai.onnx.preview` and `ai.onnx.ml`.
+
+## ONNX's node cases
+
+Of the 2,009 cases in ONNX 1.24 whose inputs and outputs are plain numbers, 1,960 pass and 39 are
+refused. In the other 10, the stored values are not ones that the specification requires:
+
+| Cases | Why |
+|---|---|
+| 6 of `Bernoulli` | The specification calls it non-deterministic even with a seed. \
+The stored draws depend on NumPy's global generator, and not on the model. |
+| 2 of the inverse `DFT` | They store a float32 FFT's error of 1.9e-7 where the exact answer is 0, \
+and allow only 1e-7. lanewise gives 0. |
+| `attention_4d_causal_fp16_expanded` | Its softmax was rounded to float16 at each step. \
+Rounded once, as here, it moves 2 of 192 results just past the tolerance. |
+| A 3-d `AveragePool` with `ceil_mode` and `count_include_pad` | It has no padding, but its \
+divisor counts a window's overhang as padding. ONNX Runtime gives lanewise's answer. |
+
+`LANEWISE_TEST_ALL_NODE_CASES=1 pytest tests/frontends/onnx/test_node_cases.py` runs them all.
+It compares the last four with corrected values, at their own tolerances.
 
 ## The default domain
 

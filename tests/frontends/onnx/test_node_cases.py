@@ -3,6 +3,7 @@
 By default each operator takes a seeded few. `LANEWISE_TEST_ALL_NODE_CASES=1` runs them all.
 """
 
+import copy
 import os
 import random
 import re
@@ -13,6 +14,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 import lanewise as lw
 from lanewise.frontends.onnx.tensors import ELEMENTS
@@ -28,20 +30,47 @@ REFUSED = re.compile(
     r"test_(ai_onnx_ml|adagrad|adam|momentum|nesterov|gradient|tfidfvectorizer|image_decoder"
     r"|dequantizepacked_empty|flexattention(?!.*_expanded))"
 )
-# These expect the stream of NumPy's generator. test_random.py tests their distributions.
-RANDOM = re.compile(r"test_(bernoulli|training_dropout(?!_zero_ratio))")
-# This counts the part of a window that hangs past the padding as padding. ONNX Runtime and torch do
-# not, and test_operators.py compares with the first.
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-# Their graphs take the logarithm of a sum that rounds to 1, so they cannot give what they expect.
-# ONNX's reference evaluator says what they do give.
-UNREACHABLE = re.compile(r"test_logsoftmax_small_log_probability.*_expanded(_ver18)?$")
-TOLERANCES = {
-    # These expect rounding errors of 2e-7, where the exact answer is the 0 that we give.
-    "test_dft_inverse": {"atol": 1e-6},
-    "test_dft_inverse_opset19": {"atol": 1e-6},
-    # Each of its many nodes rounds to float16, and two results end two steps away.
-    "test_attention_4d_causal_fp16_expanded": {"rtol": 2e-3},
+# The specification leaves their values open, even with a seed. test_random.py tests their mean.
+UNDEFINED = re.compile(r"test_bernoulli")
+
+
+def without_counted_padding(case, inputs):
+    """The node has no padding, so counting it can change nothing. The stored values are divided as
+    if a window's overhang were padding, which ONNX Runtime and torch do not do either."""
+    model = copy.deepcopy(case.model)
+    attributes = {attribute.name: attribute for attribute in model.graph.node[0].attribute}
+    assert "pads" not in attributes and "auto_pad" not in attributes
+    attributes["count_include_pad"].i = 0
+    return ReferenceEvaluator(model).run(None, {"x": inputs[0]})
+
+
+def inverse_in_double_precision(case, inputs):
+    """The stored values have an error of 2e-7 where the answer is 0, and allow only 1e-7."""
+    signal = inputs[0].astype(np.float64) @ [1, 1j]
+    result = np.fft.ifft(signal, axis=1)
+    return [np.stack([result.real, result.imag], -1).astype(np.float32)]
+
+
+def with_softmax_rounded_once(case, inputs):
+    """The stored values come from a softmax that rounds its weights and their sum to float16."""
+
+    class Softmax(OpRun):
+        def _run(self, x, axis):
+            weights = np.exp(x.astype(np.float64) - x.max(axis, keepdims=True))
+            return ((weights / weights.sum(axis, keepdims=True)).astype(x.dtype),)
+
+    feeds = dict(zip([port.name for port in case.model.graph.input], inputs, strict=True))
+    return ReferenceEvaluator(case.model, new_ops=[Softmax]).run(None, feeds)
+
+
+# What the specification gives for these is not within their tolerance of the stored values.
+CORRECTIONS = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        without_counted_padding
+    ),
+    "test_dft_inverse": inverse_in_double_precision,
+    "test_dft_inverse_opset19": inverse_in_double_precision,
+    "test_attention_4d_causal_fp16_expanded": with_softmax_rounded_once,
 }
 
 
@@ -74,9 +103,9 @@ def array_of(given):
 
 def compare(case, result, expected):
     assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
-    if RANDOM.match(case.name) or case.name == DISPUTED:
+    if UNDEFINED.match(case.name):
         return
-    tolerances = {"rtol": case.rtol, "atol": case.atol, **TOLERANCES.get(case.name, {})}
+    tolerances = {"rtol": case.rtol, "atol": case.atol}
     if expected.dtype.name == "bfloat16":  # ONNX's own runner allows it this much.
         result, expected, tolerances["rtol"] = result.astype("f4"), expected.astype("f4"), 2**-6
     if expected.dtype.kind in "iub":
@@ -90,8 +119,8 @@ def outcome_of(case):
         model = backend.prepare(case.model)
         for inputs, outputs in case.data_sets:
             results = model.run(list(map(array_of, inputs)))
-            if UNREACHABLE.match(case.name):
-                outputs = ReferenceEvaluator(case.model).run(None, {"x": inputs[0]})
+            if case.name in CORRECTIONS:
+                outputs = CORRECTIONS[case.name](case, inputs)
             for result, expected in zip(results, outputs, strict=True):
                 compare(case, result, array_of(expected))
     except NotImplementedError as error:
@@ -99,9 +128,9 @@ def outcome_of(case):
         if is_plain(case) and not REFUSED.match(case.name):
             raise
         return "refused"
-    if RANDOM.match(case.name) or case.name == DISPUTED:
+    if UNDEFINED.match(case.name):
         return "not compared"
-    return "adjusted" if UNREACHABLE.match(case.name) or case.name in TOLERANCES else "passed"
+    return "corrected" if case.name in CORRECTIONS else "passed"
 
 
 def chosen_from(cases, operator):
@@ -123,3 +152,12 @@ def test_node_cases(operator, cases_by_operator, record_property):
             failures.append(f"{case.name}: {type(error).__name__}: {str(error)[:400]}")
         record_property(case.name, f"{'plain' if is_plain(case) else 'other'} {outcome}")
     assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize("name", CORRECTIONS)
+def test_a_corrected_case_needs_its_correction(name, cases_by_operator):
+    (case,) = (x for cases in cases_by_operator.values() for x in cases if x.name == name)
+    ((inputs, (stored,)),) = case.data_sets
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        compare(case, CORRECTIONS[name](case, inputs)[0], stored)
+    assert outcome_of(case) == "corrected"

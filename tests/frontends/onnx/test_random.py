@@ -51,6 +51,17 @@ def test_dropout():
         run_node("Dropout", ones, Open(1.0), True)
 
 
+@pytest.mark.parametrize("shape", [(), (0, 3), (227,), (7, 501)])
+def test_dropout_with_a_seed_begins_with_the_mersenne_twister(shape):
+    ones = Open(np.ones(shape), **({"n": 0} if shape else {}))
+    proto, feeds = node_model("Dropout", ones, 0.25, True, outputs=2, seed=2**32 - 5)
+    model = lw.compile(proto)
+    first, second = (model.run(feeds)["y1"] for _ in range(2))
+    np.testing.assert_array_equal(first, np.random.RandomState(2**32 - 5).random(shape) >= 0.25)
+    if first.size > 1000:
+        assert np.mean(first & second) == pytest.approx(0.75**2, abs=0.04)
+
+
 def test_dropout_for_inference_needs_no_entropy():
     model, _ = node_model("Dropout", Open([1.0]), 0.5)
     assert not OnnxSource(read_model(model)).draws_random_numbers

@@ -5,6 +5,7 @@ from lanewise.frontends.onnx.operators import (  # noqa: F401
     control,
     elementwise,
     indexing,
+    logarithms,
     microsoft,
     norms,
     packed,

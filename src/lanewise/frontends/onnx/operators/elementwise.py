@@ -20,7 +20,7 @@ from lanewise.ops.primitives.elementwise import bit_cast, cast, elementwise, whe
 from lanewise.ops.primitives.movement import broadcast_to
 from lanewise.ops.primitives.sources import known_array, literal
 
-_LOWERED = "Add Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less Log Log1p Reciprocal Sign"
+_LOWERED = "Add Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less Log1p Reciprocal Sign"
 _FUNCTIONS = {
     **{name: name.lower() for name in f"{_LOWERED} Sin Sinh Sqrt Tan Tanh".split()},
     **{f"A{name}": f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},

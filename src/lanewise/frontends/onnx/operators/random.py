@@ -14,10 +14,10 @@ from lanewise.frontends.onnx.tensors import element_type
 from lanewise.graph.nodes import Value, require_equal
 from lanewise.graph.types import BOOL, Element, is_floating, working_dtype
 from lanewise.ir.sizes import Size
-from lanewise.ops.composites import random
+from lanewise.ops.composites import random, twister
 from lanewise.ops.composites.shapes import element_at, full
 from lanewise.ops.primitives.control import check
-from lanewise.ops.primitives.elementwise import cast, where
+from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.sources import literal
 
 
@@ -30,6 +30,15 @@ def _key(scope: Scope, seed: float | None) -> Value:
     else:
         start = literal(np.float64(seed).view(np.uint64), np.uint64)
     return random.derived_key(start, element_at(entropy, 0, 1))
+
+
+def _twister_state(scope: Scope, seed: int) -> Value:
+    """The first call starts where ONNX's reference evaluator does, and each later one elsewhere."""
+    entropy = scope.items[ENTROPY]
+    assert isinstance(entropy, Value)
+    is_first_call = elementwise("equal", element_at(entropy, 0, 1), 0)
+    later = cast(random.random_bits(_key(scope, seed), [twister.STATE_WORDS]), np.uint32)
+    return where(is_first_call, twister.seeded_state(seed), later)
 
 
 def _shape_and_type(
@@ -116,5 +125,8 @@ def dropout(
     given = literal(0.5, wide) if ratio is None else cast(scalar(ratio, "ratio"), wide)
     share = where(scalar(is_training, "training_mode"), given, 0)
     check((share >= 0) & (share < 1), ValueError, "its ratio must be at least 0, and below 1")
-    is_kept = random.uniform(_key(scope, seed), x.shape, wide) >= share
+    if seed is None:
+        is_kept = random.uniform(_key(scope, seed), x.shape, wide) >= share
+    else:
+        is_kept = twister.uniform(_twister_state(scope, seed), x.shape) >= cast(share, np.float64)
     return cast(where(is_kept, cast(x, wide) / (1 - share), 0), x.dtype), is_kept

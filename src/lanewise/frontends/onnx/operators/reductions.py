@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from lanewise.frontends.models.arithmetic import divide, running
 from lanewise.frontends.models.operands import axes_of, axis_of, fixed_list, fixed_number, sizes
+from lanewise.frontends.onnx.operators.logarithms import log_softmax
 from lanewise.frontends.onnx.operators.shapes import flatten
 from lanewise.frontends.onnx.registry import translates
 from lanewise.graph.nodes import Value, require_at_least, require_equal
@@ -21,7 +22,7 @@ from lanewise.ops.composites.shapes import (
 from lanewise.ops.composites.softmax import softmax
 from lanewise.ops.composites.statistics import arg_extreme, count_along, mean, reduce
 from lanewise.ops.ordering.operator import Order
-from lanewise.ops.primitives.elementwise import cast, elementwise, where
+from lanewise.ops.primitives.elementwise import cast, elementwise
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import iota
 from lanewise.ops.softmax.formula import Kind
@@ -113,19 +114,6 @@ def _softmax(x: Value, axis: int) -> Value:
     return softmax(x, options=Softmax(Kind.softmax, (axis,))) if x.size != 0 else x
 
 
-def _log_softmax(x: Value, axis: int) -> Value:
-    """ONNX wants a log-probability near 0 to keep its digits, which the tuned kernel rounds away.
-
-    So the largest element's weight of 1 stays out of the sum.
-    """
-    wide = cast(x, working_dtype(x.dtype))
-    gaps = wide - reduce(wide, "max", [axis])
-    is_largest = elementwise("equal", gaps, 0)
-    ties = reduce(cast(is_largest, wide.dtype), "sum", [axis]) - 1
-    rest = reduce(where(is_largest, 0, elementwise("exp", gaps)), "sum", [axis])
-    return cast(gaps - elementwise("log1p", ties + rest), x.dtype)
-
-
 def _hard_max(x: Value, axis: int) -> Value:
     return cast(elementwise("equal", arg_extreme(x, "max", axis), iota(x.shape, axis)), x.dtype)
 
@@ -144,7 +132,7 @@ def _register_along_axis(title: str, function: Callable[[Value, int], Value]) ->
 
 
 _register_along_axis("Softmax", _softmax)
-_register_along_axis("LogSoftmax", _log_softmax)
+_register_along_axis("LogSoftmax", log_softmax)
 _register_along_axis("Hardmax", _hard_max)
 
 
