@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from lanewise.onnx.binding import IOBinding
 from lanewise.onnx.options import (
     ExecutionMode,
     ExecutionOrder,
@@ -14,10 +15,11 @@ from lanewise.onnx.options import (
 )
 from lanewise.onnx.providers import get_available_providers, get_device
 from lanewise.onnx.session import InferenceSession, NodeArg
+from lanewise.onnx.values import OrtValue
 
 __all__ = [
-    "ExecutionMode", "ExecutionOrder", "GraphOptimizationLevel", "InferenceSession", "NodeArg",
-    "RunOptions", "SessionOptions", "backend", "disable_telemetry_events",
+    "ExecutionMode", "ExecutionOrder", "GraphOptimizationLevel", "IOBinding", "InferenceSession",
+    "NodeArg", "OrtValue", "RunOptions", "SessionOptions", "backend", "disable_telemetry_events",
     "get_available_providers", "get_device", "set_default_logger_severity",
 ]  # fmt: skip
 

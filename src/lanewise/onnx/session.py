@@ -17,6 +17,7 @@ from lanewise.frontends.onnx.file import Metadata
 from lanewise.frontends.onnx.reading import parse
 from lanewise.frontends.onnx.tensors import CODES
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError, Error
+from lanewise.onnx.binding import IOBinding
 from lanewise.onnx.options import RunOptions, SessionOptions
 from lanewise.onnx.providers import (
     CPU_PROVIDER,
@@ -25,6 +26,7 @@ from lanewise.onnx.providers import (
     Providers,
     device_for,
 )
+from lanewise.onnx.values import OrtValue, type_name
 from lanewise.runtime.arrays import Host, as_numpy
 from lanewise.runtime.devices import CPU
 from lanewise.runtime.threads import at_most, get_num_threads
@@ -69,6 +71,34 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Host]:
         """The outputs with these names, or with None all of them."""
+        results = self._results(output_names, input_feed, run_options)
+        return [x if type(x) is np.ndarray else as_numpy(x) for x in results]
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if not iobinding.targets:
+            raise ArgumentError("no output is bound, but at least one must be")
+        iobinding.deliver(self._results([*iobinding.targets], iobinding.inputs, run_options))
+
+    def _results(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None,
+    ) -> list[Any]:
+        """They stay on the GPU if an input is there."""
         if run_options is not None and run_options.terminate:
             raise Error("the run was not started, since its options say to terminate")
         try:
@@ -77,14 +107,15 @@ class InferenceSession:
             raise ArgumentError(
                 f"output_names is {output_names!r}, but must list some of {[*self._output_numbers]}"
             ) from None
+        if isinstance(input_feed, Mapping) and OrtValue in map(type, input_feed.values()):
+            pairs = input_feed.items()
+            input_feed = {name: x.array if type(x) is OrtValue else x for name, x in pairs}
         if 0 < self._options.intra_op_num_threads < get_num_threads():
             with at_most(self._options.intra_op_num_threads):
                 results = self.model.named_results((), input_feed)
         else:
             results = self.model.named_results((), input_feed)
-        if wanted:
-            results = [results[number] for number in wanted]
-        return [x if type(x) is np.ndarray else as_numpy(x) for x in results]
+        return [results[number] for number in wanted] if wanted else results
 
     def get_inputs(self) -> list[NodeArg]:
         return list(map(_node_arg, self.model.inputs))
@@ -130,8 +161,7 @@ class InferenceSession:
 
 def _node_arg(port: Port) -> NodeArg:
     code = 0 if port.dtype is None else CODES[port.dtype]
-    element = onnx.TensorProto.DataType.Name(code).lower()
-    return NodeArg(port.name, f"tensor({element})", list(port.shape or ()))
+    return NodeArg(port.name, type_name(code), list(port.shape or ()))
 
 
 def _denoted(ports: Sequence[Port], source: Any, sizes: Mapping[str, int]) -> list[Port]:
