@@ -4,12 +4,14 @@ import copy
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 import lanewise as lw
 from lanewise.ir.sizes import evaluate
 from tests.support.devices import need_device
 from tests.support.model_text import model_of, refused
+from tests.support.onnx_nodes import floats, runtime_session
 
 TABLE = np.random.default_rng(0).standard_normal((10, 4), np.float32)
 DECODER = """(int64[batch, new] ids, float[batch, old, 4] past, float[batch, 1, 4] mood, int64 pick)
@@ -145,3 +147,61 @@ def test_refusals():
         model.stream(FEEDBACK, {"past": empty_state()["past"]})
     with refused(TypeError, "'past' is not among"):
         model.stream(FEEDBACK, empty_state())(tokens(1), 0, past=TABLE)
+
+
+GROUPED = """<ir_version: 9, opset_import: ["" : 18, "com.microsoft" : 1]>
+graph (float[batch, new, 64] packed, int32[batch, total] mask, int64 pick,
+       float[batch, 1, old, 16] past_keys, float[batch, 1, old, 16] past_values)
+=> (y, keys, values) <int64[1] axis = {1}, int64 second = {1}, int32 one = {1}> {
+    counts = ReduceSum <keepdims = 0> (mask, axis)
+    last = Sub(counts, one)
+    shape = Shape(mask)
+    length = Gather(shape, second)
+    total = Cast <to = 6> (length)
+    mixed, keys, values = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 1>
+        (packed, "", "", past_keys, past_values, last, total)
+    y = Gather <axis = 2> (mixed, pick)
+}"""
+CACHES = {"keys": "past_keys", "values": "past_values"}
+NO_PAST = dict.fromkeys(CACHES.values(), np.zeros((2, 1, 0, 16), np.float32))
+
+
+def grouped_steps(padding):
+    """A prompt of five tokens, whose second example ends in padding, and then single tokens."""
+    for total in range(5, 40):
+        mask = np.ones((2, total), np.int32)
+        mask[1, 5 - padding : 5] = 0
+        packed = floats(2, 5 if total == 5 else 1, 64, seed=total)
+        yield {"packed": packed, "mask": mask, "pick": np.array(total % 32)}
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl"])
+@pytest.mark.parametrize("padding", [0, 2])
+def test_group_query_attention(device, padding):
+    proto = onnx.parser.parse_model(GROUPED)
+    model = lw.compile(proto, device if device == "cpu" else need_device(device))
+    step, session, state = model.stream(CACHES, NO_PAST), runtime_session(proto), dict(NO_PAST)
+    buffers = []
+    for feed in grouped_steps(padding):
+        before = step.state
+        with refused(IndexError, "node"):
+            step.run({**feed, "packed": -feed["packed"], "pick": np.array(99)})
+        np.testing.assert_equal(step.state, before)
+        y, state["past_keys"], state["past_values"] = session.run(None, {**feed, **state})
+        np.testing.assert_allclose(step.run(feed)["y"], y, atol=1e-5)
+        buffers.append(step._state[0].buffer)
+    np.testing.assert_array_equal(step.state["past_values"][0], state["past_values"][0])
+    if not padding:  # The prompt's, and one for each of three capacities.
+        assert len(set(map(id, buffers))) <= 4
+
+
+def test_only_the_attention_reads_a_grouped_cache():
+    model = lw.compile(onnx.parser.parse_model(GROUPED))
+    model.stream(CACHES, NO_PAST)
+    ((executable, appends),) = model.plans.open_plan.variants.values()
+    assert len(appends) == 2
+    long = {"old": 10**6, "total": 10**6 + 1, "capacity": 2**20}
+    sizes = {atom: long.get(atom.name, 1) for atom in executable.symbols}
+    cache_bytes = 4 * 16 * 10**6
+    costly = [x for x in executable.calls if evaluate(x.cost().bytes, sizes) >= cache_bytes]
+    assert [call.title for call in costly] == ["attention"]

@@ -9,7 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lanewise.api.models.inputs import check_shape, converted, in_order, like_inputs
-from lanewise.frontends.models.appending import Feedback, appending_plan
+from lanewise.frontends.models.appending import (
+    WRITES_THE_PAST,
+    AppendingPlan,
+    Feedback,
+    appending_plan,
+)
 from lanewise.frontends.models.planning import Plan
 from lanewise.frontends.models.plans import on_host
 from lanewise.frontends.models.source import Port
@@ -69,6 +74,7 @@ class Stream:
         self._ports = [model.inputs[feedback.input] for feedback in self._feedbacks]
         self._state = self._initial = self._new_state(initial)
         self._lock = threading.Lock()
+        self._writes_the_past = False  # Once a step has, the later ones are likely to.
         # A state that keeps its shape on the CPU just goes through the model's quick path.
         plan = model.plans.open_plan
         appends = plan is not None and appending_plan(plan, self._feedbacks).appends
@@ -98,7 +104,7 @@ class Stream:
         """Go back to the initial state, or to one that `state` gave earlier."""
         new_state = self._initial if state is None else self._new_state(state)
         with self._lock:
-            self._state = new_state
+            self._state, self._writes_the_past = new_state, False
 
     def _new_state(self, arrays: Mapping[str, Any]) -> list[Kept]:
         if not isinstance(arrays, Mapping):
@@ -151,7 +157,19 @@ class Stream:
         self, plan: Plan, sizes: dict[Atom, int], given: list[Any]
     ) -> tuple[list[Kept], list[Any]]:
         """One step with one plan. `given` has a `Kept` for each input that is fed."""
-        executable, appends = appending_plan(plan, self._feedbacks)
+        if not self._writes_the_past:
+            try:
+                return self._run(appending_plan(plan, self._feedbacks), sizes, given)
+            except ArgumentError as error:
+                if WRITES_THE_PAST not in str(error):
+                    raise
+                self._writes_the_past = True
+        return self._run(AppendingPlan(plan.executable, []), sizes, given)
+
+    def _run(
+        self, plan: AppendingPlan, sizes: dict[Atom, int], given: list[Any]
+    ) -> tuple[list[Kept], list[Any]]:
+        executable, appends = plan
         device, arrays = self.model.device, list(given)
         lengths = {size: evaluate(size, sizes) for size in {append.length for append in appends}}
         grown: dict[int, Kept] = {}  # By the number of the output.

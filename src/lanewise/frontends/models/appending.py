@@ -3,7 +3,7 @@
 Where an output that feeds an input is that input with something joined to its end, the input
 becomes a buffer with spare capacity. The past is a slice of the buffer, the new part is written
 behind it, and the present is a longer slice. The past is never written, so a call that fails has
-changed nothing that counts.
+changed nothing that counts. Where data says which rows are written, a check makes sure of that.
 """
 
 from __future__ import annotations
@@ -17,13 +17,18 @@ from lanewise.frontends.models.planning import Plan, compile_dense
 from lanewise.frontends.models.plans import planning_lock
 from lanewise.graph.nodes import Graph, Node, Value, building
 from lanewise.graph.rewriting import inline
+from lanewise.graph.types import INT64
 from lanewise.ir.sizes import Atom, Size, is_at_least, size_of, symbols_of
 from lanewise.ops.composites.shapes import slice_axis, with_size
+from lanewise.ops.primitives.control import check
+from lanewise.ops.primitives.elementwise import cast
 from lanewise.ops.primitives.movement import SCATTER, scatter
-from lanewise.ops.primitives.sources import UNDEFINED
+from lanewise.ops.primitives.sources import UNDEFINED, size_value
 from lanewise.runtime.executable import Executable
 from lanewise.transforms.interface import Output
 from lanewise.transforms.readers import is_box
+
+WRITES_THE_PAST = "a step writes inside the past, so it cannot append in place"
 
 
 class Feedback(NamedTuple):
@@ -74,41 +79,58 @@ def _find_append(plan: Plan, feedback: Feedback, capacities: dict[Size, Atom]) -
     """A concatenation is a chain of scatters on undefined memory. The first must be of the past."""
     past, present = plan.graph.inputs[feedback.input], plan.graph.outputs[feedback.output]
     chain, base = list[Node](), present
-    while (node := base.comes_from(SCATTER)) and is_box(node):
+    while node := base.comes_from(SCATTER):
         chain.insert(0, node)
         base = node.operands[0]
     if len(chain) < 2 or not base.comes_from(UNDEFINED) or chain[0].operands[1] is not past:
         return None
     first, *writes = chain
     index = first.attributes["index"]
-    if past.ndim != present.ndim or not index.is_identity(past.shape, past.shape):
+    is_whole = is_box(first) and index.is_identity(past.shape, past.shape)
+    if past.ndim != present.ndim or not is_whole:
         return None
     grown = [axis for axis in range(past.ndim) if past.shape[axis] != present.shape[axis]]
     # The buffer is enlarged before the call, so its new length must not depend on data.
     if len(grown) != 1 or not symbols_of(present.shape) <= {*plan.symbols}:
         return None
     (axis,) = grown
-    starts = (write.attributes["index"].starts[axis] for write in writes)
-    if not all(is_at_least(start, past.shape[axis]) for start in starts):
+    if not all(_may_follow(write, axis, past.shape[axis]) for write in writes):
         return None
     length = present.shape[axis]
     capacity = capacities.setdefault(length, Atom("capacity"))
     return Append(feedback, axis, length, capacity, tuple(writes))
 
 
+def _may_follow(write: Node, axis: int, past_length: Size) -> bool:
+    """Whether it is a block behind the past, or else its indices alone give its rows."""
+    index = write.attributes["index"]
+    if is_box(write):
+        return is_at_least(index.starts[axis], past_length)
+    moves_along = any(move.axis == axis for moves in index.moves for move in moves)
+    return write.attributes["axes"] == (axis,) and index.starts[axis] == 0 and not moves_along
+
+
+def _written(buffer: Value, write: Node, operands: Sequence[Value], past_length: Size) -> Value:
+    patch, *indices = operands
+    for rows in indices:
+        check(cast(rows, INT64) >= size_value(past_length), ValueError, WRITES_THE_PAST)
+    return scatter(buffer, patch, indices=indices, **write.attributes)
+
+
 def _with_buffers(graph: Graph, appends: Sequence[Append]) -> Graph:
     finished_by = {append.writes[-1]: append for append in appends}
-    patches: dict[Node, Value] = {}
+    patches: dict[Node, Sequence[Value]] = {}  # Each with its indices.
     buffers: dict[int, Value] = {}  # The latest value of each, by the number of its input.
 
     def rule(node: Node, operands: tuple[Value, ...]) -> list[Value] | None:
         if node.operation is SCATTER:
-            patches[node] = operands[1]
+            patches[node] = operands[1:]
         if (append := finished_by.get(node)) is None:
             return None
         number = append.feedback.input
+        past_length = graph.inputs[number].shape[append.axis]
         for write in append.writes:
-            buffers[number] = scatter(buffers[number], patches[write], write.attributes["index"])
+            buffers[number] = _written(buffers[number], write, patches[write], past_length)
         return [slice_axis(buffers[number], append.axis, 0, append.length)]
 
     by_input = {append.feedback.input: append for append in appends}
