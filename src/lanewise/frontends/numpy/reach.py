@@ -46,7 +46,8 @@ _IMPLICIT_NAMES = ("keys", "write", "forward", "_member_map_", "__getattr__")
 _CONSTRUCTORS = ("__new__", "__init__", "__post_init__", "__init_subclass__")
 # These only describe a class, and nothing calls them.
 _DESCRIPTIONS = (
-    "__abstractmethods__", "__annotations__", "__dataclass_fields__", "__dataclass_params__",
+    "__abstractmethods__", "__annotate__", "__annotate_func__", "__annotations__",
+    "__annotations_cache__", "__classdictcell__", "__dataclass_fields__", "__dataclass_params__",
     "__orig_bases__", "__parameters__", "__type_params__",
 )  # fmt: skip
 _LAZY_PACKAGES = ("numpy", "scipy", "torch", "lanewise")  # Reading their attributes only imports.
