@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from lanewise.ir.errors import ArgumentError
 from lanewise.ops.quantization import Quantization
 
 Axes: TypeAlias = "int | Sequence[int] | None"
@@ -65,9 +66,14 @@ def resolve_axis(axis: int, rank: int) -> int:
     return resolve_axes(axis, rank)[0]
 
 
-def checked_quantization(quantization: Any) -> Quantization:
+def checked_quantization(quantization: Any, *, allows_channels: bool = False) -> Quantization:
     if not isinstance(quantization, Quantization):
         raise TypeError(
             f"quantization is {quantization!r}, but must be a Quantization(scale, zero_point)"
+        )
+    if quantization.axis is not None and not allows_channels:
+        raise ArgumentError(
+            f"quantization has a scale for each channel of axis {quantization.axis}, but here it "
+            "must have one for the whole array: use lw.dequantize first"
         )
     return quantization

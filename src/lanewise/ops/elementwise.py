@@ -37,19 +37,45 @@ def launch_elementwise(
     formula = Formula(source.shape, parts)
     launch, _ = launch_map(formula, Destination(Storage(result).whole), target)
     return Launch(
-        _ElementwiseRecipe(launch.recipe, parameters),
+        _ElementwiseRecipe(launch.recipe, parameters, (1, 0)),
         {**launch.scalars, **numbers},
         spans_in_place(source, result),
         source.size * max(source.numpy.itemsize, result.numpy.itemsize, 4),
     )
 
 
-class _ElementwiseRecipe:
-    """A map whose kernel takes the source before the result, as an operator's does, and numbers."""
+def launch_broadcast(
+    function: Callable[..., Expr], arrays: Sequence[Geometry], target: Target
+) -> Launch:
+    """`function` takes a real element of each source. The sources broadcast to the result."""
+    *sources, result = arrays
+    storages = [Storage(_stretched(source, result.shape)) for source in sources]
+    elements = [storage.whole.read()[0] for storage in storages]
+    formula = Formula(result.shape, [function(*elements).astype(result.dtype)])
+    storages.append(Storage(result))
+    launch, buffers = launch_map(formula, Destination(storages[-1].whole), target)
+    return Launch(
+        _ElementwiseRecipe(launch.recipe, (), tuple(map(buffers.index, storages))),
+        launch.scalars,
+        (*(source.span(False) for source in sources), result.span(True)),
+        result.size * max(sources[0].numpy.itemsize, result.numpy.itemsize, 4),
+    )
 
-    def __init__(self, recipe: Recipe, parameters: tuple[Var, ...]) -> None:
-        self._recipe, self._parameters = recipe, parameters
-        self._key = recipe, [parameter.name for parameter in parameters]
+
+def _stretched(source: Geometry, shape: tuple[int, ...]) -> Geometry:
+    strides = [
+        0 if size == 1 else step for size, step in zip(source.shape, source.strides, strict=True)
+    ]
+    return source._replace(shape=shape, strides=(*[0] * (len(shape) - len(strides)), *strides))
+
+
+class _ElementwiseRecipe:
+    """A map whose kernel takes the sources before the result, as an operator's, and numbers."""
+
+    def __init__(self, recipe: Recipe, parameters: tuple[Var, ...], order: tuple[int, ...]) -> None:
+        """`order` has the place of each array among the map's own buffers."""
+        self._recipe, self._parameters, self._order = recipe, parameters, order
+        self._key = recipe, [parameter.name for parameter in parameters], order
 
     @property
     def plan(self) -> str:
@@ -57,8 +83,9 @@ class _ElementwiseRecipe:
 
     def trace(self, target: Target) -> Function:
         function = self._recipe.trace(target)
-        result, source, *sizes = function.parameters
-        return replace(function, parameters=(source, result, *sizes, *self._parameters))
+        buffers = [function.parameters[place] for place in self._order]
+        sizes = function.parameters[len(buffers) :]
+        return replace(function, parameters=(*buffers, *sizes, *self._parameters))
 
     def __repr__(self) -> str:
         return repr(self._key)

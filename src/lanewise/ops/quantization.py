@@ -122,6 +122,12 @@ def dequantize_element(q: k.Expr, scale: k.Expr, zero_point: k.Expr) -> k.Expr:
     return (q.astype(DType.float64) - zero_point) * scale
 
 
+def _converted(source: Geometry, dtype: DType) -> Geometry:
+    if dtype.is_float:
+        check_quantized(source.dtype, "the dtype of q")
+    return Geometry.dense(source.shape, dtype, source.order)
+
+
 class Convert(NamedTuple):
     """Quantize to an integer `dtype`, or dequantize to a floating one."""
 
@@ -129,9 +135,7 @@ class Convert(NamedTuple):
     dtype: DType
 
     def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
-        if self.dtype.is_float:
-            check_quantized(source.dtype, "the dtype of q")
-        return [Geometry.dense(source.shape, self.dtype, source.order)]
+        return [_converted(source, self.dtype)]
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         # Every program imports this file, and many never need the generator of maps.
@@ -143,3 +147,20 @@ class Convert(NamedTuple):
             return launch_elementwise(dequantize_element, arrays, arguments, target)
         function = partial(quantize_element, lowest=self.dtype.lowest, highest=self.dtype.highest)
         return launch_elementwise(function, arrays, arguments, target)
+
+
+class ConvertChannels(NamedTuple):
+    """As `Convert`, with float64 scales and zero points that broadcast against the source."""
+
+    dtype: DType
+
+    def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
+        return [_converted(source, self.dtype)]
+
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        from lanewise.ops.elementwise import launch_broadcast
+
+        if self.dtype.is_float:
+            return launch_broadcast(dequantize_element, arrays, target)
+        function = partial(quantize_element, lowest=self.dtype.lowest, highest=self.dtype.highest)
+        return launch_broadcast(function, arrays, target)

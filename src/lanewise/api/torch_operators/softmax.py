@@ -9,7 +9,7 @@ import torch
 
 from lanewise.api import quantization
 from lanewise.api import softmax as normalising
-from lanewise.api.arguments import resolve_axes
+from lanewise.api.arguments import checked_quantization, resolve_axes
 from lanewise.api.torch_operators.schemas import (
     Tensor,
     axes_list,
@@ -74,7 +74,9 @@ def _differentiate(kind: Kind) -> None:
 def _record_softmax(
     op: Any, x: Tensor, axis: Any, *, beta: Any, quantization: Any, dtype: Any, out: Any
 ) -> Tensor:
-    steps = (None, 0) if quantization is None else (quantization.scale, quantization.zero_point)
+    steps = (None, 0)
+    if quantization is not None:
+        steps = (checked_quantization(quantization).scale, quantization.zero_point)
     return write_out(
         out, op(x, axes_list(axis), plain_number(beta, "beta"), *steps, torch_dtype(dtype))
     )
@@ -105,9 +107,28 @@ for _kind in Kind:
 
 
 def _record_quantize(op: Any, x: Tensor, steps: Quantization, *dtype: Any) -> Tensor:
-    return op(x, steps.scale, steps.zero_point, *map(torch_dtype, dtype))
+    if steps.axis is None:
+        return op(x, steps.scale, steps.zero_point, *map(torch_dtype, dtype))
+    result_dtype = torch_dtype(dtype[0]) if dtype else torch.float32
+    channels = list(steps.scale), list(steps.zero_point), steps.axis
+    return torch.ops.lanewise.convert_channels(x, *channels, not dtype, result_dtype)
 
 
+def _convert_channels(
+    x: Tensor, scales: list[float], zero_points: list[int], axis: int, dequantizes: bool, dtype: Any
+) -> Tensor:
+    steps = Quantization(scales, zero_points, axis)
+    return (
+        quantization.dequantize(x, steps) if dequantizes else quantization.quantize(x, steps, dtype)
+    )
+
+
+define(
+    "convert_channels(Tensor x, float[] scales, int[] zero_points, int axis, bool dequantizes, "
+    "ScalarType dtype) -> Tensor",
+    _convert_channels,
+    lambda x, scales, zero_points, axis, dequantizes, dtype: empty_result(x, x.shape, dtype),
+)
 define(
     "quantize(Tensor x, float scale, int zero_point, ScalarType dtype) -> Tensor",
     lambda x, scale, zero_point, dtype: quantization.quantize(

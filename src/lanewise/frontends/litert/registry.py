@@ -12,6 +12,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from lanewise.frontends.litert.file import Operator, Subgraph
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -23,16 +25,26 @@ class Translation(NamedTuple):
 
 
 TRANSLATIONS: dict[str, Translation] = {}
+_OF_INT16: dict[str, Translation] = {}  # For a first operand that is quantized to 16 bits.
 
 
 def translates(
-    *titles: str, on_reals: bool = False, uses_scope: bool = False
+    *titles: str, on_reals: bool = False, uses_scope: bool = False, of_int16: bool = False
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
         keywords = frozenset(x.name for x in parameters if x.kind is x.KEYWORD_ONLY)
+        table = _OF_INT16 if of_int16 else TRANSLATIONS
         for title in titles:
-            TRANSLATIONS[title] = Translation(function, keywords, on_reals, uses_scope)
+            table[title] = Translation(function, keywords, on_reals, uses_scope)
         return function
 
     return register
+
+
+def translation_of(operator: Operator, subgraph: Subgraph) -> Translation:
+    if operator.title in _OF_INT16 and operator.inputs:
+        first = subgraph.tensors[operator.inputs[0]]
+        if first.type_name == "INT16" and first.is_quantized:
+            return _OF_INT16[operator.title]
+    return TRANSLATIONS[operator.title]

@@ -10,7 +10,7 @@ from lanewise.frontends.litert import quantization
 from lanewise.frontends.litert.activations import clamped
 from lanewise.frontends.litert.file import ABSENT, LiteRtFile, Operator, Subgraph, Tensor
 from lanewise.frontends.litert.options import custom_options
-from lanewise.frontends.litert.registry import TRANSLATIONS, Translation
+from lanewise.frontends.litert.registry import Translation, translation_of
 from lanewise.frontends.litert.variables import Handle, may_change_state, variable_name
 from lanewise.frontends.models.known import Known, evaluate_known
 from lanewise.frontends.models.nodes import MOST_NODES, NODE_FAULTS, at_node, checked_result
@@ -105,7 +105,7 @@ class Scope:
         self.progress.nodes += 1
         if self.progress.nodes > MOST_NODES:
             raise UnsupportedError(f"with its subgraphs, the model has over {MOST_NODES:,} nodes")
-        call = Call(self, operator, TRANSLATIONS[operator.title])
+        call = Call(self, operator, translation_of(operator, self.subgraph))
         operands = [None if index == ABSENT else self.item(index) for index in operator.inputs]
         are_small = all(x is None or (isinstance(x, Known) and x.is_small) for x in operands)
         results: Sequence[Item] | None = None

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 import lanewise.frontends.litert.operators  # noqa: F401  It fills the table of translations.
@@ -20,12 +21,20 @@ from lanewise.frontends.litert.scope import (
     unsupported_type,
     values,
 )
-from lanewise.frontends.litert.variables import names_used, reachable_subgraphs, variables_in
+from lanewise.frontends.litert.variables import (
+    Handle,
+    names_used,
+    reachable_subgraphs,
+    variables_in,
+)
+from lanewise.frontends.models.guesses import NeedsValueError, guessing
 from lanewise.frontends.models.known import Known
 from lanewise.frontends.models.nodes import lacking_error
 from lanewise.frontends.models.source import ModelError, Port
-from lanewise.graph.nodes import Value
+from lanewise.graph.nodes import Value, building
+from lanewise.graph.types import TensorType
 from lanewise.ir.errors import ArgumentError
+from lanewise.ir.sizes import OpenSizeError, is_fixed
 
 Wanted = tuple[str, int | None]  # An output's name, and its tensor's index unless it is a variable.
 
@@ -83,12 +92,30 @@ class LiteRtSource:
     def translate(
         self, inputs: Mapping[str, Value | NDArray[Any]], entropy: Value | None
     ) -> list[Value]:
-        scope = self.translated_scope(inputs)
+        scope = self._translated_scope(inputs)
         return values(
             scope.variable(name) if n is None else scope.item(n) for name, n in self._outputs
         )
 
-    def translated_scope(self, inputs: Mapping[str, Value | NDArray[Any]]) -> Scope:
+    def tensor_shapes(self, input_shapes: Sequence[tuple[int, ...]]) -> dict[int, tuple[int, ...]]:
+        """By index, the shapes that follow from the inputs'. Data decides the others."""
+        with guessing(), building() as graph, np.errstate(all="ignore"):
+            inputs = {
+                port.name: graph.input(TensorType(shape, np.dtype(port.dtype)))
+                for port, shape in zip(self.inputs, input_shapes, strict=True)
+            }
+            try:
+                scope = self._translated_scope(inputs)
+            except (NeedsValueError, OpenSizeError):
+                return {}
+        shapes = {
+            index: item.array.shape if isinstance(item, Known) else item.shape
+            for index, item in scope.items.items()
+            if not isinstance(item, Handle)
+        }
+        return {index: tuple(map(int, shape)) for index, shape in shapes.items() if is_fixed(shape)}
+
+    def _translated_scope(self, inputs: Mapping[str, Value | NDArray[Any]]) -> Scope:
         """It has every tensor that the outputs depend on."""
         scope = Scope(Progress(self.file, self._variables), self._index, {})
         for name, given in inputs.items():

@@ -96,8 +96,7 @@ class TensorReader:
     def _data(self, table: Any, tensor: Tensor) -> NDArray[Any] | None:
         """None unless the tensor is a constant."""
         number, sparsity = table.Buffer(), self._file.checked(table.Sparsity())
-        is_stored = number > 0 and self._buffers[number].size > 0
-        if not is_stored and sparsity is None:
+        if not number or not self._buffers[number].size:
             return None
         stored, count = self._elements(number, tensor.type_name), math.prod(tensor.shape)
         if sparsity is not None:
@@ -110,8 +109,7 @@ class TensorReader:
     def _elements(self, number: int, type_name: str) -> NDArray[Any]:
         """A whole buffer. It is a view, unless its elements are packed or not aligned."""
         if (number, type_name) not in self._decoded:
-            raw = self._buffers[number] if number else np.empty(0, np.uint8)
-            dtype = DTYPES[type_name]
+            raw, dtype = self._buffers[number], DTYPES[type_name]
             elements = raw[: raw.size - raw.size % dtype.itemsize].view(dtype)
             if bits := _PACKED_BITS.get(type_name):
                 self._reserve(raw.size * 8 // bits)

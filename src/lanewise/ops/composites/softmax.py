@@ -14,6 +14,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ops.composites.statistics import reduce
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.sources import constant, literal
+from lanewise.ops.quantization import ConvertChannels
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import Softmax
 from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION
@@ -27,6 +28,14 @@ def quantize(x: Value, scale: Value, zero_point: Value, dtype: DType) -> Value:
 
 def dequantize(q: Value, scale: Value, zero_point: Value) -> Value:
     return cast(elementwise("dequantize", q, scale, zero_point), FLOAT32)
+
+
+def convert_channels(
+    x: Value, scales: Value, zero_points: Value, *, options: ConvertChannels
+) -> Value:
+    if options.dtype.is_float:
+        return dequantize(x, scales, zero_points)
+    return quantize(x, scales, zero_points, options.dtype)
 
 
 def scaled_gaps(x: Value, options: Softmax) -> Callable[[Value], Value]:

@@ -37,6 +37,15 @@ class Suppress(NamedTuple):
     def title(self) -> str:
         return "nms"
 
+    @property
+    def fuses_loads(self) -> bool:
+        """The kernel indexes its arrays itself."""
+        return False
+
+    @property
+    def fuses_stores(self) -> bool:
+        return False
+
     def results(self, boxes: Geometry, *others: Geometry) -> list[Geometry]:
         if len(boxes.shape) != 2 or boxes.shape[1] != 4:
             raise ValueError(f"the shape of boxes is {boxes.shape}, but must be (n, 4)")

@@ -5,6 +5,7 @@ from lanewise.frontends.litert.operators import (  # noqa: F401
     detection,
     elementwise,
     indexing,
+    int16_tables,
     landmarks,
     products,
     recurrent,

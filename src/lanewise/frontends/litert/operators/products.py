@@ -82,16 +82,11 @@ def batch_matmul(
     x: Value, y: Value, *, call: Call, adj_x: bool = False, adj_y: bool = False
 ) -> Value:
     require_at_least(min(x.ndim, y.ndim), 2, "its operands must have at least two axes")
-    if call.output().dtype == INT32:  # It then gives the sums of products as they are.
-        left, right = _centred(call, 0, x), _centred(call, 1, y)
+    if call.output().dtype == INT32:  # It then multiplies the stored integers as they are.
+        left, right = cast(x, INT32), cast(y, INT32)
     else:
         left, right = call.real(0, x), call.real(1, y)
     require_one_dtype(left, right)
     return matmul(
         swap_last_axes(left) if adj_x else left, swap_last_axes(right) if adj_y else right
     )
-
-
-def _centred(call: Call, position: int, operand: Value) -> Value:
-    steps, wide = call.input(position).steps, cast(operand, INT32)
-    return wide if steps is None else wide - cast(constant(steps.zero_points), INT32)

@@ -163,15 +163,17 @@ def convolve_transposed_with_bias(
     require_rank(weights, 4, "weights")
     if len(custom) < _TRANSPOSE_OPTIONS.size:
         raise ModelError("its custom options are cut off")
-    padding, stride_w, stride_h = _TRANSPOSE_OPTIONS.unpack_from(custom)
-    if not all(1 <= stride <= _LARGEST_OPTION for stride in (stride_h, stride_w)):
-        raise ArgumentError("a stride is out of range")
-    axes = []
+    kind, stride_w, stride_h = _TRANSPOSE_OPTIONS.unpack_from(custom)
+    padding, declared = Padding.SAME if kind == _STRUCT_SAME else Padding.VALID, call.output().shape
+    lengths: list[Size] = []
     for axis, stride in ((1, stride_h), (2, stride_w)):
-        last, taps = x.shape[axis] - 1, int(weights.shape[axis])
-        require_at_least(last, 0, "its input is empty")
-        cropped = larger(taps - last % stride - 1, 0) if padding == _STRUCT_SAME else 0
-        axes.append(Sliding(taps, stride, 1, cropped // 2, stride * last + taps - cropped))
+        length = (x.shape[axis] - 1) * stride + weights.shape[axis]
+        if padding == Padding.SAME:  # Several lengths would fit, so the file's is preferred.
+            fits = len(declared) == 4 and ceiling_divide(declared[axis], stride) == x.shape[axis]
+            length = declared[axis] if fits else x.shape[axis] * stride
+        lengths.append(length)
+    backward = slidings(lengths, weights.shape[1:3], padding, (stride_h, stride_w))
+    axes = [axis._replace(windows=length) for axis, length in zip(backward, lengths, strict=True)]
     source, filters = product_operands(call, x, weights)
     return biased(call, _spread(source, transpose(filters, (3, 0, 1, 2)), axes), bias)
 

@@ -21,11 +21,12 @@ from lanewise.ops.fourier.overlap_add import OverlapAdd
 from lanewise.ops.fourier.short_time import Frames
 from lanewise.ops.geometry import Description, Geometry
 from lanewise.ops.ordering.operator import Order
-from lanewise.ops.quantization import Convert
+from lanewise.ops.quantization import Convert, ConvertChannels
 from lanewise.ops.softmax.operator import Softmax
 
 _COMPOSITES: dict[type, Any] = {
     Softmax: softmax.softmax,
+    ConvertChannels: softmax.convert_channels,
     Order: ordering.order,
     Transform: fourier.transform,
     Frames: fourier.short_time_transform,
