@@ -59,16 +59,19 @@ _V1 = ("sse2",)
 _V2 = (*_V1, "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16", "sahf")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-_ICELAKE = (*_V4, "avx512vbmi", "avx512vbmi2", "avx512vpopcntdq")
+_ICELAKE = (*_V4, "avx512vnni", "avx512vbmi", "avx512vbmi2", "avx512vpopcntdq")
 
-# Within an architecture, each level has every feature of those before it.
+# Within an architecture, each level is better than those before it.
 TARGETS = (
     Target("x86-64", "x86_64", "x86-64", _V1, 16, 16),
     Target("x86-64-v2", "x86_64", "x86-64-v2", _V2, 16, 16),
     Target("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 16),
+    Target("x86-64-v3-vnni", "x86_64", "x86-64-v3", (*_V3, "avxvnni"), 32, 16),
     Target("x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, 32),
+    Target("x86-64-v4-vnni", "x86_64", "x86-64-v4", (*_V4, "avx512vnni"), 64, 32),
     Target("x86-64-v4-vbmi", "x86_64", "x86-64-v4", _ICELAKE, 64, 32),
     Target("aarch64", "aarch64", "generic", ("neon",), 16, 32),
+    Target("aarch64-dotprod", "aarch64", "generic", ("neon", "dotprod"), 16, 32),
 )
 
 # Their vectors are taken apart, so they get the narrowest that every kernel works with.
@@ -79,20 +82,22 @@ _MODELS = {
     "x86-64": "core2 penryn nocona k8* opteron* athlon64* amdfam10 barcelona atom bonnell btver1",
     "x86-64-v2": "nehalem corei7* westmere sandybridge ivybridge core-avx-i silvermont slm "
     "goldmont* tremont btver2 bdver1 bdver2 bdver3",
-    "x86-64-v3": "haswell core-avx2 broadwell skylake alderlake raptorlake meteorlake arrowlake* "
-    "lunarlake pantherlake gracemont sierraforest grandridge clearwaterforest knl knm bdver4 "
-    "znver1 znver2 znver3",
-    "x86-64-v4": "skylake-avx512 skx cascadelake cooperlake cannonlake",
+    "x86-64-v3": "haswell core-avx2 broadwell skylake knl knm bdver4 znver1 znver2 znver3",
+    "x86-64-v3-vnni": "alderlake raptorlake meteorlake arrowlake* lunarlake pantherlake gracemont "
+    "sierraforest grandridge clearwaterforest",
+    "x86-64-v4": "skylake-avx512 skx cannonlake",
+    "x86-64-v4-vnni": "cascadelake cooperlake",
     "x86-64-v4-vbmi": "icelake-* tigerlake rocketlake sapphirerapids emeraldrapids "
     "graniterapids* diamondrapids znver4 znver5",
-    "aarch64": "arm64 cortex-a* cortex-x* neoverse-* apple-* ampere1* a64fx thunderx* "
-    "grace oryon-1",
+    "aarch64": "arm64 cortex-a* apple-* a64fx thunderx*",
+    "aarch64-dotprod": "cortex-a55 cortex-a75 cortex-a76 cortex-a77 cortex-a78 cortex-x* "
+    "neoverse-* apple-m* ampere1* grace oryon-1",
 }
 
 
 def target_named(name: str) -> Target:
     """The level with this name, or the level of the CPU that LLVM calls so."""
-    for target in TARGETS:
+    for target in reversed(TARGETS):
         for model in (target.name, *_MODELS[target.name].split()):
             if name == model or (model.endswith("*") and name.startswith(model[:-1])):
                 return target

@@ -162,6 +162,9 @@ class Machine:
                 return np.concatenate([operands[0][operands[1]], operands[0][~operands[1]][::-1]])
             case "byte_sums":
                 return np.asarray(operands[0].reshape(-1, 8).sum(axis=1, dtype=np.uint64))
+            case "dot_add":
+                products = operands[1].astype(np.int32) * operands[2].astype(np.int32)
+                return np.asarray(operands[0] + products.reshape(node.lanes, -1).sum(1, np.int32))
             case "load":
                 return self.load(node)
         raise NotImplementedError(f"{node.op} runs only in native code")

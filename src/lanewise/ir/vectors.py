@@ -9,6 +9,8 @@ import numpy as np
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.expressions import Expr, from_lanes, intern, splat
 
+_DOT_TYPES = ((DType.uint8, DType.int8), (DType.int8, DType.int8), (DType.int16, DType.int16))
+
 
 def iota(lanes: int, dtype: DType = INDEX) -> Expr:
     """0, 1, 2 and so on."""
@@ -96,3 +98,18 @@ def byte_sums(value: Expr) -> Expr:
     if value.dtype is not DType.uint8 or value.lanes % 8:
         raise TypeError(f"byte_sums needs uint8 in runs of eight, not {value.type}")
     return intern("byte_sums", DType.uint64, value.lanes // 8, (value,))
+
+
+def dot_add(total: Expr, first: Expr, second: Expr, *, pairs_fit: bool = False) -> Expr:
+    """Adds to each int32 the products of the four bytes, or the two int16s, that lie in its place.
+
+    The products are exact, and the sum wraps. Of bytes, the second operand's are signed. With
+    `pairs_fit` you promise that the first two products add up within an int16, as do the last two.
+    """
+    types, bits = (first.dtype, second.dtype), total.lanes * total.dtype.bits
+    is_filled = first.lanes * first.dtype.bits == bits == second.lanes * second.dtype.bits
+    if total.dtype is not DType.int32 or types not in _DOT_TYPES or not is_filled:
+        raise TypeError(
+            f"cannot add the products of {first.type} and {second.type} to {total.type}"
+        )
+    return intern("dot_add", total.dtype, total.lanes, (total, first, second), pairs_fit)

@@ -13,6 +13,7 @@ from lanewise.ir.functions import ceil, exp, floor, log, popcount, rint, sqrt, t
 from lanewise.ir.vectors import (
     byte_sums,
     concatenate,
+    dot_add,
     iota,
     lane,
     lookup,
@@ -70,6 +71,7 @@ __all__ = [
     "constants",
     "count_lanes",
     "define",
+    "dot_add",
     "exp",
     "floor",
     "fold",

@@ -98,6 +98,11 @@ class _Scalarizer:
                 ]
             case "partition":
                 return _partition(*operands)
+            case "dot_add":
+                totals, count = operands[0], len(operands[1]) // node.lanes
+                pairs = zip(operands[1], operands[2], strict=True)
+                products = [a.astype(node.dtype) * b.astype(node.dtype) for a, b in pairs]
+                return [sum(products[n * count :][:count], x) for n, x in enumerate(totals)]
             case "lookup" | "byte_sums":
                 raise ProgramError(f"{node.op} across lanes needs a CPU's vectors")
         lanes = ([own[at % len(own)] for own in operands] for at in range(node.lanes))

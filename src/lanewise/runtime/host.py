@@ -15,8 +15,11 @@ def runnable_targets() -> tuple[Target, ...]:
         levels = [target for target in TARGETS if target.architecture == architecture]
         if not levels:
             raise RuntimeError(f"lanewise runs on x86-64 and AArch64, not on {architecture}")
-        # The lowest level needs no asking, and some systems cannot list an Arm CPU's features.
-        features = binding.get_host_cpu_features() if len(levels) > 1 else {}
+        try:
+            features = binding.get_host_cpu_features()
+        except RuntimeError:  # Some systems cannot list an Arm CPU's, and get the lowest level.
+            features = {}
+    features = {**features, "neon": True}  # Every AArch64 has it, though not every system says so.
     return (levels[0], *(level for level in levels[1:] if all(map(features.get, level.features))))
 
 

@@ -22,12 +22,14 @@ from lanewise.transforms.match_layers import match_layers
 from lanewise.transforms.merge_products import merge_products
 from lanewise.transforms.partition import partition
 from lanewise.transforms.products import choose_products
+from lanewise.transforms.quantized import use_integers
 from lanewise.transforms.row_fusion import fuse_rows
 from lanewise.transforms.simplify import simplify
 
 
 def optimise(graph: Graph, target: Target) -> Graph:
     """Leaves only primitives, and the composites that have tuned kernels for the target."""
+    graph = use_integers(graph, target)
     graph = recompute_log_probabilities(graph)
     graph = match_layers(graph)
     graph = match_attention(graph)

@@ -67,7 +67,7 @@ def _product(left: Value, right: Value, *, target: Target) -> Value | None:
     matrix = None if target.group else constant_matrix(right)
     if matrix and not is_shallow and columns != 1:
         return product_with_constants(left, [matrix], target)
-    all_rows = math.prod(left.shape[:-1]) if _is_one_matrix(right) else rows
+    all_rows = math.prod(left.shape[:-1]) if is_one_matrix(right) else rows
     if 1 not in (all_rows, columns) and not is_shallow:
         return None
     # With one row or column, or few terms, no element is reused enough to repay packing it.
@@ -75,7 +75,7 @@ def _product(left: Value, right: Value, *, target: Target) -> Value | None:
     return squeeze(reduce(terms, "sum", [left.ndim - 1]), [left.ndim - 1])
 
 
-def _is_one_matrix(stack: Value) -> bool:
+def is_one_matrix(stack: Value) -> bool:
     node = stack.comes_from(VIEW)
     is_repeated = node is not None and not any(node.attributes["index"].moves[:-2])
     return is_repeated or math.prod(stack.shape[:-2]) == 1
@@ -83,7 +83,7 @@ def _is_one_matrix(stack: Value) -> bool:
 
 def constant_matrix(stack: Value) -> Value | None:
     """The one constant that a stack repeats, as (1, depth, columns)."""
-    if not _is_one_matrix(stack) or stack.size == 0:
+    if not is_one_matrix(stack) or stack.size == 0:
         return None
     matrix = unsqueeze(squeeze(stack, range(stack.ndim - 2)), 0)
     return matrix if stored_array(matrix) else None

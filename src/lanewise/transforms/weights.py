@@ -69,15 +69,24 @@ def arranged(
     stored = list(filter(None, map(stored_array, weights)))
     if len(stored) < len(weights):
         return arrange(*weights)
-    key = (name, narrowed_for, *(identity for _, identity in stored))
-    packed = _packed.get(key)
-    if packed is None:
+
+    def evaluated() -> NDArray[Any]:
         arrays = [array for array, _ in stored]
-        narrow = [_narrowest(array, narrowed_for) for array in arrays] if narrowed_for else arrays
+        narrow = [narrowest(array, narrowed_for) for array in arrays] if narrowed_for else arrays
         arrays = narrow if len({array.dtype for array in narrow}) == 1 else arrays
         with building() as graph:
             graph.outputs = [arrange(*(graph.input(TensorType(x.shape, x.dtype)) for x in arrays))]
-        packed = _packed[key] = _aligned_copy(evaluate_graph(graph, arrays)[0])
+        result: NDArray[Any] = evaluate_graph(graph, arrays)[0]
+        return result
+
+    return shared_constant((name, narrowed_for, *(identity for _, identity in stored)), evaluated)
+
+
+def shared_constant(name: Hashable, make: Callable[[], NDArray[Any]]) -> Value:
+    """An aligned copy of what `make` gives, unless a plan already holds one of this name."""
+    packed = _packed.get(name)
+    if packed is None:
+        packed = _packed[name] = _aligned_copy(make())
     return constant(packed)
 
 
@@ -88,7 +97,7 @@ def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-def _narrowest(array: NDArray[Any], target: Target) -> NDArray[Any]:
+def narrowest(array: NDArray[Any], target: Target) -> NDArray[Any]:
     """The same numbers in 16 bits, if every one of them is exact there."""
     if array.dtype != FLOAT32 or array.size < _LEAST_NARROWED:
         return array

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lanewise.codegen.llvm.builder import VOID, WORD, Builder, Type, Value, uniform
 from lanewise.codegen.llvm.instructions import mask_bits, partition_order
+from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr
 
 _BYTES = Type("i8", 16)
@@ -24,6 +25,8 @@ def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value |
             return builder.convert("bitcast", moved, operands[0].type)
         case "byte_sums" if operands[0].type == _BYTES:
             return _byte_sums(builder, *operands)
+        case "dot_add" if node.lanes == 4:
+            return _dot_add(builder, node, *operands)
     return None
 
 
@@ -57,3 +60,18 @@ def _byte_sums(builder: Builder, value: Value) -> Value:
         name = f"llvm.aarch64.neon.uaddlp.{kind.suffix}.{value.type.suffix}"
         value = builder.call(kind, name, value)
     return value
+
+
+def _dot_add(
+    builder: Builder, node: Expr, total: Value, first: Value, second: Value
+) -> Value | None:
+    dtype, kind = node.operands[1].dtype, total.type
+    if dtype is DType.int8 and builder.target.has("dotprod"):
+        return builder.call(kind, "llvm.aarch64.neon.sdot.v4i32.v16i8", total, first, second)
+    if dtype is not DType.int16:
+        return None
+    halves = zip(builder.split(first, 4), builder.split(second, 4), strict=True)
+    products = [builder.call(kind, "llvm.aarch64.neon.smull.v4i32", *pair) for pair in halves]
+    return builder.binary(
+        "add", total, builder.call(kind, "llvm.aarch64.neon.addp.v4i32", *products)
+    )

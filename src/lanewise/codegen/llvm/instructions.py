@@ -86,6 +86,8 @@ def generic(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
             return _partition(builder, *operands)
         case "byte_sums":
             return _byte_sums(builder, first)
+        case "dot_add":
+            return _dot_add(builder, node, *operands)
     raise NotImplementedError(f"{node.op} on {dtype} should have been expanded by a pass")
 
 
@@ -162,3 +164,17 @@ def _byte_sums(builder: Builder, value: Value) -> Value:
         )
         value = builder.binary("add", even, odd)
     return value
+
+
+def _dot_add(builder: Builder, node: Expr, total: Value, *factors: Value) -> Value:
+    kind = Type("i32", factors[0].type.lanes)
+    dtypes = (operand.dtype for operand in node.operands[1:])
+    wide = (
+        _cast(builder, x, dtype, node.dtype, kind) for x, dtype in zip(factors, dtypes, strict=True)
+    )
+    products, terms = builder.binary("mul", *wide), kind.lanes // node.lanes
+    for term in range(terms):
+        total = builder.binary(
+            "add", total, builder.shuffle([products], range(term, kind.lanes, terms))
+        )
+    return total

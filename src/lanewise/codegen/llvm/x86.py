@@ -6,7 +6,15 @@ from collections.abc import Sequence
 
 from lanewise.codegen.llvm.builder import VOID, WORD, Builder, Type, Value, uniform
 from lanewise.codegen.llvm.instructions import mask_bits, partition_order
+from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr
+
+# By the size of a vector: the products of bytes added in pairs, and those of int16s.
+_PAIR_SUMS = {
+    16: ("ssse3.pmadd.ub.sw.128", "sse2.pmadd.wd"),
+    32: ("avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
+    64: ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
+}
 
 
 def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value | None:
@@ -17,6 +25,8 @@ def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value |
             return _partition(builder, node, *operands)
         case "byte_sums":
             return _byte_sums(builder, *operands)
+        case "dot_add":
+            return _dot_add(builder, node, *operands)
     return None
 
 
@@ -51,6 +61,13 @@ def _partition(builder: Builder, node: Expr, value: Value, mask: Value) -> Value
 
 
 def _lookup(builder: Builder, table: Value, indices: Value) -> Value | None:
+    if table.type == Type("float", 16) and indices.type == Type("i32", 16):
+        name = "llvm.x86.avx512.permvar.sf.512"
+        return (
+            builder.call(table.type, name, table, indices)
+            if builder.target.has("avx512f")
+            else None
+        )
     bytewise = table.type == Type("i8", 256) and indices.type == Type("i8", 64)
     if not (bytewise and builder.target.has("avx512vbmi")):
         return None
@@ -69,3 +86,21 @@ def _byte_sums(builder: Builder, value: Value) -> Value | None:
         return None
     zero = uniform(value.type, 0)
     return builder.call(Type("i64", lanes // 8), f"llvm.x86.{names[lanes]}", value, zero)
+
+
+def _dot_add(
+    builder: Builder, node: Expr, total: Value, first: Value, second: Value
+) -> Value | None:
+    size, dtype, target = node.lanes * node.dtype.bytes, node.operands[1].dtype, builder.target
+    if size not in _PAIR_SUMS or size > target.vector_bytes or dtype is DType.int8:
+        return None
+    if target.has("avx512vnni") or target.has("avxvnni"):
+        name = f"llvm.x86.avx512.vpdp{'busd' if dtype is DType.uint8 else 'wssd'}.{8 * size}"
+        return builder.call(total.type, name, total, first, second)
+    of_bytes, of_halves = (f"llvm.x86.{name}" for name in _PAIR_SUMS[size])
+    if dtype is DType.uint8:
+        if not (node.detail and target.has("ssse3")):  # This instruction saturates.
+            return None
+        halves = Type("i16", 2 * node.lanes)
+        first, second = builder.call(halves, of_bytes, first, second), uniform(halves, 1)
+    return builder.binary("add", total, builder.call(total.type, of_halves, first, second))

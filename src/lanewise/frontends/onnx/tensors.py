@@ -21,6 +21,15 @@ ELEMENTS: dict[int, Element] = {
 }
 CODES = {element: code for code, element in ELEMENTS.items()}
 _MOST_DENSE_GROWTH = 1 << 26  # The elements that a sparse tensor may stand for.
+# Constants of these types are read as bytes. Each has the type of those, and its own bits.
+_NARROW = {
+    onnx.TensorProto.INT4: (np.int8, 4),
+    onnx.TensorProto.UINT4: (np.uint8, 4),
+}
+
+
+def is_widened_array(array: NDArray[Any]) -> bool:
+    return bool(array.dtype.metadata)
 
 
 def element_type(code: int, owner: str = "a tensor") -> Element:
@@ -35,10 +44,11 @@ def element_type(code: int, owner: str = "a tensor") -> Element:
 def read_tensor(tensor: onnx.TensorProto, model: Path | None) -> NDArray[Any]:
     """`model` is the path of the file, if it came from one."""
     owner = f"the tensor {tensor.name!r}"
-    dtype, shape = element_type(tensor.data_type, owner), tuple(tensor.dims)
+    shape, narrow = tuple(tensor.dims), _NARROW.get(tensor.data_type)
+    dtype = np.dtype(np.uint8) if narrow else element_type(tensor.data_type, owner)
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 1 << 56 or len(shape) > 32:
         raise ModelError(f"{owner} has the impossible shape {shape}")
-    count = math.prod(shape)
+    count = -(-math.prod(shape) * narrow[1] // 8) if narrow else math.prod(shape)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         array = _read_external(tensor, dtype, count, model)
     elif tensor.HasField("raw_data"):
@@ -46,14 +56,27 @@ def read_tensor(tensor: onnx.TensorProto, model: Path | None) -> NDArray[Any]:
         if len(raw) != count * dtype.itemsize:
             raise ModelError(f"{owner} has {len(raw)} bytes, which do not fill its shape {shape}")
         array = np.frombuffer(raw, dtype)
+    elif narrow:
+        array = np.array(tensor.int32_data, np.int32).astype(dtype)
+        if len(array) != count:
+            raise ModelError(f"{owner} has {len(array)} bytes, which do not fill its shape {shape}")
     else:
         try:
             array = onnx.numpy_helper.to_array(tensor)
         except (ValueError, TypeError) as error:
             raise ModelError(f"{owner} is damaged: {error}") from None
+    if narrow:
+        array = _widened(array, *narrow)[: math.prod(shape)]
     if dtype.kind == "b":  # Kernels take every bool to be 0 or 1.
         array = array.view(np.uint8) != 0
     return array.reshape(shape)
+
+
+def _widened(packed: NDArray[Any], kind: type, bits: int) -> NDArray[Any]:
+    """Its dtype remembers the bits, since one operator's meaning depends on them."""
+    highest = np.stack([packed << shift for shift in range(8 - bits, -1, -bits)], -1)
+    fields: NDArray[Any] = highest.reshape(-1).view(kind) >> 8 - bits
+    return fields.view(np.dtype(kind, metadata={"bits": bits}))
 
 
 def read_sparse_tensor(tensor: onnx.SparseTensorProto, model: Path | None) -> NDArray[Any]:

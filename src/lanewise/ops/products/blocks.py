@@ -15,11 +15,13 @@ from lanewise.kernel.trace import scalar_parameter
 from lanewise.ops.fused import View
 from lanewise.ops.products.tile import (
     LINE_BYTES,
+    Accumulate,
     Earlier,
     Elements,
     Lookahead,
     Tile,
     Vectors,
+    add_product,
     even_block,
     multiply_tile,
     pieces,
@@ -74,11 +76,18 @@ class _Task(NamedTuple):
 
 class BlockedProduct:
     def __init__(
-        self, tile: Tile, sizes: Sizes, left: Left, right: Right, out: View, is_whole: bool
+        self,
+        tile: Tile,
+        sizes: Sizes,
+        left: Left,
+        right: Right,
+        out: View,
+        is_whole: bool,
+        accumulate: Accumulate = add_product,
     ) -> None:
         """`is_whole` says that the columns are whole vectors."""
         self.tile, self.sizes, self.is_whole = tile, sizes, is_whole
-        self.left, self.right, self.out = left, right, out
+        self.left, self.right, self.out, self.accumulate = left, right, out, accumulate
         self.block_terms, self.group = right.blocking(sizes)
         room = scalar_parameter("cache_bytes") // out.dtype.bytes
         self.block_rows = _rows_in_a_block(tile, sizes, room)
@@ -143,7 +152,16 @@ class BlockedProduct:
                     self.out.touch((task.matrix, row), start + column, write=True)
         earlier = Earlier(block.first_term > 0, lambda row, x: sums[slot + row, tile.place(x)])
         multiply_tile(
-            tile, sums.dtype, height, block.terms, line, vectors, keep, lookahead, earlier
+            tile,
+            sums.dtype,
+            height,
+            block.terms,
+            line,
+            vectors,
+            keep,
+            lookahead,
+            earlier,
+            self.accumulate,
         )
         with k.when(is_last):
             width = k.minimum(tile.width, self.sizes.columns - start)

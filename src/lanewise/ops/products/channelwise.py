@@ -17,14 +17,13 @@ from lanewise.ops.layout import Structure
 from lanewise.ops.products.gpu.windows import WindowRecipe
 from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.operator import arguments_of, is_multiple, layout_of
-from lanewise.ops.products.sweep import MOST_TAPS, WEIGHTED, SweepRecipe
+from lanewise.ops.products.sweep import WEIGHTED, SweepRecipe, can_sweep
 from lanewise.ops.products.tile import Tile, add_product, pieces
 from lanewise.ops.reduction import Combiner
 from lanewise.ops.sliding import Sliding
 from lanewise.runtime.launch import Launch, Recipe
 
 _WINDOWS = 4  # That share each load of the weights.
-_WIDEST_SWEPT = 9  # Each tap along a line needs a register.
 _SPAN = 256  # The windows of a line that make one task.
 
 
@@ -63,7 +62,7 @@ class Channelwise(NamedTuple):
 
     def _sweep(self, x: Geometry, out: Structure, target: Target) -> Recipe | None:
         taps, last = tuple(axis.taps for axis in self.axes), self.axes[-1]
-        if last.dilation != 1 or math.prod(taps) > MOST_TAPS or last.taps > _WIDEST_SWEPT:
+        if not can_sweep(self.axes):
             return None
         lanes = target.vector_bytes // x.dtype.bytes
         held = last.taps + 1 + (math.prod(taps) if self.kind == WEIGHTED else 0)

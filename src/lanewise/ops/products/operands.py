@@ -21,7 +21,7 @@ class Rows:
     """A left matrix that is read where it is."""
 
     def __init__(self, view: View) -> None:
-        self._view = view
+        self.view = view
 
     def allocate(self, most_rows: k.Expr) -> None:
         pass
@@ -30,7 +30,7 @@ class Rows:
         pass
 
     def line(self, matrix: k.Expr, top: k.Expr, row: Operand, first_term: k.Expr) -> Elements:
-        view = self._view
+        view = self.view
         if not isinstance(view, Strided) or len(view.last) > 1:
             return lambda term: view.load((matrix, top + row), k.chunk(first_term + term, 1))
         start = k.let(view.offset((matrix, top + row), first_term), "line")
@@ -40,18 +40,25 @@ class Rows:
 class Windows:
     """A left matrix whose rows are a convolution's windows. A block of them is copied out."""
 
-    def __init__(self, image: Image, channels: k.Expr, depth: k.Expr) -> None:
-        """`channels` are those of one group, and each group is one matrix of the batch."""
-        self._image, self._channels, self._lanes = image, channels, k.lanes(image.memory.dtype)
+    def __init__(
+        self, image: Image, channels: k.Expr, depth: k.Expr, padding: k.Expr | None = None
+    ) -> None:
+        """`channels` are those of one group, and each group is one matrix of the batch.
+
+        The copies have the type of the `padding`, which is zero unless it is given.
+        """
+        self._image, self._channels, self._padding = image, channels, padding
+        self._dtype = (image.memory if padding is None else padding).dtype
+        self._lanes = k.lanes(self._dtype)
         # Each copy writes whole vectors, and so may run on into what is written after it.
-        self._pitch = k.let((depth + 2 * self._lanes - 1) & -self._lanes, "pitch")
+        self.pitch = k.let((depth + 2 * self._lanes - 1) & -self._lanes, "pitch")
 
     def allocate(self, most_rows: k.Expr) -> None:
-        self._rows = k.allocate(self._image.memory.dtype, most_rows * self._pitch, "windows")
+        self.rows = k.allocate(self._dtype, most_rows * self.pitch, "windows")
 
     def line(self, matrix: k.Expr, top: k.Expr, row: Operand, first_term: k.Expr) -> Elements:
-        start = k.let(row * self._pitch + first_term, "line")
-        return lambda term: self._rows[start + term]
+        start = k.let(row * self.pitch + first_term, "line")
+        return lambda term: self.rows[start + term]
 
     def stage(self, matrix: k.Expr, top: k.Expr, rows: k.Expr) -> None:
         image, channels, last = self._image, self._channels, self._image.axes[-1]
@@ -63,7 +70,7 @@ class Windows:
             for source in image.lines_under(line):
                 for tap in k.loop(0, last.taps, run, name="tap"):
                     start = source.offset + matrix * channels
-                    place = (source.number * last.taps + tap) * channels + shift * self._pitch
+                    place = (source.number * last.taps + tap) * channels + shift * self.pitch
                     self._copy_runs(start, place, tap, run, begin, end, source.is_inside)
 
     def _copy_runs(
@@ -89,15 +96,17 @@ class Windows:
                 for done in k.loop(0, whole, lanes, name="done"):
                     piece = k.chunk(done, lanes)
                     vector = memory[piece.moved(source + window * step)]
-                    self._rows[piece.moved(place + window * self._pitch)] = vector
+                    self.rows[piece.moved(place + window * self.pitch)] = vector.astype(self._dtype)
         with k.when(whole < count):
             rest = k.chunk(whole, lanes, count - whole)
             for window in k.loop(low, high, name="window"):
                 vector = memory[rest.moved(source + window * step)]
-                self._rows[rest.whole.moved(place + window * self._pitch)] = vector
+                self.rows[rest.whole.moved(place + window * self.pitch)] = vector.astype(
+                    self._dtype
+                )
         for number in k.loop(begin, end - (high - low), name="edge"):
             window = k.where(number < low, number, number + (high - low))
-            first, target = last.position(window, tap), place + window * self._pitch
+            first, target = last.position(window, tap), place + window * self.pitch
             self._copy_padded(start, first, run, is_inside, target)
 
     def _copy_padded(
@@ -109,7 +118,10 @@ class Windows:
             count = k.where(is_inside & last.holds(position), channels, 0)
             for done in k.loop(0, channels, self._lanes, name="done"):
                 piece = k.chunk(start + position * last.step + done, self._lanes, count - done)
-                self._rows[k.chunk(target + tap * channels + done, self._lanes)] = memory[piece]
+                vector = memory[piece].astype(self._dtype)
+                if self._padding is not None:
+                    vector = k.where(count > 0, vector, self._padding)
+                self.rows[k.chunk(target + tap * channels + done, self._lanes)] = vector
 
 
 class Panels:

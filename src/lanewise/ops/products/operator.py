@@ -142,23 +142,26 @@ class PackedProduct(NamedTuple):
     def launch(self, arrays: Sequence[Geometry], target: Target, is_staged: bool = False) -> Launch:
         """Any other forms of the weights, between the first and the result, are not read."""
         x, packed, *unread, result = arrays
-        (groups, _, depth, _), rank = packed.shape, len(x.shape)
+        groups, _, depth, _ = packed.shape
+        source, out, scalars = self.described(x, result, groups)
+        stored = tuple(array.dtype for array in (packed, *unread))
+        is_whole = is_multiple(self.columns // groups, self.tile.lanes)
+        recipe = PackedRecipe(x.dtype, stored, self.tile, source, out, is_staged, is_whole)
+        return Launch(recipe, scalars | {"depth": depth}, (), self.flops(arrays) // 2)
+
+    def described(
+        self, x: Geometry, result: Geometry, groups: int
+    ) -> tuple[int | Structure, Structure, dict[str, Any]]:
+        """What a recipe calls its source and its `out`, and the arguments for those."""
+        rank = len(x.shape)
         layouts = {"out": layout_of(by_groups(result, groups), [0], range(1, rank), [rank])}
-        scalars = {"depth": depth, "channels": x.shape[-1] // groups, "cache_bytes": cache_bytes()}
+        scalars = {"channels": x.shape[-1] // groups, "cache_bytes": cache_bytes()}
         if self.axes:
             scalars |= Image.arguments(x, self.axes)
         else:
             layouts["x"] = layout_of(by_groups(x, groups), [0], range(1, rank), [rank])
-        recipe = PackedRecipe(
-            x.dtype,
-            tuple(array.dtype for array in (packed, *unread)),
-            self.tile,
-            len(self.axes) or layouts["x"].structure,
-            layouts["out"].structure,
-            is_staged,
-            is_multiple(self.columns // groups, self.tile.lanes),
-        )
-        return Launch(recipe, scalars | arguments_of(**layouts), (), self.flops(arrays) // 2)
+        source = len(self.axes) or layouts["x"].structure
+        return source, layouts["out"].structure, scalars | arguments_of(**layouts)
 
 
 def by_groups(array: Geometry, groups: int) -> Geometry:

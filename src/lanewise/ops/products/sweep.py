@@ -7,6 +7,8 @@ totals stay in registers, as the weights do, and each step finishes the oldest.
 from __future__ import annotations
 
 import itertools
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanewise import kernel as k
@@ -19,10 +21,16 @@ from lanewise.ops.layout import Structure
 from lanewise.ops.products.images import Image
 from lanewise.ops.products.tile import add_product
 from lanewise.ops.reduction import Combiner
+from lanewise.ops.sliding import Sliding
 
 WEIGHTED = "weighted"
-MOST_TAPS = 81
+_MOST_TAPS, _WIDEST = 81, 9  # Each tap along a line needs a register.
 _SPAN = 128  # The windows of a line that make one task.
+
+
+def can_sweep(axes: Sequence[Sliding]) -> bool:
+    is_small = math.prod(axis.taps for axis in axes) <= _MOST_TAPS and axes[-1].taps <= _WIDEST
+    return is_small and axes[-1].dilation == 1
 
 
 class SweepRecipe(NamedTuple):
@@ -44,7 +52,7 @@ class SweepRecipe(NamedTuple):
             if self.kind == WEIGHTED:
                 weights = k.Array(buffer_parameter("weights", self.dtype))
             (lines, _, channels), (out,) = self.out.declare("out_", out=self.dtype)
-            _Kernel(self, image, weights, channels, out).run(lines)
+            Sweep(self, image, weights, channels, out).run(lines)
         return trace.kernel("depthwise" if weights else "pool")
 
 
@@ -53,7 +61,23 @@ class _Row(NamedTuple):
     is_inside: k.Expr
 
 
-class _Kernel:
+class Column(NamedTuple):
+    """One position along a line, in every row that the windows cover."""
+
+    rows: list[_Row]
+    position: k.Expr
+    taps: slice  # Those of the last axis that meet it, from the youngest window's on.
+
+
+class Totals(NamedTuple):
+    """For one vector of channels."""
+
+    channels: k.Chunk
+    weights: list[list[k.Expr]]  # By row, and by tap along the line. A pool has none.
+    windows: list[k.Variable]  # The window of each age began that many steps ago.
+
+
+class Sweep:
     def __init__(
         self,
         recipe: SweepRecipe,
@@ -96,38 +120,43 @@ class _Kernel:
     ) -> None:
         last, width, stride = self.image.axes[-1], self.recipe.taps[-1], self.recipe.stride
         ages, identity = -(-width // stride), self.combine.identity(self.lanes)
-        weights = [
-            [self.weights[x.moved(tap * self.channels)] if self.weights else None for x in chunks]
-            for tap in range(len(rows) * width)
+        totals = [
+            Totals(
+                x,
+                self.load_weights(len(rows), x),
+                [k.Variable(identity, "total") for _ in range(ages)],
+            )
+            for x in chunks
         ]
-        # The window of each age began that many steps ago.
-        totals = [[k.Variable(identity, "total") for _ in chunks] for _ in range(ages)]
         for step in k.loop(begin, end + ages - 1, name="step"):
             for phase in range(min(stride, width)):
                 position = step * stride + phase - last.before
-                with k.when(last.holds(position)):
-                    for number, row in enumerate(rows):
-                        with k.when(row.is_inside):
-                            taps = weights[number * width + phase : (number + 1) * width : stride]
-                            self._add(totals, taps, chunks, row.offset + position * last.step)
+                self.add_column(totals, Column(rows, position, slice(phase, None, stride)))
             with k.when(step >= begin + ages - 1):
-                for piece, total in zip(chunks, totals[-1], strict=True):
-                    self.out.store((line, step - (ages - 1)), piece, total.get())
-            for age in reversed(range(ages)):
-                for vector, total in enumerate(totals[age]):
-                    total.set(totals[age - 1][vector].get() if age else identity)
+                for piece, _, windows in totals:
+                    self.out.store((line, step - (ages - 1)), piece, windows[-1].get())
+            for _, _, windows in totals:
+                for age in reversed(range(ages)):
+                    windows[age].set(windows[age - 1].get() if age else identity)
 
-    def _add(
-        self,
-        totals: list[list[k.Variable]],
-        taps: list[list[k.Expr | None]],
-        chunks: list[k.Chunk],
-        offset: k.Expr,
-    ) -> None:
-        """One element of the input meets a tap of each window that is old enough."""
-        for vector, piece in enumerate(chunks):
-            x = self.image.memory[piece.moved(offset)]
-            for window, weights in zip(totals, taps, strict=False):
-                total, weight = window[vector].get(), weights[vector]
-                later = self.combine(total, x) if weight is None else add_product(total, x, weight)
-                window[vector].set(later)
+    def load_weights(self, rows: int, piece: k.Chunk) -> list[list[k.Expr]]:
+        if (weights := self.weights) is None:
+            return []
+        width = self.recipe.taps[-1]
+        taps = [range(row * width, (row + 1) * width) for row in range(rows)]
+        return [[weights[piece.moved(tap * self.channels)] for tap in row] for row in taps]
+
+    def add_column(self, totals: list[Totals], column: Column) -> None:
+        """Each of its elements meets a tap of each window that is old enough."""
+        last = self.image.axes[-1]
+        with k.when(last.holds(column.position)):
+            for number, row in enumerate(column.rows):
+                with k.when(row.is_inside):
+                    for piece, weights, windows in totals:
+                        x = self.image.memory[piece.moved(row.offset + column.position * last.step)]
+                        taps = range(self.recipe.taps[-1])[column.taps]
+                        for total, tap in zip(windows, taps, strict=False):
+                            if weights:
+                                total.set(add_product(total.get(), x, weights[number][tap]))
+                            else:
+                                total.set(self.combine(total.get(), x))

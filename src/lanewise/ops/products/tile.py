@@ -23,6 +23,7 @@ _MOST_ROWS = 8  # Each needs a general register for its address.
 
 Elements = Callable[[k.Expr], k.Expr]  # Of one row of the left matrix, by term.
 Vectors = Callable[[k.Expr, int], k.Expr]  # Of the right matrix, by term and by place in the tile.
+Accumulate = Callable[[k.Expr, k.Expr, k.Expr], k.Expr]  # Takes a sum, an element and a vector.
 
 
 class Tile(NamedTuple):
@@ -111,6 +112,7 @@ def multiply_tile(
     finish: Callable[[int, int, k.Expr], None],
     lookahead: Lookahead | None = None,
     earlier: Earlier | None = None,
+    accumulate: Accumulate = add_product,
 ) -> None:
     """For the first `rows` rows, or a tile of them. `finish` takes a row, a place and its sums.
 
@@ -127,7 +129,7 @@ def multiply_tile(
             for line, totals in zip(lines, sums, strict=True):
                 factor = line(term)
                 for total, vector in zip(totals, vectors, strict=True):
-                    total.set(add_product(total.get(), factor, vector))
+                    total.set(accumulate(total.get(), factor, vector))
         places = list(itertools.product(range(height), range(tile.vectors)))
         if earlier:
             with k.when(earlier.exist):

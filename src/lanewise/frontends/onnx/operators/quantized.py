@@ -1,43 +1,74 @@
-"""The operators on quantized tensors, as plain definitions. Their integer products are exact."""
+"""The operators on quantized tensors, as float operators between the two conversions."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from lanewise.frontends.models.operands import axis_of, require_shape
-from lanewise.frontends.models.source import ModelError
+from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.operators.windows import convolve
 from lanewise.frontends.onnx.registry import translates
-from lanewise.frontends.onnx.tensors import element_type
+from lanewise.frontends.onnx.tensors import element_type, is_widened_array
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import FLOAT32, FLOAT64, Element, is_floating
-from lanewise.ir.sizes import ceiling_divide
+from lanewise.ir.sizes import ceiling_divide, is_fixed
 from lanewise.ops.composites.activations import clip
 from lanewise.ops.composites.linear_algebra import matmul
-from lanewise.ops.composites.quantized import dequantize_linear, quantize_linear, saturated
+from lanewise.ops.composites.quantized import centre, dequantize_linear, quantize_linear, saturated
 from lanewise.ops.composites.shapes import take, unsqueeze, with_size
 from lanewise.ops.composites.statistics import reduce
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import broadcast_to, reshape
-from lanewise.ops.primitives.sources import iota, literal
+from lanewise.ops.primitives.sources import constant, iota, known_array, literal
 
 _UINT8, _INT32 = np.dtype(np.uint8), np.dtype(np.int32)
 
 
-def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
-    """A scale or a zero point for the whole tensor, for each slice or for each block."""
+def _single(parameter: Value) -> Value:
+    """One number is read from memory, so that layers which differ only in it share a kernel."""
+    if parameter.size != 1:
+        return parameter
+    scalar = reshape(parameter, ())
+    array = known_array(parameter)
+    return scalar if array is None else constant(array.reshape(()))
+
+
+def _converted(
+    convert: Callable[..., Value], x: Value, parameters: list[Value], axis: int, block_size: int
+) -> Value:
+    """The scale and the zero point are for the whole tensor, for each slice or for each block."""
     require_at_least(block_size, 0, "its block_size must not be negative")
-    if parameter.size == 1 and (not block_size or parameter.ndim != x.ndim):
-        return reshape(parameter, ())
-    axis, role = axis_of(axis, x.ndim), "scale or zero point"
+    if not block_size or all(parameter.size == 1 for parameter in parameters):
+        return convert(x, *(_along(parameter, x, axis) for parameter in parameters))
+    axis = axis_of(axis, x.ndim)
     length = x.shape[axis]
-    if not block_size:
-        require_shape(parameter, [length], role)
-        return reshape(parameter, (length, *[1] * (x.ndim - axis - 1)))
-    require_shape(parameter, with_size(x.shape, axis, ceiling_divide(length, block_size)), role)
-    return take(parameter, iota([length], 0) // block_size, axis)
+    blocks = ceiling_divide(length, block_size)
+    for parameter in parameters:
+        if parameter.shape:
+            require_shape(parameter, with_size(x.shape, axis, blocks), "scale or zero point")
+    if not is_fixed([length]) or length % block_size:
+        numbers = iota([length], 0) // block_size
+        return convert(x, *(take(y, numbers, axis) if y.shape else y for y in parameters))
+    split = reshape(x, (*x.shape[:axis], blocks, block_size, *x.shape[axis + 1 :]))
+    spread = (unsqueeze(y, axis + 1) if y.shape else y for y in parameters)
+    return reshape(convert(split, *spread), x.shape)
+
+
+def _along(parameter: Value, x: Value, axis: int) -> Value:
+    if parameter.size == 1:
+        return _single(parameter)
+    axis = axis_of(axis, x.ndim)
+    require_shape(parameter, [x.shape[axis]], "scale or zero point")
+    return reshape(parameter, (x.shape[axis], *[1] * (x.ndim - axis - 1)))
+
+
+def is_widened(value: Value) -> bool:
+    """Whether the file has it in fewer than 8 bits."""
+    array = known_array(value)
+    return array is not None and is_widened_array(array)
 
 
 def _at_least_single(x: Value) -> Value:
@@ -64,9 +95,10 @@ def quantize(
         raise ModelError(f"its result cannot be of {dtype}")
     working = element_type(precision, "its precision") if precision else scale.dtype
     working = working if is_floating(working) else FLOAT64
-    divisor = cast(_spread(scale, x, axis, block_size), working)
-    zero = _spread(zero_point, x, axis, block_size) if zero_point else literal(0, dtype)
-    return quantize_linear(x, divisor, zero)
+    if zero_point and is_widened(zero_point):
+        raise UnsupportedError("its result would have fewer than 8 bits, as only constants may")
+    parameters = [cast(scale, working), zero_point or literal(0, dtype)]
+    return _converted(quantize_linear, x, parameters, axis, block_size)
 
 
 @translates("DequantizeLinear")
@@ -80,9 +112,8 @@ def dequantize(
     output_dtype: int = 0,
 ) -> Value:
     dtype = element_type(output_dtype, "its result") if output_dtype else scale.dtype
-    zero = _spread(zero_point, x, axis, block_size) if zero_point else literal(0, x.dtype)
-    factor = _at_least_single(_spread(scale, x, axis, block_size))
-    return cast(dequantize_linear(x, factor, zero), dtype)
+    parameters = [_at_least_single(scale), zero_point or literal(0, x.dtype)]
+    return cast(_converted(dequantize_linear, x, parameters, axis, block_size), dtype)
 
 
 @translates("DynamicQuantizeLinear")
@@ -99,14 +130,13 @@ def _of_rows(parameter: Value) -> Value:
     return unsqueeze(parameter, 1) if parameter.ndim == 1 and parameter.size != 1 else parameter
 
 
-def _single(parameter: Value) -> Value:
-    return reshape(parameter, ()) if parameter.size == 1 else parameter
+def _broadcast(parameter: Value, x: Value) -> Value:
+    """It may not make `x` any larger."""
+    return _single(parameter) if parameter.size == 1 else broadcast_to(parameter, x.shape)
 
 
 def _centred(x: Value, zero_point: Value | None) -> Value:
-    if zero_point is None:
-        return cast(x, _INT32)
-    return cast(x, _INT32) - broadcast_to(cast(_single(zero_point), _INT32), x.shape)
+    return centre(x, _broadcast(zero_point, x) if zero_point else literal(0, x.dtype))
 
 
 @translates("MatMulInteger")
@@ -122,20 +152,16 @@ def integer_convolution(
     weights: Value,
     x_zero: Value | None = None,
     weights_zero: Value | None = None,
-    bias: Value | None = None,
     **options: Any,
 ) -> Value:
-    source = _centred(x, x_zero and _spread(x_zero, x, 1))
-    filters = _centred(weights, weights_zero and _spread(weights_zero, weights, 0))
-    return convolve(source, filters, bias, **options)
+    source = _centred(x, x_zero and _along(x_zero, x, 1))
+    filters = _centred(weights, weights_zero and _along(weights_zero, weights, 0))
+    return convolve(source, filters, None, **options)
 
 
-def _requantized(sums: Value, left: Value, right: Value, scale: Value, zero_point: Value) -> Value:
-    """The multiplier is a float32, and its product with a sum is rounded only once."""
-    left, right, scale = (_at_least_single(_single(x)) for x in (left, right, scale))
-    multiplier = broadcast_to(cast(left * right / scale, FLOAT64), sums.shape)
-    zero = broadcast_to(_single(zero_point), sums.shape)
-    return saturated(cast(sums, FLOAT64) * multiplier, zero)
+def _real(q: Value, scale: Value, zero_point: Value) -> Value:
+    factor = _broadcast(_at_least_single(scale), q)
+    return dequantize_linear(q, factor, _broadcast(zero_point, q))
 
 
 @translates("QLinearMatMul")
@@ -149,8 +175,9 @@ def quantized_product(
     scale: Value,
     zero_point: Value,
 ) -> Value:
-    sums = integer_product(a, b, a_zero, b_zero)
-    return _requantized(sums, _of_rows(a_scale), b_scale, _of_rows(scale), _of_rows(zero_point))
+    result = matmul(_real(a, _of_rows(a_scale), _of_rows(a_zero)), _real(b, b_scale, b_zero))
+    parameters = (_broadcast(_of_rows(x), result) for x in (_at_least_single(scale), zero_point))
+    return quantize_linear(result, *parameters)
 
 
 @translates("QLinearConv")
@@ -168,5 +195,7 @@ def quantized_convolution(
 ) -> Value:
     for parameter in (x_scale, scale, zero_point):
         require_equal(parameter.size, 1, "only its weights may have more than one scale")
-    sums = integer_convolution(x, weights, x_zero, weights_zero, bias, **options)
-    return _requantized(sums, x_scale, _spread(weights_scale, sums, 1), scale, zero_point)
+    filters = dequantize(weights, weights_scale, weights_zero, axis=0)
+    offsets = bias and dequantize(bias, _single(x_scale) * weights_scale, axis=0)
+    result = convolve(dequantize(x, x_scale, x_zero), filters, offsets, **options)
+    return quantize(result, scale, zero_point)

@@ -1,3 +1,3 @@
-"""The `com.microsoft` operators that optimised transformer files hold."""
+"""The `com.microsoft` operators that optimised and quantized files hold."""
 
-from lanewise.frontends.onnx.operators.microsoft import attention, fused, grouped  # noqa: F401
+from lanewise.frontends.onnx.operators.microsoft import attention, fused, grouped, quantized  # noqa: F401

@@ -1,0 +1,63 @@
+"""Products and convolutions whose integer weights are laid out for a CPU's kernels."""
+
+from __future__ import annotations
+
+import math
+
+from lanewise.graph.definitions import composite, implements, options_as_operator
+from lanewise.graph.nodes import Value
+from lanewise.graph.types import INT32
+from lanewise.ops.composites.packed import convolve_depthwise, packed_product
+from lanewise.ops.composites.quantized import centre
+from lanewise.ops.composites.shapes import move_axis, slice_axis, stack, unsqueeze
+from lanewise.ops.composites.statistics import reduce
+from lanewise.ops.primitives.elementwise import cast, elementwise
+from lanewise.ops.primitives.movement import reshape
+from lanewise.ops.primitives.sources import literal
+from lanewise.ops.products.integer.depthwise import IntegerDepthwise
+from lanewise.ops.products.integer.product import IntegerProduct
+from lanewise.ops.products.integer.weight_only import WORD_BITS, WeightOnlyProduct
+
+
+@composite
+def integer_product(x: Value, packed: Value, *padding: Value, options: IntegerProduct) -> Value:
+    """Padding with a value is padding with zeros, once that value has been subtracted."""
+    groups, panels, words, width, terms = packed.shape
+    by_terms = reshape(move_axis(cast(packed, INT32), 4, 3), (groups, panels, words * terms, width))
+    weights = slice_axis(by_terms, 2, 0, options.depth)
+    fill = padding[0] if padding else literal(0, x.dtype)
+    totals = reshape(reduce(weights, "sum", [2]), (groups, panels * width))
+    columns = options.product.columns
+    added = reshape(slice_axis(totals, 1, 0, columns // groups), [columns]) * cast(fill, INT32)
+    return packed_product(centre(x, fill), weights, options=options.product) + added
+
+
+@composite
+def integer_depthwise(
+    x: Value, packed: Value, padding: Value, *, options: IntegerDepthwise
+) -> Value:
+    (words, width, channels, terms), taps = packed.shape, [a.taps for a in options.windows.axes]
+    rows = reshape(move_axis(cast(packed, INT32), 3, 1), (words * terms, width, channels))
+    weights = reshape(slice_axis(rows, 0, 0, math.prod(taps[:-1])), (*taps, channels))
+    added = reshape(reduce(rows, "sum", [0, 1]), [channels]) * cast(padding, INT32)
+    return convolve_depthwise(centre(x, padding), weights, options=options.windows) + added
+
+
+@composite
+def weight_only_product(
+    x: Value, words: Value, scales: Value, *offsets: Value, options: WeightOnlyProduct
+) -> Value:
+    (panels, blocks, width), bits = scales.shape, options.bits
+    highest = (elementwise("left_shift", words, n) for n in range(WORD_BITS - bits, -1, -bits))
+    fields = stack([elementwise("right_shift", y, WORD_BITS - bits) for y in highest], 2)
+    steps = cast(reshape(fields, (panels, blocks, options.block, width)), x.dtype)
+    for offset in offsets:
+        steps -= unsqueeze(cast(offset, x.dtype), 2)
+    scaled = steps * unsqueeze(cast(scales, x.dtype), 2)
+    weights = reshape(scaled, (1, panels, blocks * options.block, width))
+    return packed_product(x, slice_axis(weights, 2, 0, x.shape[-1]), options=options.product)
+
+
+implements(integer_product, "cpu")(options_as_operator)
+implements(integer_depthwise, "cpu")(options_as_operator)
+implements(weight_only_product, "cpu")(options_as_operator)

@@ -1,0 +1,117 @@
+"""The product or convolution of bytes with packed weights. Its results are the exact int32 sums."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from lanewise import kernel as k
+from lanewise.codegen.targets import Target
+from lanewise.ir.dtypes import DType
+from lanewise.ir.expressions import Operand
+from lanewise.ir.statements import Function
+from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
+from lanewise.kernel.views import Strided
+from lanewise.ops.geometry import Geometry
+from lanewise.ops.layout import Structure
+from lanewise.ops.products.blocks import BlockedProduct, Left, Sizes
+from lanewise.ops.products.images import Image
+from lanewise.ops.products.integer.dots import DotForm
+from lanewise.ops.products.operands import Panels, Rows, Windows
+from lanewise.ops.products.operator import PackedProduct, is_multiple
+from lanewise.ops.products.tile import Elements, Tile
+from lanewise.runtime.launch import Launch
+
+
+class IntegerProduct(NamedTuple):
+    """Takes `x`, and weights as (groups, panels, words, width, the terms of a word).
+
+    With axes it also takes the value of the padding. Without them the rows are read in place, so
+    they must be whole words of the form's own type.
+    """
+
+    product: PackedProduct
+    form: DotForm
+    depth: int
+
+    @property
+    def title(self) -> str:
+        return f"int8 {self.product.title}"
+
+    def accepts(self, number: int, array: Geometry) -> bool:
+        return self.product.accepts(number, array)
+
+    def results(self, x: Geometry, *others: Geometry) -> list[Geometry]:
+        return self.product.results(x._replace(dtype=DType.int32))
+
+    def flops(self, arrays: Sequence[Geometry]) -> Any:
+        return 2 * self.depth * arrays[-1].size
+
+    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        x, groups, (tile, columns, _) = arrays[0], arrays[1].shape[0], self.product
+        source, out, scalars = self.product.described(x, arrays[-1], groups)
+        is_whole = is_multiple(columns // groups, tile.lanes)
+        recipe = IntegerRecipe(x.dtype, self.form, tile, source, out, is_whole)
+        return Launch(recipe, scalars | {"depth": self.depth}, (), self.flops(arrays) // 4)
+
+
+class IntegerRecipe(NamedTuple):
+    dtype: DType
+    form: DotForm
+    tile: Tile
+    source: int | Structure  # How many axes have windows, or else the layout of plain rows.
+    out: Structure
+    is_whole: bool
+
+    @property
+    def plan(self) -> str:
+        rows = "copied windows" if isinstance(self.source, int) else "rows"
+        return f"tiles of {self.tile}, from {rows} and packed weights, with {self.form}"
+
+    def trace(self, target: Target) -> Function:
+        form, tile, terms = self.form, self.tile, self.form.terms
+        with tracing(target.vector_bytes) as trace:
+            depth = scalar_parameter("depth")
+            left: Left
+            if isinstance(self.source, int):
+                image = Image(self.source, self.dtype)
+                weights = k.Array(buffer_parameter("weights", form.stored))
+                padding = k.Array(buffer_parameter("padding", self.dtype))[0].astype(form.x)
+                left = _WordWindows(image, scalar_parameter("channels"), depth, padding)
+            else:
+                left = _WordRows(self.source.declare("x_", x=self.dtype)[1][0])
+                weights = k.Array(buffer_parameter("weights", form.stored))
+            (groups, rows, columns), (out,) = self.out.declare("out_", out=DType.int32)
+            sizes = Sizes(groups, rows, k.let((depth + terms - 1) // terms, "words"), columns)
+            # To the panels, each term of a word is one more column.
+            spread = (
+                tile._replace(lanes=tile.lanes * terms),
+                sizes._replace(columns=columns * terms),
+            )
+            right = Panels(weights, *spread, form.weights, is_staged=False)
+            BlockedProduct(tile, sizes, left, right, out, self.is_whole, self._add_word).run()
+        return trace.kernel("int8_convolution" if isinstance(self.source, int) else "int8_matmul")
+
+    def _add_word(self, total: k.Expr, word: k.Expr, weights: k.Expr) -> k.Expr:
+        return self.form.add(total, k.splat(word, total.lanes).view(self.form.x), weights)
+
+
+def _words_from(memory: k.Array, start: k.Expr) -> Elements:
+    terms = DType.int32.bytes // memory.dtype.bytes
+    return lambda word: memory[k.chunk(start + word * terms, terms)].view(DType.int32)
+
+
+class _WordRows(Rows):
+    def line(self, matrix: k.Expr, top: k.Expr, row: Operand, first_term: k.Expr) -> Elements:
+        view = self.view
+        assert isinstance(view, Strided)
+        start = view.offset((matrix, top + row), k.constant(0)) + first_term * DType.int32.bytes
+        return _words_from(view.memory, k.let(start, "line"))
+
+
+class _WordWindows(Windows):
+    """Whatever follows a window in its last word meets weights of zero."""
+
+    def line(self, matrix: k.Expr, top: k.Expr, row: Operand, first_term: k.Expr) -> Elements:
+        terms = DType.int32.bytes // self.rows.dtype.bytes
+        return _words_from(self.rows, k.let(row * self.pitch + first_term * terms, "line"))

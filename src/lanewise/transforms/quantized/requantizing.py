@@ -1,0 +1,121 @@
+"""Quantizes what has just been dequantized with one multiplication, or with a table.
+
+Every 8-bit activation is kept with the sign that the target's dot product takes. Where the file has
+the other, the two changes of sign between layers cancel.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from lanewise.codegen.targets import Target
+from lanewise.graph.definitions import operation_of
+from lanewise.graph.evaluator import evaluate_node
+from lanewise.graph.nodes import Value
+from lanewise.graph.types import FLOAT32
+from lanewise.ops.composites.activations import clip
+from lanewise.ops.composites.quantized import (
+    dequantize_linear,
+    limits_in_steps,
+    quantize_linear,
+    rounded,
+)
+from lanewise.ops.primitives.elementwise import cast, elementwise, function_of
+from lanewise.ops.primitives.sources import constant, known_number, literal
+from lanewise.ops.products.integer.dots import preferred_bytes
+from lanewise.transforms.quantized.tables import tabulated
+from lanewise.transforms.quantized.tensors import BYTES, Quantized, as_bytes, elements_of, unviewed
+from lanewise.transforms.weights import stored_array
+
+_MOST_TERMS = 8  # Of a sum that is quantized term by term.
+
+
+def dequantized(q: Value, scale: Value, zero_point: Value, *, target: Target) -> Value | None:
+    if q.dtype not in BYTES or zero_point.dtype != q.dtype or stored_array(q):
+        return None
+    dtype = preferred_bytes(target).numpy
+    return dequantize_linear(as_bytes(q, dtype), scale, as_bytes(zero_point, dtype))
+
+
+def requantized(x: Value, scale: Value, zero_point: Value, *, target: Target) -> Value | None:
+    if all(map(stored_array, operands := (x, scale, zero_point))):
+        # A file from quantization-aware training quantizes its float weights as it runs.
+        node = quantize_linear(*operands).node
+        assert node is not None
+        return constant(evaluate_node(node, list(map(elements_of, operands)), {})[0])
+    is_byte = zero_point.dtype in BYTES
+    zero = as_bytes(zero_point, preferred_bytes(target).numpy) if is_byte else zero_point
+    source, same_view = unviewed(x)
+    result = None
+    is_known = 0 < (known_number(scale) or 0) < math.inf and not (scale.shape or zero.shape)
+    if is_known and x.dtype == scale.dtype == FLOAT32 and zero.dtype.itemsize <= 2:
+        result = _unchanged(source, scale, zero) or _linear(source, scale, zero)
+        result = result or tabulated(source, scale, zero)
+    result = same_view(result) if result else quantize_linear(x, scale, zero)
+    return as_bytes(result, zero_point.dtype) if is_byte else result
+
+
+def _unchanged(x: Value, scale: Value, zero_point: Value) -> Value | None:
+    source = Quantized.behind(x)
+    if source is None or source.scale is None or source.q.dtype != zero_point.dtype:
+        return None
+    pairs = (source.scale, scale), (source.zero_point, zero_point)
+    is_same = all(
+        known_number(a) is not None and known_number(a) == known_number(b) for a, b in pairs
+    )
+    return source.q if is_same else None
+
+
+def _linear(x: Value, scale: Value, zero_point: Value) -> Value | None:
+    """A sum of dequantized tensors, between any bounds. The division goes into their scales."""
+    views, clips = [], []
+    while bounds := _clipped(x):
+        x, same_view = unviewed(bounds[0])
+        views.append(same_view)
+        clips.append(bounds[1:])
+    if (steps := _in_steps(x, scale, _MOST_TERMS)) is None:
+        return None
+    # Clipping twice is clipping once, to where the two together take the infinities.
+    ends = [literal(end, FLOAT32) for end in (-math.inf, math.inf)]
+    for low, high in reversed(clips):
+        ends = [clip(end, low, high) for end in ends]
+    low, high = (clip(end / scale, *limits_in_steps(zero_point, steps)) for end in ends)
+    result = rounded(clip(steps, low, high), zero_point)
+    for same_view in reversed(views):
+        result = same_view(result)
+    return result
+
+
+def _clipped(x: Value) -> tuple[Value, float | None, float | None] | None:
+    """What a value clips, and its lower or its upper bound."""
+    function, operands = function_of(x), x.node.operands if x.node else ()
+    if function == "where" and operands[0].node is not None:
+        condition, bound, operand = operands
+        if operands[0].node.operands != (operand, bound):
+            return None
+        function = {"less": "maximum", "greater": "minimum"}.get(function_of(condition) or "")
+        operands = operand, bound
+    if function not in ("maximum", "minimum"):
+        return None
+    number = known_number(operands[1])
+    if number is None or math.isnan(number) or operands[0].shape != x.shape:
+        return None
+    return (operands[0], number, None) if function == "maximum" else (operands[0], None, number)
+
+
+def _in_steps(x: Value, scale: Value, most_terms: int) -> Value | None:
+    """`x / scale`, if it is a sum of dequantized tensors and constants. It is then never a NaN."""
+    if (source := Quantized.behind(x)) and source.scale:
+        return cast(source.steps, FLOAT32) * (source.scale / scale)
+    base, same_view = unviewed(x)
+    if base.comes_from(operation_of(dequantize_linear)):
+        return None
+    if (array := elements_of(base)) is not None:
+        return same_view(base / scale) if np.isfinite(array).all() else None
+    function = function_of(base)
+    if function not in ("add", "subtract") or most_terms < 2 or base.node is None:
+        return None
+    first, second = (_in_steps(term, scale, most_terms // 2) for term in base.node.operands)
+    return first and second and same_view(elementwise(function, first, second))
