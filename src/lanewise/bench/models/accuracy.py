@@ -12,9 +12,12 @@ from lanewise.runtime.arrays import Host
 # Both sides round, so this tells a wrong answer from a right one, and is no bound on accuracy.
 _TOLERANCE = 1e-3
 _HALF_TOLERANCE = 2e-2
+_QUANTIZED_TOLERANCE = 0.25  # A tie that rounds the other way moves every later layer.
 
 
-def tolerance(expected: Iterable[Host]) -> float:
+def tolerance(expected: Iterable[Host], *, is_quantized: bool = False) -> float:
+    if is_quantized:
+        return _QUANTIZED_TOLERANCE
     has_halves = any(array.dtype.name in ("float16", "bfloat16") for array in expected)
     return _HALF_TOLERANCE if has_halves else _TOLERANCE
 

@@ -11,11 +11,18 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from lanewise.bench.models import inputs
+from lanewise.bench.models import inputs, quantizing
 from lanewise.bench.models.inputs import Feed
-from lanewise.bench.models.store import Writer, from_hub, from_package, stored
+from lanewise.bench.models.store import (
+    Writer,
+    from_github,
+    from_hub,
+    from_package,
+    from_wheel,
+    stored,
+)
 
 Sizes: TypeAlias = Mapping[str, int]  # Keywords for an entry's `inputs`.
 
@@ -26,11 +33,12 @@ class Entry(NamedTuple):
     inputs: Callable[..., Feed]
     timed: Mapping[str, Sizes]  # The rows of the benchmark, by their labels.
     other_sizes: Sequence[Sizes]  # Further sizes at which the answers must be right.
+    suffix: str = ".onnx"
 
     def path(self) -> Path:
         """The first call downloads or exports the model."""
         try:
-            return stored(self.name, self.write)
+            return stored(self.name + self.suffix, self.write)
         except ModuleNotFoundError as error:
             message = f"getting {self.name} needs {error.name}, which the `models` extra has"
             raise ModuleNotFoundError(message, name=error.name) from error
@@ -165,7 +173,99 @@ OTHERS = [
     _text_encoder("t5-encoder-dynamo", "pretrained.t5_encoder", dynamo=True),
 ]
 
-GROUPS = {"float": FLOAT, "others": OTHERS}
+_FLOATS = {entry.name: entry for entry in (*FLOAT, *OTHERS)}
+
+
+def _static(name: str, suffix: str, **options: Any) -> Entry:
+    source = _FLOATS[name]
+    write = quantizing.static(source.path, source.inputs, **options)
+    return source._replace(name=f"{name}-{suffix}", write=write)
+
+
+def _litert(name: str, write: Writer, port: str, dtype: str, *shape: int) -> Entry:
+    label = " by ".join(map(str, shape[:2]))
+    return Entry(name, write, partial(inputs.noise, port, dtype, shape), {label: {}}, [], ".tflite")
+
+
+_mediapipe = partial(from_wheel, "mediapipe==0.10.21")
+_coral = partial(from_github, "google-coral/test_data")
+_tiny = partial(from_github, "mlcommons/tiny")
+
+QUANTIZED = [
+    _static("resnet50", "int8", reduce_range=True),
+    _FLOATS["minilm"]._replace(
+        name="minilm-int8", write=from_hub("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    ),
+    _FLOATS["smollm2"]._replace(
+        name="smollm2-int4", write=quantizing.four_bit(_FLOATS["smollm2"].path)
+    ),
+    _litert(
+        "mobilenetv2-int8",
+        _coral("tf2_mobilenet_v2_1.0_224_ptq.tflite"),
+        "input",
+        "uint8",
+        224,
+        224,
+        3,
+    ),
+    _litert(
+        "wake-words",
+        _tiny("benchmark/training/visual_wake_words/trained_models/vww_96_int8.tflite"),
+        "input_1_int8",
+        "int8",
+        96,
+        96,
+        3,
+    ),
+    _litert(
+        "keywords",
+        _tiny("benchmark/training/keyword_spotting/trained_models/kws_ref_model.tflite"),
+        "input_1",
+        "int8",
+        49,
+        10,
+        1,
+    ),
+    _litert(
+        "palm-detector",
+        _mediapipe("mediapipe/modules/palm_detection/palm_detection_full.tflite"),
+        "input_1",
+        "float32",
+        192,
+        192,
+        3,
+    ),
+    _litert(
+        "selfie",
+        _mediapipe("mediapipe/modules/selfie_segmentation/selfie_segmentation.tflite"),
+        "input_1",
+        "float32",
+        256,
+        256,
+        3,
+    ),
+]
+
+OTHER_QUANTIZED = [
+    _static("resnet18", "uint8", weights="QUInt8", per_channel=False),
+    _static("mobilenetv2", "qlinear", form="QOperator"),
+    _static("efficientnet", "int8"),
+    _static("unet", "int8"),
+    _FLOATS["distilbert"]._replace(
+        name="distilbert-uint8", write=quantizing.dynamic(_FLOATS["distilbert"].path, "QUInt8")
+    ),
+    _FLOATS["t5-encoder"]._replace(
+        name="t5-encoder-int4",
+        write=quantizing.four_bit(_FLOATS["t5-encoder"].path, is_symmetric=False),
+    ),
+]
+
+GROUPS = {
+    "float": FLOAT,
+    "others": OTHERS,
+    "quantized": QUANTIZED,
+    "other-quantized": OTHER_QUANTIZED,
+}
 MODELS = {entry.name: entry for group in GROUPS.values() for entry in group}
 
 
@@ -175,7 +275,7 @@ def select(names: Sequence[str]) -> list[Entry]:
     for name in names or ["float"]:
         if name not in GROUPS and name not in MODELS:
             raise ValueError(
-                f"no model is named {name!r}; the groups are {' and '.join(GROUPS)}, "
+                f"no model is named {name!r}; the groups are {', '.join(GROUPS)}, "
                 f"and the models are {', '.join(MODELS)}"
             )
         entries = GROUPS[name] if name in GROUPS else [MODELS[name]]

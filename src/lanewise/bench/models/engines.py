@@ -1,4 +1,4 @@
-"""The peers that run a model. Each computes in float32, and returns its outputs in order."""
+"""The peers that run a model. Each keeps floats in float32, and returns its outputs in order."""
 
 from __future__ import annotations
 
@@ -33,6 +33,42 @@ class Task(NamedTuple):
 def _onnxruntime(task: Task) -> Inference:
     session = onnxruntime_session(str(task.path), task.threads)
     return lambda: session.run(task.outputs, task.feed)
+
+
+def without_shortcuts(task: Task) -> Sequence[Host] | None:
+    """ONNX Runtime's answer in float arithmetic, if the file allows it to round activations."""
+    import onnx
+
+    model = onnx.load(task.path)
+    nodes = (node for node in model.graph.node if node.op_type == "MatMulNBits")
+    levels = [x for node in nodes for x in node.attribute if x.name == "accuracy_level"]
+    for level in levels:
+        level.i = 0
+    if not levels:
+        return None
+    session = onnxruntime_session(model.SerializeToString(), task.threads)
+    answer: Sequence[Host] = session.run(task.outputs, task.feed)
+    return answer
+
+
+def _litert(task: Task) -> Inference:
+    """With its default delegate, XNNPACK."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_path=str(task.path), num_threads=task.threads)
+    ports = {port["name"]: port["index"] for port in interpreter.get_input_details()}
+    for name, array in task.feed.items():
+        interpreter.resize_tensor_input(ports[name], array.shape)
+    interpreter.allocate_tensors()
+    outputs = [port["index"] for port in interpreter.get_output_details()]
+
+    def infer() -> list[Host]:
+        for name, array in task.feed.items():
+            interpreter.set_tensor(ports[name], array)
+        interpreter.invoke()
+        return list(map(interpreter.get_tensor, outputs))
+
+    return infer
 
 
 def _openvino(task: Task) -> Inference:
@@ -131,10 +167,24 @@ def _without_native_output() -> Iterator[None]:
         os.close(saved)
 
 
-REFERENCE = "onnxruntime"  # Every other engine's answers are compared with this one's.
-_PEERS = {REFERENCE: _onnxruntime, "openvino": _openvino, "MNN": _mnn}
+REFERENCE = "onnxruntime"
+# The first of each is the one whose answers every other engine's are compared with.
+_ONNX_PEERS: dict[str, Callable[[Task], Inference]] = {
+    REFERENCE: _onnxruntime,
+    "openvino": _openvino,
+    "MNN": _mnn,
+}
+_LITERT_PEERS: dict[str, Callable[[Task], Inference]] = {
+    "ai_edge_litert": _litert,
+    "openvino": _openvino,
+}
 
 
-def installed() -> dict[str, Callable[[Task], Inference]]:
-    """By the name of the module, and with the reference first."""
-    return {name: prepare for name, prepare in _PEERS.items() if find_spec(name)}
+def peers_for(path: Path) -> dict[str, Callable[[Task], Inference]]:
+    """By the name of the module, whether or not it is installed."""
+    with path.open("rb") as file:
+        return _LITERT_PEERS if file.read(8)[4:] == b"TFL3" else _ONNX_PEERS
+
+
+def installed() -> list[str]:
+    return [name for name in _ONNX_PEERS | _LITERT_PEERS if find_spec(name)]

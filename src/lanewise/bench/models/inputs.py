@@ -119,3 +119,13 @@ def phonemes(batch: int = 1, length: int = 32) -> Feed:
         "input_lengths": np.full(batch, length, np.int64),
         "scales": np.array([0, 1, 0], np.float32),
     }
+
+
+def noise(name: str, dtype: str, shape: tuple[int, ...]) -> Feed:
+    """One example that varies smoothly, over an integer type's whole range or from 0 to 1."""
+    walk = np.random.default_rng(0).standard_normal((1, *shape)).cumsum(1).cumsum(2)
+    unit = (walk - walk.min()) / np.ptp(walk)
+    if np.dtype(dtype).kind == "f":
+        return {name: unit.astype(dtype)}
+    limits = np.iinfo(dtype)
+    return {name: np.rint(limits.min + unit * (limits.max - limits.min)).astype(dtype)}

@@ -20,6 +20,7 @@ from lanewise.bench.timing import medians, timer, wait_until_idle
 from lanewise.ir.errors import Error
 from lanewise.runtime.arrays import Host
 from lanewise.runtime.threads import get_num_threads, set_num_threads
+from lanewise.transforms.quantized import is_quantized
 
 
 class Subject(NamedTuple):
@@ -46,17 +47,22 @@ def measure(model: Any, path: Path, feed: Feed, threads: int, rounds: int) -> Re
     set_num_threads(threads)
     try:
         ours = model.run(feed)
-        peers, answers, left_out = _prepare_peers(Task(path, feed, list(ours), threads))
-        error = None
-        if REFERENCE in answers:
-            expected = answers[REFERENCE]
-            error = largest_error(ours.values(), expected)
-            if error > tolerance(expected):
-                raise Error(_disagreement("our", error))
-            for name, answer in answers.items():
-                peer_error = largest_error(answer, expected)
-                if peer_error > tolerance(expected):
-                    left_out[name] = _disagreement("its", peer_error)
+        task = Task(path, feed, list(ours), threads)
+        peers, answers, left_out = _prepare_peers(task)
+        error, reference = None, next(iter(engines.peers_for(path)))
+        if reference in answers:
+            arrays = model.prepared([feed[port.name] for port in model.inputs])
+            rounds_often = is_quantized(model.binding_for(arrays).plan.graph)
+            expected = answers[reference]
+            if rounds_often and reference == REFERENCE:
+                expected = engines.without_shortcuts(task) or expected
+            most = tolerance(expected, is_quantized=rounds_often)
+            if (error := largest_error(ours.values(), expected)) > most:
+                raise Error(_disagreement("our", reference, error))
+            # A quantized model's peers may round as they like, and are still timed.
+            for name, answer in () if rounds_often else answers.items():
+                if (peer_error := largest_error(answer, expected)) > most:
+                    left_out[name] = _disagreement("its", reference, peer_error)
                     del peers[name]
         flops = float(model.profile(**feed).flops)
         limit = least_seconds(model, feed, flops, threads)
@@ -78,7 +84,9 @@ def _prepare_peers(
     calls: dict[str, Inference] = {}
     answers: dict[str, Sequence[Host]] = {}
     complaints: dict[str, str] = {}
-    for name, prepare in engines.installed().items():
+    for name, prepare in engines.peers_for(task.path).items():
+        if name not in engines.installed():
+            continue
         try:
             call = prepare(task)
             answers[name] = [np.array(output) for output in call()]
@@ -88,5 +96,5 @@ def _prepare_peers(
     return calls, answers, complaints
 
 
-def _disagreement(whose: str, error: float) -> str:
-    return f"{whose} answer differs from ONNX Runtime's by {error:.1e}, in relative L2"
+def _disagreement(whose: str, reference: str, error: float) -> str:
+    return f"{whose} answer differs from {reference}'s by {error:.1e}, in relative L2"

@@ -80,7 +80,7 @@ def text(report: dict[str, Any]) -> str:
         )
     elif not versions:
         lines.append("No peer is installed: the `models` extra has them.")
-    lines.append("The error is our relative L2 distance from ONNX Runtime's answer.")
+    lines.append("The error is our relative L2 distance from ONNX Runtime's answer, or LiteRT's.")
     for case in cases:
         row = f"{case['model']}, {case['input']}"
         lines += [f"{row}: {peer} is left out: {why}" for peer, why in case["left_out"].items()]

@@ -23,8 +23,11 @@ from lanewise.ops.products.integer.weight_only import WORD_BITS, WeightOnlyProdu
 def integer_product(x: Value, packed: Value, *padding: Value, options: IntegerProduct) -> Value:
     """Padding with a value is padding with zeros, once that value has been subtracted."""
     groups, panels, words, width, terms = packed.shape
-    by_terms = reshape(move_axis(cast(packed, INT32), 4, 3), (groups, panels, words * terms, width))
-    weights = slice_axis(by_terms, 2, 0, options.depth)
+    runs = math.prod(axis.taps for axis in options.product.axes[:-1])
+    by_runs = groups, panels, runs, words * terms // runs, width
+    filled = reshape(move_axis(cast(packed, INT32), 4, 3), by_runs)
+    kept = slice_axis(filled, 3, 0, options.depth // runs)
+    weights = reshape(kept, (groups, panels, options.depth, width))
     fill = padding[0] if padding else literal(0, x.dtype)
     totals = reshape(reduce(weights, "sum", [2]), (groups, panels * width))
     columns = options.product.columns

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 from lanewise import kernel as k
 from lanewise.ir.expressions import Operand
 from lanewise.kernel.trace import scalar_parameter
-from lanewise.ops.fused import View
+from lanewise.ops.fused import Fused, View
 from lanewise.ops.products.tile import (
     LINE_BYTES,
     Accumulate,
@@ -21,6 +21,7 @@ from lanewise.ops.products.tile import (
     Lookahead,
     Tile,
     Vectors,
+    Whole,
     add_product,
     even_block,
     multiply_tile,
@@ -84,15 +85,24 @@ class BlockedProduct:
         out: View,
         is_whole: bool,
         accumulate: Accumulate = add_product,
+        *,
+        has_quick_sums: bool = False,
     ) -> None:
-        """`is_whole` says that the columns are whole vectors."""
+        """`is_whole` says that the columns are whole vectors.
+
+        Quick sums take about as long as their epilogue, which is then unrolled for a whole tile.
+        """
+        self.has_quick_sums = has_quick_sums
+        self.result_bytes = (out.operands[0].memory if isinstance(out, Fused) else out).dtype.bytes
         self.tile, self.sizes, self.is_whole = tile, sizes, is_whole
         self.left, self.right, self.out, self.accumulate = left, right, out, accumulate
         self.block_terms, self.group = right.blocking(sizes)
         room = scalar_parameter("cache_bytes") // out.dtype.bytes
         self.block_rows = _rows_in_a_block(tile, sizes, room)
         self.panels = (sizes.columns + tile.width - 1) // tile.width
-        self.is_result_far = sizes.rows * sizes.columns > room >> 1
+        self.is_result_far = (
+            sizes.rows * sizes.columns * self.result_bytes > room * out.dtype.bytes >> 1
+        )
         # With one block of terms, a tile is finished at once, so all can share one place.
         self.spacing = k.let((sizes.depth > self.block_terms).astype("int64"), "spacing")
 
@@ -148,9 +158,14 @@ class BlockedProduct:
         # The result's lines, and what its epilogue reads, then arrive during the arithmetic.
         with k.when(is_last & self.is_result_far):
             for row in k.loop(top, top + height, name="row"):
-                for column in range(0, tile.width, LINE_BYTES // sums.dtype.bytes):
+                for column in range(0, tile.width, LINE_BYTES // self.result_bytes):
                     self.out.touch((task.matrix, row), start + column, write=True)
         earlier = Earlier(block.first_term > 0, lambda row, x: sums[slot + row, tile.place(x)])
+        width, whole = k.minimum(tile.width, self.sizes.columns - start), None
+        if self.has_quick_sums:
+            is_full = is_last & (height == tile.rows) & (width == tile.width)
+            piece, matrix = k.chunk(start, tile.width), task.matrix
+            whole = Whole(is_full, lambda row, x: self.out.store((matrix, top + row), piece, x))
         multiply_tile(
             tile,
             sums.dtype,
@@ -162,9 +177,9 @@ class BlockedProduct:
             lookahead,
             earlier,
             self.accumulate,
+            whole,
         )
-        with k.when(is_last):
-            width = k.minimum(tile.width, self.sizes.columns - start)
+        with k.when(is_last & ~whole.applies if whole else is_last):
             for row in k.loop(height, name="row"):
                 for piece in pieces(width, tile.lanes, self.is_whole):
                     total = sums[slot + row, piece.whole]

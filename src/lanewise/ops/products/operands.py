@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Operand
@@ -40,25 +42,27 @@ class Rows:
 class Windows:
     """A left matrix whose rows are a convolution's windows. A block of them is copied out."""
 
-    def __init__(
-        self, image: Image, channels: k.Expr, depth: k.Expr, padding: k.Expr | None = None
-    ) -> None:
+    def __init__(self, image: Image, channels: k.Expr, padding: k.Expr, term: DType) -> None:
         """`channels` are those of one group, and each group is one matrix of the batch.
 
-        The copies have the type of the `padding`, which is zero unless it is given.
+        The copies have the type of the `padding`. A `term` may be a word of several of those, and
+        the taps along a line are then filled up to whole words.
         """
-        self._image, self._channels, self._padding = image, channels, padding
-        self._dtype = (image.memory if padding is None else padding).dtype
-        self._lanes = k.lanes(self._dtype)
+        self._image, self._channels, self._padding, self._term = image, channels, padding, term
+        self._dtype, self._lanes = padding.dtype, k.lanes(padding.dtype)
+        self._elements, (*outer, last) = term.bytes // padding.dtype.bytes, image.axes
+        self._run = k.let((last.taps * channels + self._elements - 1) & -self._elements, "run")
+        depth = math.prod([axis.taps for axis in outer], start=self._run)
         # Each copy writes whole vectors, and so may run on into what is written after it.
-        self.pitch = k.let((depth + 2 * self._lanes - 1) & -self._lanes, "pitch")
+        self._pitch = k.let((depth + 2 * self._lanes - 1) & -self._lanes, "pitch")
 
     def allocate(self, most_rows: k.Expr) -> None:
-        self.rows = k.allocate(self._dtype, most_rows * self.pitch, "windows")
+        self._rows = k.allocate(self._dtype, most_rows * self._pitch, "windows")
 
     def line(self, matrix: k.Expr, top: k.Expr, row: Operand, first_term: k.Expr) -> Elements:
-        start = k.let(row * self.pitch + first_term, "line")
-        return lambda term: self.rows[start + term]
+        count = self._elements
+        start = k.let(row * self._pitch + first_term * count, "line")
+        return lambda term: self._rows[k.chunk(start + term * count, count)].view(self._term)
 
     def stage(self, matrix: k.Expr, top: k.Expr, rows: k.Expr) -> None:
         image, channels, last = self._image, self._channels, self._image.axes[-1]
@@ -70,7 +74,7 @@ class Windows:
             for source in image.lines_under(line):
                 for tap in k.loop(0, last.taps, run, name="tap"):
                     start = source.offset + matrix * channels
-                    place = (source.number * last.taps + tap) * channels + shift * self.pitch
+                    place = source.number * self._run + tap * channels + shift * self._pitch
                     self._copy_runs(start, place, tap, run, begin, end, source.is_inside)
 
     def _copy_runs(
@@ -96,17 +100,19 @@ class Windows:
                 for done in k.loop(0, whole, lanes, name="done"):
                     piece = k.chunk(done, lanes)
                     vector = memory[piece.moved(source + window * step)]
-                    self.rows[piece.moved(place + window * self.pitch)] = vector.astype(self._dtype)
+                    self._rows[piece.moved(place + window * self._pitch)] = vector.astype(
+                        self._dtype
+                    )
         with k.when(whole < count):
             rest = k.chunk(whole, lanes, count - whole)
             for window in k.loop(low, high, name="window"):
                 vector = memory[rest.moved(source + window * step)]
-                self.rows[rest.whole.moved(place + window * self.pitch)] = vector.astype(
+                self._rows[rest.whole.moved(place + window * self._pitch)] = vector.astype(
                     self._dtype
                 )
         for number in k.loop(begin, end - (high - low), name="edge"):
             window = k.where(number < low, number, number + (high - low))
-            first, target = last.position(window, tap), place + window * self.pitch
+            first, target = last.position(window, tap), place + window * self._pitch
             self._copy_padded(start, first, run, is_inside, target)
 
     def _copy_padded(
@@ -118,10 +124,8 @@ class Windows:
             count = k.where(is_inside & last.holds(position), channels, 0)
             for done in k.loop(0, channels, self._lanes, name="done"):
                 piece = k.chunk(start + position * last.step + done, self._lanes, count - done)
-                vector = memory[piece].astype(self._dtype)
-                if self._padding is not None:
-                    vector = k.where(count > 0, vector, self._padding)
-                self.rows[k.chunk(target + tap * channels + done, self._lanes)] = vector
+                vector = k.where(count > 0, memory[piece].astype(self._dtype), self._padding)
+                self._rows[k.chunk(target + tap * channels + done, self._lanes)] = vector
 
 
 class Panels:

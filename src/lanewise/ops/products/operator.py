@@ -16,6 +16,7 @@ from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Layout, Structure, runs_of
 from lanewise.ops.products.blocks import BlockedProduct, Left, Sizes
 from lanewise.ops.products.images import Image, has_channels_last
+from lanewise.ops.products.lines import Lines, can_share_lines
 from lanewise.ops.products.operands import Columns, Panels, Rows, Windows
 from lanewise.ops.products.tile import Tile
 from lanewise.ops.sliding import Sliding
@@ -104,6 +105,20 @@ class ProductRecipe(NamedTuple):
         return trace.kernel("matmul")
 
 
+class Windowed(NamedTuple):
+    """How a convolution's kernel finds its windows."""
+
+    rank: int
+    shares_lines: bool
+
+    def __str__(self) -> str:
+        return "copied lines" if self.shares_lines else "copied windows"
+
+
+def rows_of(source: Windowed | Structure) -> str:
+    return str(source) if isinstance(source, Windowed) else "rows"
+
+
 class PackedProduct(NamedTuple):
     """Takes (..., channels), and weights that are packed as (groups, panels, depth, width).
 
@@ -151,16 +166,18 @@ class PackedProduct(NamedTuple):
 
     def described(
         self, x: Geometry, result: Geometry, groups: int
-    ) -> tuple[int | Structure, Structure, dict[str, Any]]:
+    ) -> tuple[Windowed | Structure, Structure, dict[str, Any]]:
         """What a recipe calls its source and its `out`, and the arguments for those."""
         rank = len(x.shape)
         layouts = {"out": layout_of(by_groups(result, groups), [0], range(1, rank), [rank])}
         scalars = {"channels": x.shape[-1] // groups, "cache_bytes": cache_bytes()}
+        source: Windowed | Structure
         if self.axes:
             scalars |= Image.arguments(x, self.axes)
+            source = Windowed(len(self.axes), can_share_lines(x, self.axes, groups))
         else:
             layouts["x"] = layout_of(by_groups(x, groups), [0], range(1, rank), [rank])
-        source = len(self.axes) or layouts["x"].structure
+            source = layouts["x"].structure
         return source, layouts["out"].structure, scalars | arguments_of(**layouts)
 
 
@@ -175,22 +192,25 @@ class PackedRecipe(NamedTuple):
     dtype: DType
     stored: tuple[DType, ...]  # Of each form of the weights.
     tile: Tile
-    source: int | Structure  # How many axes have windows, or else the layout of plain rows.
+    source: Windowed | Structure
     out: Structure
     is_staged: bool
     is_whole: bool
 
     @property
     def plan(self) -> str:
-        rows = "copied windows" if isinstance(self.source, int) else "rows"
-        return f"tiles of {self.tile}, from {rows} and packed {self.stored[0]} weights"
+        return (
+            f"tiles of {self.tile}, from {rows_of(self.source)} and packed {self.stored[0]} weights"
+        )
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
             depth = scalar_parameter("depth")
             left: Left
-            if isinstance(self.source, int):
-                left = Windows(Image(self.source, self.dtype), scalar_parameter("channels"), depth)
+            if isinstance(self.source, Windowed):
+                kind = Lines if self.source.shares_lines else Windows
+                image, zero = Image(self.source.rank, self.dtype), k.constant(0, self.dtype)
+                left = kind(image, scalar_parameter("channels"), zero, self.dtype)
             else:
                 left = Rows(self.source.declare("x_", x=self.dtype)[1][0])
             weights, *_ = (k.Array(buffer_parameter("weights", dtype)) for dtype in self.stored)
@@ -198,4 +218,4 @@ class PackedRecipe(NamedTuple):
             sizes = Sizes(groups, rows, depth, columns)
             right = Panels(weights, self.tile, sizes, self.dtype, self.is_staged)
             BlockedProduct(self.tile, sizes, left, right, out, self.is_whole).run()
-        return trace.kernel("convolution" if isinstance(self.source, int) else "matmul")
+        return trace.kernel("convolution" if isinstance(self.source, Windowed) else "matmul")

@@ -98,6 +98,13 @@ class Earlier(NamedTuple):
     sums: Callable[[int, int], k.Expr]
 
 
+class Whole(NamedTuple):
+    """Takes each row of a full tile's sums straight from its registers, in place of `finish`."""
+
+    applies: k.Expr
+    store: Callable[[int, k.Expr], None]
+
+
 def add_product(total: k.Expr, first: k.Expr, second: k.Expr) -> k.Expr:
     return k.multiply_add(first, second, total) if total.dtype.is_float else total + first * second
 
@@ -113,6 +120,7 @@ def multiply_tile(
     lookahead: Lookahead | None = None,
     earlier: Earlier | None = None,
     accumulate: Accumulate = add_product,
+    whole: Whole | None = None,
 ) -> None:
     """For the first `rows` rows, or a tile of them. `finish` takes a row, a place and its sums.
 
@@ -135,8 +143,14 @@ def multiply_tile(
             with k.when(earlier.exist):
                 for row, place in places:
                     sums[row][place].set(sums[row][place].get() + earlier.sums(row, place))
-        for row, place in places:
-            finish(row, place, sums[row][place].get())
+        with ExitStack() as otherwise:
+            if whole and height == tile.rows:
+                with k.when(whole.applies):
+                    for row, totals in enumerate(sums):
+                        whole.store(row, k.concatenate([total.get() for total in totals]))
+                otherwise.enter_context(k.otherwise())
+            for row, place in places:
+                finish(row, place, sums[row][place].get())
 
 
 def _heights(tile: Tile, rows: k.Expr) -> Iterator[tuple[int, bool]]:

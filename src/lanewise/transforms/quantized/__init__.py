@@ -47,8 +47,12 @@ _COMPOSITES: list[Callable[..., Value]] = [
 _SIGNS = set(map(operation_of, _COMPOSITES))
 
 
+def is_quantized(graph: Graph) -> bool:
+    return any(node.operation in _SIGNS for node in all_nodes(graph))
+
+
 def use_integers(graph: Graph, target: Target) -> Graph:
-    if _SIGNS.isdisjoint(node.operation for node in all_nodes(graph)):
+    if not is_quantized(graph):
         return graph
 
     def rule(node: Node, operands: tuple[Value, ...]) -> Sequence[Value] | None:

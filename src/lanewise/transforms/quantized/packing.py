@@ -91,14 +91,16 @@ def _multiplied(
     x: Quantized, columns: Array, axes: tuple[Sliding, ...], name: Hashable, target: Target
 ) -> Value:
     """The weights are (groups, a group's columns, depth)."""
-    (groups, count, depth), form = columns.shape, DotForm.choose(columns, target)
+    (groups, count, depth), runs = columns.shape, math.prod(axis.taps for axis in axes[:-1])
+    form = DotForm.choose(columns.reshape(groups, count, runs, -1), target)
     tile, x = Tile.choose(count, DType.int32, target), _for_form(x, form)
 
     def in_panels() -> Array:
-        widths = (0, 0), (0, -count % tile.width), (0, -depth % form.terms)
-        filled = np.ascontiguousarray(np.pad(columns.astype(form.stored.numpy), widths))
+        lines = columns.astype(form.stored.numpy, copy=False).reshape(groups, count, runs, -1)
+        widths = (0, 0), (0, -count % tile.width), (0, 0), (0, -lines.shape[3] % form.terms)
+        filled = np.ascontiguousarray(np.pad(lines, widths))
         words = filled.view(f"u{form.terms * form.stored.bytes}")
-        panels = words.reshape(groups, -1, tile.width, words.shape[2]).swapaxes(2, 3)
+        panels = words.reshape(groups, -1, tile.width, runs * words.shape[3]).swapaxes(2, 3)
         return np.ascontiguousarray(panels)[..., None].view(form.stored.numpy)
 
     packed = shared_constant((name, groups, tile.width, form), in_panels)

@@ -17,8 +17,9 @@ from lanewise.ops.layout import Structure
 from lanewise.ops.products.blocks import BlockedProduct, Left, Sizes
 from lanewise.ops.products.images import Image
 from lanewise.ops.products.integer.dots import DotForm
+from lanewise.ops.products.lines import Lines
 from lanewise.ops.products.operands import Panels, Rows, Windows
-from lanewise.ops.products.operator import PackedProduct, is_multiple
+from lanewise.ops.products.operator import PackedProduct, Windowed, is_multiple, rows_of
 from lanewise.ops.products.tile import Elements, Tile
 from lanewise.runtime.launch import Launch
 
@@ -26,8 +27,9 @@ from lanewise.runtime.launch import Launch
 class IntegerProduct(NamedTuple):
     """Takes `x`, and weights as (groups, panels, words, width, the terms of a word).
 
-    With axes it also takes the value of the padding. Without them the rows are read in place, so
-    they must be whole words of the form's own type.
+    With axes it also takes the value of the padding, and the terms along each line of a window
+    are filled up to whole words. Without them the rows are read in place, so they must be whole
+    words of the form's own type.
     """
 
     product: PackedProduct
@@ -52,66 +54,56 @@ class IntegerProduct(NamedTuple):
         source, out, scalars = self.product.described(x, arrays[-1], groups)
         is_whole = is_multiple(columns // groups, tile.lanes)
         recipe = IntegerRecipe(x.dtype, self.form, tile, source, out, is_whole)
-        return Launch(recipe, scalars | {"depth": self.depth}, (), self.flops(arrays) // 4)
+        return Launch(recipe, scalars | {"words": arrays[1].shape[2]}, (), self.flops(arrays) // 4)
 
 
 class IntegerRecipe(NamedTuple):
     dtype: DType
     form: DotForm
     tile: Tile
-    source: int | Structure  # How many axes have windows, or else the layout of plain rows.
+    source: Windowed | Structure
     out: Structure
     is_whole: bool
 
     @property
     def plan(self) -> str:
-        rows = "copied windows" if isinstance(self.source, int) else "rows"
-        return f"tiles of {self.tile}, from {rows} and packed weights, with {self.form}"
+        return f"tiles of {self.tile}, from {rows_of(self.source)} and packed weights, with {self.form}"
 
     def trace(self, target: Target) -> Function:
         form, tile, terms = self.form, self.tile, self.form.terms
         with tracing(target.vector_bytes) as trace:
-            depth = scalar_parameter("depth")
             left: Left
-            if isinstance(self.source, int):
-                image = Image(self.source, self.dtype)
+            if isinstance(self.source, Windowed):
+                image = Image(self.source.rank, self.dtype)
                 weights = k.Array(buffer_parameter("weights", form.stored))
                 padding = k.Array(buffer_parameter("padding", self.dtype))[0].astype(form.x)
-                left = _WordWindows(image, scalar_parameter("channels"), depth, padding)
+                kind = Lines if self.source.shares_lines else Windows
+                left = kind(image, scalar_parameter("channels"), padding, DType.int32)
             else:
                 left = _WordRows(self.source.declare("x_", x=self.dtype)[1][0])
                 weights = k.Array(buffer_parameter("weights", form.stored))
             (groups, rows, columns), (out,) = self.out.declare("out_", out=DType.int32)
-            sizes = Sizes(groups, rows, k.let((depth + terms - 1) // terms, "words"), columns)
+            sizes = Sizes(groups, rows, scalar_parameter("words"), columns)
             # To the panels, each term of a word is one more column.
             spread = (
                 tile._replace(lanes=tile.lanes * terms),
                 sizes._replace(columns=columns * terms),
             )
             right = Panels(weights, *spread, form.weights, is_staged=False)
-            BlockedProduct(tile, sizes, left, right, out, self.is_whole, self._add_word).run()
-        return trace.kernel("int8_convolution" if isinstance(self.source, int) else "int8_matmul")
+            BlockedProduct(
+                tile, sizes, left, right, out, self.is_whole, self._add_word, has_quick_sums=True
+            ).run()
+        return trace.kernel(
+            "int8_convolution" if isinstance(self.source, Windowed) else "int8_matmul"
+        )
 
     def _add_word(self, total: k.Expr, word: k.Expr, weights: k.Expr) -> k.Expr:
         return self.form.add(total, k.splat(word, total.lanes).view(self.form.x), weights)
 
 
-def _words_from(memory: k.Array, start: k.Expr) -> Elements:
-    terms = DType.int32.bytes // memory.dtype.bytes
-    return lambda word: memory[k.chunk(start + word * terms, terms)].view(DType.int32)
-
-
 class _WordRows(Rows):
     def line(self, matrix: k.Expr, top: k.Expr, row: Operand, first_term: k.Expr) -> Elements:
-        view = self.view
+        view, count = self.view, DType.int32.bytes
         assert isinstance(view, Strided)
-        start = view.offset((matrix, top + row), k.constant(0)) + first_term * DType.int32.bytes
-        return _words_from(view.memory, k.let(start, "line"))
-
-
-class _WordWindows(Windows):
-    """Whatever follows a window in its last word meets weights of zero."""
-
-    def line(self, matrix: k.Expr, top: k.Expr, row: Operand, first_term: k.Expr) -> Elements:
-        terms = DType.int32.bytes // self.rows.dtype.bytes
-        return _words_from(self.rows, k.let(row * self.pitch + first_term * terms, "line"))
+        start = k.let(view.offset((matrix, top + row), first_term * count), "line")
+        return lambda word: view.memory[k.chunk(start + word * count, count)].view(DType.int32)
