@@ -34,6 +34,7 @@ nav:
       - fusion.md
       - nn.md
       - models.md
+      - litert.md
       - ecosystem.md
       - gpus.md
       - layers.md

@@ -105,6 +105,15 @@ def test_a_variable_can_be_read_and_set():
     assert_close(*results)
 
 
+def test_the_state_follows_the_batch():
+    (subgraph,) = BY_NAME["LSTM-float32"].subgraphs()
+    ours, theirs = both(file_of(subgraph))
+    (pair,) = subgraph.feed
+    for _ in range(2):
+        (result,), (expected,) = invoked(ours, [np.tile(pair, (2, 1))]), invoked(theirs, [pair])
+        assert_close([result], [np.tile(expected, (2, 1))])
+
+
 def test_signatures():
     ours, theirs = both(two_signatures())
     assert ours.get_signature_list() == theirs.get_signature_list()

@@ -93,5 +93,7 @@ def test_it_matches_litert(name, files):
     interpreter = reference(runnable, "BUILTIN" if "selfie" in name else "BUILTIN_REF")
     expected = invoked(interpreter, [image, *map(results.get, given)])
     for output, wanted in zip(compared, expected, strict=True):
-        error = np.linalg.norm(results[output] - wanted) / np.linalg.norm(wanted)
-        assert results[output].shape == wanted.shape and error < 1e-4, output
+        error = np.linalg.norm(results[output] - wanted)
+        assert results[output].shape == wanted.shape and error <= 1e-4 * np.linalg.norm(wanted), (
+            output
+        )

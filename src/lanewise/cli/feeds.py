@@ -83,6 +83,10 @@ def _random_array(random: np.random.Generator, declared: Any, shape: list[int]) 
     dtype = np.dtype(getattr(declared.dtype, "numpy", declared.dtype))
     if "mask" in declared.name.lower():
         return np.ones(shape, dtype)
+    if getattr(declared, "quantization", None):
+        return random.integers(
+            np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True
+        )
     if dtype.kind in "biu":
         # Integers are usually indices, and these two are inside almost any table.
         return np.asarray(random.integers(0, 2, shape), dtype)

@@ -12,7 +12,7 @@ from lanewise.frontends.litert.file import LiteRtFile, Tensor
 from lanewise.frontends.litert.quantization import zero_point
 from lanewise.frontends.litert.source import LiteRtSource, Wanted
 from lanewise.frontends.litert.variables import names_used, variable_name, variables_in
-from lanewise.frontends.models.source import OutOfMemoryError
+from lanewise.frontends.models.source import OutOfMemoryError, Port
 from lanewise.ir.errors import ArgumentError, Error
 from lanewise.runtime.arrays import Host
 from lanewise.runtime.devices import CPU
@@ -88,9 +88,10 @@ class LiveSubgraph:
         if self._model is None:
             raise Error("the tensors are not allocated: call allocate_tensors() first")
         feed = {self.tensor(index).key: self._arrays[index] for index in self.input_shapes}
-        for port in self._model.optional_inputs:
-            if port.name in self._state:
-                feed[port.name] = self._state[port.name]
+        feed |= {name: self._state[name] for name in self._variable_names if name in self._state}
+        self._model.optional_inputs = tuple(
+            _admitting(port, feed.get(port.name)) for port in self._model.optional_inputs
+        )
         results = self._model.named_results((), feed)
         self._arrays.update(zip(self._results, results, strict=False))
         self._state.update(zip(self._variable_names, results[len(self._results) :], strict=True))
@@ -165,6 +166,14 @@ class LiveSubgraph:
                 self._models.clear()
             self._models[key] = Model(source, CPU, source.variables)
         return self._models[key]
+
+
+def _admitting(port: Port, state: Host | None) -> Port:
+    """A variable may outgrow its declared shape, as a recurrent state does when the batch grows."""
+    if state is None or port.shape is None:
+        return port
+    signature = [size if isinstance(size, int) else -1 for size in port.shape]
+    return port if _fits(state.shape, signature) else port._replace(shape=None)
 
 
 def _fits(shape: Sequence[int], signature: Sequence[int]) -> bool:

@@ -18,6 +18,7 @@ from tests.support.litert.networks import classifier
 COUNT = int(os.environ.get("LANEWISE_FUZZ_FILES", "300"))
 NUMBERS = [0, 1, 2, 3, 4, 5, 7, 9, 16, 127, 255, 1000, 65536, 2**31 - 1, -1, -2, -(2**31)]
 REALS = [0.0, -1.0, 1e-40, 1e30, math.inf, math.nan]
+DTYPES = [np.dtype(code).name for code in "?bBhiIqefdF"]
 MOST_ELEMENTS = 1 << 16  # A valid file may ask for any amount of work, so a larger one is not run.
 
 
@@ -67,7 +68,9 @@ def damage_field(model, chance):
         if isinstance(old, float):
             return chance.choice(REALS)
         if name in ("builtinCode", "deprecatedBuiltinCode"):
-            return chance.randrange(128)
+            return chance.randrange(162)
+        if name == "type":
+            return chance.randrange(19)
         return chance.choice([old + 1, old - 1, chance.randrange(12), chance.choice(NUMBERS)])
 
     if isinstance(value, np.ndarray):
@@ -83,11 +86,44 @@ def damage_field(model, chance):
     setattr(table, name, value)
 
 
+def damage_graph(subgraph, chance):
+    """These keep each tensor sound, so they reach the operators' own checks."""
+    step = chance.choice(subgraph.nodes)
+    if not (operands := [x for x in step.inputs if x is not None and x.data is not None]):
+        return
+    tensor = chance.choice(operands)
+    shape = list(tensor.data.shape)
+    match chance.randrange(4):
+        case 0:
+            tensor.dtype = chance.choice(DTYPES)
+            tensor.data = tensor.data.real.astype(tensor.dtype)
+            for result in step.outputs if chance.random() < 0.5 else ():
+                result.dtype = tensor.dtype
+        case 1 | 2:
+            place = chance.randrange(len(shape) + 1)
+            shape[place : place + chance.randrange(2)] = chance.choice(
+                [[], [0], [1], [2], [3], [7]]
+            )
+            tensor.data, tensor.shape = np.resize(tensor.data, shape), tuple(shape)
+        case _:
+            tensor.data = tensor.data.copy()
+            if tensor.data.size:
+                number = np.array(chance.choice(NUMBERS)).astype(tensor.data.dtype)
+                tensor.data.flat[chance.randrange(tensor.data.size)] = number
+
+
 def damaged_file(seed):
     chance = random.Random(seed)
     subgraphs = chance.choice(originals())
-    if chance.random() < 0.35:
+    kind = chance.choice(["bytes", "graph", "field"])
+    if kind == "bytes":
         return damage_bytes(packed(model_table(*subgraphs)), chance), subgraphs[0].feed
+    if kind == "graph":
+        subgraphs = copy.deepcopy(subgraphs)
+        with np.errstate(all="ignore"):
+            for _ in range(chance.choice([1, 1, 2])):
+                damage_graph(chance.choice(subgraphs), chance)
+        return packed(model_table(*subgraphs)), subgraphs[0].feed
     while True:
         model = model_table(*copy.deepcopy(subgraphs))
         try:
@@ -98,11 +134,14 @@ def damaged_file(seed):
             continue  # The field cannot hold that number, or the table is no longer its union's.
 
 
-def is_quick(model):
-    plan = model.plans.open_plan
-    operators = (x for subgraph in model.source.file.subgraphs for x in subgraph.operators)
-    if any(operator.title == "WHILE" for operator in operators):
+def is_quick(model, feed):
+    plan, subgraphs = model.plans.open_plan, model.source.file.subgraphs
+    if any(step.title == "WHILE" for subgraph in subgraphs for step in subgraph.operators):
         return False  # A loop that never ends is a valid program.
+    if plan is None or plan.steering:  # The elements of small tensors become sizes.
+        arrays = [*feed, *(x.data for subgraph in subgraphs for x in subgraph.tensors)]
+        if any(x is not None and x.size < 9 and (x.real > 1000).any() for x in arrays):
+            return False
     shapes = [port.shape for port in model.inputs]
     shapes += [x.shape for step in plan.graph.nodes for x in step.results] if plan else []
     sizes = (math.prod(n for n in shape if isinstance(n, int) and n) for shape in shapes)
@@ -115,7 +154,7 @@ def outcome_of(content, feed):
     except lw.Error as error:
         assert isinstance(error, ValueError | TypeError | NotImplementedError | MemoryError)
         return "refused at compile"
-    if not is_quick(model):
+    if not is_quick(model, feed):
         return "compiled"
     arrays = []
     for number, port in enumerate(model.inputs):

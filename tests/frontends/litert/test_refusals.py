@@ -176,3 +176,17 @@ def test_custom_options_that_are_damaged():
         "TransformTensorBilinear", [image, matrix], custom=struct.pack("<4B", 9, 200, 36, 1)
     )
     refused(file_of(step), ValueError, "custom options are damaged")
+
+
+@pytest.mark.parametrize(
+    "operands",
+    [
+        ("ONE_HOT", [fed([0, 1]), 2.5, 1.0, 0.0]),
+        ("SLICE", [fed([1.0, 2.0]), [0.5], [1]]),
+        ("TILE", [fed([1.0]), [1.5]]),
+        ("DILATE", [fed([1.0, 2.0]), [1.5], 0.0]),
+    ],
+    ids=lambda operands: operands[0],
+)
+def test_a_float_is_no_size(operands):
+    refused(file_of(node(*operands, Tensor())), ValueError, "must be of integers")

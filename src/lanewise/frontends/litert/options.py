@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import struct
+from collections.abc import Mapping
 from typing import Any
 
 import tflite
@@ -16,6 +17,7 @@ from lanewise.frontends.models.source import ModelError
 _FIRST_KINDS = names_by_code(tflite.BuiltinOptions)
 _SECOND_KINDS = names_by_code(tflite.BuiltinOptions2)
 _NOT_GETTERS = re.compile(r"_.*|Init|GetRootAs.*|.*(Length|IsNone|BufferHasIdentifier)")
+_NUMBER_KINDS = {"int": int, "float": float, "bool": bool}
 _MOST_CUSTOM_OPTIONS = 256
 
 
@@ -56,8 +58,8 @@ def custom_bytes(file: Flatbuffer, operator: Any) -> bytes:
     return file.array(operator.CustomOptionsAsNumpy()).tobytes()
 
 
-def custom_options(content: bytes, names: frozenset[str]) -> dict[str, Any]:
-    """Those of the names that a flexbuffer's map has. Each is a number, or a vector of numbers.
+def custom_options(content: bytes, kinds: Mapping[str, str]) -> dict[str, Any]:
+    """Those that a flexbuffer's map has. A kind is "int", "float", "bool" or "Sequence[int]".
 
     Nothing deeper is followed, since a flexbuffer's offsets may form a cycle.
     """
@@ -68,21 +70,23 @@ def custom_options(content: bytes, names: frozenset[str]) -> dict[str, Any]:
         if len(entries) > _MOST_CUSTOM_OPTIONS:
             raise ValueError
         pairs = ((entries.Keys[n].AsKey, entries.Values[n]) for n in range(len(entries)))
-        return {name: _plain(value, len(content)) for name, value in pairs if name in names}
+        return {
+            name: _plain(value, kinds[name], len(content)) for name, value in pairs if name in kinds
+        }
     except (AssertionError, LookupError, TypeError, ValueError, OverflowError, struct.error):
         raise ModelError("its custom options are damaged") from None
 
 
-def _plain(value: Any, most_elements: int) -> Any:
-    if value.IsVector or value.IsTypedVector or value.IsFixedTypedVector:
-        if value.IsVector:
-            vector = value.AsVector
-        else:
-            vector = value.AsTypedVector if value.IsTypedVector else value.AsFixedTypedVector
-        if len(vector) > most_elements:
-            raise ValueError
-        return tuple(_number(vector[position]) for position in range(len(vector)))
-    return _number(value)
+def _plain(value: Any, kind: str, most_elements: int) -> Any:
+    if kind != "Sequence[int]":
+        return _NUMBER_KINDS[kind](_number(value))
+    if value.IsVector:
+        vector = value.AsVector
+    else:
+        vector = value.AsTypedVector if value.IsTypedVector else value.AsFixedTypedVector
+    if len(vector) > most_elements:
+        raise ValueError
+    return tuple(int(_number(vector[position])) for position in range(len(vector)))
 
 
 def _number(value: Any) -> Any:

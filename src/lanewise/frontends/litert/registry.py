@@ -9,7 +9,7 @@ A real result for a quantized tensor is then quantized.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from lanewise.frontends.litert.file import Operator, Subgraph
@@ -19,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 class Translation(NamedTuple):
     function: Callable[..., Any]
-    keywords: frozenset[str]
+    keywords: Mapping[str, str]  # Each with its annotation.
     on_reals: bool  # Its quantized operands are dequantized first.
     uses_scope: bool  # It has subgraphs or state, so it takes items and is never folded.
 
@@ -33,7 +33,7 @@ def translates(
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
-        keywords = frozenset(x.name for x in parameters if x.kind is x.KEYWORD_ONLY)
+        keywords = {x.name: x.annotation for x in parameters if x.kind is x.KEYWORD_ONLY}
         table = _OF_INT16 if of_int16 else TRANSLATIONS
         for title in titles:
             table[title] = Translation(function, keywords, on_reals, uses_scope)

@@ -144,7 +144,7 @@ class Call(NamedTuple):
     def results(self, items: Sequence[Item | None]) -> list[Item]:
         translation, options = self.translation, {**self.operator.options, "call": self}
         if "custom" in options and "custom" not in translation.keywords:
-            options |= custom_options(options["custom"], translation.keywords - {"call"})
+            options |= custom_options(options["custom"], translation.keywords)
         operands: list[Any] = list(items) if translation.uses_scope else values(items)
         if translation.on_reals:
             operands = [x and self.real(position, x) for position, x in enumerate(operands)]

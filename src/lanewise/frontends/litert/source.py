@@ -108,9 +108,13 @@ class LiteRtSource:
                 scope = self._translated_scope(inputs)
             except (NeedsValueError, OpenSizeError):
                 return {}
+            tensors = enumerate(scope.subgraph.tensors)
+            updated = {
+                n: scope.item(n) for n, x in tensors if x.is_variable and x.dtype is not None
+            }
         shapes = {
             index: item.array.shape if isinstance(item, Known) else item.shape
-            for index, item in scope.items.items()
+            for index, item in (scope.items | updated).items()
             if not isinstance(item, Handle)
         }
         return {index: tuple(map(int, shape)) for index, shape in shapes.items() if is_fixed(shape)}

@@ -39,6 +39,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "BFLOAT16": np.dtype(ml_dtypes.bfloat16),
 }
 
+_MOST_ELEMENTS = 1 << 56  # NumPy cannot describe even an empty array whose other sizes are larger.
+
 # Unpacked, aligned and densified copies may together take this much, so that a small file cannot
 # make huge constants.
 _FREE_BYTES, _MOST_GROWTH = 1 << 26, 64
@@ -76,7 +78,7 @@ class TensorReader:
         signature = self._file.integers(table.ShapeSignatureAsNumpy())
         if len(signature) != len(shape):
             signature = shape
-        if min(shape, default=0) < -1:
+        if min(shape, default=0) < -1 or math.prod(filter(None, map(abs, shape))) >= _MOST_ELEMENTS:
             refuse(f"the tensor {name!r} has the shape {shape}")
         # Some converters mark an open size in the shape itself.
         pairs = list(zip(shape, signature, strict=True))

@@ -41,6 +41,21 @@ def fixed_number(value: Value, role: str) -> Any:
     return fixed_array(scalar(value, role, keeps_shape=True), role).item()
 
 
+def fixed_integers(value: Value, role: str) -> list[int]:
+    require_integers(value, role)
+    return fixed_list(value, role)
+
+
+def fixed_integer(value: Value, role: str) -> int:
+    return fixed_integers(scalar(value, role, keeps_shape=True), role)[0]
+
+
+def require_integers(value: Value | Sequence[Size], role: str) -> None:
+    """A float must never become a size or a position, since kernels trust those."""
+    if isinstance(value, Value) and value.dtype.kind not in "iu":
+        raise ArgumentError(f"its {role} is of {value.dtype}, but must be of integers")
+
+
 def scalar(value: Value, role: str, *, keeps_shape: bool = False) -> Value:
     require_equal(value.size, 1, f"its {role} has the shape {value.shape}, but must be one number")
     return value if keeps_shape else reshape(value, ())
@@ -77,6 +92,7 @@ def measured_sizes(value: Value) -> list[Size]:
 
 def sizes(value: Value | Sequence[Size], role: str) -> list[Size]:
     """Sizes that must not be negative, whether they are known or depend on data."""
+    require_integers(value, role)
     known = known_sizes(value)
     if known is not None:
         if any(isinstance(size, int) and size < 0 for size in known):

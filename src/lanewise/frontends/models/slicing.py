@@ -26,6 +26,7 @@ ENDLESS = 2**31 - 1  # Exporters write this or more for "to the end".
 
 def reshape_to(x: Value, shape: Value, *, copies_zeros: bool) -> Value:
     """A size of -1 is whatever is left. With `copies_zeros`, a 0 keeps the size of its axis."""
+    operands.require_integers(shape, "shape")
     wanted = known_sizes(shape)
     if wanted is None:
         return reshape(x, _measured_shape(x, shape, copies_zeros=copies_zeros))
@@ -109,6 +110,7 @@ def slice_between(
 
 def positions_in(given: Value | Sequence[int]) -> Sequence[Size | Value]:
     """Each element as a size, or as an int64 scalar if they depend on data."""
+    operands.require_integers(given, "position")
     known = known_sizes(given)
     if known is not None or not isinstance(given, Value):
         return known or []

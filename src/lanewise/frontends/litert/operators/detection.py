@@ -9,6 +9,7 @@ import numpy as np
 
 from lanewise.frontends.litert.registry import translates
 from lanewise.frontends.models.operands import (
+    fixed_integer,
     fixed_number,
     require_rank,
     require_shape,
@@ -75,9 +76,9 @@ def suppress_boxes(
 def _most_kept(boxes: Value, scores: Value, limit: Value) -> int:
     require_rank(scores, 1, "scores")
     require_shape(boxes, (scores.shape[0], 4), "boxes")
-    if not boxes.dtype == scores.dtype == FLOAT32 or limit.dtype != INT32:
-        raise ModelError("its boxes and scores must be of float32, and its limit of int32")
-    most: int = fixed_number(limit, "limit")
+    if not boxes.dtype == scores.dtype == FLOAT32:
+        raise ModelError("its boxes and scores must be of float32")
+    most = fixed_integer(limit, "limit")
     require_at_least(most, 0, "its limit is negative")
     return most
 
@@ -162,8 +163,8 @@ def detect(
     require_at_least(encodings.shape[2], 4, "a box's encoding must have four numbers")
     require_at_least(count, 1, "it has no anchors")
     limits = (max_detections, num_classes, max_classes_per_detection, detections_per_class)
-    if not all(type(limit) is int and 0 < limit < 2**31 for limit in limits):
-        raise ModelError("its numbers of classes and detections must be positive integers")
+    if not all(0 < limit < 2**31 for limit in limits):
+        raise ModelError("its numbers of classes and detections must be positive")
     if columns - num_classes not in (0, 1) or not 0 < nms_iou_threshold <= 1:
         raise ModelError("its num_classes or its nms_iou_threshold is out of range")
     if not encodings.dtype == predictions.dtype == anchors.dtype == FLOAT32:

@@ -36,7 +36,7 @@ def _mapped(matrix: Value, x: Value, y: Value) -> tuple[Value, Value]:
 
 
 def _require_crop(height: int, width: int) -> None:
-    if not all(type(side) is int and 0 < side < 2**31 for side in (height, width)):
+    if not all(0 < side < 2**31 for side in (height, width)):
         raise ModelError(f"its crop is {height} by {width}")
 
 

@@ -8,7 +8,7 @@ from lanewise.frontends.litert.operators.elementwise import result_dtype
 from lanewise.frontends.litert.registry import translates
 from lanewise.frontends.litert.scope import Call
 from lanewise.frontends.models.arithmetic import divide, running
-from lanewise.frontends.models.operands import axis_of, fixed_list, fixed_number, sizes
+from lanewise.frontends.models.operands import axis_of, fixed_integer, fixed_integers, sizes
 from lanewise.frontends.models.source import ModelError
 from lanewise.graph.nodes import Value, require_at_least
 from lanewise.graph.types import FLOAT32, INT64, is_floating
@@ -30,7 +30,7 @@ _LEAST_NORM = 1e-6
 
 def _reduction(kind: str) -> Callable[..., Value]:
     def translate(x: Value, given: Value, *, call: Call, keep_dims: bool = False) -> Value:
-        listed = fixed_list(given, "axes") if x.ndim else []
+        listed = fixed_integers(given, "axes") if x.ndim else []
         axes = sorted({axis_of(axis, x.ndim) for axis in listed})
         result = call.finished(_mean(x, axes) if kind == "mean" else reduce(x, kind, axes))
         return result if keep_dims else squeeze(result, axes)
@@ -53,7 +53,7 @@ translates("REDUCE_MIN", "REDUCE_ALL")(_reduction("min"))
 
 @translates("ARG_MAX", "ARG_MIN")
 def extreme_position(x: Value, given_axis: Value, *, call: Call) -> Value:
-    axis = axis_of(fixed_number(given_axis, "axis"), x.ndim)
+    axis = axis_of(fixed_integer(given_axis, "axis"), x.ndim)
     kind = "max" if call.operator.title == "ARG_MAX" else "min"
     return cast(squeeze(arg_extreme(x, kind, axis), [axis]), result_dtype(call))
 
@@ -62,7 +62,7 @@ def extreme_position(x: Value, given_axis: Value, *, call: Call) -> Value:
 def running_sum(
     x: Value, given_axis: Value, *, exclusive: bool = False, reverse: bool = False
 ) -> Value:
-    axis = axis_of(fixed_number(given_axis, "axis"), x.ndim)
+    axis = axis_of(fixed_integer(given_axis, "axis"), x.ndim)
     return running(x, "sum", axis, is_exclusive=exclusive, is_reversed=reverse)
 
 
@@ -104,7 +104,7 @@ def top_k(x: Value, k: Value, *, call: Call) -> tuple[Value, Value]:
 @translates("RFFT2D")
 def real_transform(x: Value, given: Value) -> Value:
     """Over the last two axes, which are first cut or padded to the given lengths."""
-    rows, columns = fixed_list(given, "lengths")
+    rows, columns = fixed_integers(given, "lengths")
     if (
         x.ndim < 2
         or x.dtype != FLOAT32

@@ -17,8 +17,8 @@ from lanewise.frontends.models.known import Known
 from lanewise.frontends.models.operands import (
     axes_of,
     axis_of,
-    fixed_list,
-    fixed_number,
+    fixed_integer,
+    fixed_integers,
     require_rank,
     scalar,
     sizes,
@@ -48,12 +48,12 @@ def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
 
 @translates("EXPAND_DIMS")
 def expand_dims(x: Value, axis: Value) -> Value:
-    return shapes.unsqueeze(x, axis_of(fixed_number(axis, "axis"), x.ndim + 1))
+    return shapes.unsqueeze(x, axis_of(fixed_integer(axis, "axis"), x.ndim + 1))
 
 
 @translates("TRANSPOSE")
 def transpose(x: Value, order: Value) -> Value:
-    return slicing.permuted(x, perm=fixed_list(order, "permutation"))
+    return slicing.permuted(x, perm=fixed_integers(order, "permutation"))
 
 
 translates("TILE")(slicing.tiled)
@@ -66,7 +66,7 @@ def broadcast(x: Value, shape: Value) -> Value:
 
 @translates("REVERSE_V2")
 def reverse(x: Value, axes: Value) -> Value:
-    for axis in axes_of(fixed_list(axes, "axes"), x.ndim):
+    for axis in axes_of(fixed_integers(axes, "axes"), x.ndim):
         x = shapes.flip(x, axis)
     return x
 
@@ -116,7 +116,7 @@ def mirror_pad(x: Value, paddings: Value, *, mode: int = MirrorPadMode.REFLECT) 
 
 @translates("DILATE")
 def dilate(x: Value, dilations: Value, fill: Value) -> Value:
-    steps = fixed_list(dilations, "dilations")
+    steps = fixed_integers(dilations, "dilations")
     if len(steps) != x.ndim or min(steps, default=1) < 1:
         raise ArgumentError("it needs a positive dilation for each axis")
     shape = [larger((size - 1) * step + 1, 0) for size, step in zip(x.shape, steps, strict=True)]
@@ -146,7 +146,7 @@ def space_to_depth(x: Value, *, block_size: int) -> Value:
 
 
 def _block_sides(x: Value, block_shape: Value) -> list[int]:
-    sides = fixed_list(block_shape, "block shape")
+    sides = fixed_integers(block_shape, "block shape")
     if len(sides) != x.ndim - 2 or min(sides, default=0) < 1:
         raise ArgumentError(f"blocks of {sides} do not fit the shape {x.shape}")
     return sides

@@ -9,9 +9,10 @@ from lanewise.frontends.models.indexing import gather
 from lanewise.frontends.models.known import Known
 from lanewise.frontends.models.operands import (
     axis_of,
-    fixed_list,
-    fixed_number,
+    fixed_integer,
+    fixed_integers,
     known_sizes,
+    require_integers,
     require_rank,
     sizes,
 )
@@ -80,7 +81,11 @@ def strided_slice(
 ) -> Value:
     """Python's indexing. Each bit of a mask is about one entry, and `offset` makes ends lengths."""
     require_rank(begin, 1, "beginning")
-    starts, stops, steps = positions_in(begin), positions_in(end), fixed_list(strides, "strides")
+    starts, stops, steps = (
+        positions_in(begin),
+        positions_in(end),
+        fixed_integers(strides, "strides"),
+    )
     if not len(starts) == len(stops) == len(steps):
         raise ArgumentError("it needs as many beginnings as ends and strides")
     axis = 0
@@ -132,15 +137,16 @@ def update_slice(x: Value, update: Value, begin: Value) -> Value:
 
 @translates("SPLIT")
 def split(given_axis: Value, x: Value, *, call: Call) -> tuple[Value, ...]:
-    axis, count = axis_of(fixed_number(given_axis, "axis"), x.ndim), len(call.operator.outputs)
+    axis, count = axis_of(fixed_integer(given_axis, "axis"), x.ndim), len(call.operator.outputs)
     return tuple(split_into(x, axis, [x.shape[axis] // count] * count))
 
 
 @translates("SPLIT_V")
 def split_by_lengths(x: Value, given: Value, given_axis: Value) -> tuple[Value, ...]:
     """One length may be -1, for what the others leave."""
-    axis = axis_of(fixed_number(given_axis, "axis"), x.ndim)
-    lengths = known_sizes(given) or fixed_list(given, "lengths")
+    axis = axis_of(fixed_integer(given_axis, "axis"), x.ndim)
+    require_integers(given, "lengths")
+    lengths: list[Size] = known_sizes(given) or [*fixed_integers(given, "lengths")]
     if -1 in lengths:
         lengths[lengths.index(-1)] = x.shape[axis] - sum(lengths) - 1
     return tuple(split_into(x, axis, lengths))

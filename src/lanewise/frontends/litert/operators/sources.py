@@ -15,7 +15,11 @@ from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import broadcast_shape, broadcast_to
 from lanewise.ops.primitives.sources import iota
 
-translates("RANGE")(progression)
+
+@translates("RANGE")
+def range_(start: Value, limit: Value, delta: Value) -> Value:
+    require_one_dtype(start, limit, delta)
+    return progression(start, limit, delta)
 
 
 @translates("SHAPE")
