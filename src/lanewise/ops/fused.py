@@ -18,6 +18,7 @@ class Member(NamedTuple):
     dtype: DType
     is_complex: bool
     step: Literal["unit", "any", "zero", "uniform"]  # A uniform one is a single element.
+    still: tuple[int, ...] = ()  # The outer axes along which it does not move, as a bias does not.
 
 
 class Fusion(NamedTuple):

@@ -38,10 +38,14 @@ class Structure(NamedTuple):
         ]
         numbers = itertools.count()
 
-        def strided(name: str, dtype: DType, step: str) -> tuple[Strided, int]:
+        def strided(
+            name: str, dtype: DType, step: str, still: Container[int] = ()
+        ) -> tuple[Strided, int]:
             memory, number = k.Array(buffer_parameter(name, dtype)), next(numbers)
 
             def stride(axis: int, run: int) -> k.Expr:
+                if axis in still:
+                    return k.constant(0)
                 if step == "uniform" or (step != "any" and sizes[axis][run] is sizes[-1][-1]):
                     return k.constant(int(step == "unit"))
                 return scalar_parameter(f"{prefix}stride_{number}_{axis}_{run}")
@@ -55,7 +59,7 @@ class Structure(NamedTuple):
         def view(name: str, contiguous: bool, fusion: Fusion | None) -> View:
             if fusion is None:
                 return strided(name, arrays[name], "unit" if contiguous else "any")[0]
-            made = [strided(name, each.dtype, each.step) for each in fusion.members]
+            made = [strided(name, x.dtype, x.step, x.still) for x in fusion.members]
             origins = [scalar_parameter(f"{prefix}origin_{number}") for _, number in made]
             return Fused(arrays[name], fusion, [each for each, _ in made], origins)
 
@@ -81,16 +85,23 @@ class Layout(NamedTuple):
 
     @property
     def structure(self) -> Structure:
-        innermost, last_is_whole = iter(self.axes[-1][-1].strides), len(self.axes[-1]) == 1
+        numbers, last_is_whole = itertools.count(), len(self.axes[-1]) == 1
+        innermost = self.axes[-1][-1].strides
         contiguous, fusions = [], list[Fusion | None]()
 
         def member(array: Geometry) -> Member:
-            stride = next(innermost)
+            number = next(numbers)
             if _is_uniform(array):
                 return Member(array.dtype, array.is_complex, "uniform")
-            if not stride and last_is_whole:
+            if not innermost[number] and last_is_whole:
                 return Member(array.dtype, array.is_complex, "zero")
-            return Member(array.dtype, array.is_complex, "unit" if stride == 1 else "any")
+            # Only all the outer axes together count, or each size of 1 would make another kernel.
+            runs = (run for axis in self.axes[:-1] for run in axis)
+            is_one_row = all(run.size == 1 or not run.strides[number] for run in runs)
+            still = tuple(range(len(self.axes) - 1)) if is_one_row and array.repeats else ()
+            return Member(
+                array.dtype, array.is_complex, "unit" if innermost[number] == 1 else "any", still
+            )
 
         for array in self.arrays:
             members = tuple(map(member, array.operands))
@@ -98,7 +109,7 @@ class Layout(NamedTuple):
             contiguous.append(
                 all(each.step != "any" for each in members)
                 if array.arithmetic
-                else next(innermost) == 1
+                else innermost[next(numbers)] == 1
             )
         runs = tuple(map(len, self.axes))
         return Structure(runs, tuple(contiguous), tuple(fusions) if any(fusions) else ())

@@ -13,6 +13,7 @@ from lanewise.graph.definitions import operation_of
 from lanewise.graph.nodes import Graph, Node, Value
 from lanewise.graph.rewriting import rewrite
 from lanewise.graph.types import FLOAT32, part_dtype
+from lanewise.ir.sizes import Size
 from lanewise.ops.composites.convolution import convolve
 from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.packed import (
@@ -45,6 +46,8 @@ from lanewise.ops.products.tile import Tile
 from lanewise.ops.sliding import Sliding
 from lanewise.transforms.convolution_costs import cheapest_winograd
 from lanewise.transforms.weights import arranged, stored_array
+
+_MOST_CACHED_WEIGHTS, _FEW_ROWS = 1 << 17, 32
 
 
 def choose_products(graph: Graph, target: Target) -> Graph:
@@ -95,8 +98,15 @@ def product_with_constants(x: Value, matrices: Sequence[Value], target: Target) 
         joined = arranged(matrices, lambda *parts: concatenate(parts, 2), "side by side")
         return matmul(x, squeeze(joined, [0]))
     columns = sum(int(matrix.shape[-1]) for matrix in matrices)
+    narrowed = _narrowed_for(target, math.prod(x.shape[:-1]), matrices)
     options = PackedProduct(Tile.choose(columns, part_dtype(x.dtype), target), columns)
-    return packed_product(x, _packed(matrices, options.tile, target), options=options)
+    return packed_product(x, _packed(matrices, options.tile, narrowed), options=options)
+
+
+def _narrowed_for(target: Target, rows: Size, weights: Sequence[Value]) -> Target | None:
+    """Small weights that many rows share would only cost the time to widen them."""
+    is_small = sum(int(part.size) for part in weights) <= _MOST_CACHED_WEIGHTS
+    return None if is_small and isinstance(rows, int) and rows > _FEW_ROWS else target
 
 
 def _packed(parts: Sequence[Value], tile: Tile, narrowed_for: Target | None) -> Value:
@@ -133,7 +143,8 @@ def _convolution(
         direct = direct._replace(axes=())
     elif groups == 1 and (result := _by_winograd(x, columns, direct)):
         return result
-    return packed_product(x, _packed([columns], direct.tile, target), options=direct)
+    narrowed = _narrowed_for(target, x.shape[0] * math.prod(a.windows for a in axes), [columns])
+    return packed_product(x, _packed([columns], direct.tile, narrowed), options=direct)
 
 
 def _split_filters(weights: Value, groups: int) -> Value:

@@ -20,6 +20,7 @@ from lanewise.ops.composites.shapes import slice_axis, stack, swap_last_axes, ta
 from lanewise.ops.lookup import Lookup
 from lanewise.ops.primitives.elementwise import bit_cast, cast, elementwise, where
 from lanewise.ops.primitives.movement import reshape
+from lanewise.ops.primitives.sources import known_number
 
 INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 
@@ -37,8 +38,13 @@ def rounded(steps: Value, zero_point: Value) -> Value:
             cast(elementwise("rint", steps), INT64) + cast(zero_point, INT64), zero_point.dtype
         )
     # Adding this constant rounds, and leaves the integer in the float's low bits.
-    bits = bit_cast(steps + rounder(part_dtype(steps.dtype)), np.dtype(f"i{steps.dtype.itemsize}"))
-    return cast(bits + cast(zero_point, bits.dtype), zero_point.dtype)
+    magic, whole = rounder(part_dtype(steps.dtype)), np.dtype(f"i{steps.dtype.itemsize}")
+    if (zero := known_number(zero_point)) is not None and zero % 2 == 0:
+        # An even zero point moves no tie, so it may be added first.
+        return cast(
+            bit_cast(steps + (cast(zero_point, steps.dtype) + magic), whole), zero_point.dtype
+        )
+    return cast(bit_cast(steps + magic, whole) + cast(zero_point, whole), zero_point.dtype)
 
 
 def saturated(steps: Value, zero_point: Value) -> Value:

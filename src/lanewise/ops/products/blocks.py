@@ -28,6 +28,8 @@ from lanewise.ops.products.tile import (
     pieces,
 )
 
+_SHORT_BLOCK = 8192  # Elements of the left matrix and the result.
+
 
 class Sizes(NamedTuple):
     batch: k.Expr
@@ -155,6 +157,9 @@ class BlockedProduct:
         def keep(row: int, place: int, total: k.Expr) -> None:
             sums[slot + row, tile.place(place)] = total
 
+        def store(row: int, place: int, total: k.Expr) -> None:
+            self.out.store((task.matrix, top + row), tile.place(place).moved(start), total)
+
         # The result's lines, and what its epilogue reads, then arrive during the arithmetic.
         with k.when(is_last & self.is_result_far):
             for row in k.loop(top, top + height, name="row"):
@@ -164,8 +169,7 @@ class BlockedProduct:
         width, whole = k.minimum(tile.width, self.sizes.columns - start), None
         if self.has_quick_sums:
             is_full = is_last & (height == tile.rows) & (width == tile.width)
-            piece, matrix = k.chunk(start, tile.width), task.matrix
-            whole = Whole(is_full, lambda row, x: self.out.store((matrix, top + row), piece, x))
+            whole = Whole(is_full, store)
         multiply_tile(
             tile,
             sums.dtype,
@@ -189,5 +193,7 @@ class BlockedProduct:
 def _rows_in_a_block(tile: Tile, sizes: Sizes, room: k.Expr) -> k.Expr:
     """If the whole right matrix stays in cache, short blocks write the result nearly in order."""
     fitting = k.minimum(k.maximum(room // 2 // sizes.depth, 8 * tile.rows), 64 * tile.rows)
-    most = k.where(sizes.depth * sizes.columns <= room // 4, 4 * tile.rows, fitting)
+    # Narrow rows come in longer blocks, to repay what a task costs to set up.
+    tiles = k.minimum(k.maximum(_SHORT_BLOCK // (sizes.depth + sizes.columns) // tile.rows, 4), 32)
+    most = k.where(sizes.depth * sizes.columns <= room // 4, tiles * tile.rows, fitting)
     return even_block(sizes.rows, most, tile.rows)

@@ -6,8 +6,10 @@ totals stay in registers, as the weights do, and each step finishes the oldest.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -128,10 +130,17 @@ class Sweep:
             )
             for x in chunks
         ]
+        are_inside = functools.reduce(operator.and_, [row.is_inside for row in rows])
+        unpadded = k.let(k.where(are_inside, last.length, 0).view("uint64"), "unpadded")
         for step in k.loop(begin, end + ages - 1, name="step"):
             for phase in range(min(stride, width)):
                 position = step * stride + phase - last.before
-                self.add_column(totals, Column(rows, position, slice(phase, None, stride)))
+                column = Column(rows, position, slice(phase, None, stride))
+                # Nearly every column lies wholly inside, and so takes a single test.
+                with k.when(position.view("uint64") < unpadded):
+                    self.add_column(totals, column, is_guarded=False)
+                with k.otherwise():
+                    self.add_column(totals, column, is_guarded=True)
             with k.when(step >= begin + ages - 1):
                 for piece, _, windows in totals:
                     self.out.store((line, step - (ages - 1)), piece, windows[-1].get())
@@ -146,17 +155,15 @@ class Sweep:
         taps = [range(row * width, (row + 1) * width) for row in range(rows)]
         return [[weights[piece.moved(tap * self.channels)] for tap in row] for row in taps]
 
-    def add_column(self, totals: list[Totals], column: Column) -> None:
+    def add_column(self, totals: list[Totals], column: Column, *, is_guarded: bool) -> None:
         """Each of its elements meets a tap of each window that is old enough."""
-        last = self.image.axes[-1]
-        with k.when(last.holds(column.position)):
-            for number, row in enumerate(column.rows):
-                with k.when(row.is_inside):
-                    for piece, weights, windows in totals:
-                        x = self.image.memory[piece.moved(row.offset + column.position * last.step)]
-                        taps = range(self.recipe.taps[-1])[column.taps]
-                        for total, tap in zip(windows, taps, strict=False):
-                            if weights:
-                                total.set(add_product(total.get(), x, weights[number][tap]))
-                            else:
-                                total.set(self.combine(total.get(), x))
+        last, taps = self.image.axes[-1], range(self.recipe.taps[-1])[column.taps]
+        for number, row in enumerate(column.rows):
+            with k.when(row.is_inside & last.holds(column.position) if is_guarded else True):
+                for piece, weights, windows in totals:
+                    x = self.image.memory[piece.moved(row.offset + column.position * last.step)]
+                    for total, tap in zip(windows, taps, strict=False):
+                        if weights:
+                            total.set(add_product(total.get(), x, weights[number][tap]))
+                        else:
+                            total.set(self.combine(total.get(), x))

@@ -99,10 +99,10 @@ class Earlier(NamedTuple):
 
 
 class Whole(NamedTuple):
-    """Takes each row of a full tile's sums straight from its registers, in place of `finish`."""
+    """Takes a full tile's sums straight from its registers, in place of `finish`."""
 
     applies: k.Expr
-    store: Callable[[int, k.Expr], None]
+    store: Callable[[int, int, k.Expr], None]
 
 
 def add_product(total: k.Expr, first: k.Expr, second: k.Expr) -> k.Expr:
@@ -126,8 +126,8 @@ def multiply_tile(
 
     It may also be given a few rows past the last, which repeat that one.
     """
-    for height, is_exact in _heights(tile, rows):
-        lines = [left(row if is_exact else k.minimum(row, rows - 1)) for row in range(height)]
+    for height, least in _heights(tile, rows):
+        lines = [left(row if row < least else k.minimum(row, rows - 1)) for row in range(height)]
         zero = k.constant(0, dtype, tile.lanes)
         sums = [[k.Variable(zero, "sum") for _ in range(tile.vectors)] for _ in lines]
         for term in k.loop(terms, name="term"):
@@ -146,21 +146,26 @@ def multiply_tile(
         with ExitStack() as otherwise:
             if whole and height == tile.rows:
                 with k.when(whole.applies):
-                    for row, totals in enumerate(sums):
-                        whole.store(row, k.concatenate([total.get() for total in totals]))
+                    for row, place in places:
+                        whole.store(row, place, sums[row][place].get())
                 otherwise.enter_context(k.otherwise())
             for row, place in places:
                 finish(row, place, sums[row][place].get())
 
 
-def _heights(tile: Tile, rows: k.Expr) -> Iterator[tuple[int, bool]]:
-    """Traces the caller's loop once for each height, under the condition that it is the least."""
+def _heights(tile: Tile, rows: k.Expr) -> Iterator[tuple[int, int]]:
+    """Traces the caller's loop once for each height, under the condition that it is the least.
+
+    Each comes with the number of rows that are then sure to exist.
+    """
+    least = 1
     with ExitStack() as taller:
         for height in (1, tile.rows // 2 + tile.rows // 2 % 2):
             with k.when(rows <= height):
-                yield height, height == 1
+                yield height, least
             taller.enter_context(k.otherwise())
-        yield tile.rows, False
+            least = height + 1
+        yield tile.rows, least
 
 
 def pieces(count: k.Expr, lanes: int, is_whole: bool) -> Iterator[k.Chunk]:

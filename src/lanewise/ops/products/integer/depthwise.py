@@ -109,17 +109,7 @@ class _IntegerSweep(Sweep):
         words = range(-(-rows // terms))
         return [[vector(word * width + tap) for tap in range(width)] for word in words]
 
-    def add_column(self, totals: list[Totals], column: Column) -> None:
-        """Nearly every column lies wholly inside, and so takes a single test."""
-        is_inside = self.image.axes[-1].holds(column.position)
-        for row in column.rows:
-            is_inside &= row.is_inside
-        with k.when(is_inside):
-            self._add_rows(totals, column, is_guarded=False)
-        with k.otherwise():
-            self._add_rows(totals, column, is_guarded=True)
-
-    def _add_rows(self, totals: list[Totals], column: Column, *, is_guarded: bool) -> None:
+    def add_column(self, totals: list[Totals], column: Column, *, is_guarded: bool) -> None:
         last, terms = self.image.axes[-1], self.form.terms
         for piece, weights, windows in totals:
             elements = []

@@ -67,7 +67,7 @@ class IntegerRecipe(NamedTuple):
 
     @property
     def plan(self) -> str:
-        return f"tiles of {self.tile}, from {rows_of(self.source)} and packed weights, with {self.form}"
+        return f"tiles of {self.tile}, from {rows_of(self.source)}, with {self.form}"
 
     def trace(self, target: Target) -> Function:
         form, tile, terms = self.form, self.tile, self.form.terms
