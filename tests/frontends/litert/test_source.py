@@ -108,6 +108,13 @@ def test_a_call_starts_afresh_and_a_stream_keeps_the_state(name):
     assert_close([step(*feed), step(*feed)], second + invoked(interpreter, feed))
 
 
+def test_slicing_by_a_counter_leaves_the_other_axes_fixed():
+    content = file_of(*BY_NAME["WHILE stacking-float32"].subgraphs())
+    (loop,) = (x for x in read_model(content).subgraphs[0].operators if x.title == "WHILE")
+    stacked = lw.compile(content, outputs=[f"t{loop.outputs[1]}"])
+    assert stacked.outputs[0].shape[1:] == (2, 3)
+
+
 def test_weights_are_views_of_the_file():
     content = file_of(classifier("int8"))
     weights = [x.data for x in read_model(content).subgraphs[0].tensors if x.data is not None]

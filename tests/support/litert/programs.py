@@ -55,6 +55,39 @@ def loop(make):
     return Subgraph([step], outputs=step.outputs[:2]), condition, body
 
 
+def stacking_loop(make):
+    """As converters spell a loop that writes each turn's row into a list of fixed length."""
+
+    def state():
+        return [Tensor("int32"), *(Tensor(shape=(4, 2, 3), signature=(-1, 2, 3)) for _ in range(2))]
+
+    tested, (turn, rows, x), steps = state(), state(), []
+
+    def apply(title, operands, table=None, **options):
+        steps.append(node(title, operands, Tensor(operands[0].dtype), table, **options))
+        return steps[-1].outputs[0]
+
+    def first_of(position, rest):
+        vector = apply("RESHAPE", [position, [1]])
+        return apply("CONCATENATION", [vector, [rest, rest]], "Concatenation")
+
+    row = apply("TANH", [apply("SLICE", [x, first_of(turn, 0), [1, -1, -1]])])
+    counted = apply("ADD", [turn, 1])
+    before = apply("SLICE", [rows, [0, 0, 0], first_of(turn, -1)])
+    after = apply("SLICE", [rows, first_of(counted, 0), [-1, -1, -1]])
+    written = apply("CONCATENATION", [before, row, after], "Concatenation")
+    operands = [0, constant(np.zeros((4, 2, 3), np.float32)), make(4, 2, 3)]
+    step = node("WHILE", operands, state(), "While", cond_subgraph_index=1, body_subgraph_index=2)
+    dense = node(
+        "FULLY_CONNECTED", [step.outputs[1], make.weights(5, 3), None], None, "FullyConnected"
+    )
+    return (
+        Subgraph([step, dense]),
+        Subgraph([node("LESS", [tested[0], 4], Tensor("bool"))], tested),
+        Subgraph(steps, [turn, rows, x], [counted, written, x]),
+    )
+
+
 def handle(name="total"):
     return node("VAR_HANDLE", [], Tensor("resource"), "VarHandle", container="", shared_name=name)
 
@@ -112,6 +145,7 @@ def composite(make):
 add("IF true", FLOAT, choice(True))
 add("IF false", FLOAT, choice(False))
 add("WHILE", FLOAT, loop)
+add("WHILE stacking", FLOAT, stacking_loop)
 add("variables", FLOAT, accumulator)
 add("variables in WHILE", FLOAT, accumulating_loop)
 add("STABLEHLO_COMPOSITE", FLOAT, composite)

@@ -53,7 +53,7 @@ def lstm(features="", dtype="float32", title="UNIDIRECTIONAL_SEQUENCE_LSTM", **o
 
 
 def integer_lstm(make):
-    x, result = make(BATCH, STEPS, FEATURES), make.result(-1, 1)
+    x, result = make(BATCH, STEPS, FEATURES), make.result(-0.7, 1)
     operands, _ = lstm_weights(make, dtype="int8")
     operands[11:15] = [make.bias(CELLS, x, weights) for weights in operands[:4]]
     operands += [
@@ -71,6 +71,30 @@ def integer_lstm(make):
         *(Tensor("int16", scale=2**-12, shape=(0,)) for _ in range(4)),
         result.like(shape=(0,)),
     ]
+    return step
+
+
+def normalized_integer_lstm(make):
+    """With a projection and peepholes. Its gates' scale is so fine that some sums saturate."""
+    x, result = make(BATCH, STEPS, FEATURES), make.result(-1.2, 1.5)
+    hidden = make.result(-0.5, 0.9, shape=(0,))
+    operands, width = lstm_weights(make, "projection", "int8")
+    operands[8:11] = [make.weights(CELLS, axis=None, dtype="int16") for _ in range(3)]
+    gains = [make.weights(CELLS, axis=None, dtype="int16", largest=1) for _ in range(4)]
+    operands[11:15] = [make.bias(CELLS, Tensor("int8", scale=2**-10), gain) for gain in gains]
+    operands[16] = make.bias(width, hidden, operands[15])
+    operands += [
+        result.like(shape=(BATCH, width), is_variable=True),
+        variable(BATCH, CELLS, dtype="int16", scale=2**-13),
+    ]
+    step = node(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM",
+        [x, *operands, *gains],
+        result,
+        "UnidirectionalSequenceLSTM",
+        fused_activation_function=TANH,
+    )
+    step.intermediates = [*(Tensor("int16", scale=2**-15, shape=(0,)) for _ in range(4)), hidden]
     return step
 
 
@@ -183,4 +207,5 @@ for _name, _build in RECURRENT.items():
 add("LSTM basic", FLOAT, basic_lstm)
 add("UNIDIRECTIONAL_SEQUENCE_LSTM dynamic", FLOAT, lstm("peepholes", "int8"), tolerance=0.02)
 add("UNIDIRECTIONAL_SEQUENCE_LSTM", "int8", integer_lstm)
+add("UNIDIRECTIONAL_SEQUENCE_LSTM normalized", "int8", normalized_integer_lstm)
 add("SVDF", "int8", svdf)

@@ -10,7 +10,8 @@ from tflite import LSTMKernelType
 
 from lanewise.frontends.litert import quantization
 from lanewise.frontends.litert.activations import activated
-from lanewise.frontends.litert.file import ABSENT, Tensor
+from lanewise.frontends.litert.file import ABSENT
+from lanewise.frontends.litert.operators.lstm_cell import LstmCell, as_stored, times_transposed
 from lanewise.frontends.litert.operators.products import real_weights
 from lanewise.frontends.litert.registry import translates
 from lanewise.frontends.litert.scope import Call, Item, values
@@ -21,9 +22,6 @@ from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.graph.nodes import Value, require_at_least
 from lanewise.graph.types import FLOAT32
 from lanewise.ir.sizes import Size
-from lanewise.ops.composites.activations import clip
-from lanewise.ops.composites.linear_algebra import matmul
-from lanewise.ops.composites.norms import layer_norm
 from lanewise.ops.composites.recurrent import PlainCell, recur
 from lanewise.ops.composites.shapes import (
     concatenate,
@@ -32,14 +30,13 @@ from lanewise.ops.composites.shapes import (
     move_axis,
     slice_axis,
     squeeze,
-    swap_last_axes,
     unsqueeze,
 )
 from lanewise.ops.composites.statistics import reduce
 from lanewise.ops.primitives.elementwise import elementwise
 from lanewise.ops.primitives.movement import reshape
 
-_NORM_EPSILON = 1e-8
+_GATE_SCALE = 2**-12  # That of an integer gate's sum, unless the sum is then normalized.
 _HIDDEN = 4  # The intermediate tensor for what an LSTM gives before its projection.
 
 
@@ -96,60 +93,6 @@ class Layer(NamedTuple):
         self.call.scope.assign(self.call.operator.inputs[position], stored)
 
 
-def _times(x: Value, matrix: Value) -> Value:
-    return matmul(x, swap_last_axes(matrix))
-
-
-def _as_stored(x: Value, tensor: Tensor | None) -> Value:
-    """Rounded as storing it in the tensor would."""
-    return x if tensor is None else quantization.real(quantization.stored(x, tensor), tensor)
-
-
-class LstmCell(NamedTuple):
-    """Its weights are named by `roles`. Without an input gate, it takes in what it forgets."""
-
-    gates: tuple[str, ...]
-    roles: tuple[str, ...]
-    activation: int
-    cell_clip: float
-    projection_clip: float
-    output_tensor: Tensor
-    memory_tensor: Tensor
-    hidden_tensor: Tensor | None
-
-    def step(self, inputs: Value, state: Sequence[Value], weights: Sequence[Value]) -> list[Value]:
-        (output, memory), given = state, dict(zip(self.roles, weights, strict=True))
-        if "diagonal" in given:
-            recalled = concatenate([output] * len(self.gates), 1) * given["diagonal"]
-        else:
-            recalled = _times(output, given["recurrent"])
-        parts = split_into(inputs + recalled, 1, [memory.shape[1]] * len(self.gates))
-        totals = dict(zip(self.gates, parts, strict=True))
-
-        def total(gate: str, seen: Value) -> Value:
-            result = totals[gate]
-            if f"{gate} peephole" in given:
-                result += given[f"{gate} peephole"] * seen
-            if f"{gate} gain" not in given:
-                return result
-            gain, bias = given[f"{gate} gain"], given[f"{gate} bias"]
-            return layer_norm(result, gain, bias, axes=(1,), epsilon=_NORM_EPSILON)
-
-        kept = elementwise("expit", total("forget", memory))
-        taken = elementwise("expit", total("input", memory)) if "input" in totals else 1 - kept
-        memory = kept * memory + taken * activated(total("cell", memory), self.activation)
-        memory = _as_stored(_limited(memory, self.cell_clip), self.memory_tensor)
-        output = elementwise("expit", total("output", memory)) * activated(memory, self.activation)
-        if "projection" in given:
-            output = _times(_as_stored(output, self.hidden_tensor), given["projection"])
-            output = _limited(output + given["projection bias"], self.projection_clip)
-        return [_as_stored(output, self.output_tensor), memory]
-
-
-def _limited(x: Value, limit: float) -> Value:
-    return clip(x, -limit, limit) if limit > 0 else x
-
-
 class LstmOperands(NamedTuple):
     """Where one direction's operands begin among the operator's inputs."""
 
@@ -181,10 +124,12 @@ def _lstm(
     def for_gates(start: int, *shape: Size) -> Value:
         return layer.joined([start + number for number in numbers], shape)
 
-    fed = _times(x, for_gates(first, cells, x.shape[2]))
+    fed = times_transposed(x, for_gates(first, cells, x.shape[2]))
     if auxiliary is not None and places.auxiliary_weights is not None:
         require_shape(auxiliary, (*x.shape[:2], auxiliary.shape[2]), "auxiliary input")
-        fed += _times(auxiliary, for_gates(places.auxiliary_weights, cells, auxiliary.shape[2]))
+        fed += times_transposed(
+            auxiliary, for_gates(places.auxiliary_weights, cells, auxiliary.shape[2])
+        )
     if options.get("diagonal_recurrent_tensors"):
         weights = {"diagonal": for_gates(first + _RECURRENT, cells)}
     else:
@@ -206,12 +151,20 @@ def _lstm(
 
     intermediates, tensors = layer.call.operator.intermediates, layer.call.scope.subgraph.tensors
     is_integer = layer.call.input(0).is_quantized and len(intermediates) == _HIDDEN + 1
+
+    def gate_limit(number: int) -> float:
+        if not is_integer:
+            return 0.0
+        steps = tensors[intermediates[number]].steps if "cell gain" in weights else None
+        return 2**15 * (_GATE_SCALE if steps is None else steps.scales.item(0))
+
     cell = LstmCell(
         gates=_GATES[numbers[0] :],
         roles=tuple(weights),
         activation=options.get("fused_activation_function", 0),
         cell_clip=options.get("cell_clip", 0.0),
         projection_clip=options.get("proj_clip", 0.0),
+        gate_limits=tuple(map(gate_limit, numbers)),
         output_tensor=layer.call.input(places.state),
         memory_tensor=layer.call.input(places.state + 1),
         hidden_tensor=tensors[intermediates[_HIDDEN]] if is_integer else None,
@@ -250,7 +203,7 @@ def _basic_lstm(layer: Layer) -> tuple[Value, ...]:
     joined, cells = concatenate([x, output], 1), memory.shape[-1]
     require_shape(memory, (x.shape[0], cells), "state")
     matrix, bias = layer.operand(2, (4 * cells, joined.shape[1])), layer.operand(3, [4 * cells])
-    totals = _times(joined, matrix) + bias
+    totals = times_transposed(joined, matrix) + bias
     taken, candidate, kept, shown = split_into(totals, 1, [cells] * 4)
     memory = elementwise("expit", kept) * memory
     memory += elementwise("expit", taken) * elementwise("tanh", candidate)
@@ -306,7 +259,9 @@ def _rnn(
 ) -> Value:
     """From `first` on, its operands are two matrices, a bias and the state."""
     units = layer.operand(first).shape[0]
-    fed = _times(x, layer.operand(first, (units, x.shape[2]))) + layer.operand(first + 2, [units])
+    fed = times_transposed(x, layer.operand(first, (units, x.shape[2]))) + layer.operand(
+        first + 2, [units]
+    )
     if extra is not None:
         require_shape(extra, fed.shape, "auxiliary input's product")
         fed += extra
@@ -340,7 +295,9 @@ def bidirectional_rnn(
 ) -> tuple[Value, ...]:
     layer = Layer(call)
     x, backward_x, auxiliary = _both_inputs(layer, 9, layer.has(10), time_major)
-    extras = [auxiliary and _times(auxiliary, layer.operand(position)) for position in (10, 11)]
+    extras = [
+        auxiliary and times_transposed(auxiliary, layer.operand(position)) for position in (10, 11)
+    ]
     directions = [
         _rnn(layer, x, 1, extras[0]),
         _rnn(layer, backward_x, 5, extras[1], is_reversed=True),
@@ -357,7 +314,7 @@ def svdf(*operands: Item, call: Call, rank: int, fused_activation_function: int)
     require_rank(time_weights, 2, "time weights")
     require_at_least(rank, 1, "its rank must be positive")
     (batch, depth), (filters, length) = x.shape, time_weights.shape
-    features = _as_stored(_times(x, layer.operand(1, (filters, depth))), call.input(4))
+    features = as_stored(times_transposed(x, layer.operand(1, (filters, depth))), call.input(4))
     past = reshape(layer.state(4, (batch, filters * length)), (batch, filters, length))
     memory = concatenate([slice_axis(past, 2, 1, length - 1), unsqueeze(features, 2)], 2)
     layer.keep(4, reshape(memory, (batch, filters * length)))

@@ -20,13 +20,39 @@ from lanewise.frontends.models.slicing import positions_in, slice_between, split
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import INT64
 from lanewise.ir.errors import ArgumentError
-from lanewise.ir.sizes import Size
+from lanewise.ir.sizes import Size, is_fixed
 from lanewise.ops.composites.activations import clip
-from lanewise.ops.composites.shapes import element_at, slice_axis, take, unsqueeze
+from lanewise.ops.composites.shapes import along, element_at, slice_axis, take, unsqueeze
 from lanewise.ops.primitives.control import check
 from lanewise.ops.primitives.elementwise import elementwise, where
-from lanewise.ops.primitives.movement import IndexMap, broadcast_to, scatter
+from lanewise.ops.primitives.movement import SCATTER, VIEW, IndexMap, broadcast_to, scatter
 from lanewise.ops.primitives.sources import iota, size_value
+
+
+def _positions(vector: Value) -> list[Size | Value]:
+    """In a loop, such a vector joins a counter to constants. The constants stay known here."""
+    positions = list(positions_in(vector))
+    for number, position in enumerate(positions):
+        if isinstance(position, Value) and vector.ndim == 1:
+            known = _joined_element(vector, number)
+            positions[number] = position if known is None else known
+    return positions
+
+
+def _joined_element(vector: Value, number: int) -> Size | None:
+    """None unless the element comes from a known part of a concatenation."""
+    while (node := vector.comes_from(SCATTER)) and len(node.operands) == 2:
+        (vector, part), index = node.operands, node.attributes["index"]
+        start = index.starts[0]
+        is_run = part.ndim == 1 and index == along(1, 0, start).canonical(part.shape)
+        if not is_run or node.attributes["combine"] or not is_fixed([start, part.size]):
+            return None
+        if start <= number < start + part.size:
+            if (view := part.comes_from(VIEW)) and view.operands[0].size == part.size == 1:
+                part = view.operands[0]  # `PACK` gives each scalar an axis.
+            known = known_sizes(part)
+            return known[number - start] if known else None
+    return None
 
 
 def _as_value(position: Size | Value) -> Value:
@@ -38,7 +64,7 @@ def _as_value(position: Size | Value) -> Value:
 @translates("SLICE")
 def slice_(x: Value, begin: Value, size: Value) -> Value:
     """A size of -1 reaches the end of its axis."""
-    starts, counts = positions_in(begin), positions_in(size)
+    starts, counts = _positions(begin), _positions(size)
     if not len(starts) == len(counts) == x.ndim:
         raise ArgumentError(f"it needs a beginning and a size for each axis of {x.shape}")
     for axis, (start, given) in enumerate(zip(starts, counts, strict=True)):
@@ -82,8 +108,8 @@ def strided_slice(
     """Python's indexing. Each bit of a mask is about one entry, and `offset` makes ends lengths."""
     require_rank(begin, 1, "beginning")
     starts, stops, steps = (
-        positions_in(begin),
-        positions_in(end),
+        _positions(begin),
+        _positions(end),
         fixed_integers(strides, "strides"),
     )
     if not len(starts) == len(stops) == len(steps):
@@ -123,7 +149,7 @@ def _end_after(start: Size | Value, count: Size | Value, length: Size) -> Size |
 def update_slice(x: Value, update: Value, begin: Value) -> Value:
     """The update is moved as little as it takes to lie inside."""
     require_rank(update, x.ndim, "update")
-    starts = positions_in(begin)
+    starts = _positions(begin)
     require_equal(len(starts), x.ndim, "it needs a beginning for each axis")
     axes, indices = [], []
     for axis, (length, count) in enumerate(zip(x.shape, update.shape, strict=True)):
