@@ -21,7 +21,6 @@ from lanewise.runtime.launch import Launch
 from lanewise.transforms import tasks
 from lanewise.transforms.costs import cost_of
 from lanewise.transforms.memory import (
-    hoist_assumptions,
     lifetimes,
     local_storages,
     place_in_arena,
@@ -35,7 +34,6 @@ Placed = tuple[Geometry, list[Operand]]
 
 def lower(schedule: Schedule, target: Target, symbols: tuple[Atom, ...]) -> Executable:
     lowering = _Lowering(schedule, target, frozenset(symbols))
-    hoist_assumptions(schedule.tasks)
     spans = lifetimes(schedule.tasks)
     if not target.group:
         lowering.share_heap(spans)

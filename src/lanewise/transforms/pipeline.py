@@ -19,6 +19,7 @@ from lanewise.transforms.log_probabilities import recompute_log_probabilities
 from lanewise.transforms.lowering import lower
 from lanewise.transforms.match_attention import match_attention
 from lanewise.transforms.match_layers import match_layers
+from lanewise.transforms.memory import hoist_assumptions
 from lanewise.transforms.merge_products import merge_products
 from lanewise.transforms.partition import partition
 from lanewise.transforms.products import choose_products
@@ -52,6 +53,7 @@ def compile_graph(
 ) -> Executable:
     """`symbols` are the open sizes that each call will give."""
     schedule = partition(optimise(graph, target), arguments, outputs, target)
+    hoist_assumptions(schedule.tasks)
     fuse_epilogues(schedule)
     fuse_rows(schedule, target)
     return lower(schedule, target, tuple(symbols))

@@ -163,6 +163,8 @@ class Readers:
             else:
                 seen = _Usage(usage.contexts, usage.need, usage.is_repeated, False, usage.last_read)
             seen.is_duplicated = len(usage.contexts) > 1
+            if node.attributes.get("reads_memory"):
+                seen.need = Need.memory
             seen.is_repeated |= bool(result.shape) and not operand.shape
             if operation is GATHER and not number:
                 seen.need = Need.memory

@@ -15,8 +15,9 @@ from lanewise.ops.primitives.elementwise import cast, elementwise
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import literal
 from lanewise.ops.products.integer.depthwise import IntegerDepthwise
+from lanewise.ops.products.integer.narrow_weights import WORD_BITS
 from lanewise.ops.products.integer.product import IntegerProduct
-from lanewise.ops.products.integer.weight_only import WORD_BITS, WeightOnlyProduct
+from lanewise.ops.products.integer.weight_only import WeightOnlyProduct
 
 
 @composite

@@ -20,7 +20,7 @@ from lanewise.ops.composites.shapes import slice_axis, stack, swap_last_axes, ta
 from lanewise.ops.lookup import Lookup
 from lanewise.ops.primitives.elementwise import bit_cast, cast, elementwise, where
 from lanewise.ops.primitives.movement import reshape
-from lanewise.ops.primitives.sources import known_number
+from lanewise.ops.primitives.sources import constant, known_array, known_number
 
 INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 
@@ -93,6 +93,9 @@ def if_a_table_fits_registers(node: Node, target: Target) -> Lookup | None:
 
 def unpack_bits(packed: Value, bits: int) -> Value:
     """Bytes as the unsigned fields that they hold, lowest first, along the last axis."""
+    if (array := known_array(packed)) is not None:  # Folding would not let a constant grow.
+        parts = np.stack([array >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1)
+        return constant(parts.reshape(*array.shape[:-1], -1))
     fields = [
         elementwise("right_shift", packed, shift) & (1 << bits) - 1 for shift in range(0, 8, bits)
     ]
@@ -100,10 +103,13 @@ def unpack_bits(packed: Value, bits: int) -> Value:
 
 
 @composite
-def block_product(x: Value, packed: Value, scales: Value, zeros: Value, *, bits: int) -> Value:
+def block_product(
+    x: Value, packed: Value, scales: Value, zeros: Value, *, bits: int, may_round: bool
+) -> Value:
     """Floats times a matrix that is stored as (columns, blocks of terms, bytes of unsigned fields).
 
     Each block has a scale and a zero point, both floats. The last may run past the end of `x`.
+    With `may_round`, a kernel is allowed to round each block of `x` to 8 bits.
     """
     steps = cast(unpack_bits(packed, bits), x.dtype) - unsqueeze(zeros, 2)
     columns = reshape(

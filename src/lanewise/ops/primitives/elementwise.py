@@ -74,7 +74,7 @@ def _traced(
     return operands, on_elements(function, operands, dtype)
 
 
-def _evaluate(*arrays: Any, function: str, dtype: Element | None = None, copy: int = 0) -> Any:
+def _evaluate(*arrays: Any, function: str, dtype: Element | None = None, **hints: Any) -> Any:
     """By the reference semantics of the kernel language, on whole arrays."""
     variables, parts = _traced(function, tuple(array.dtype for array in arrays), dtype)
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
@@ -104,11 +104,16 @@ def _evaluate(*arrays: Any, function: str, dtype: Element | None = None, copy: i
 
 @primitive(_evaluate)
 def ELEMENTWISE(
-    *operands: TensorType, function: str, dtype: Element | None = None, copy: int = 0
+    *operands: TensorType,
+    function: str,
+    dtype: Element | None = None,
+    copy: int = 0,
+    reads_memory: bool = False,
 ) -> TensorType:
     """Its operands have one shape, except that any may be a scalar.
 
-    Nodes that differ in `copy` are kept apart, for a pass that wants work done twice.
+    Nodes that differ in `copy` are kept apart, for a pass that wants work done twice. The
+    operands of one that `reads_memory` are stored.
     """
     shapes = {operand.shape for operand in operands} - {()}
     if len(shapes) > 1:

@@ -77,6 +77,14 @@ class _Task(NamedTuple):
     first_panel: k.Expr
 
 
+class TilePlace(NamedTuple):
+    task_top: k.Expr
+    task_rows: k.Expr
+    first: k.Expr  # Its first row, from the task's top.
+    height: k.Expr
+    slot: k.Expr  # Of its sums.
+
+
 class BlockedProduct:
     def __init__(
         self,
@@ -135,59 +143,59 @@ class BlockedProduct:
                 block = Block(task.matrix, panel, first_term, terms)
                 vectors = self.right.stage(block)
                 for first in k.loop(0, task.rows, self.tile.rows, name="first"):
-                    lookahead = self.right.lookahead(block, first, task.rows)
-                    self._run_tile(task, block, first, vectors, lookahead)
+                    self._run_tile(task, block, first, vectors)
 
-    def _run_tile(
-        self,
-        task: _Task,
-        block: Block,
-        first: k.Expr,
-        vectors: Vectors,
-        lookahead: Lookahead | None,
-    ) -> None:
-        tile, sums, start = self.tile, self.sums, block.panel * self.tile.width
+    def _run_tile(self, task: _Task, block: Block, first: k.Expr, vectors: Vectors) -> None:
+        tile, start = self.tile, block.panel * self.tile.width
         height, top = k.minimum(tile.rows, task.rows - first), task.top + first
         slot = self.spacing * ((block.panel - task.first_panel) * self.block_rows + first)
-        is_last = block.first_term + block.terms == self.sizes.depth
-
-        def line(row: Operand) -> Elements:
-            return self.left.line(task.matrix, task.top, first + row, block.first_term)
-
-        def keep(row: int, place: int, total: k.Expr) -> None:
-            sums[slot + row, tile.place(place)] = total
-
-        def store(row: int, place: int, total: k.Expr) -> None:
-            self.out.store((task.matrix, top + row), tile.place(place).moved(start), total)
-
         # The result's lines, and what its epilogue reads, then arrive during the arithmetic.
-        with k.when(is_last & self.is_result_far):
+        with k.when(self._is_last(block) & self.is_result_far):
             for row in k.loop(top, top + height, name="row"):
                 for column in range(0, tile.width, LINE_BYTES // self.result_bytes):
                     self.out.touch((task.matrix, row), start + column, write=True)
-        earlier = Earlier(block.first_term > 0, lambda row, x: sums[slot + row, tile.place(x)])
-        width, whole = k.minimum(tile.width, self.sizes.columns - start), None
-        if self.has_quick_sums:
-            is_full = is_last & (height == tile.rows) & (width == tile.width)
-            whole = Whole(is_full, store)
+        where = TilePlace(task.top, task.rows, first, height, slot)
+        is_stored = self.add_terms(where, block, vectors)
+        with k.when(self._is_last(block) & ~is_stored):
+            width = k.minimum(tile.width, self.sizes.columns - start)
+            for row in k.loop(height, name="row"):
+                for piece in pieces(width, tile.lanes, self.is_whole):
+                    total = self.sums[slot + row, piece.whole]
+                    self.out.store((task.matrix, top + row), piece.moved(start), total)
+
+    def _is_last(self, block: Block) -> k.Expr:
+        return block.first_term + block.terms == self.sizes.depth
+
+    def add_terms(self, where: TilePlace, block: Block, vectors: Vectors) -> k.Expr:
+        """Adds a block to a tile's `sums`. Gives whether it has stored the result instead."""
+        tile, sums, start = self.tile, self.sums, block.panel * self.tile.width
+
+        def line(row: Operand) -> Elements:
+            return self.left.line(block.matrix, where.task_top, where.first + row, block.first_term)
+
+        def keep(row: int, place: int, total: k.Expr) -> None:
+            sums[where.slot + row, tile.place(place)] = total
+
+        def store(row: int, place: int, total: k.Expr) -> None:
+            number = where.task_top + where.first + row
+            self.out.store((block.matrix, number), tile.place(place).moved(start), total)
+
+        is_full = (where.height == tile.rows) & (start + tile.width <= self.sizes.columns)
+        whole = Whole(self._is_last(block) & is_full, store) if self.has_quick_sums else None
         multiply_tile(
             tile,
             sums.dtype,
-            height,
+            where.height,
             block.terms,
             line,
             vectors,
             keep,
-            lookahead,
-            earlier,
+            self.right.lookahead(block, where.first, where.task_rows),
+            Earlier(block.first_term > 0, lambda row, x: sums[where.slot + row, tile.place(x)]),
             self.accumulate,
             whole,
         )
-        with k.when(is_last & ~whole.applies if whole else is_last):
-            for row in k.loop(height, name="row"):
-                for piece in pieces(width, tile.lanes, self.is_whole):
-                    total = sums[slot + row, piece.whole]
-                    self.out.store((task.matrix, top + row), piece.moved(start), total)
+        return whole.applies if whole else k.constant(False)
 
 
 def _rows_in_a_block(tile: Tile, sizes: Sizes, room: k.Expr) -> k.Expr:

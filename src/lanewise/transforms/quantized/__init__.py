@@ -32,7 +32,7 @@ _RULES: dict[Operation, Callable[..., Value | None]] = {
     operation_of(quantize_linear): requantizing.requantized,
     MATMUL: products.product,
     operation_of(convolve): products.convolution,
-    ELEMENTWISE: products.with_bias,
+    ELEMENTWISE: products.arithmetic,
     operation_of(block_product): weight_only.packed_blocks,
     operation_of(pool): reductions.pooled,
     REDUCE: reductions.reduced,

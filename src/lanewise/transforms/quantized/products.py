@@ -15,7 +15,7 @@ from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.shapes import squeeze
 from lanewise.ops.primitives.elementwise import cast, function_of
 from lanewise.ops.primitives.movement import VIEW, reshape
-from lanewise.ops.primitives.sources import constant, known_number
+from lanewise.ops.primitives.sources import constant, known_array, known_number
 from lanewise.ops.sliding import Sliding
 from lanewise.transforms.products import is_one_matrix
 from lanewise.transforms.quantized.packing import packed_convolution, packed_matmul
@@ -92,10 +92,22 @@ def _product_of(first: Value | None, second: Value | None) -> Value | None:
     return first * second if left is None or right is None else constant(np.asarray(left * right))
 
 
-def with_bias(*operands: Value, function: str, target: Target, **_: object) -> Value | None:
-    """A bias that has the scale of the sums is added to them as an integer."""
-    if function != "add" or any(operand.dtype != FLOAT32 for operand in operands):
+def arithmetic(*operands: Value, function: str, target: Target, **_: object) -> Value | None:
+    if any(operand.dtype != FLOAT32 for operand in operands):
         return None
+    if function == "multiply" and not any(operand.shape for operand in operands):
+        # A layer's scale is read from memory, so that every layer can share this kernel.
+        arrays = map(known_array, operands)
+        first, second = (
+            x if array is None else constant(array)
+            for x, array in zip(operands, arrays, strict=True)
+        )
+        return first * second
+    return _with_bias(*operands) if function == "add" else None
+
+
+def _with_bias(*operands: Value) -> Value | None:
+    """A bias that has the scale of the sums is added to them as an integer."""
     sums, bias = map(Quantized.behind, operands)
     if not (
         sums and bias and sums.q.dtype == INT32 == bias.q.dtype and sums.q.shape == bias.q.shape

@@ -13,7 +13,7 @@ import numpy as np
 from lanewise.codegen.targets import Target
 from lanewise.graph.definitions import operation_of
 from lanewise.graph.evaluator import evaluate_node
-from lanewise.graph.nodes import Value
+from lanewise.graph.nodes import Value, current_graph
 from lanewise.graph.types import FLOAT32
 from lanewise.ops.composites.activations import clip
 from lanewise.ops.composites.quantized import (
@@ -22,7 +22,7 @@ from lanewise.ops.composites.quantized import (
     quantize_linear,
     rounded,
 )
-from lanewise.ops.primitives.elementwise import cast, elementwise, function_of
+from lanewise.ops.primitives.elementwise import ELEMENTWISE, cast, elementwise, function_of
 from lanewise.ops.primitives.sources import constant, known_number, literal
 from lanewise.ops.products.integer.dots import preferred_bytes
 from lanewise.transforms.quantized.tables import tabulated
@@ -105,9 +105,13 @@ def _clipped(x: Value) -> tuple[Value, float | None, float | None] | None:
     return (operands[0], number, None) if function == "maximum" else (operands[0], None, number)
 
 
-def _in_steps(x: Value, scale: Value, most_terms: int) -> Value | None:
+def _in_steps(x: Value, scale: Value, most_terms: int, is_latest: bool = True) -> Value | None:
     """`x / scale`, if it is a sum of dequantized tensors and constants. It is then never a NaN."""
     if (source := Quantized.behind(x)) and source.scale:
+        if not is_latest and source.q.dtype.itemsize < 4:
+            # A sum runs in one product's epilogue. Any other should store bytes, and not its sums.
+            stored = ELEMENTWISE(source.q, function="positive", reads_memory=True)[0]
+            source = source._replace(q=stored)
         return cast(source.steps, FLOAT32) * (source.scale / scale)
     base, same_view = unviewed(x)
     if base.comes_from(operation_of(dequantize_linear)):
@@ -117,5 +121,16 @@ def _in_steps(x: Value, scale: Value, most_terms: int) -> Value | None:
     function = function_of(base)
     if function not in ("add", "subtract") or most_terms < 2 or base.node is None:
         return None
-    first, second = (_in_steps(term, scale, most_terms // 2) for term in base.node.operands)
+    terms = base.node.operands
+    latest = _latest([unviewed(term)[0] for term in terms])
+    first, second = (
+        _in_steps(term, scale, most_terms // 2, is_latest and number == latest)
+        for number, term in enumerate(terms)
+    )
     return first and second and same_view(elementwise(function, first, second))
+
+
+def _latest(values: list[Value]) -> int:
+    """The position of the one that the graph computes last."""
+    nodes = [value.node for value in values]
+    return next((nodes.index(x) for x in reversed(current_graph().nodes) if x in nodes), 0)

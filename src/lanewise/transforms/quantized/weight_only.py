@@ -14,7 +14,9 @@ from lanewise.graph.nodes import Value
 from lanewise.graph.types import FLOAT32
 from lanewise.ir.dtypes import DType
 from lanewise.ops.composites.packed_integers import weight_only_product
-from lanewise.ops.products.integer.weight_only import WORD_BITS, WeightOnlyProduct
+from lanewise.ops.products.integer.dots import DotForm
+from lanewise.ops.products.integer.narrow_weights import WORD_BITS
+from lanewise.ops.products.integer.weight_only import WeightOnlyProduct
 from lanewise.ops.products.operator import PackedProduct
 from lanewise.ops.products.tile import Tile
 from lanewise.transforms.quantized.tensors import BYTES, Quantized, elements_of
@@ -26,7 +28,14 @@ _BLOCKS = (128, 64, 32, 16)  # A longer one is cut up, since its scale may be re
 
 
 def packed_blocks(
-    x: Value, packed: Value, scales: Value, zeros: Value, *, bits: int, target: Target
+    x: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value,
+    *,
+    bits: int,
+    may_round: bool,
+    target: Target,
 ) -> Value | None:
     stored, factors = stored_array(packed), _known(scales, zeros)
     length = int(packed.shape[2]) * 8 // bits
@@ -37,7 +46,11 @@ def packed_blocks(
     blocks = -(-int(x.shape[-1]) // block)
     scale, zero = (np.repeat(array, length // block, 1)[:, :blocks] for array in factors)
     fields = stored[0].reshape(len(scale), -1)[:, : blocks * block * bits // 8]
-    return _product(x, lambda: fields, scale, zero, bits, block, stored[1], target)
+    rounding = None
+    if may_round and bits == 4 and np.isin(zero, range(16)).all():
+        form = DotForm.choose(np.full(2, 15, np.int8), target)
+        rounding = form if form.x.bytes == 1 else None
+    return _product(x, lambda: fields, scale, zero, bits, block, stored[1], target, rounding)
 
 
 def with_narrow_weights(x: Value, weights: Quantized, target: Target) -> Value | None:
@@ -92,6 +105,7 @@ def _product(
     block: int,
     name: Hashable,
     target: Target,
+    rounding: DotForm | None = None,
 ) -> Value:
     """All are (columns, ...). `fields` gives the bytes that hold the unsigned weights."""
     tile, middle = Tile.choose(len(scales), DType.float32, target), 1 << bits - 1
@@ -118,5 +132,5 @@ def _product(
 
     words = shared_constant((name, tile.width, bits, block), signed_words)
     offsets = [zeros - middle] if (zeros != middle).any() else []
-    options = WeightOnlyProduct(PackedProduct(tile, len(scales)), bits, block)
+    options = WeightOnlyProduct(PackedProduct(tile, len(scales)), bits, block, rounding)
     return weight_only_product(x, words, *map(factor, [scales, *offsets]), options=options)

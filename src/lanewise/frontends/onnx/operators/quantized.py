@@ -15,7 +15,6 @@ from lanewise.frontends.onnx.tensors import element_type, is_widened_array
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import FLOAT32, FLOAT64, Element, is_floating
 from lanewise.ir.sizes import ceiling_divide, is_fixed
-from lanewise.ops.composites.activations import clip
 from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.quantized import centre, dequantize_linear, quantize_linear, saturated
 from lanewise.ops.composites.shapes import take, unsqueeze, with_size
@@ -118,8 +117,8 @@ def dequantize(
 
 @translates("DynamicQuantizeLinear")
 def quantize_by_range(x: Value) -> tuple[Value, Value, Value]:
-    low = clip(reshape(reduce(x, "min", range(x.ndim)), ()), None, 0)
-    high = clip(reshape(reduce(x, "max", range(x.ndim)), ()), 0, None)
+    low = elementwise("minimum", reshape(reduce(x, "min", range(x.ndim)), ()), 0)
+    high = elementwise("maximum", reshape(reduce(x, "max", range(x.ndim)), ()), 0)
     scale = where(elementwise("equal", high, low), 1, (high - low) / 255)
     zero_point = saturated(-low / scale, literal(0, _UINT8))
     return saturated(x / scale, zero_point), scale, zero_point

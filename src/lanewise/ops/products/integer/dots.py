@@ -49,6 +49,10 @@ class DotForm(NamedTuple):
     def add(self, total: k.Expr, x: k.Expr, weights: k.Expr) -> k.Expr:
         return k.dot_add(total, x, weights, pairs_fit=self.pairs_fit)
 
+    def add_word(self, total: k.Expr, word: k.Expr, weights: k.Expr) -> k.Expr:
+        """Every lane takes the same terms of `x`, which are the bits of one int32."""
+        return self.add(total, k.splat(word, total.lanes).view(self.x), weights)
+
     def __str__(self) -> str:
         return f"{self.terms} products of {self.x} and {self.weights} to a lane"
 

@@ -91,14 +91,11 @@ class IntegerRecipe(NamedTuple):
             )
             right = Panels(weights, *spread, form.weights, is_staged=False)
             BlockedProduct(
-                tile, sizes, left, right, out, self.is_whole, self._add_word, has_quick_sums=True
+                tile, sizes, left, right, out, self.is_whole, form.add_word, has_quick_sums=True
             ).run()
         return trace.kernel(
             "int8_convolution" if isinstance(self.source, Windowed) else "int8_matmul"
         )
-
-    def _add_word(self, total: k.Expr, word: k.Expr, weights: k.Expr) -> k.Expr:
-        return self.form.add(total, k.splat(word, total.lanes).view(self.form.x), weights)
 
 
 class _WordRows(Rows):

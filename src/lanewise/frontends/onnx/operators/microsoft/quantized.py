@@ -181,8 +181,8 @@ def _zero_points(zeros: Value | None, scales: Value, bits: int) -> Value:
     if zeros is None:
         return full(scales.shape, 1 << bits - 1, scales.dtype)
     if not is_floating(zeros.dtype):
-        zeros = unpack_bits(reshape(zeros, (rows, ceiling_divide(blocks * bits, 8))), bits)
-        zeros = slice_axis(zeros, 1, 0, blocks)
+        filled = ceiling_divide(blocks * bits, 8) * 8 // bits
+        zeros = slice_axis(reshape(unpack_bits(zeros, bits), (rows, filled)), 1, 0, blocks)
     return cast(reshape(zeros, scales.shape), scales.dtype)
 
 
@@ -201,7 +201,6 @@ def product_with_packed_weights(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Value:
-    """Any `accuracy_level` gets float arithmetic."""
     require_floats(x, scales, bias)
     if group_numbers is not None:
         raise UnsupportedError("its deprecated input g_idx is not supported")
@@ -214,7 +213,9 @@ def product_with_packed_weights(
     factors = reshape(cast(scales, wide), (n, blocks))
     fields = reshape(packed, (n, blocks, block_size * bits // 8))
     zeros = _zero_points(zero_points, factors, bits)
-    result = block_product(cast(x, wide), fields, factors, zeros, bits=bits)
+    result = block_product(
+        cast(x, wide), fields, factors, zeros, bits=bits, may_round=accuracy_level == 4
+    )
     return cast(result if bias is None else result + cast(bias, wide), x.dtype)
 
 
