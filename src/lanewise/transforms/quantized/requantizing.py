@@ -107,15 +107,16 @@ def _clipped(x: Value) -> tuple[Value, float | None, float | None] | None:
 
 def _in_steps(x: Value, scale: Value, most_terms: int, is_latest: bool = True) -> Value | None:
     """`x / scale`, if it is a sum of dequantized tensors and constants. It is then never a NaN."""
+    base, same_view = unviewed(x)
+    node = base.comes_from(operation_of(dequantize_linear))
+    if node and all(map(stored_array, node.operands)):
+        return same_view(base / scale)  # This folds, which it would not once it is broadcast.
     if (source := Quantized.behind(x)) and source.scale:
         if not is_latest and source.q.dtype.itemsize < 4:
             # A sum runs in one product's epilogue. Any other should store bytes, and not its sums.
             stored = ELEMENTWISE(source.q, function="positive", reads_memory=True)[0]
             source = source._replace(q=stored)
         return cast(source.steps, FLOAT32) * (source.scale / scale)
-    base, same_view = unviewed(x)
-    if base.comes_from(operation_of(dequantize_linear)):
-        return None
     if (array := elements_of(base)) is not None:
         return same_view(base / scale) if np.isfinite(array).all() else None
     function = function_of(base)
