@@ -71,9 +71,14 @@ class Native:
 
 
 class Emulated:
-    """AArch64 under qemu-user."""
+    """AArch64 under qemu-user, as a processor that has nothing beyond the level."""
 
-    target, name = target_named("aarch64"), "aarch64-under-qemu"
+    def __init__(self, level="aarch64", processor="cortex-a53"):
+        self.target, self.name, self.processor = (
+            target_named(level),
+            f"{level}-under-qemu",
+            processor,
+        )
 
     def run(self, function, calls):
         compiler, emulator = need_program("aarch64-linux-gnu-gcc"), need_program("qemu-aarch64")
@@ -84,7 +89,7 @@ class Emulated:
             kernel.write_bytes(compile_kernel(function, self.target).code)
             harness.write_bytes(_harness(compiler))
             subprocess.run([compiler, "-static", harness, kernel, "-lm", "-o", program], check=True)
-            _exchange([emulator, program], calls)
+            _exchange([emulator, "-cpu", self.processor, program], calls)
 
 
 class AsC:
@@ -144,17 +149,23 @@ def _harness(compiler):
 
 
 WIDEST = target_named("x86-64-v4-vbmi")
-# Little but rounding differs in the second level, so a quick run leaves it out.
+_VNNI = ("x86-64-v3-vnni", "x86-64-v4-vnni")
+# Little but rounding or dot products differs in these levels, so a quick run leaves them out.
 NATIVE = [
     Native(target)
     for target in runnable_targets()
-    if target.name != "x86-64-v2" or IS_THOROUGH or target is runnable_targets()[-1]
+    if target.name not in ("x86-64-v2", *_VNNI) or IS_THOROUGH or target is runnable_targets()[-1]
 ]
 COMPILED = [*NATIVE, Emulated()]
 # The shapes of AVX-512 kernels are tested even where their instructions cannot run.
 EVERY_SHAPE = COMPILED + [Native(WIDEST, runnable_targets()[-1])] * (
     WIDEST not in runnable_targets()
 )
+EVERY_DOT_PRODUCT = [
+    *map(Native, runnable_targets()),
+    Emulated(),
+    Emulated("aarch64-dotprod", "cortex-a76"),
+]
 
 
 def run_operators(machine, calls):

@@ -78,7 +78,10 @@ class Known:
         array = self.array
         if self.is_open:
             return size_array(sizes=tuple(array.flat), shape=array.shape, dtype=self.dtype)
-        return constant(array) if array.ndim else literal(array, array.dtype)
+        # An importer may have left a note on the dtype, which a literal would lose.
+        return (
+            constant(array) if array.ndim or array.dtype.metadata else literal(array, array.dtype)
+        )
 
 
 def _wrapped(integers: NDArray[Any]) -> NDArray[np.int64]:

@@ -20,7 +20,7 @@ from lanewise.ops.composites.quantized import centre, dequantize_linear, quantiz
 from lanewise.ops.composites.shapes import take, unsqueeze, with_size
 from lanewise.ops.composites.statistics import reduce
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
-from lanewise.ops.primitives.movement import broadcast_to, reshape
+from lanewise.ops.primitives.movement import RESHAPE, VIEW, broadcast_to, reshape
 from lanewise.ops.primitives.sources import constant, iota, known_array, literal
 
 _UINT8, _INT32 = np.dtype(np.uint8), np.dtype(np.int32)
@@ -66,6 +66,8 @@ def _along(parameter: Value, x: Value, axis: int) -> Value:
 
 def is_widened(value: Value) -> bool:
     """Whether the file has it in fewer than 8 bits."""
+    while node := value.comes_from(VIEW) or value.comes_from(RESHAPE):
+        value = node.operands[0]
     array = known_array(value)
     return array is not None and is_widened_array(array)
 

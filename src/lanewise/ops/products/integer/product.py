@@ -38,7 +38,11 @@ class IntegerProduct(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"int8 {self.product.title}"
+        return (
+            "int8 convolution"
+            if any(axis.taps > 1 for axis in self.product.axes)
+            else "int8 matmul"
+        )
 
     def accepts(self, number: int, array: Geometry) -> bool:
         return self.product.accepts(number, array)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from lanewise.frontends.models.operands import axis_of, require_rank
 from lanewise.frontends.models.source import ModelError, UnsupportedError
@@ -12,13 +11,12 @@ from lanewise.frontends.onnx.operators.microsoft.checks import require_floats
 from lanewise.frontends.onnx.operators.products import general_product
 from lanewise.frontends.onnx.operators.quantized import dequantize, quantize
 from lanewise.frontends.onnx.registry import translates
-from lanewise.graph.nodes import Value, require_equal
+from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import FLOAT32, INT32, is_floating, working_dtype
 from lanewise.ir.sizes import ceiling_divide
-from lanewise.ops.composites.convolution import channels_first, channels_last
-from lanewise.ops.composites.indexing import rows_at
+from lanewise.ops.composites.indexing import read_at
 from lanewise.ops.composites.quantized import UINT8, block_product, unpack_bits
-from lanewise.ops.composites.shapes import concatenate, full, slice_axis
+from lanewise.ops.composites.shapes import concatenate, full, move_axis, slice_axis
 from lanewise.ops.composites.softmax import softmax
 from lanewise.ops.composites.statistics import mean
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
@@ -109,13 +107,27 @@ def average_pool(
     q_zero: Value | None,
     scale: Value,
     zero_point: Value | None = None,
-    **options: Any,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    channels_last: int = 0,
 ) -> Value:
-    x = dequantize(q, q_scale, q_zero)
-    if not options.pop("channels_last", 0):
-        return _like(q, windows.average_pool(x, **options), scale, zero_point)
-    pooled = channels_last(windows.average_pool(channels_first(x), **options))
-    return _like(q, pooled, scale, zero_point)
+    x, place = dequantize(q, q_scale, q_zero), q.ndim - 1 if channels_last else 1
+    require_at_least(q.ndim, 3, "its input must have at least three axes")
+    pooled = windows.average_pool(
+        move_axis(x, place, 1),
+        kernel_shape=kernel_shape,
+        strides=strides,
+        pads=pads,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+    )
+    return _like(q, move_axis(pooled, 1, place), scale, zero_point)
 
 
 @translates("com.microsoft.QLinearConcat")
@@ -238,9 +250,9 @@ def gather_quantized_rows(
     if bits not in (2, 4, 8) or block_size < 1:
         raise ModelError(f"elements of {bits} bits cannot be in blocks of {block_size}")
     is_packed = table.dtype == UINT8 and not quantized.is_widened(table)
-    steps, zeros = rows_at(table, indices), zero_points
+    steps, zeros = read_at(table, [indices], [0], 0), zero_points
     if is_packed:
         steps, zeros = unpack_bits(steps, bits), _zero_points(zero_points, scales, bits)
-    zero = zeros and cast(rows_at(zeros, indices), INT32)
-    factors = rows_at(scales, indices)
+    zero = zeros and cast(read_at(zeros, [indices], [0], 0), INT32)
+    factors = read_at(scales, [indices], [0], 0)
     return dequantize(cast(steps, INT32), factors, zero, axis=-1, block_size=block_size)
