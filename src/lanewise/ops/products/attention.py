@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.sizes import Size, is_fixed
@@ -112,5 +113,10 @@ class AttentionRecipe(NamedTuple):
             if self.tile is None:
                 FewQueries(self.dtype, self.scoring).run()
             else:
-                ManyQueries(self.dtype, self.scoring).run(self.tile)
+                # One kernel has both tiles, so that no new length has to wait for a compiler.
+                kernel, lanes = ManyQueries(self.dtype, self.scoring), self.tile.lanes
+                with k.when(kernel.queries <= lanes):
+                    kernel.run(Tile.of(1, lanes, target))
+                with k.otherwise():
+                    kernel.run(self.tile)
         return trace.kernel("attention")

@@ -12,7 +12,7 @@ from lanewise.ir.expressions import Operand
 from lanewise.kernel import derived
 from lanewise.kernel.elementary import decay
 from lanewise.kernel.trace import buffer_parameter, current, scalar_parameter
-from lanewise.ops.products.tile import Tile, multiply_tile
+from lanewise.ops.products.tile import LINE_BYTES, Tile, multiply_tile
 
 MASKING_BIAS = -1e30  # A bias below this is a mask.
 _KEYS = 96  # In a block. It is whole tiles and whole vectors on every target.
@@ -123,10 +123,18 @@ class ManyQueries(AttentionKernel):
                 for place, maximum, total in zip(places, after, added, strict=True):
                     self.scores[key, place] = weight = self.weight(self.scores[key, place], maximum)
                     total.set(total.get() + weight)
+                # The first queries of a head find its keys and values far away.
+                with k.when(first == 0):
+                    self._request(self.value, values, start + key, self.value_size)
+                    self._request(self.key, keys, start + _KEYS + key, self.size)
             for total, shrink, more in zip(totals, shrinking, added, strict=True):
                 total.set(k.multiply_add(total.get(), shrink, more.get()))
             self._multiply_values(values + start * self.value.pitch, count, shrinking)
         self._store(self.out.start(example, head), first, [x.get() for x in totals])
+
+    def _request(self, heads: Heads, start: k.Expr, line: k.Expr, size: k.Expr) -> None:
+        for column in k.loop(0, size, LINE_BYTES // self.dtype.bytes, name="column"):
+            heads.memory.prefetch(start + line * heads.pitch + column)
 
     def _transposed(
         self,
