@@ -36,7 +36,7 @@ class Result(NamedTuple):
     peers: dict[str, float]
     ratio: float | None  # The fastest peer's time over ours.
     flops: float
-    limit: float  # The least time that the machine's arithmetic and memory allow.
+    limit: float | None  # The least time that the machine allows a float model.
     error: float | None  # Our relative L2 distance from the reference, in the worst output.
     left_out: dict[str, str]  # Why each installed peer that has no time has none.
 
@@ -49,10 +49,10 @@ def measure(model: Any, path: Path, feed: Feed, threads: int, rounds: int) -> Re
         ours = model.run(feed)
         task = Task(path, feed, list(ours), threads)
         peers, answers, left_out = _prepare_peers(task)
+        arrays = model.prepared([feed[port.name] for port in model.inputs])
+        rounds_often = is_quantized(model.binding_for(arrays).plan.graph)
         error, reference = None, next(iter(engines.peers_for(path)))
         if reference in answers:
-            arrays = model.prepared([feed[port.name] for port in model.inputs])
-            rounds_often = is_quantized(model.binding_for(arrays).plan.graph)
             expected = answers[reference]
             if rounds_often and reference == REFERENCE:
                 expected = engines.without_shortcuts(task) or expected
@@ -65,7 +65,7 @@ def measure(model: Any, path: Path, feed: Feed, threads: int, rounds: int) -> Re
                     left_out[name] = _disagreement("its", reference, peer_error)
                     del peers[name]
         flops = float(model.profile(**feed).flops)
-        limit = least_seconds(model, feed, flops, threads)
+        limit = None if rounds_often else least_seconds(model, feed, flops, threads)
         calls: dict[str, Call] = {**peers, "lanewise": partial(model.run, feed)}
         # An engine's idle threads spin for a while, and would take cores from the next engine.
         timers = {name: timer(call, wait_until_idle) for name, call in calls.items()}

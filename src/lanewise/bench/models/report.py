@@ -107,7 +107,7 @@ def _speed_table(cases: Sequence[dict[str, Any]]) -> str:
                 *map(milliseconds, times),
                 ratio(case["ratio"]),
                 f"{case['flops'] / case['lanewise'] / 1e9:.1f}",
-                f"{case['limit'] / case['lanewise']:.0%}",
+                f"{case['limit'] / case['lanewise']:.0%}" if case["limit"] else "",
                 "unchecked" if case["error"] is None else f"{case['error']:.1e}",
             ]
         )

@@ -18,7 +18,7 @@ from lanewise.ops.products.gpu.windows import WindowRecipe
 from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.operator import arguments_of, is_multiple, layout_of
 from lanewise.ops.products.sweep import WEIGHTED, SweepRecipe, can_sweep
-from lanewise.ops.products.tile import Tile, add_product, pieces
+from lanewise.ops.products.tile import Tile, add_product, lanes_for, pieces
 from lanewise.ops.reduction import Combiner
 from lanewise.ops.sliding import Sliding
 from lanewise.runtime.launch import Launch, Recipe
@@ -64,12 +64,12 @@ class Channelwise(NamedTuple):
         taps, last = tuple(axis.taps for axis in self.axes), self.axes[-1]
         if not can_sweep(self.axes):
             return None
-        lanes = target.vector_bytes // x.dtype.bytes
+        lanes = lanes_for(x.shape[-1], x.dtype, target)
         held = last.taps + 1 + (math.prod(taps) if self.kind == WEIGHTED else 0)
         fitting = range(min(target.registers // held, 4), 1, -1)
         vectors = next((count for count in fitting if is_multiple(x.shape[-1], count * lanes)), 1)
         is_whole = is_multiple(x.shape[-1], lanes)
-        return SweepRecipe(self.kind, x.dtype, taps, last.stride, vectors, is_whole, out)
+        return SweepRecipe(self.kind, x.dtype, taps, last.stride, vectors, lanes, is_whole, out)
 
 
 class ChannelwiseRecipe(NamedTuple):

@@ -41,6 +41,7 @@ class SweepRecipe(NamedTuple):
     taps: tuple[int, ...]  # Along each axis.
     stride: int  # Along the last.
     vectors: int  # Of channels, in one sweep.
+    lanes: int
     is_whole: bool  # The channels are whole sweeps.
     out: Structure
 
@@ -89,7 +90,7 @@ class Sweep:
         out: View,
     ) -> None:
         self.recipe, self.image, self.weights = recipe, image, weights
-        self.channels, self.out, self.lanes = channels, out, k.lanes(recipe.dtype)
+        self.channels, self.out, self.lanes = channels, out, recipe.lanes
         self.combine = Combiner("sum" if weights else recipe.kind, recipe.dtype)
 
     def run(self, lines: k.Expr) -> None:

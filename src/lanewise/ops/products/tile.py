@@ -26,6 +26,13 @@ Vectors = Callable[[k.Expr, int], k.Expr]  # Of the right matrix, by term and by
 Accumulate = Callable[[k.Expr, k.Expr, k.Expr], k.Expr]  # Takes a sum, an element and a vector.
 
 
+def lanes_for(columns: Size, dtype: DType, target: Target) -> int:
+    """Columns that exactly fill a shorter register get that, and so need no masks."""
+    lanes = max(target.vector_bytes // dtype.bytes, 1)
+    shorter = (size // dtype.bytes for size in (16, 32) if size < target.vector_bytes)
+    return next((count for count in shorter if count == columns), lanes)
+
+
 class Tile(NamedTuple):
     rows: int
     vectors: int
@@ -34,7 +41,7 @@ class Tile(NamedTuple):
     @classmethod
     def choose(cls, columns: Size, dtype: DType, target: Target) -> Tile:
         """The one that covers the columns in the fewest cycles."""
-        lanes = max(target.vector_bytes // dtype.bytes, 1)
+        lanes = lanes_for(columns, dtype, target)
         tiles = [cls.of(vectors, lanes, target) for vectors in range(1, target.registers // 8 + 1)]
 
         def cycles(tile: Tile) -> float:

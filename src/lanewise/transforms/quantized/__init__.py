@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from lanewise.codegen.targets import Target
 from lanewise.graph.definitions import operation_of
 from lanewise.graph.nodes import Graph, Node, Operation, Value
-from lanewise.graph.rewriting import all_nodes, rewrite
+from lanewise.graph.rewriting import all_nodes, readers_of, rewrite
 from lanewise.ops.composites.convolution import convolve, pool
 from lanewise.ops.composites.quantized import (
     block_product,
@@ -55,11 +55,24 @@ def use_integers(graph: Graph, target: Target) -> Graph:
     if not is_quantized(graph):
         return graph
 
+    graph = fold_constants(graph)
+    readers = readers_of(graph)
+
+    def has_one_reader(node: Node) -> bool:
+        """Past the node that dequantizes it."""
+        reader, *others = readers[node.results[0]] or [None]
+        if others or reader is None or reader.operation is not operation_of(dequantize_linear):
+            return False
+        return len(readers[reader.results[0]]) == 1
+
     def rule(node: Node, operands: tuple[Value, ...]) -> Sequence[Value] | None:
         rewritten = _RULES.get(node.operation)
         if rewritten is None or any(value.size == 0 for value in (*operands, *node.results)):
             return None
-        result = rewritten(*operands, **node.attributes, target=target)
+        facts: dict[str, object] = {"target": target}
+        if rewritten is requantizing.requantized:
+            facts["has_one_reader"] = has_one_reader(node)
+        result = rewritten(*operands, **node.attributes, **facts)
         return None if result is None else [result]
 
-    return rewrite(fold_constants(graph), rule)
+    return rewrite(graph, rule)

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from lanewise.codegen.targets import Target
-from lanewise.graph.definitions import operation_of
+from lanewise.graph.definitions import composite, operation_of
 from lanewise.graph.evaluator import evaluate_node
 from lanewise.graph.nodes import Value, current_graph
 from lanewise.graph.types import FLOAT32
@@ -32,6 +32,12 @@ from lanewise.transforms.weights import stored_array
 _MOST_TERMS = 8  # Of a sum that is quantized term by term.
 
 
+@composite
+def _rounded_for_one(steps: Value, zero_point: Value) -> Value:
+    """Its only reader may round the steps itself, and never make the integers."""
+    return rounded(steps, zero_point)
+
+
 def dequantized(q: Value, scale: Value, zero_point: Value, *, target: Target) -> Value | None:
     if q.dtype not in BYTES or zero_point.dtype != q.dtype or stored_array(q):
         return None
@@ -39,7 +45,9 @@ def dequantized(q: Value, scale: Value, zero_point: Value, *, target: Target) ->
     return dequantize_linear(as_bytes(q, dtype), scale, as_bytes(zero_point, dtype))
 
 
-def requantized(x: Value, scale: Value, zero_point: Value, *, target: Target) -> Value | None:
+def requantized(
+    x: Value, scale: Value, zero_point: Value, *, target: Target, has_one_reader: bool
+) -> Value | None:
     if all(map(stored_array, operands := (x, scale, zero_point))):
         # A file from quantization-aware training quantizes its float weights as it runs.
         node = quantize_linear(*operands).node
@@ -51,7 +59,7 @@ def requantized(x: Value, scale: Value, zero_point: Value, *, target: Target) ->
     result = None
     is_known = 0 < (known_number(scale) or 0) < math.inf and not (scale.shape or zero.shape)
     if is_known and x.dtype == scale.dtype == FLOAT32 and zero.dtype.itemsize <= 2:
-        result = _unchanged(source, scale, zero) or _linear(source, scale, zero)
+        result = _unchanged(source, scale, zero) or _linear(source, scale, zero, has_one_reader)
         result = result or tabulated(source, scale, zero)
     result = same_view(result) if result else quantize_linear(x, scale, zero)
     return as_bytes(result, zero_point.dtype) if is_byte else result
@@ -68,7 +76,7 @@ def _unchanged(x: Value, scale: Value, zero_point: Value) -> Value | None:
     return source.q if is_same else None
 
 
-def _linear(x: Value, scale: Value, zero_point: Value) -> Value | None:
+def _linear(x: Value, scale: Value, zero_point: Value, has_one_reader: bool) -> Value | None:
     """A sum of dequantized tensors, between any bounds. The division goes into their scales."""
     views, clips = [], []
     while bounds := _clipped(x):
@@ -82,7 +90,7 @@ def _linear(x: Value, scale: Value, zero_point: Value) -> Value | None:
     for low, high in reversed(clips):
         ends = [clip(end, low, high) for end in ends]
     low, high = (clip(end / scale, *limits_in_steps(zero_point, steps)) for end in ends)
-    result = rounded(clip(steps, low, high), zero_point)
+    result = (_rounded_for_one if has_one_reader else rounded)(clip(steps, low, high), zero_point)
     for same_view in reversed(views):
         result = same_view(result)
     return result
@@ -112,6 +120,10 @@ def _in_steps(x: Value, scale: Value, most_terms: int, is_latest: bool = True) -
     if node and all(map(stored_array, node.operands)):
         return same_view(base / scale)  # This folds, which it would not once it is broadcast.
     if (source := Quantized.behind(x)) and source.scale:
+        integers, view_of_integers = unviewed(source.q)
+        node = integers.comes_from(operation_of(_rounded_for_one))
+        if is_latest and node and known_number(node.operands[1]) == known_number(source.zero_point):
+            return view_of_integers(elementwise("rint", node.operands[0])) * (source.scale / scale)
         if not is_latest and source.q.dtype.itemsize < 4:
             # A sum runs in one product's epilogue. Any other should store bytes, and not its sums.
             stored = ELEMENTWISE(source.q, function="positive", reads_memory=True)[0]

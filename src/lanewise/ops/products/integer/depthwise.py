@@ -23,6 +23,7 @@ from lanewise.ops.products.images import Image
 from lanewise.ops.products.integer.dots import DotForm
 from lanewise.ops.products.operator import arguments_of, is_multiple, layout_of
 from lanewise.ops.products.sweep import WEIGHTED, Column, Sweep, SweepRecipe, Totals
+from lanewise.ops.products.tile import lanes_for
 from lanewise.runtime.launch import Launch
 
 
@@ -46,7 +47,8 @@ class IntegerDepthwise(NamedTuple):
         return 2 * math.prod(axis.taps for axis in self.windows.axes) * arrays[-1].size
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
-        x, axes, lanes = arrays[0], self.windows.axes, target.vector_bytes // DType.int32.bytes
+        x, axes = arrays[0], self.windows.axes
+        lanes = lanes_for(x.shape[-1], DType.int32, target)
         layout = layout_of(arrays[-1], range(len(axes)), [len(axes)], [len(axes) + 1])
         words, width = arrays[1].shape[:2]
         # The epilogue needs registers too.
@@ -54,7 +56,7 @@ class IntegerDepthwise(NamedTuple):
         vectors = next((count for count in fitting if is_multiple(x.shape[-1], count * lanes)), 1)
         taps, is_whole = tuple(axis.taps for axis in axes), is_multiple(x.shape[-1], lanes)
         sweep = SweepRecipe(
-            WEIGHTED, DType.int32, taps, axes[-1].stride, vectors, is_whole, layout.structure
+            WEIGHTED, DType.int32, taps, axes[-1].stride, vectors, lanes, is_whole, layout.structure
         )
         scalars = Image.arguments(x, axes) | arguments_of(out=layout)
         return Launch(
