@@ -35,6 +35,7 @@ nav:
       - nn.md
       - models.md
       - litert.md
+      - quantized.md
       - ecosystem.md
       - gpus.md
       - layers.md

@@ -121,6 +121,8 @@ class BlockedProduct:
         down = (rows + block_rows - 1) // block_rows
         across = (self.panels + self.group - 1) // self.group
         cost = (depth + 16) * (block_rows + 6) * self.group * tile.vectors >> 3
+        # Beside quick sums, moving their operands to another core is dear, so they share later.
+        cost >>= int(self.has_quick_sums)
         for begin, end in k.parallel_ranges(batch * down * across, cost=cost):
             slots = self.spacing * self.group * block_rows + tile.rows
             self.sums = k.allocate(self.out.dtype, (slots, tile.width), "sums")

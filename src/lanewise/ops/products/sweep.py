@@ -96,7 +96,7 @@ class Sweep:
     def run(self, lines: k.Expr) -> None:
         recipe, last, lanes = self.recipe, self.image.axes[-1], self.lanes
         spans = (last.windows + _SPAN - 1) // _SPAN
-        cost = k.minimum(last.windows, _SPAN) * (self.channels // lanes + 1) * sum(recipe.taps) >> 1
+        cost = k.minimum(last.windows, _SPAN) * -(-self.channels // lanes) * sum(recipe.taps) >> 2
         for task in k.parallel_loop(lines * spans, cost=cost, name="task"):
             line, begin = task // spans, task % spans * _SPAN
             rows, end = self._rows_under(line), k.minimum(begin + _SPAN, last.windows)
