@@ -35,9 +35,15 @@ class OpenSizeError(TypeError):
 class Atom:
     """A factor of a monomial: a symbol, or a floor division, minimum or maximum of two sizes."""
 
-    __slots__ = ("__weakref__", "is_natural", "name", "operands", "serial", "symbols", "typical")
+    __slots__ = (
+        "__weakref__", "is_natural", "most", "name", "operands", "serial", "symbols", "typical",
+    )  # fmt: skip
 
-    def __init__(self, name: str, operands: tuple[Size, ...] = ()) -> None:
+    def __init__(
+        self, name: str, operands: tuple[Size, ...] = (), most: Size | None = None
+    ) -> None:
+        """A symbol that depends on data may say the `most` that it can be."""
+        self.most = most
         self.name, self.operands, self.serial = name, operands, next(_serials)
         self.symbols: frozenset[Atom] = symbols_of(operands) if operands else frozenset([self])
         naturals = [is_at_least(operand, 0) for operand in operands]

@@ -16,7 +16,7 @@ the call is long enough to poll for signals.
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -69,6 +69,15 @@ def constant_word(value: int) -> Word:
     return Word(_ZERO, value)
 
 
+def size_expressions(
+    sizes: Sequence[Size], leaf: Callable[[Atom], k.Expr], dtype: DType = INDEX
+) -> list[k.Expr]:
+    """`leaf` gives each symbol's value, as a `dtype`."""
+    known: dict[Atom, k.Expr] = {}
+    zero = k.constant(0, dtype)
+    return [zero + fold(size, leaf, _ON_VALUES, known) for size in sizes]
+
+
 class Fault(NamedTuple):
     """What a positive status says."""
 
@@ -96,15 +105,7 @@ class HostFunction:
         self.heap_slots = [self._unaligned_slot(memory) for memory in dict.fromkeys(reserved)]
         self.runs: list[list[Call]] = []
         with tracing() as trace:
-            arguments = k.Array(buffer_parameter("arguments", INDEX))
-            self._table, self._frame = attach(arguments[0]), attach(arguments[1])
-            self._kernel_words = arguments[1] + self._table[Header.kernel_words.value]
-            self._frame[_ZERO] = 0
-            self._frame[_ARENA] = arguments[1] + self._table[Header.arena.value]
-            last_argument = self._table[Header.last_argument.value]
-            for slot in k.loop(_ARRAYS, last_argument):
-                self._frame[slot] = arguments[slot]
-            self._signals = SignalPoller(is_long=arguments[last_argument] != 0)
+            self._begin()
             self._emit([step for step in executable.steps if not executable.checks_early(step)])
         self.function: Function = trace.function(KERNEL_SYMBOL)
 
@@ -136,6 +137,25 @@ class HostFunction:
     def address_word(self, operand: Operand) -> Word:
         return self._word(*self._place(operand))
 
+    def _begin(self) -> None:
+        """Declares the function's parameters, and fills the frame's first slots."""
+        arguments = k.Array(buffer_parameter("arguments", INDEX))
+        self._table, self._frame = attach(arguments[0]), attach(arguments[1])
+        self._kernel_words = arguments[1] + self._table[Header.kernel_words.value]
+        self._frame[_ZERO] = 0
+        self._frame[_ARENA] = arguments[1] + self._table[Header.arena.value]
+        last_argument = self._table[Header.last_argument.value]
+        for slot in k.loop(_ARRAYS, last_argument):
+            self._frame[slot] = arguments[slot]
+        self._signals = SignalPoller(is_long=arguments[last_argument] != 0)
+
+    def _poll(self) -> None:
+        self._signals.poll()
+
+    def _kernel_address(self, first_word: k.Expr) -> k.Expr:
+        """From the first word of its row."""
+        return first_word
+
     def _word(self, base: int, addend: Size) -> Word:
         """An open addend is already in a slot, since the function computes it before each run."""
         if isinstance(addend, OpenSize):
@@ -165,13 +185,11 @@ class HostFunction:
 
     def _values(self, sizes: Sequence[Size], dtype: DType = INDEX) -> list[k.Expr]:
         """From the symbols' present values."""
-        known: dict[Atom, k.Expr] = {}
 
         def leaf(symbol: Atom) -> k.Expr:
             return self._frame[self._slot(symbol)].astype(dtype)
 
-        zero = k.constant(0, dtype)
-        return [zero + fold(size, leaf, _ON_VALUES, known) for size in sizes]
+        return size_expressions(sizes, leaf, dtype)
 
     def _emit(self, steps: Sequence[Step]) -> None:
         calls: list[Call] = []
@@ -205,7 +223,7 @@ class HostFunction:
                     self._emit(otherwise)
             case Loop(condition, body):
                 for _ in k.while_loop(lambda: self._load(condition, DType.bool)):
-                    self._signals.poll()
+                    self._poll()
                     self._emit(body)
 
     def _reserve(self, memory: Memory, failure: int) -> None:
@@ -247,10 +265,10 @@ class HostFunction:
             row = cursor.get()
             count = table[row + _ROW_COUNT]
             with k.when(word(row + _ROW_CONDITION) > 0):
-                self._signals.poll()
+                self._poll()
                 for number in k.loop(count):
                     attach(self._kernel_words)[number] = word(row + _ROW_WORDS + 2 * number)
-                status = call(table[row], self._kernel_words)
+                status = call(self._kernel_address(table[row]), self._kernel_words)
                 with k.when(status != 0):
                     leave(table[row + _ROW_STATUS] + status)
             cursor.set(row + _ROW_WORDS + 2 * count)

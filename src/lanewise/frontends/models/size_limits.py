@@ -35,14 +35,14 @@ class SizeLimits:
     def __init__(self, graph: Graph, symbols: Sequence[Atom]) -> None:
         """`symbols` are those that a call gives. Other sizes are checked by the graph itself."""
         self._graph, self._symbols = graph, frozenset(symbols)
-        self._given: list[tuple[Size, str]] = []
+        self.given: list[tuple[Size, str]] = []  # What `check` limits, each with its node.
         self._guard(graph, is_body=False)
-        self._given_sizes = size_function([size for size, _ in self._given])
+        self._given_sizes = size_function([size for size, _ in self.given])
 
     def check(self, sizes: Mapping[Atom, int]) -> None:
         for number, elements in enumerate(self._given_sizes(sizes)):
             if elements > MOST_VALUE_ELEMENTS:
-                _, label = self._given[number]
+                _, label = self.given[number]
                 raise OutOfMemoryError(located(TOO_LARGE, [label]))
 
     def explain(self, error: MemoryError, sizes: Mapping[Atom, int]) -> OutOfMemoryError:
@@ -70,7 +70,7 @@ class SizeLimits:
                 if product.coefficient > MOST_VALUE_ELEMENTS:
                     raise OutOfMemoryError(located(TOO_LARGE, [product.label]))
             elif symbols_of([size]) <= self._symbols and not is_body:
-                self._given.append((size, product.label))
+                self.given.append((size, product.label))
             else:
                 _assume_small(graph, factors, product)
         for node in graph.nodes:

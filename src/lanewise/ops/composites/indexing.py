@@ -113,7 +113,7 @@ def true_positions(mask: Value) -> Value:
     """Of a vector of bools. How many there are becomes an open size."""
     length = mask.shape[0]
     ones = cast(mask, INT64)
-    count = size_from(reshape(reduce(ones, "sum", [0]), ()))
+    count = size_from(reshape(reduce(ones, "sum", [0]), ()), most=length)
     # Each false element writes to a spare place at the end.
     places = where(mask, scan(ones, "sum", 0) - 1, size_value(count))
     index = IndexMap((0,), ((),))

@@ -82,9 +82,12 @@ def check(condition: Value, exception: type[Exception], message: str) -> None:
     CHECK(condition, failure=Failure(exception.__name__, message))
 
 
-def size_from(count: Value, name: str = "count") -> Size:
-    """An int64 scalar as an open size. A negative one counts as 0."""
-    (positions,) = RANGE(count, defines=(Atom(name),))
+def size_from(count: Value, name: str = "count", most: Size | None = None) -> Size:
+    """An int64 scalar as an open size. A negative one counts as 0.
+
+    An export sets memory aside in advance, so it needs to know the `most` that the size can be.
+    """
+    (positions,) = RANGE(count, defines=(Atom(name, most=most),))
     return positions.shape[0]
 
 
