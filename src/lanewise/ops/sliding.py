@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lanewise.graph.nodes import require_at_least
 from lanewise.ir.errors import ArgumentError
-from lanewise.ir.sizes import Size, ceiling_divide, smaller
+from lanewise.ir.sizes import Size, ceiling_divide, larger, smaller
 
 
 class Sliding(NamedTuple):
@@ -47,6 +47,14 @@ class Sliding(NamedTuple):
         """The length that all the windows cover, with its padding."""
         return (self.windows - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
+    def trimmed(self, length: Size) -> Sliding:
+        """For a pool, without the taps that are always padding, so a huge window costs no more."""
+        if not (isinstance(length, int) and isinstance(self.before, int)):
+            return self
+        before = min(self.before, (int(self.windows) - 1) * self.stride)
+        taps = min(self.taps - (self.before - before), before + length)
+        return self._replace(taps=taps, before=before)
+
     def is_pointwise(self, length: Size) -> bool:
         """Whether each window is one element, and none is padding."""
         is_inside = self.before == 0 and self.windows == (length - 1) // self.stride + 1
@@ -56,3 +64,10 @@ class Sliding(NamedTuple):
         return f"{self.windows} windows of {self.taps} by {self.stride} from {-self.before}" + (
             f", dilated by {self.dilation}" if self.dilation != 1 else ""
         )
+
+
+def same_padding(length: Size, taps: int, stride: int, dilation: int) -> tuple[Size, Size]:
+    """The padding that gives a window for each stride. Any odd element goes at the end."""
+    covered = (ceiling_divide(length, stride) - 1) * stride + (taps - 1) * dilation + 1
+    total = larger(covered - length, 0)
+    return total // 2, total - total // 2

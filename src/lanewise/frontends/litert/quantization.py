@@ -11,7 +11,7 @@ from lanewise.frontends.litert.file import Steps, Tensor
 from lanewise.frontends.models.source import ModelError
 from lanewise.graph.nodes import Value
 from lanewise.graph.types import FLOAT32, is_floating
-from lanewise.ops.composites.quantized import dequantize_linear, quantize_linear
+from lanewise.ops.composites.quantized import dequantize_bias, dequantize_linear, quantize_linear
 from lanewise.ops.primitives.elementwise import cast
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import constant
@@ -44,8 +44,7 @@ def real_bias(bias: Value, x: Tensor, weights: Tensor) -> Value:
         return cast(bias, FLOAT32)
     if x.steps is None or weights.steps is None:
         raise ModelError("its bias is of integers, but its other operands are not quantized")
-    scales = np.asarray(np.squeeze(x.steps.scales * weights.steps.scales))
-    return dequantize_linear(bias, constant(scales), constant(np.zeros((), bias.dtype)))
+    return dequantize_bias(bias, x.steps.scales, weights.steps.scales)
 
 
 def zero_point(tensor: Tensor) -> int:

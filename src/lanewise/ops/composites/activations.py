@@ -20,6 +20,19 @@ def relu(x: Value) -> Value:
     return clip(x, 0, None)
 
 
+def leaky_relu(x: Value, slope: Value | float) -> Value:
+    return where(x < 0, x * slope, x)
+
+
+def elu(x: Value, alpha: float = 1.0) -> Value:
+    tail = elementwise("expm1", x)
+    return where(x < 0, tail if alpha == 1 else tail * alpha, x)
+
+
+def hard_swish(x: Value) -> Value:
+    return x * clip(x * (1 / 6) + 0.5, 0, 1)
+
+
 def silu(x: Value, rate: float = 1.0) -> Value:
     wide = cast(x, working_dtype(x.dtype))
     return cast(wide * elementwise("expit", wide if rate == 1 else wide * rate), x.dtype)

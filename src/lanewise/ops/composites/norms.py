@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from lanewise.graph.definitions import composite
 from lanewise.graph.nodes import Value, require_equal
 from lanewise.graph.types import working_dtype
 from lanewise.ir.sizes import Size
+from lanewise.ops.composites.convolution import pool
 from lanewise.ops.composites.shapes import repeat
 from lanewise.ops.composites.statistics import mean
 from lanewise.ops.primitives.elementwise import cast, elementwise
 from lanewise.ops.primitives.movement import reshape
+from lanewise.ops.products.channelwise import Channelwise
+from lanewise.ops.sliding import Sliding
 
 
 def inverse_root_mean_square(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
@@ -65,3 +71,18 @@ def group_norm(x: Value, gain: Value, bias: Value, groups: Size, epsilon: float)
     centred = wide - group_mean(wide)
     scale = per_channel(wide, gain) / elementwise("sqrt", group_mean(centred * centred) + epsilon)
     return cast(centred * scale + per_channel(wide, bias), x.dtype)
+
+
+def local_response_norm(
+    x: Value, axes: Sequence[int], radius: int, bias: float, alpha: float, beta: float
+) -> Value:
+    """`x / (bias + alpha * energy) ** beta`, where the energy sums the squares within a radius."""
+    wide = cast(x, working_dtype(x.dtype))
+    energy = wide * wide
+    for axis in axes:
+        length = int(x.shape[axis])
+        reach = min(radius, length)
+        window = Sliding.padded(length, 2 * reach + 1, padding=(reach, reach))
+        lines = reshape(energy, (math.prod(x.shape[:axis]), length, math.prod(x.shape[axis + 1 :])))
+        energy = reshape(pool(lines, options=Channelwise("sum", (window,))), x.shape)
+    return cast(wide * elementwise("power", energy * alpha + bias, -beta), x.dtype)

@@ -21,6 +21,7 @@ from lanewise.ops.lookup import Lookup
 from lanewise.ops.primitives.elementwise import bit_cast, cast, elementwise, where
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import constant, known_array, known_number
+from lanewise.runtime.arrays import Host
 
 INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 
@@ -71,6 +72,12 @@ def centre(q: Value, zero_point: Value) -> Value:
 def dequantize_linear(q: Value, scale: Value, zero_point: Value) -> Value:
     """The result has the scale's dtype, which is float32 or float64."""
     return cast(centre(q, zero_point), scale.dtype) * scale
+
+
+def dequantize_bias(bias: Value, source_scales: Host, weight_scales: Host) -> Value:
+    """An integer bias is added to the sum of integer products, so it has that sum's scale."""
+    scales = np.asarray(np.squeeze(source_scales * weight_scales))
+    return dequantize_linear(bias, constant(scales), constant(np.zeros((), bias.dtype)))
 
 
 @composite

@@ -133,23 +133,23 @@ def select_rows(condition: Value, if_true: Value, if_false: Value) -> Value:
 
 @translates("LEAKY_RELU", on_reals=True)
 def leaky_relu(x: Value, *, alpha: float = 0.0) -> Value:
-    return where(x < 0, x * alpha, x)
+    return activations.leaky_relu(x, alpha)
 
 
 @translates("PRELU", on_reals=True)
 def parametric_relu(x: Value, slope: Value) -> Value:
     require_one_dtype(x, slope)
-    return where(x < 0, x * slope, x)
+    return activations.leaky_relu(x, slope)
 
 
 @translates("ELU", on_reals=True)
 def elu(x: Value) -> Value:
-    return where(x < 0, elementwise("expm1", x), x)
+    return activations.elu(x)
 
 
 @translates("HARD_SWISH", on_reals=True)
 def hard_swish(x: Value) -> Value:
-    return x * activations.clip(x * (1 / 6) + 0.5, 0, 1)
+    return activations.hard_swish(x)
 
 
 @translates("GELU", on_reals=True)

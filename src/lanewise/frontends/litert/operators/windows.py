@@ -14,13 +14,12 @@ from lanewise.frontends.models.operands import require_rank, sizes
 from lanewise.frontends.models.source import ModelError
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.ir.errors import ArgumentError
-from lanewise.ir.sizes import Size, ceiling_divide, larger
-from lanewise.ops.composites import convolution
+from lanewise.ir.sizes import Size, ceiling_divide
+from lanewise.ops.composites import convolution, norms
 from lanewise.ops.composites.convolution import channels_first, channels_last, convolve
 from lanewise.ops.composites.shapes import transpose
 from lanewise.ops.primitives.elementwise import elementwise
-from lanewise.ops.primitives.movement import reshape
-from lanewise.ops.sliding import Sliding
+from lanewise.ops.sliding import Sliding, same_padding
 
 _LARGEST_OPTION = 1 << 24  # It keeps arithmetic on positions far from overflow.
 # MediaPipe's options are a C struct of the padding and two strides, and count paddings from 1.
@@ -44,9 +43,8 @@ def slidings(
         raise ModelError(f"its padding is {padding}, but must be SAME or VALID")
     axes = []
     for length, count, stride, dilation in zip(lengths, counts, strides, dilations, strict=True):
-        covered = (ceiling_divide(length, stride) - 1) * stride + (count - 1) * dilation + 1
-        total = larger(covered - length, 0) if padding == Padding.SAME else 0
-        widths = (total // 2, total - total // 2)
+        is_same = padding == Padding.SAME
+        widths = same_padding(length, count, stride, dilation) if is_same else (0, 0)
         axes.append(Sliding.padded(length, count, stride, dilation, widths))
     return tuple(axes)
 
@@ -184,16 +182,7 @@ def _pool_axes(x: Value, call: Call) -> list[Sliding]:
     taps = (options["filter_height"], options["filter_width"])
     strides = (options["stride_h"], options["stride_w"])
     axes = slidings(x.shape[1:3], taps, options["padding"], strides)
-    return list(map(_trimmed, axes, x.shape[1:3]))
-
-
-def _trimmed(axis: Sliding, length: Size) -> Sliding:
-    """Without the taps that are padding in every window, so that a huge window costs no more."""
-    if not (isinstance(length, int) and isinstance(axis.before, int)):
-        return axis
-    before = min(axis.before, (int(axis.windows) - 1) * axis.stride)
-    taps = min(axis.taps - (axis.before - before), before + length)
-    return axis._replace(taps=taps, before=before)
+    return list(map(Sliding.trimmed, axes, x.shape[1:3]))
 
 
 @translates("MAX_POOL_2D")
@@ -218,9 +207,4 @@ def l2_pool(x: Value, *, call: Call) -> Value:
 def local_response_norm(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:
     require_rank(x, 4, "input")
     require_at_least(radius, 0, "its radius is negative")
-    channels = int(x.shape[-1])
-    reach = min(radius, channels)
-    rows = reshape(x * x, (x.shape[0] * x.shape[1] * x.shape[2], 1, channels))
-    window = Sliding.padded(channels, 2 * reach + 1, padding=(reach, reach))
-    energy = reshape(convolution.sum_pool(rows, [window]), x.shape)
-    return x * elementwise("power", energy * alpha + bias, -beta)
+    return norms.local_response_norm(x, [3], radius, bias, alpha, beta)
