@@ -84,3 +84,14 @@ def test_no_boxes():
 def test_bad_arguments(changes, words):
     with pytest.raises(ValueError, match=words):
         lw.nms(**{"boxes": np.zeros((2, 4)), "scores": [1, 2], "iou_threshold": 0.5, **changes})
+
+
+@pytest.mark.parametrize("count", [1, 90, 700])
+def test_on_a_gpu(gpu, count):
+    rng = np.random.default_rng(count)
+    boxes, scores = rng.integers(0, 40, (count, 4)).astype("f4"), rng.random(count, "f4").round(2)
+    classes, options = rng.integers(0, 3, count), {"score_threshold": 0.2, "max_output": 60}
+    there = [lw.to_device(array, gpu) for array in (boxes, scores, classes)]
+    kept = lw.nms(*there[:2], 0.3, classes=there[2], **options)
+    assert kept.device == gpu
+    assert kept.numpy().tolist() == reference(boxes, scores, 0.3, classes, **options)

@@ -27,6 +27,17 @@ def top(x):
     return lw.topk(x, 5)
 
 
+def suppressed(boxes):
+    scores, there = np.arange(40, dtype="f4") % 7, getattr(boxes, "array", boxes)
+    if isinstance(there, lw.Array):
+        scores = lw.Array(there.data.queue.upload(scores))
+    return lw.nms(boxes, scores, 0.2)
+
+
+def sampled(x):
+    return lw.sample(x, top_k=[9, None], top_p=0.8, min_p=0.01, rng=3)
+
+
 def fused(x):
     return (lw.softmax(x * 2 + x[0]) @ x.T).max(0) + 1
 
@@ -63,6 +74,8 @@ CASES = {
     "merges": (lw.argsort, lambda n: awkward((1, 17 * n), "f4"), "merges"),
     "top-k": (top, lambda n: awkward((2, 9 * n), "f8"), "bounds"),
     "top-k in segments": (top, lambda n: np.arange(17000, dtype="f4") % 256, "bounds"),
+    "nms": (suppressed, lambda n: abs(signal((40, 4), "f4")), "greedy"),
+    "sample": (sampled, lambda n: signal((2, 600), "f4"), "rejection"),
     "fft": (lw.fft.ifft, lambda n: signal((3, 60), "c8"), "shared"),
     "fft of a prime": (lambda x: lw.fft.irfft(x, 17, 0), lambda n: signal((9, 3), "c16"), "shared"),
     "unrolled fft": (lw.fft.ifft, lambda n: signal((21, 120), "c8"), "registers"),

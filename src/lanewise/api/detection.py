@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from lanewise.api.arguments import integer
-from lanewise.api.dispatch import on_cpu, recorded, run_many
+from lanewise.api.dispatch import host_of, recorded, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.nms import Suppress
 from lanewise.runtime.arrays import like
+from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.torch_tensors import is_recorded
 
 
@@ -49,10 +53,12 @@ def nms(
     if most is not None and most < 0:
         raise ValueError(f"max_output is {max_output}, but must not be negative")
     given = {"boxes": boxes, "scores": scores} | ({} if classes is None else {"classes": classes})
-    hosts = {name: on_cpu(value, name, "nms") for name, value in given.items()}
+    hosts = {name: host_of(value, name) for name, value in given.items()}
     if hosts["boxes"].shape == (0,):  # An empty list.
-        hosts["boxes"] = hosts["boxes"].reshape(0, 4)
+        hosts["boxes"] = np.empty((0, 4))
     (kept,) = run_many(_make, (overlap, least, most), hosts, None, boxes)
+    if isinstance(kept, DeviceArray):
+        return like(boxes, replace(kept, shape=(int(kept.numpy()[-1]),)))
     return like(boxes, kept[: kept[-1]].copy())
 
 

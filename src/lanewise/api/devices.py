@@ -19,7 +19,17 @@ from lanewise.runtime.gpu.queues import common_queue
 from lanewise.runtime.torch_tensors import is_plain_on_cuda
 
 # These are small, and are copied to the device if they are not there.
-_SETTINGS = ("window", "valid_count", "scales", "zero_points")
+_SETTINGS = (
+    "window",
+    "valid_count",
+    "scales",
+    "zero_points",
+    "rng",
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+)
 
 
 def plain_on_device(x: Any) -> DeviceArray | None:

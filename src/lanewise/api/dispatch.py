@@ -111,13 +111,6 @@ def array_of(value: Any, name: str) -> Any:
     return value if isinstance(value, Deferred) else host_of(value, name)
 
 
-def on_cpu(value: Any, name: str, operator: str) -> Host:
-    array = host_of(value, name)
-    if isinstance(array, DeviceArray):
-        raise ValueError(f"{name} is on {array.queue.backend}, but {operator} runs only on the CPU")
-    return np.asarray(array)
-
-
 def host_of(value: Any, name: str) -> Any:
     """A NumPy array, or a `DeviceArray`."""
     if type(value) is _ndarray:

@@ -4,67 +4,111 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from lanewise.api.arguments import integer
-from lanewise.api.dispatch import on_cpu, recorded, run_many
+from lanewise.api.dispatch import host_of, recorded, run_many
 from lanewise.api.hints import Plain, Same
-from lanewise.ir.dtypes import DType
 from lanewise.ops.numbers import real_number
-from lanewise.ops.ordering.operator import Order
-from lanewise.ops.ordering.sampling import Sample
-from lanewise.runtime.arrays import Host, like, unboxed
+from lanewise.ops.ordering.sampling import RULES, Sample
+from lanewise.runtime.arrays import Deferred, Host, like, unboxed
 from lanewise.runtime.torch_tensors import is_recorded
+
+Seed: TypeAlias = "int | np.random.Generator | None"
+PerRow: TypeAlias = "Sequence[Any] | Plain"
+
+_ALL = 2**62  # As a top_k.
+UNSET = {"temperature": 1.0, "top_k": _ALL, "top_p": 1.0, "min_p": 0.0}
 
 
 def sample(
     logits: Same | Plain,
     *,
-    temperature: float = 1.0,
-    top_k: int | None = None,
-    top_p: float | None = None,
-    rng: int | np.random.Generator | None = None,
+    temperature: float | PerRow = 1.0,
+    top_k: int | PerRow | None = None,
+    top_p: float | PerRow | None = None,
+    min_p: float | PerRow | None = None,
+    rng: Seed | PerRow = None,
 ) -> Same:
     """One int64 index from each row of the last axis, drawn by its softmax.
+
+    Each setting may also be an array or a list, with an element for each row.
 
     Args:
         temperature: Divides the logits. 0 takes the first of the largest.
         top_k: Draw from only this many of the largest, or all if there are fewer.
         top_p: Of those, draw from the fewest largest whose share reaches this. In (0, 1].
+        min_p: Of those, draw from the ones that are at least this many times as likely as the best.
         rng: A seed, or a generator, from which each row takes one number.
     """
+    settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
     if is_recorded(logits):
-        options = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "rng": rng}
-        return recorded(sample, "sample", logits, **options)
-    host, heat = on_cpu(logits, "logits", "sample"), real_number(temperature, "temperature")
-    share = 1.0 if top_p is None else real_number(top_p, "top_p")
-    if heat < 0:
-        raise ValueError(f"temperature is {temperature}, but must not be negative")
-    if not 0 < share <= 1:
-        raise ValueError(f"top_p is {top_p}, but must be above 0 and at most 1")
-    if top_k is not None and integer(top_k, "top_k") < 1:
-        raise ValueError(f"top_k is {top_k}, but must be at least 1, or None")
-    if not host.ndim or not (host.shape[-1] or 0 in host.shape[:-1]):
-        raise ValueError(f"the shape of logits is {host.shape}, but each row needs a finite value")
-    sources = {"logits": host, "seeds": _seeds(rng, host.shape[:-1])}
-    count = 1 if heat == 0 else top_k and int(top_k)
-    if count and count < host.shape[-1]:
-        (sources["candidates"],) = run_many(_best, (count,), {"logits": host}, None, logits)
-    beta = min(1 / (heat or 1), DType.float64.highest)
-    (drawn,) = run_many(_make, (beta, share), sources, None, logits)
+        return recorded(sample, "sample", logits, **settings, rng=rng)
+    source = _array(logits, "logits")
+    if not source.ndim or not (source.shape[-1] or 0 in source.shape[:-1]):
+        raise ValueError(
+            f"the shape of logits is {source.shape}, but each row needs a finite value"
+        )
+    numbers, arrays = [], {}
+    for name, value in settings.items():
+        if _is_for_each_row(value):
+            arrays[name] = _array(filled(value, UNSET[name]), name)
+        numbers.append(None if name in arrays else _number(name, value))
+    seeds, are_seeds = _seeds(rng, source.shape[:-1])
+    (drawn,) = run_many(
+        _make, (*numbers, are_seeds), {"logits": source, "rng": seeds, **arrays}, None, logits
+    )
     return unboxed(like(logits, drawn))
 
 
-def _seeds(rng: int | np.random.Generator | None, shape: tuple[int, ...]) -> Host:
+def _array(value: Any, name: str) -> Any:
+    return value if isinstance(value, Deferred) else host_of(value, name)
+
+
+def _is_for_each_row(value: Any) -> bool:
+    if value is None or type(value) in (float, int):
+        return False
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def filled(value: Any, unset: float) -> Any:
+    """In a list, None stands for a row without this setting."""
+    if not isinstance(value, list | tuple):
+        return value
+    return [unset if item is None else filled(item, unset) for item in value]
+
+
+def _number(name: str, value: Any) -> float:
+    if value is None and name != "temperature":
+        return float(UNSET[name])
+    number = min(integer(value, name), _ALL) if name == "top_k" else real_number(value, name)
+    if not RULES[name].holds(number):
+        raise ValueError(f"{name} is {value}, but {RULES[name].wording}")
+    return float(number)
+
+
+def _seeds(rng: Any, shape: tuple[int, ...]) -> tuple[Any, bool]:
+    """An integer for each row, and whether those are seeds that the kernel has yet to draw from."""
+    if not _is_for_each_row(rng):
+        return _random_bits(rng, shape), False
+    seeds = _array(rng, "rng")
+    if isinstance(rng, list | tuple) and seeds.dtype.kind == "f":  # Some seed needs all 64 bits.
+        seeds = np.array(rng, object)
+    if seeds.dtype != object:
+        return seeds, True
+    return np.array([_random_bits(one, ()) for one in seeds.flat], np.int64).reshape(
+        seeds.shape
+    ), False
+
+
+def _random_bits(rng: Seed, shape: tuple[int, ...]) -> Host:
     if rng is None:  # Making a generator would take longer than most calls do.
         return np.frombuffer(os.urandom(8 * math.prod(shape)), np.int64).reshape(shape)
     return np.asarray(np.random.default_rng(rng).bit_generator.random_raw(shape)).view(np.int64)
 
 
-def _best(rank: int, count: int) -> Order:
-    return Order(rank - 1, descending=True, outputs=("indices",), kept=count)
-
-
-def _make(rank: int, beta: float, top_p: float) -> Sample:
-    return Sample(beta, top_p)
+def _make(rank: int, *options: Any) -> Sample:
+    return Sample(*options)

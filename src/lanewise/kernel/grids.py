@@ -58,7 +58,7 @@ def barrier() -> None:
     call("barrier")
 
 
-def shared(dtype: Any, size: int, name: str = "shared") -> Array:
+def shared(dtype: Any, size: Operand, name: str = "shared") -> Array:
     """Uninitialised memory, one for the whole block."""
     buffer = Buffer(name, as_dtype(dtype), [size])
     emit(Allocate(buffer, buffer.size, "shared"))

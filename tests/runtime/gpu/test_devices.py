@@ -47,8 +47,6 @@ def test_clear_errors(gpu):
     ):
         with pytest.raises(ValueError, match=rf"(?=.*{gpu.kind})(?=.*cpu)"):
             call()
-    with pytest.raises(ValueError, match="only on the CPU"):
-        lw.sample(array)
     with pytest.raises(MemoryError):
         lw.Array.empty(2**42, "float32", gpu)
     with pytest.raises(ValueError, match="there are"):

@@ -74,10 +74,21 @@ def _record_sample(op: Any, logits: Tensor, *, rng: Any, **options: Any) -> Tens
         seed = torch.randint(2**62, ())
     elif isinstance(rng, int):
         seed = torch.full((), rng, dtype=torch.int64)
+    elif isinstance(rng, torch.Tensor):
+        seed = rng
     else:
-        raise TypeError("rng must be None or an integer in a graph of torch's")
-    settings = [plain_number(options[name], name) for name in ("temperature", "top_k", "top_p")]
+        raise TypeError("rng must be None, an integer or a tensor in a graph of torch's")
+    settings = []
+    for name, unset in sampling.UNSET.items():
+        value = unset if options[name] is None and name != "temperature" else options[name]
+        dtype = None if name == "top_k" else torch.float64
+        settings.append(torch.as_tensor(sampling.filled(value, unset), dtype=dtype))
     return op(logits, seed, *settings)
+
+
+def _sample(logits: Tensor, seed: Tensor, *settings: Tensor) -> Any:
+    given = (x if x.ndim else x.item() for x in (seed, *settings))
+    return sampling.sample(logits, **dict(zip(("rng", *sampling.UNSET), given, strict=True)))
 
 
 define(
@@ -117,10 +128,9 @@ define(
     is_dynamic=True,
 )
 define(
-    "sample(Tensor logits, Tensor seed, float temperature, SymInt? top_k, float? top_p) -> Tensor",
-    lambda logits, seed, temperature, top_k, top_p: sampling.sample(
-        logits, temperature=temperature, top_k=top_k, top_p=top_p, rng=int(seed)
-    ),
+    "sample(Tensor logits, Tensor seed, Tensor temperature, Tensor top_k, Tensor top_p, "
+    "Tensor min_p) -> Tensor",
+    _sample,
     lambda logits, *others: logits.new_empty(logits.shape[:-1], dtype=torch.int64),
 )
 

@@ -80,7 +80,7 @@ def overlap(box: Value, boxes: Value) -> Value:
     return shared / (area(low, high) + area(lows, highs) - shared)
 
 
-implements(suppress, "cpu")(options_as_operator)
+implements(suppress)(options_as_operator)
 
 
 def suppress_each_class(boxes: Value, scores: Value, options: Suppress) -> Value:

@@ -6,6 +6,7 @@ finds the few that might overlap it enough, and each of those is judged exactly,
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from lanewise.ir.sizes import is_fixed, smaller
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
+from lanewise.ops.ordering.gpu_nms import suppress_on_gpu
 from lanewise.ops.ordering.keys import key_dtype, to_key, with_ties
 from lanewise.ops.ordering.plan import fits_a_word
 from lanewise.ops.ordering.ranking import rank
@@ -103,23 +105,40 @@ class SuppressRecipe(NamedTuple):
                 classes = [element(2, index)] if "classes" in dtypes else []
                 return _Box(corners, abs((u - x) * (v - y)), classes)
 
-            order, left = self._by_score(lambda at: element(1, at), count)
-            single = self.dtypes[0].fits_float32
-            kept = _Kept(box, out, most, DType.float32 if single else DOUBLE, len(arrays) + 3)
-            out[most] = kept.choose(order, left)
+            least = scalar_parameter("score_threshold", DOUBLE)
+            threshold = scalar_parameter("iou_threshold", DOUBLE)
+            exceeds = functools.partial(_exceeds, threshold=threshold)
+
+            def scored(index: k.Expr) -> tuple[k.Expr, k.Expr]:
+                return self._scored(element(1, index), least)
+
+            if target.group:
+                suppress_on_gpu(count, most, scored, box, exceeds, out)
+            else:
+                order, left = self._by_score(scored, count)
+                dtype = DType.float32 if self.dtypes[0].fits_float32 else DOUBLE
+                out[most] = _Kept(box, out, most, dtype, len(arrays) + 3, threshold).choose(
+                    order, left
+                )
         return trace.function("nms")
 
-    def _by_score(self, score: Callable[[k.Expr], k.Expr], count: k.Expr) -> tuple[k.Array, k.Expr]:
+    def _scored(self, score: k.Expr, least: k.Expr) -> tuple[k.Expr, k.Expr]:
+        """A key that is least for the best box, and whether the box takes part."""
+        dtype = score.dtype
+        # As in NumPy, a float score meets the threshold in its own precision.
+        passes = score > least.astype(dtype) if dtype.is_float else score.astype(DOUBLE) > least
+        return ~with_ties(to_key(score), dtype), passes if self.filters else k.constant(True)
+
+    def _by_score(
+        self, scored: Callable[[k.Expr], tuple[k.Expr, k.Expr]], count: k.Expr
+    ) -> tuple[k.Array, k.Expr]:
         """The indices of the boxes that score enough, best first, and how many there are."""
-        dtype, least = self.dtypes[1], scalar_parameter("score_threshold", DOUBLE)
         indices, order = (k.allocate(INDEX, count, name) for name in ("indices", "order"))
-        keys, passed = k.allocate(key_dtype(dtype), count, "keys"), k.Variable(0, "passed")
-        for at in k.loop(count):
-            value, place = score(at), passed.get()
-            indices[place], keys[place] = at, ~with_ties(to_key(value), dtype)
-            # As in NumPy, a float score meets the threshold in its own precision.
-            passes = value > least.astype(dtype) if dtype.is_float else value.astype(DOUBLE) > least
-            passed.set(place + (passes.astype(INDEX) if self.filters else 1))
+        keys, passed = k.allocate(key_dtype(self.dtypes[1]), count, "keys"), k.Variable(0, "passed")
+        for index in k.loop(count):
+            (key, passes), place = scored(index), passed.get()
+            indices[place], keys[place] = index, key
+            passed.set(place + passes.astype(INDEX))
         left = passed.get()
         with k.when(left > 0):
             packing = rank(keys.__getitem__, left, left, Words(order, INDEX), self.fits)
@@ -140,14 +159,27 @@ def _overlap(a: Sequence[k.Expr], b: Sequence[k.Expr]) -> tuple[k.Expr, k.Expr]:
     return width, height
 
 
+def _exceeds(a: _Box, b: _Box, threshold: k.Expr) -> k.Expr:
+    width, height = _overlap(a.corners, b.corners)
+    shared = k.maximum(0, width) * k.maximum(0, height)
+    exceeds = shared / (a.area + b.area - shared) > threshold
+    return exceeds & (a.classes[0] == b.classes[0]) if a.classes else exceeds
+
+
 class _Kept:
     """Those kept so far: their indices in `out`, and `fields` numbers each for the vector test."""
 
     def __init__(
-        self, box: Callable[[k.Expr], _Box], out: k.Array, most: k.Expr, dtype: DType, fields: int
+        self,
+        box: Callable[[k.Expr], _Box],
+        out: k.Array,
+        most: k.Expr,
+        dtype: DType,
+        fields: int,
+        threshold: k.Expr,
     ) -> None:
         self.box, self.out, self.most, self.dtype = box, out, most, dtype
-        self.threshold, self.lanes = scalar_parameter("iou_threshold", DOUBLE), 2 * k.lanes(dtype)
+        self.threshold, self.lanes = threshold, 2 * k.lanes(dtype)
         self.fields = k.allocate(dtype, (fields, most + 2 * self.lanes & -self.lanes), "kept")
 
     def _summary(self, box: _Box) -> list[k.Expr]:
@@ -196,12 +228,8 @@ class _Kept:
             excess = k.multiply_add(width, height, 1e-36 - own[4]) - theirs[4]
             close = k.minimum(k.minimum(width, height), excess) > 0
             for lane in k.lanes_where(close & (own[5] == theirs[5]) if box.classes else close):
-                found.set(found.get() | self._exceeds(box, self.box(self.out[start + lane])))
+                found.set(
+                    found.get() | _exceeds(box, self.box(self.out[start + lane]), self.threshold)
+                )
             at.set(start + self.lanes)
         return found.get()
-
-    def _exceeds(self, a: _Box, b: _Box) -> k.Expr:
-        width, height = _overlap(a.corners, b.corners)
-        shared = k.maximum(0, width) * k.maximum(0, height)
-        exceeds = shared / (a.area + b.area - shared) > self.threshold
-        return exceeds & (a.classes[0] == b.classes[0]) if a.classes else exceeds

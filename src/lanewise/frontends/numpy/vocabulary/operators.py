@@ -8,7 +8,7 @@ from typing import Any
 
 from lanewise.frontends.numpy.arrays import TracedArray, from_slot, kind_of
 from lanewise.frontends.numpy.dispatch import run_handler
-from lanewise.frontends.numpy.interruptions import UntraceableError
+from lanewise.frontends.numpy.interruptions import RefusalError, UntraceableError
 from lanewise.frontends.numpy.lifting import lift
 from lanewise.frontends.numpy.trace import current
 from lanewise.frontends.numpy.vocabulary.assignment import deliver
@@ -21,6 +21,8 @@ from lanewise.ops.fourier.overlap_add import OverlapAdd
 from lanewise.ops.fourier.short_time import Frames
 from lanewise.ops.geometry import Description, Geometry
 from lanewise.ops.ordering.operator import Order
+from lanewise.ops.ordering.sampling import Sample
+from lanewise.ops.primitives.drawing import SAMPLE
 from lanewise.ops.quantization import Convert, ConvertChannels
 from lanewise.ops.softmax.operator import Softmax
 
@@ -28,6 +30,7 @@ _COMPOSITES: dict[type, Any] = {
     Softmax: softmax.softmax,
     ConvertChannels: softmax.convert_channels,
     Order: ordering.order,
+    Sample: SAMPLE,
     Transform: fourier.transform,
     Frames: fourier.short_time_transform,
     OverlapAdd: fourier.overlap_add,
@@ -45,6 +48,10 @@ def trace_operator(operator: Any, sources: Mapping[str, Any], out: Any) -> list[
 
 def _handler(operator: Any, sources: Mapping[str, Any], out: Any) -> list[TracedArray]:
     trace, arrays = current(), list(map(lift, sources.values()))
+    if trace.is_export and isinstance(operator, Sample) and not operator.takes_seeds:
+        raise RefusalError(
+            "cannot export lw.sample without an array of seeds: its draws would be fixed"
+        )
     orders = _result_orders(operator, tuple(sources), *map(_description, arrays))
     operands = [array._read() for array in arrays]
     if isinstance(operator, Convert):
