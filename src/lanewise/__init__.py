@@ -1,18 +1,10 @@
 """A tensor compiler in pure Python, and fast operators written in it."""
 
-import importlib
 from typing import TYPE_CHECKING
 
-from lanewise import kernel
-from lanewise.api.quantization import dequantize, quantize
-from lanewise.api.softmax import log_softmax, logsumexp, softmax
 from lanewise.codegen.thread_stack import check_stack as _check_stack
 from lanewise.ir.errors import Error
-from lanewise.ops.quantization import Quantization
-from lanewise.runtime.arrays import to_device
-from lanewise.runtime.devices import Array, devices
-from lanewise.runtime.kernels import cache_info
-from lanewise.runtime.threads import get_num_threads, set_num_threads
+from lanewise.runtime import forking as _forking  # noqa: F401  It guards the imports below.
 
 __version__ = "0.1.0"
 
@@ -25,6 +17,14 @@ __all__ = [
 
 # Loaded on first use, so that a program starts at the cost of what it calls.
 _LATE = {
+    **dict.fromkeys(("softmax", "log_softmax", "logsumexp"), "api.softmax"),
+    **dict.fromkeys(("quantize", "dequantize"), "api.quantization"),
+    **dict.fromkeys(("get_num_threads", "set_num_threads"), "runtime.threads"),
+    **dict.fromkeys(("Array", "devices"), "runtime.devices"),
+    "Quantization": "ops.quantization",
+    "to_device": "runtime.arrays",
+    "cache_info": "runtime.kernels",
+    "kernel": "kernel",
     **dict.fromkeys(("sort", "argsort", "sort_by_key", "topk"), "api.ordering"),
     "nms": "api.detection",
     "sample": "api.sampling",
@@ -43,23 +43,32 @@ _LATE = {
 }
 
 if TYPE_CHECKING:
-    from lanewise import fft, layers, nn, te
+    from lanewise import fft, kernel, layers, nn, te
     from lanewise.api.detection import nms
     from lanewise.api.explain import explain
     from lanewise.api.jit import constant, jit
     from lanewise.api.models.compiling import compile
     from lanewise.api.ordering import argsort, sort, sort_by_key, topk
+    from lanewise.api.quantization import dequantize, quantize
     from lanewise.api.sampling import sample
+    from lanewise.api.softmax import log_softmax, logsumexp, softmax
     from lanewise.driver.build import build, lower
     from lanewise.driver.capsule import load
+    from lanewise.ops.quantization import Quantization
+    from lanewise.runtime.arrays import to_device
     from lanewise.runtime.callbacks import register_func
+    from lanewise.runtime.devices import Array, devices
+    from lanewise.runtime.kernels import cache_info
+    from lanewise.runtime.threads import get_num_threads, set_num_threads
 else:
 
     def __getattr__(name):
         if name not in _LATE:
             raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
         _check_stack()  # Nested imports can overflow a small stack.
-        module = importlib.import_module(f"lanewise.{_LATE[name]}")
+        from lanewise.runtime.float_mode import import_in_default_mode
+
+        module = import_in_default_mode(f"lanewise.{_LATE[name]}")
         globals()[name] = module if name == _LATE[name] else getattr(module, name)
         return globals()[name]
 

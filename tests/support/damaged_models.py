@@ -166,7 +166,7 @@ def outcome_of(seed):
     except OutOfTime as error:
         # A loop may rightly take 2**62 turns, and it is enough that it can be stopped.
         files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-        is_looping = b"Loop" in content and files[-2].endswith("native_host.py")
+        is_looping = b"Loop" in content and files[-2].endswith("host_calls.py")
         return "interrupted" if is_looping else traceback.format_exc()
     except Exception:
         return traceback.format_exc()

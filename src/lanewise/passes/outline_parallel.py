@@ -10,13 +10,12 @@ from lanewise.ir import statements as s
 from lanewise.ir.dtypes import INDEX
 from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer, load, symbol
+from lanewise.ir.symbols import PARALLEL_FOR
 from lanewise.ir.traversal import definitions_of, free_names, rewrite_statements
 from lanewise.kernel.arrays import allocate
 from lanewise.kernel.control import chunk
 from lanewise.kernel.trace import emit, tracing
 from lanewise.passes.pack_arguments import pack, unpack
-
-PARALLEL_FOR = "lanewise_parallel_for"
 
 
 def outline_parallel(function: s.Function, pool: Var | None = None) -> list[s.Function]:

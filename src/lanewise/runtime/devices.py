@@ -18,11 +18,11 @@ from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.gpu.backend import Backend, DeviceArray
 from lanewise.runtime.host import host_target
-from lanewise.runtime.launch import Bound, Launch
 from lanewise.runtime.workspaces import aligned_bytes
 
 if TYPE_CHECKING:
     from lanewise.runtime.executable import Executable, Host
+    from lanewise.runtime.launch import Bound, Launch
 
 
 class Device(NamedTuple):
@@ -62,6 +62,8 @@ class Device(NamedTuple):
 
     def bind(self, launch: Launch) -> Bound:
         """On the CPU the function takes the arrays, and on a GPU a queue and a list of them."""
+        from lanewise.runtime.launch import Bound  # A saved model runs without the kernel language.
+
         if backend := self.backend:
             return Bound(launch.bind_on(backend))
         kernel, native = launch.bind(host_target())

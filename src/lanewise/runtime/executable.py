@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,12 +18,14 @@ from lanewise.ir.caching import cached_attribute
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError, ProgramError
 from lanewise.ir.sizes import Atom, Shape, Size, evaluate, symbols_of
-from lanewise.ir.statements import Failure
 from lanewise.runtime.devices import CPU, Device
 from lanewise.runtime.entry import Span
-from lanewise.runtime.launch import Bound, Launch
-from lanewise.runtime.size_functions import SizeFunction, size_function
+from lanewise.runtime.size_functions import size_function
 from lanewise.runtime.workspaces import Workspace
+
+if TYPE_CHECKING:  # A saved model runs without the IR.
+    from lanewise.ir.statements import Failure
+    from lanewise.runtime.launch import Bound, Launch
 
 Sizes: TypeAlias = Mapping[Atom, int]
 # Takes the arrays of a call and gives its results, or None if it has done nothing because an array
@@ -124,6 +126,18 @@ class AssumptionError(ArgumentError):
     """A call's sizes are not those that an executable was planned for. Nothing has run."""
 
 
+class EarlyChecks:
+    """The assumptions that a call's sizes alone decide."""
+
+    def __init__(self, steps: Sequence[Assume]) -> None:
+        self.steps, self._margins = steps, size_function([step.margin for step in steps])
+
+    def check(self, sizes: Sizes) -> None:
+        for step, margin in zip(self.steps, self._margins(sizes), strict=True):
+            if margin < 0:
+                raise AssumptionError(located(step.message, [step.label]))
+
+
 class Host(Protocol):
     """What runs an executable on one device. `Executable` describes the methods."""
 
@@ -157,18 +171,13 @@ class Executable:
         return isinstance(step, Assume) and symbols_of([step.margin]).issubset(self.symbols)
 
     @cached_attribute
-    def _early_checks(self) -> list[Assume]:
-        return [step for step in self.steps if isinstance(step, Assume) and self.checks_early(step)]
-
-    @cached_attribute
-    def _early_margins(self) -> SizeFunction:
-        return size_function([step.margin for step in self._early_checks])
+    def early_checks(self) -> EarlyChecks:
+        steps = [x for x in self.steps if isinstance(x, Assume) and self.checks_early(x)]
+        return EarlyChecks(steps)
 
     def bind(self, sizes: Sizes, arrays: Sequence[Any], device: Device = CPU) -> Runner:
         """A function for arrays that are laid out as these are."""
-        for step, margin in zip(self._early_checks, self._early_margins(sizes), strict=True):
-            if margin < 0:
-                raise AssumptionError(located(step.message, [step.label]))
+        self.early_checks.check(sizes)
         if device not in self._hosts:
             self._hosts[device] = device.host_for(self)
         return self._hosts[device].bind(sizes, arrays)
@@ -224,8 +233,8 @@ def located(message: str, labels: Sequence[str]) -> str:
 
 
 def as_failure_of(call: Call, kernels_failure: Failure) -> Failure:
-    exception, message = call.failure or kernels_failure
-    return Failure(exception, located(message, call.labels))
+    failure = call.failure or kernels_failure
+    return failure._replace(message=located(failure.message, call.labels))
 
 
 def failure_of(call: Call, kernels_failure: Failure) -> Exception:

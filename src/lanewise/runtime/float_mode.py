@@ -6,8 +6,11 @@ A constant or a table outlives the call that computed it, so it is computed in t
 
 from __future__ import annotations
 
+import importlib
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from types import ModuleType
 
 from lanewise.runtime.host import runnable_targets
 from lanewise.runtime.support import float_mode_exchanger
@@ -25,3 +28,12 @@ def default_float_mode() -> Iterator[None]:
         yield
     finally:
         exchange(callers_mode)
+
+
+def import_in_default_mode(name: str) -> ModuleType:
+    """A module's constants are cached too. Only a thread in another mode needs native code."""
+    nudge = sys.float_info.epsilon / 8
+    rounds_to_nearest = 1 + nudge == 1 - nudge
+    keeps_subnormals = sys.float_info.min / 2 > 0
+    with nullcontext() if rounds_to_nearest and keeps_subnormals else default_float_mode():
+        return importlib.import_module(name)

@@ -24,6 +24,7 @@ from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.sizes import Atom, OpenSize, Size, fold
 from lanewise.ir.statements import Function
+from lanewise.ir.symbols import KERNEL_SYMBOL
 from lanewise.kernel.native import attach, call, leave
 from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.runtime.executable import (
@@ -41,8 +42,7 @@ from lanewise.runtime.executable import (
     Step,
     walk_steps,
 )
-from lanewise.runtime.kernels import KERNEL_SYMBOL
-from lanewise.runtime.signals import SignalPoller
+from lanewise.runtime.polling import SignalPoller
 
 ALIGNMENT = 64
 _ZERO, _ARENA, _ARRAYS = range(3)  # The first slots.
@@ -135,6 +135,7 @@ class HostFunction:
         return self._word(_ZERO, size)
 
     def address_word(self, operand: Operand) -> Word:
+        """For a constant, the table's writer adds the address, so that no code holds one."""
         return self._word(*self._place(operand))
 
     def _begin(self) -> None:
@@ -169,7 +170,7 @@ class HostFunction:
             case Home.argument:
                 return _ARRAYS + memory.number, offset
             case Home.constant:
-                return _ZERO, memory.data.ctypes.data + offset
+                return _ZERO, offset
             case Home.arena:
                 return _ARENA, memory.offset + offset
         return self._slot(memory.block or memory), memory.offset + offset

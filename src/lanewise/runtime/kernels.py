@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from lanewise.codegen.llvm.machine import llvm
 from lanewise.codegen.targets import Target
 from lanewise.ir.statements import Function, Program
+from lanewise.ir.symbols import KERNEL_SYMBOL as KERNEL_SYMBOL
 from lanewise.passes.pack_arguments import pack_arguments
 from lanewise.runtime import entry, support
 from lanewise.runtime.artifacts import Artifact, cached, compile_program
 from lanewise.runtime.float_mode import default_float_mode
 from lanewise.runtime.linker import Library
-
-KERNEL_SYMBOL = "lanewise_kernel"
 
 
 class CacheInfo(NamedTuple):

@@ -13,6 +13,7 @@ from lanewise.codegen.targets import Target
 from lanewise.ir.expressions import Var
 from lanewise.ir.sizes import Size
 from lanewise.ir.statements import Function
+from lanewise.runtime.entry import SMALL_BYTES as SMALL_BYTES
 from lanewise.runtime.entry import Span
 from lanewise.runtime.gpu.backend import Backend
 from lanewise.runtime.kernels import Kernel, load_kernel
@@ -21,9 +22,6 @@ if TYPE_CHECKING:
     from lanewise.runtime.gpu.functions import DeviceFunction
     from lanewise.runtime.gpu.replay import Replay
 
-# Less work than this never wants a second thread. It keeps the GIL too, since taking that back
-# could cost far more than the call.
-SMALL_BYTES = 96 << 10
 MOST_TABLE_BYTES = 128 << 20
 
 _device_tables: weakref.WeakKeyDictionary[object, dict[Backend, list[Any]]] = (

@@ -16,22 +16,32 @@ from lanewise import kernel as k
 from lanewise.ir.expressions import Expr, Operand
 from lanewise.ir.memory import symbol
 from lanewise.ir.statements import Function
+from lanewise.ir.symbols import PARALLEL_FOR
 from lanewise.kernel.native import attach, call, leave
 from lanewise.kernel.trace import scalar_parameter, tracing
-from lanewise.passes.outline_parallel import PARALLEL_FOR
-from lanewise.runtime.cores import MOST_THREADS
-
-STATE_SYMBOL = "lanewise_pool"
-
-# The state is records of 64-bit words, each on cache lines of its own: the pool's, the job's,
-# and then one for each thread, of which the first is the caller's.
-RECORD_WORDS = 16
-STATE_WORDS = (2 + MOST_THREADS) * RECORD_WORDS
-# LIMIT_KEY is the key of a thread-local word: the most threads for that thread's calls, or 0.
-THREADS, WORKERS, BUSY, DECLINED, LIMIT_KEY = range(5)
-TASK, CLOSURE, EXTENT, MEMBERS, SHARE, STATUS, FLOAT_MODE = range(RECORD_WORDS, RECORD_WORDS + 7)
-PHASE, TAKEN, LOCK = range(3)
-IDLE, ASLEEP, INVITED, WORKING = range(4)
+from lanewise.runtime.pool_state import (
+    ASLEEP,
+    BUSY,
+    CLOSURE,
+    DECLINED,
+    EXTENT,
+    FLOAT_MODE,
+    IDLE,
+    INVITED,
+    LIMIT_KEY,
+    LOCK,
+    MEMBERS,
+    PHASE,
+    RECORD_WORDS,
+    SHARE,
+    STATE_SYMBOL,
+    STATUS,
+    TAKEN,
+    TASK,
+    THREADS,
+    WORKERS,
+    WORKING,
+)
 
 SPINS = 4096  # About 0.1 ms, which covers the gap between calls in a Python loop.
 LARGEST_SHARE = 16

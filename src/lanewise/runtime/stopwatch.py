@@ -10,8 +10,9 @@ from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import INDEX
 from lanewise.ir.statements import Function
+from lanewise.kernel.native import call
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
-from lanewise.runtime import signals
+from lanewise.runtime import support
 from lanewise.runtime.executable import Branch, Call, Executable, Home, Loop, Memory, Operand, Step
 from lanewise.runtime.launch import Launch
 
@@ -22,7 +23,7 @@ class _Lap(NamedTuple):
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
             counters = k.Array(buffer_parameter("counters", INDEX))
-            row, now = scalar_parameter("row"), signals.now(scalar_parameter("clock"))
+            row, now = scalar_parameter("row"), call(scalar_parameter("clock"))
             counters[2 * row] += now - counters[1]
             counters[2 * row + 1] += 1
             counters[1] = now
@@ -35,7 +36,7 @@ def with_stopwatch(executable: Executable, arguments: int) -> Executable:
     rows = {call: row for row, call in enumerate(executable.calls, 1)}
 
     def lap(row: int) -> Call:
-        launch = Launch(_Lap(), {"row": row, "clock": signals.clock_address()}, (), 0)
+        launch = Launch(_Lap(), {"row": row, "clock": support.clock_address()}, (), 0)
         return Call([launch], [counters], "lap", {}, [])
 
     def timed(steps: Sequence[Step]) -> list[Step]:

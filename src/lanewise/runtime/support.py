@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable
+import hashlib
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import numpy as np
 
 from lanewise.codegen.llvm.machine import llvm
-from lanewise.ir.statements import Program
-from lanewise.passes.outline_parallel import PARALLEL_FOR
-from lanewise.runtime import entry, pool, threads
-from lanewise.runtime.artifacts import Artifact, cached, compile_program
+from lanewise.ir.symbols import PARALLEL_FOR
+from lanewise.runtime import entry, pool_state, threads
 from lanewise.runtime.host import runnable_targets
 from lanewise.runtime.linker import Library
 
+CLOCK = "lanewise_clock"
+HAS_PUBLIC_CLOCK = sys.version_info >= (3, 13)
+PYTHON_CLOCK = "PyTime_MonotonicRaw" if HAS_PUBLIC_CLOCK else "_PyTime_GetMonotonicClock"
+
+# The files that decide what the library does, and how Python must call it.
+_SOURCES = ("cores", "entry", "entry_code", "polling", "pool", "pool_state", "support")
 _PYTHON_FUNCTIONS = (
+    PYTHON_CLOCK,
     "PyBytes_AsString",
     "PyBytes_FromStringAndSize",
     "PyErr_NoMemory",
@@ -39,6 +47,16 @@ _NAME = ctypes.c_char_p(b"kernel")
 _new_method = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object
 )(("PyCFunction_NewEx", ctypes.pythonapi))
+
+_offered: dict[str, bytes] = {}  # Object code, by its `identity`.
+
+
+def python_addresses(names: Iterable[str]) -> dict[str, int]:
+    return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
+
+
+def clock_address() -> int:
+    return _address(CLOCK)
 
 
 def kernel_imports() -> dict[str, int]:
@@ -79,23 +97,44 @@ def _address(symbol: str) -> int:
 
 
 @functools.cache
-def _library() -> Library:
-    threads.get_num_threads()
+def identity() -> str:
+    """Processes with the same identity can use each other's `object_code`."""
+    digest = hashlib.sha256(f"{object.__basicsize__} {PYTHON_CLOCK}".encode())
+    for name in _SOURCES:
+        digest.update(Path(__file__).with_name(f"{name}.py").read_bytes())
+    return digest.hexdigest()
+
+
+def offer(code_identity: str, code: bytes) -> None:
+    """A saved model brings its writer's code, so that a process like that one compiles nothing."""
+    _offered.setdefault(code_identity, code)
+
+
+def object_code() -> bytes:
+    if _offered and identity() in _offered:
+        return _offered[identity()]
+    # A process that only runs saved models never imports the kernel language.
+    from lanewise.ir.statements import Program
+    from lanewise.runtime import entry_code, polling, pool
+    from lanewise.runtime.artifacts import Artifact, cached, compile_program
+
     target = runnable_targets()[0]
 
     def compiled() -> Artifact:
-        functions = (*entry.functions(target.architecture), *pool.functions())
-        return compile_program(Program(functions), target)
+        functions = (*entry_code.functions(target.architecture), *pool.functions())
+        return compile_program(Program((*functions, polling.clock_function())), target)
 
-    artifact, _ = cached(f"support {object.__basicsize__}", target, compiled)
-    imports = {
-        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-        for name in _PYTHON_FUNCTIONS
-    }
-    imports[pool.STATE_SYMBOL] = ctypes.addressof(threads.state)
+    return cached(f"support {identity()}", target, compiled)[0].code
+
+
+@functools.cache
+def _library() -> Library:
+    threads.get_num_threads()
+    imports = python_addresses(_PYTHON_FUNCTIONS)
+    imports[pool_state.STATE_SYMBOL] = ctypes.addressof(threads.state)
     imports[entry.STACK_KEY] = threads.stack_key
     imports[entry.APPROVE_STACK] = id(threads.approve_stack)
-    exports = entry.ENTRY, entry.DESCRIBE, entry.EXCHANGE_FLOAT_MODE, PARALLEL_FOR
-    library = Library(artifact.code, exports, imports)
+    exports = entry.ENTRY, entry.DESCRIBE, entry.EXCHANGE_FLOAT_MODE, PARALLEL_FOR, CLOCK
+    library = Library(object_code(), exports, imports)
     library.pin()
     return library

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from lanewise.codegen.thread_stack import check_stack
-from lanewise.runtime import pool
+from lanewise.runtime import pool_state
 from lanewise.runtime.cores import checked_threads, default_threads
 from lanewise.runtime.forking import after_fork
 
@@ -39,8 +39,8 @@ def _new_thread_local_key() -> int:
     return key
 
 
-state = immortal_words(pool.STATE_WORDS)
-state[pool.LIMIT_KEY] = _limit_key = _new_thread_local_key()
+state = immortal_words(pool_state.STATE_WORDS)
+state[pool_state.LIMIT_KEY] = _limit_key = _new_thread_local_key()
 stack_key = _new_thread_local_key()
 
 
@@ -55,9 +55,9 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object(approve_stack))  # Native code holds
 
 def _forget_workers() -> None:
     """A forked child has none of them, and starts its own when it needs to."""
-    threads = state[pool.THREADS]
+    threads = state[pool_state.THREADS]
     ctypes.memset(state, 0, ctypes.sizeof(state))
-    state[pool.THREADS], state[pool.LIMIT_KEY] = threads, _limit_key
+    state[pool_state.THREADS], state[pool_state.LIMIT_KEY] = threads, _limit_key
 
 
 after_fork(_forget_workers)
@@ -65,15 +65,15 @@ after_fork(_forget_workers)
 
 def get_num_threads() -> int:
     """How many threads a call may use, the caller's included."""
-    if not state[pool.THREADS]:
+    if not state[pool_state.THREADS]:
         default = default_threads()  # This reads files, so another thread may set a count first.
-        state[pool.THREADS] = state[pool.THREADS] or default
-    return int(state[pool.THREADS])
+        state[pool_state.THREADS] = state[pool_state.THREADS] or default
+    return int(state[pool_state.THREADS])
 
 
 def set_num_threads(n: int) -> None:
     """Set how many threads a call may use. Results do not depend on it."""
-    state[pool.THREADS] = checked_threads(n, "n")
+    state[pool_state.THREADS] = checked_threads(n, "n")
 
 
 @contextmanager

@@ -267,7 +267,7 @@ def test_threads():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_can_plan_while_its_parent_was_planning(dense):
-    from lanewise.frontends.models.plans import planning_lock
+    from lanewise.frontends.models.routes import planning_lock
 
     x, bias, _ = case(40_000)
     dense(x, bias)

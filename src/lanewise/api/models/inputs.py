@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.frontends.models.plans import on_host
+from lanewise.frontends.models.routes import on_host
 from lanewise.frontends.models.source import OutOfMemoryError, Port
 from lanewise.graph.types import is_floating
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError, Error

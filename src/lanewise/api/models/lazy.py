@@ -22,13 +22,13 @@ from lanewise.runtime.executable import Assume, located
 from lanewise.runtime.threads import alone
 
 if TYPE_CHECKING:
-    from lanewise.api.models.model import Model
+    from lanewise.api.models.base_model import BaseModel
 
 
 class _Task:
     """Dask already has a task on each core, so this one keeps to its own thread."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: BaseModel) -> None:
         self.model = model
 
     def __call__(self, *arrays: Any) -> list[Host]:
@@ -36,7 +36,7 @@ class _Task:
             return list(map(as_numpy, self.model.results(arrays)))
 
 
-def lazy_results(model: Model, given: Sequence[Any]) -> list[Any]:
+def lazy_results(model: BaseModel, given: Sequence[Any]) -> list[Any]:
     """A size that depends on data is NaN, as Dask has it."""
     import dask.array
 

@@ -9,14 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lanewise.api.models.inputs import check_shape, converted, in_order, like_inputs
-from lanewise.frontends.models.appending import (
-    WRITES_THE_PAST,
-    AppendingPlan,
-    Feedback,
-    appending_plan,
-)
-from lanewise.frontends.models.planning import Plan
-from lanewise.frontends.models.plans import on_host
+from lanewise.frontends.models.base_plan import WRITES_THE_PAST, AppendingPlan, BasePlan, Feedback
+from lanewise.frontends.models.routes import on_host
 from lanewise.frontends.models.source import Port
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.ir.sizes import Atom, evaluate
@@ -25,7 +19,7 @@ from lanewise.runtime.devices import CPU, Device
 from lanewise.runtime.torch_tensors import breaks_graph
 
 if TYPE_CHECKING:
-    from lanewise.api.models.model import Model
+    from lanewise.api.models.base_model import BaseModel
 
 _LEAST_CAPACITY = 16
 
@@ -58,7 +52,7 @@ class Stream:
     """What `model.stream` gives. Call it with the other inputs, and it gives the other outputs."""
 
     def __init__(
-        self, model: Model, feedback: Mapping[str, str], initial: Mapping[str, Any]
+        self, model: BaseModel, feedback: Mapping[str, str], initial: Mapping[str, Any]
     ) -> None:
         if not isinstance(feedback, Mapping):
             raise ArgumentTypeError(
@@ -77,7 +71,7 @@ class Stream:
         self._writes_the_past = False  # Once a step has, the later ones are likely to.
         # A state that keeps its shape on the CPU just goes through the model's quick path.
         plan = model.plans.open_plan
-        appends = plan is not None and appending_plan(plan, self._feedbacks).appends
+        appends = plan is not None and model.plans.appending(plan, self._feedbacks).appends
         self._is_plain = model.device == CPU and not appends
 
     @breaks_graph
@@ -154,12 +148,12 @@ class Stream:
         return model.plans.search(arrays, lambda plan, sizes: self._attempt(plan, sizes, arrays))
 
     def _attempt(
-        self, plan: Plan, sizes: dict[Atom, int], given: list[Any]
+        self, plan: BasePlan, sizes: dict[Atom, int], given: list[Any]
     ) -> tuple[list[Kept], list[Any]]:
         """One step with one plan. `given` has a `Kept` for each input that is fed."""
         if not self._writes_the_past:
             try:
-                return self._run(appending_plan(plan, self._feedbacks), sizes, given)
+                return self._run(self.model.plans.appending(plan, self._feedbacks), sizes, given)
             except ArgumentError as error:
                 if WRITES_THE_PAST not in str(error):
                     raise
@@ -173,7 +167,7 @@ class Stream:
         device, arrays = self.model.device, list(given)
         lengths = {size: evaluate(size, sizes) for size in {append.length for append in appends}}
         grown: dict[int, Kept] = {}  # By the number of the output.
-        for feedback, axis, length, capacity, _ in appends:
+        for feedback, axis, length, capacity in appends:
             kept = given[feedback.input]
             before, after = kept.shape[:axis], kept.shape[axis + 1 :]
             sizes[capacity] = _capacity_for(lengths[length])
@@ -209,7 +203,7 @@ def _capacity_for(length: int) -> int:
     return max(1 << (length - 1).bit_length(), _LEAST_CAPACITY)
 
 
-def _numbered(model: Model, feedback: Mapping[str, str]) -> tuple[Feedback, ...]:
+def _numbered(model: BaseModel, feedback: Mapping[str, str]) -> tuple[Feedback, ...]:
     inputs, outputs = ([port.name for port in ports] for ports in (model.inputs, model.outputs))
     if not feedback:
         raise ArgumentError("feedback is empty, but must map some outputs' names to inputs'")

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.frontends.models.base_plan import WRITES_THE_PAST, Append, AppendingPlan, Feedback
 from lanewise.frontends.models.planning import Plan, compile_dense
-from lanewise.frontends.models.plans import planning_lock
+from lanewise.frontends.models.routes import planning_lock
 from lanewise.graph.nodes import Graph, Node, Value, building
 from lanewise.graph.rewriting import inline
 from lanewise.graph.types import INT64
@@ -24,33 +25,25 @@ from lanewise.ops.primitives.control import check
 from lanewise.ops.primitives.elementwise import cast
 from lanewise.ops.primitives.movement import SCATTER, scatter
 from lanewise.ops.primitives.sources import UNDEFINED, size_value
-from lanewise.runtime.executable import Executable
 from lanewise.transforms.interface import Output
 from lanewise.transforms.readers import is_box
 
-WRITES_THE_PAST = "a step writes inside the past, so it cannot append in place"
 
-
-class Feedback(NamedTuple):
-    """An output that becomes an input of the next call. Both are given by number."""
-
-    output: int
-    input: int
-
-
-class Append(NamedTuple):
-    feedback: Feedback
-    axis: int
-    length: Size  # Along the axis, after the call.
-    capacity: Atom  # Appends of the same length share it.
+class _Found(NamedTuple):
+    append: Append
     writes: tuple[Node, ...]  # The scatters of the new parts, in order.
 
 
-class AppendingPlan(NamedTuple):
-    """Its executable gives no result for an output that is appended to."""
-
-    executable: Executable
-    appends: list[Append]
+def possible_feedbacks(plan: Plan) -> tuple[Feedback, ...]:
+    """Each output that is an input with something joined to its end, as a decoder's cache is."""
+    numbers = {value: number for number, value in enumerate(plan.graph.inputs)}
+    feedbacks: dict[int, Feedback] = {}  # By the input, which only one output can feed.
+    for output, value in enumerate(plan.graph.outputs):
+        chain = _scatters_behind(value)
+        number = numbers.get(chain[0].operands[1]) if chain else None
+        if number is not None and _find_append(plan, Feedback(output, number), {}):
+            feedbacks.setdefault(number, Feedback(output, number))
+    return tuple(feedbacks.values())
 
 
 def appending_plan(plan: Plan, feedbacks: tuple[Feedback, ...]) -> AppendingPlan:
@@ -65,24 +58,30 @@ def appending_plan(plan: Plan, feedbacks: tuple[Feedback, ...]) -> AppendingPlan
 
 def _compiled(plan: Plan, feedbacks: Sequence[Feedback]) -> AppendingPlan:
     capacities: dict[Size, Atom] = {}
-    appends = [found for x in feedbacks if (found := _find_append(plan, x, capacities))]
+    matches = [found for x in feedbacks if (found := _find_append(plan, x, capacities))]
+    appends = [found.append for found in matches]
     if not appends:
         return AppendingPlan(plan.executable, [])
     replaced = {append.feedback.output: append.feedback.input for append in appends}
-    graph = _with_buffers(plan.graph, appends)
+    graph = _with_buffers(plan.graph, matches)
     outputs = [Output(replaces=replaced.get(number)) for number in range(len(graph.outputs))]
     symbols = [*plan.symbols, *capacities.values()]
     return AppendingPlan(compile_dense(graph, outputs, plan.target, symbols), appends)
 
 
-def _find_append(plan: Plan, feedback: Feedback, capacities: dict[Size, Atom]) -> Append | None:
-    """A concatenation is a chain of scatters on undefined memory. The first must be of the past."""
-    past, present = plan.graph.inputs[feedback.input], plan.graph.outputs[feedback.output]
-    chain, base = list[Node](), present
-    while node := base.comes_from(SCATTER):
+def _scatters_behind(value: Value) -> list[Node]:
+    """A concatenation is a chain of scatters on undefined memory. Any other value gives none."""
+    chain = list[Node]()
+    while node := value.comes_from(SCATTER):
         chain.insert(0, node)
-        base = node.operands[0]
-    if len(chain) < 2 or not base.comes_from(UNDEFINED) or chain[0].operands[1] is not past:
+        value = node.operands[0]
+    return chain if value.comes_from(UNDEFINED) else []
+
+
+def _find_append(plan: Plan, feedback: Feedback, capacities: dict[Size, Atom]) -> _Found | None:
+    past, present = plan.graph.inputs[feedback.input], plan.graph.outputs[feedback.output]
+    chain = _scatters_behind(present)
+    if len(chain) < 2 or chain[0].operands[1] is not past:
         return None
     first, *writes = chain
     index = first.attributes["index"]
@@ -98,7 +97,7 @@ def _find_append(plan: Plan, feedback: Feedback, capacities: dict[Size, Atom]) -
         return None
     length = present.shape[axis]
     capacity = capacities.setdefault(length, Atom("capacity"))
-    return Append(feedback, axis, length, capacity, tuple(writes))
+    return _Found(Append(feedback, axis, length, capacity), tuple(writes))
 
 
 def _may_follow(write: Node, axis: int, past_length: Size) -> bool:
@@ -117,19 +116,21 @@ def _written(buffer: Value, write: Node, operands: Sequence[Value], past_length:
     return scatter(buffer, patch, indices=indices, **write.attributes)
 
 
-def _with_buffers(graph: Graph, appends: Sequence[Append]) -> Graph:
-    finished_by = {append.writes[-1]: append for append in appends}
+def _with_buffers(graph: Graph, matches: Sequence[_Found]) -> Graph:
+    appends = [found.append for found in matches]
+    finished_by = {found.writes[-1]: found for found in matches}
     patches: dict[Node, Sequence[Value]] = {}  # Each with its indices.
     buffers: dict[int, Value] = {}  # The latest value of each, by the number of its input.
 
     def rule(node: Node, operands: tuple[Value, ...]) -> list[Value] | None:
         if node.operation is SCATTER:
             patches[node] = operands[1:]
-        if (append := finished_by.get(node)) is None:
+        if node not in finished_by:
             return None
+        append, writes = finished_by[node]
         number = append.feedback.input
         past_length = graph.inputs[number].shape[append.axis]
-        for write in append.writes:
+        for write in writes:
             buffers[number] = _written(buffers[number], write, patches[write], past_length)
         return [slice_axis(buffers[number], append.axis, 0, append.length)]
 

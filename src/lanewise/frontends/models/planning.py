@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,14 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.codegen.targets import Target
+from lanewise.frontends.models.base_plan import BasePlan
 from lanewise.frontends.models.guesses import Guesses, NeedsValueError, guessing
 from lanewise.frontends.models.known import MOST_ELEMENTS
-from lanewise.frontends.models.size_limits import SizeLimits
+from lanewise.frontends.models.size_guards import guard_sizes
 from lanewise.frontends.models.source import OutOfMemoryError, Source, UnsupportedError
 from lanewise.graph.nodes import Assumption, Graph, Value, building
 from lanewise.graph.types import TensorType
 from lanewise.ir.errors import Error
-from lanewise.ir.sizes import Atom, OpenSizeError, Shape, Size, as_symbol, is_fixed
+from lanewise.ir.sizes import Atom, OpenSizeError, Shape, Size, is_fixed
 from lanewise.ops.geometry import dense_strides
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.float_mode import default_float_mode
@@ -35,8 +35,10 @@ class TooGeneralError(Exception):
         self.inputs = inputs
 
 
-class Plan:
+class Plan(BasePlan):
     """A model's graph for inputs of some shapes, and perhaps with some of their elements fixed."""
+
+    executable: Executable
 
     def __init__(
         self,
@@ -45,17 +47,14 @@ class Plan:
         elements: Mapping[int, NDArray[Any]],
         target: Target,
     ) -> None:
-        self.shapes, self.target, self.fixed_inputs = shapes, target, tuple(elements)
-        # For each axis of each input, its symbol or its fixed size.
-        self._axes = [as_symbol(size) or size for shape in shapes for size in shape]
-        self._ranks = list(map(len, shapes))
-        self.symbols = [axis for axis in dict.fromkeys(self._axes) if isinstance(axis, Atom)]
+        super().__init__(shapes, tuple(elements))
+        self.target = target
         self.variants: dict[object, Any] = {}  # What streams have made from this plan.
         self.graph: Graph
         with guessing() as guesses, default_float_mode(), np.errstate(all="ignore"):
             try:
                 self._translate(source, elements)
-                self.limits = SizeLimits(self.graph, self.symbols)
+                self.limits = guard_sizes(self.graph, self.symbols)
                 outputs = [Output()] * len(self.graph.outputs)
                 self.executable = compile_dense(self.graph, outputs, target, self.symbols)
             except (NeedsValueError, OpenSizeError, Error) as error:
@@ -70,16 +69,6 @@ class Plan:
     @property
     def optimised(self) -> Graph:
         return optimise(self.graph, self.target)
-
-    def sizes_for(self, shapes: Sequence[tuple[int, ...]]) -> dict[Atom, int] | None:
-        """None if the plan is not for such shapes."""
-        if list(map(len, shapes)) != self._ranks:
-            return None
-        sizes: dict[Atom, int] = {}
-        for axis, length in zip(self._axes, itertools.chain(*shapes), strict=True):
-            if (sizes.setdefault(axis, length) if type(axis) is Atom else axis) != length:
-                return None
-        return sizes
 
     def _translate(self, source: Source, elements: Mapping[int, NDArray[Any]]) -> None:
         with building() as graph:

@@ -10,165 +10,63 @@ reduction's axes. Which plans a call tries depends on that call alone, so none c
 
 from __future__ import annotations
 
-import copy
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from lanewise.frontends.models.appending import appending_plan
+from lanewise.frontends.models.base_plan import AppendingPlan, Batch, Feedback
 from lanewise.frontends.models.planning import Plan, TooGeneralError
+from lanewise.frontends.models.routes import (
+    Elements,
+    PlanSearch,
+    Shapes,
+    elements_of,
+    planning_lock,
+)
 from lanewise.frontends.models.size_limits import TOO_LARGE
-from lanewise.frontends.models.source import OutOfMemoryError, Source, UnsupportedError
+from lanewise.frontends.models.source import Source
 from lanewise.ir.errors import ArgumentError, Error
-from lanewise.ir.sizes import Atom, OpenSizeError, Shape, Size, symbol
-from lanewise.runtime.arrays import Host
-from lanewise.runtime.devices import CPU, Device
-from lanewise.runtime.executable import Runner
-from lanewise.runtime.forking import after_fork
-from lanewise.runtime.gpu.backend import DeviceArray
+from lanewise.ir.sizes import Shape, Size, symbol
+from lanewise.runtime.devices import Device
 
-Shapes: TypeAlias = tuple[tuple[int, ...], ...]
-Elements: TypeAlias = tuple[tuple[int, bytes], ...]  # Of some inputs, each with its number.
 Outcome: TypeAlias = Plan | TooGeneralError | Error
-T = TypeVar("T")
 
-MOST_ROUTES = 4096
 # A model's plans are kept until they have this many nodes. Each counts as at least the second.
 _MOST_KEPT_NODES, _LEAST_NODES = 200_000, 100
 _UNNAMED = ("?", "-1")  # Some exporters call every open size so.
 
-_lock = threading.RLock()
 
-
-def planning_lock() -> threading.RLock:
-    """Threads that want the same plan make it once."""
-    return _lock
-
-
-def _replace_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-after_fork(_replace_lock)
-
-
-class Binding(NamedTuple):
-    plan: Plan
-    sizes: dict[Atom, int]
-    run: Runner
-
-
-class Route:
-    """Runs the calls whose inputs have certain shapes, with the bindings that have served them."""
-
-    def __init__(self, plans: Plans, general: Binding | None = None) -> None:
-        self._plans, self._general = plans, general
-        self._steered: dict[Elements, Binding] = {}
-        self._steering: tuple[tuple[int, ...], ...] = ()  # The sets of inputs in those keys.
-
-    def forget(self) -> None:
-        self._general, self._steered, self._steering = None, {}, ()
-
-    def run(self, arrays: Sequence[Any]) -> list[Any]:
-        """The arrays are dense, and of the declared types. Entropy comes last, if it is needed."""
-        binding = self._general
-        for numbers in self._steering:
-            binding = self._steered.get(_elements(arrays, numbers), binding)
-        if binding is not None:
-            try:
-                return binding.run(arrays)  # type: ignore[return-value]
-            except ArgumentError:  # Sizes that depend on data may now break an assumption.
-                pass
-            except MemoryError as error:
-                raise binding.plan.limits.explain(error, binding.sizes) from None
-        binding, results = self._plans.choose(arrays, lambda binding: binding.run(arrays))
-        if numbers := binding.plan.fixed_inputs:
-            self._steered[_elements(arrays, numbers)] = binding
-            self._steering = tuple({*self._steering, numbers})
-        else:
-            self._general = binding
-        return results  # type: ignore[return-value]
-
-
-class Plans:
+class Plans(PlanSearch[Plan]):
     def __init__(self, source: Source, device: Device) -> None:
         """Raises whatever is wrong with the model for every size."""
-        self.source, self.device = source, device
+        super().__init__(source.inputs, device, source.draws_random_numbers)
+        self.source = source
         self.made = 0  # How many times the model has been translated.
         self._symbols: dict[object, Size] = {}
         self._outcomes: dict[tuple[tuple[Shape, ...], Elements], Outcome] = {}
         self._kept_nodes = 0
-        self._routes: dict[Shapes, Route] = {}
-        self._dtypes = [port.dtype for port in source.inputs]
-        self._has_open_routes = device == CPU and not source.draws_random_numbers
-        self.open_plan: Plan | None = None
+        self._batches: Sequence[Batch] | None = None
         if all(port.shape is not None for port in source.inputs):
             self.open_plan = self._first_plan()
 
-    def route(self, arrays: Sequence[Any]) -> Route:
-        shapes = tuple([array.shape for array in arrays])
-        if (route := self._routes.get(shapes)) is None:
-            if len(self._routes) >= MOST_ROUTES:
-                self._forget_routes()
-            route = self._routes[shapes] = Route(self)
-        return route
+    def appending(self, plan: Plan, feedbacks: tuple[Feedback, ...]) -> AppendingPlan:
+        return appending_plan(plan, feedbacks)
 
-    def open_route(self, given: Sequence[Any]) -> Route | None:
-        """A short way to `route`, for NumPy arrays of new shapes that the open plan takes as is.
+    def batches(self) -> Sequence[Batch]:
+        from lanewise.frontends.models.batching import find_batches
 
-        It is None for any other call, which must check and convert its arrays, and then search.
-        """
-        plan, shapes = self.open_plan, []
-        if plan is None or not self._has_open_routes or len(self._routes) >= MOST_ROUTES:
-            return None
-        for array, dtype in zip(given, self._dtypes, strict=True):
-            if type(array) is not np.ndarray or array.dtype is not dtype:
-                return None
-            if not (array.flags.c_contiguous and array.flags.aligned):
-                return None
-            shapes.append(array.shape)
-        if (key := tuple(shapes)) in self._routes or (sizes := plan.sizes_for(shapes)) is None:
-            return None
-        try:
-            plan.limits.check(sizes)
-            run = plan.executable.bind(sizes, given, self.device)
-        except (ArgumentError, MemoryError, OpenSizeError):
-            return None
-        route = self._routes[key] = Route(self, Binding(plan, sizes, run))
-        return route
+        if self._batches is None:
+            # Separate calls would draw different numbers for what the examples share.
+            plan = None if self.draws_random_numbers else self.open_plan
+            self._batches = [] if plan is None else find_batches(plan)
+        return self._batches
 
-    def choose(self, arrays: Sequence[Any], use: Callable[[Binding], T]) -> tuple[Binding, T]:
-        """The first binding with which `use` succeeds, and what that gave."""
-
-        def attempt(plan: Plan, sizes: dict[Atom, int]) -> tuple[Binding, T]:
-            binding = Binding(plan, sizes, plan.executable.bind(sizes, arrays, self.device))
-            return binding, use(binding)
-
-        return self.search(arrays, attempt)
-
-    def search(self, arrays: Sequence[Any], attempt: Callable[[Plan, dict[Atom, int]], T]) -> T:
-        """Tries ever more particular plans, until one does not refuse the arrays' sizes."""
-        shapes = tuple([array.shape for array in arrays[: len(self.source.inputs)]])
-        failure: Error = UnsupportedError("the model cannot be planned for these inputs")
-        for plan in self._candidates(arrays, shapes):
-            if isinstance(plan, Error):
-                failure = copy.copy(plan)  # The kept one must not gather tracebacks.
-            elif (sizes := plan.sizes_for(shapes)) is not None:
-                try:
-                    plan.limits.check(sizes)
-                    return attempt(plan, sizes)
-                except (OutOfMemoryError, ArgumentError) as error:
-                    if isinstance(error, OutOfMemoryError) or TOO_LARGE in str(error):
-                        failure = OutOfMemoryError(str(error))
-                    else:
-                        failure = error
-                except OpenSizeError as error:
-                    failure = UnsupportedError(f"{error}, but depends on data")
-                except MemoryError as error:
-                    raise plan.limits.explain(error, sizes) from None
-        raise failure
+    def kept(self) -> list[tuple[Plan, Elements]]:
+        """The plans that calls have needed, oldest first, with the elements that each is for."""
+        outcomes = list(self._outcomes.items())
+        return [(plan, elements) for (_, elements), plan in outcomes if isinstance(plan, Plan)]
 
     def _first_plan(self) -> Plan | None:
         planned = self._open_shapes(None, fixes_small=False)
@@ -189,7 +87,7 @@ class Plans:
         for planned in dict.fromkeys([*levels, shapes]):
             known: frozenset[int] = frozenset()
             while True:
-                outcome = self._outcome(planned, _elements(arrays, sorted(known)))
+                outcome = self._outcome(planned, elements_of(arrays, sorted(known)))
                 wanted = outcome.inputs if isinstance(outcome, TooGeneralError) else frozenset()
                 if not isinstance(outcome, TooGeneralError) and outcome is not self.open_plan:
                     yield outcome
@@ -253,20 +151,6 @@ class Plans:
         self._outcomes[shapes, elements] = outcome
         self._kept_nodes += _weight(outcome)
 
-    def _forget_routes(self) -> None:
-        """A model's quick path may still hold them, so they must let go of their plans."""
-        routes, self._routes = self._routes, {}
-        for route in list(routes.values()):
-            route.forget()
-
 
 def _weight(outcome: Outcome) -> int:
     return max(len(outcome.graph.nodes) if isinstance(outcome, Plan) else 0, _LEAST_NODES)
-
-
-def _elements(arrays: Sequence[Any], numbers: Sequence[int]) -> Elements:
-    return tuple([(number, on_host(arrays[number]).tobytes()) for number in numbers])
-
-
-def on_host(array: Any) -> Host:
-    return array.numpy() if type(array) is DeviceArray else np.asarray(array)

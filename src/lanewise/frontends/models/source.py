@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.graph.nodes import Value
 from lanewise.ir.errors import Error
-from lanewise.ops.quantization import Quantization
+
+if TYPE_CHECKING:  # A saved model runs without these.
+    from lanewise.graph.nodes import Value
+    from lanewise.ops.quantization import Quantization
 
 
 class ModelError(Error, ValueError):

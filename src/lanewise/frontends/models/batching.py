@@ -1,0 +1,289 @@
+"""Proves that a plan treats the examples of a batch separately, so that a call can be split.
+
+Each value is *shared* if it depends on neither the examples nor their number, has `Rows` if each of
+its elements belongs to one example and depends on no other, and is otherwise *mixed*. Only the
+primitives have rules, and a composite is judged by its definition. What is not proved is mixed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from lanewise.frontends.models.base_plan import Batch
+from lanewise.frontends.models.planning import Plan
+from lanewise.frontends.models.size_limits import TOO_LARGE
+from lanewise.graph.definitions import as_list
+from lanewise.graph.nodes import Graph, Node, Operation, Value, building, defined_symbols
+from lanewise.graph.rewriting import subgraphs
+from lanewise.ir.errors import Error
+from lanewise.ir.sizes import (
+    Atom,
+    OpenSizeError,
+    Shape,
+    Size,
+    exact_quotient,
+    is_at_least,
+    size_of,
+    substitute,
+    symbols_of,
+)
+from lanewise.ops.primitives.control import BRANCH, LOOP
+from lanewise.ops.primitives.elementwise import ELEMENTWISE
+from lanewise.ops.primitives.movement import GATHER, RESHAPE, SCATTER, VIEW, IndexMap, Move
+from lanewise.ops.primitives.reductions import MATMUL, REDUCE, SCAN
+from lanewise.ops.primitives.sources import COORDINATE, UNDEFINED
+
+
+class Rows(NamedTuple):
+    """Position `i` along the axis belongs to the example `i // run % examples`.
+
+    A run is longer than 1 where a reshape has merged the batch with later axes, such as the heads.
+    """
+
+    axis: int
+    run: Size
+
+
+class Whole(Enum):
+    shared = auto()
+    mixed = auto()
+
+
+Role: TypeAlias = Rows | Whole
+
+
+def find_batches(plan: Plan) -> list[Batch]:
+    """One for each open size that is proved to count independent examples."""
+    batches = []
+    for symbols in _equal_symbols(plan):
+        analysis = _Analysis(symbols)
+        inputs = [analysis.uniform(shape) for shape in plan.shapes]
+        if Whole.mixed in inputs:
+            continue
+        with np.errstate(all="ignore"):
+            outputs = analysis.outputs_of(plan.graph, inputs)
+        pairs = zip(plan.graph.outputs, outputs, strict=True)
+        if all(analysis.can_be_joined(value, role) for value, role in pairs):
+            batches.append(Batch(_axes(inputs), _axes(outputs)))
+    return batches
+
+
+def _axes(roles: Sequence[Role]) -> tuple[int | None, ...]:
+    return tuple(role.axis if isinstance(role, Rows) else None for role in roles)
+
+
+def _equal_symbols(plan: Plan) -> list[list[Atom]]:
+    """Files often give each input's batch its own name, and the plan then assumes them equal."""
+    margins = {assumption.margin for assumption in plan.graph.assumptions}
+    for node in plan.graph.nodes:
+        if node.operation is BRANCH:  # One of its bodies runs, so what both assume must hold.
+            then, otherwise = ({x.margin for x in body.assumptions} for body in subgraphs(node))
+            margins |= then & otherwise
+    groups: list[list[Atom]] = []
+    for symbol in plan.symbols:
+        joined = [symbol]
+        for group in list(groups):
+            differences = (size_of(symbol) - size_of(other) for other in group)
+            if any({difference, -difference} <= margins for difference in differences):
+                groups.remove(group)
+                joined = group + joined
+        groups.append(joined)
+    return groups
+
+
+class _Analysis:
+    def __init__(self, symbols: Sequence[Atom]) -> None:
+        """All the `symbols` are the number of examples."""
+        self._examples = size_of(symbols[0])
+        self._renaming = dict.fromkeys(symbols, self._examples)
+        self._rules: dict[Operation, Callable[[Node, list[Role]], Role]] = {
+            ELEMENTWISE: _elementwise,
+            UNDEFINED: lambda node, roles: self.uniform(node.results[0].shape),
+            COORDINATE: self._coordinate,
+            VIEW: self._view,
+            RESHAPE: self._reshape,
+            GATHER: _gather,
+            SCATTER: self._scatter,
+            REDUCE: lambda node, roles: _unless_along(node.attributes["axes"], roles[0]),
+            SCAN: lambda node, roles: _unless_along([node.attributes["axis"]], roles[0]),
+            MATMUL: _matmul,
+        }
+        self._composites: dict[object, list[Role]] = {}  # Identical layers are judged once.
+
+    def uniform(self, shape: Shape) -> Role:
+        """Of a value whose rows are all alike, or of an input."""
+        axes = [axis for axis, size in enumerate(shape) if self._mentions([size])]
+        if len(axes) != 1:
+            return Whole.mixed if axes else Whole.shared
+        run = exact_quotient(self._renamed(shape[axes[0]]), self._examples)
+        return Whole.mixed if run is None or self._mentions([run]) else Rows(axes[0], run)
+
+    def can_be_joined(self, output: Value, role: Role) -> bool:
+        """Whether concatenating the parts' results gives the whole call's."""
+        if isinstance(role, Rows):
+            return self._renamed(output.shape[role.axis]) == self._examples
+        return role is Whole.shared
+
+    def outputs_of(self, graph: Graph, inputs: Sequence[Role]) -> list[Role]:
+        roles = dict(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
+            results = self._results(node, [roles[operand] for operand in node.operands])
+            if defined_symbols(node) and Whole.mixed in results:
+                # Types can use the size that it sets without reading the node.
+                return [Whole.mixed] * len(graph.outputs)
+            for value, role in zip(node.results, results, strict=True):
+                roles[value] = role if self._fits(value.shape, role) else Whole.mixed
+        return [roles[output] for output in graph.outputs]
+
+    def _results(self, node: Node, roles: list[Role]) -> list[Role]:
+        all_mixed: list[Role] = [Whole.mixed] * len(node.results)
+        if node.operation is BRANCH:
+            return self._branch(node, roles) or all_mixed
+        if node.operation is LOOP:
+            return self._loop(node, roles) or all_mixed
+        if Whole.mixed in roles or not node.results:
+            return all_mixed
+        if node.operation.decompose is not None:
+            return self._composite(node, roles) or all_mixed
+        if node.operation in self._rules:
+            return [self._rules[node.operation](node, roles)]
+        # A constant or a range remains, and neither has rows.
+        return [Whole.shared] if {*roles} <= {Whole.shared} else all_mixed
+
+    def _fits(self, shape: Shape, role: Role) -> bool:
+        """Whether the shape has the number of examples where the role says, and nowhere else."""
+        found = self.uniform(shape)
+        if isinstance(found, Rows) and isinstance(role, Rows):
+            return found.axis == role.axis and exact_quotient(found.run, role.run) is not None
+        return found == role
+
+    def _renamed(self, size: Size) -> Size:
+        return substitute(size, self._renaming)
+
+    def _mentions(self, sizes: Iterable[Size]) -> bool:
+        return not symbols_of(sizes).isdisjoint(self._renaming)
+
+    def _composite(self, node: Node, roles: list[Role]) -> list[Role] | None:
+        types = [operand.type for operand in node.operands]
+        key = (node.operation, *types, *roles, *node.attributes.items())
+        if key not in self._composites:
+            assert node.operation.decompose is not None
+            try:
+                with building() as body:
+                    results = node.operation.decompose(*map(body.input, types), **node.attributes)
+            except (OpenSizeError, Error):
+                return None
+            body.outputs = as_list(results)
+            self._composites[key] = self.outputs_of(body, roles)
+        return self._composites[key]
+
+    def _body(self, body: Graph, roles: Sequence[Role]) -> list[Role]:
+        """A call that breaks an assumption gets another plan, and a body's cannot be foreseen."""
+        for assumption in body.assumptions:
+            margin = self._renamed(assumption.margin)
+            if assumption.message != TOO_LARGE and self._mentions([margin]):
+                some = dict.fromkeys(self._renaming, self._examples + 1)
+                if not is_at_least(substitute(margin, some), 0):
+                    return [Whole.mixed] * len(body.outputs)
+        return self.outputs_of(body, roles)
+
+    def _branch(self, node: Node, roles: list[Role]) -> list[Role] | None:
+        if roles[0] is not Whole.shared:
+            return None
+        then, otherwise = (self._body(body, roles[1:]) for body in subgraphs(node))
+        return [_agreed(pair) for pair in zip(then, otherwise, strict=True)]
+
+    def _loop(self, node: Node, roles: list[Role]) -> list[Role] | None:
+        """The condition must stay shared, and each carried value must keep its role."""
+        before = roles[: 1 + len(node.results)]
+        after = self._body(node.attributes["body"], roles[1:])
+        return before[1:] if before[0] is Whole.shared and after == before else None
+
+    def _coordinate(self, node: Node, roles: list[Role]) -> Role:
+        role, steps = self.uniform(node.results[0].shape), node.attributes["steps"]
+        counts_rows = isinstance(role, Rows) and steps[role.axis] != 0
+        is_mixed = counts_rows or self._mentions([node.attributes["start"], *steps])
+        return Whole.mixed if is_mixed else role
+
+    def _view(self, node: Node, roles: list[Role]) -> Role:
+        array, window = node.operands[0].shape, node.results[0].shape
+        return self._through(node.attributes["index"], array, window, roles[0])
+
+    def _through(self, index: IndexMap, array: Shape, window: Shape, role: Role) -> Role:
+        """The role of a window on an array. It must take the array's rows whole and in order."""
+        distances = [move.distance for moves in index.moves for move in moves]
+        if self._mentions([*index.starts, *distances]):
+            return Whole.mixed
+        if not isinstance(role, Rows):
+            broadcast = self.uniform(window)
+            is_slice = isinstance(broadcast, Rows) and index.moves[broadcast.axis]
+            return Whole.mixed if is_slice else broadcast
+        moving = [
+            axis
+            for axis, moves in enumerate(index.moves)
+            if any(move.axis == role.axis for move in moves)
+        ]
+        if len(moving) != 1 or index.moves[moving[0]] != (Move(role.axis),):
+            return Whole.mixed
+        is_whole = self._renamed(window[moving[0]]) == self._renamed(array[role.axis])
+        return (
+            Rows(moving[0], role.run) if is_whole and not index.starts[role.axis] else Whole.mixed
+        )
+
+    def _reshape(self, node: Node, roles: list[Role]) -> Role:
+        (role,), before, after = roles, node.operands[0].shape, node.results[0].shape
+        if not isinstance(role, Rows):
+            return role
+        if not isinstance(found := self.uniform(after), Rows):
+            return Whole.mixed
+        # The distance in memory from one example to the next does not change.
+        stride = role.run * math.prod(before[role.axis + 1 :])
+        run = exact_quotient(stride, math.prod(after[found.axis + 1 :]))
+        return Whole.mixed if run is None else Rows(found.axis, run)
+
+    def _scatter(self, node: Node, roles: list[Role]) -> Role:
+        base, patch = (operand.shape for operand in node.operands[:2])
+        written = self._through(node.attributes["index"], base, patch, roles[0])
+        if _agreed([written, *roles[1:]]) is Whole.mixed:
+            return Whole.mixed
+        if roles[0] is Whole.shared and written is not Whole.shared:
+            return Whole.mixed  # Every example would write to the same elements.
+        return _unless_along(node.attributes["axes"], roles[0])
+
+
+def _agreed(roles: Sequence[Role]) -> Role:
+    return roles[0] if len(set(roles)) == 1 else Whole.mixed
+
+
+def _unless_along(axes: Iterable[int], role: Role) -> Role:
+    return Whole.mixed if isinstance(role, Rows) and role.axis in axes else role
+
+
+def _elementwise(node: Node, roles: list[Role]) -> Role:
+    """A scalar operand is shared, since no mixed one gets here."""
+    arrays = [role for operand, role in zip(node.operands, roles, strict=True) if operand.ndim]
+    return _agreed(arrays) if arrays else Whole.shared
+
+
+def _gather(node: Node, roles: list[Role]) -> Role:
+    table, *indices = roles
+    if isinstance(table, Rows):
+        if table.axis < len(indices):
+            return Whole.mixed
+        table = table._replace(axis=table.axis - len(indices))
+    return _agreed([table, *indices])
+
+
+def _matmul(node: Node, roles: list[Role]) -> Role:
+    left, right = roles
+    rows, columns = node.results[0].ndim - 2, node.results[0].ndim - 1
+    if isinstance(left, Rows) and left.axis == rows and right is Whole.shared:
+        return left
+    if isinstance(right, Rows) and right.axis == columns and left is Whole.shared:
+        return right
+    return _unless_along([rows, columns], _agreed(roles))
