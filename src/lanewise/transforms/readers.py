@@ -84,7 +84,10 @@ class Readers:
         self._counts = Counter(operand for node in graph.nodes for operand in set(node.operands))
         for output, order in zip(graph.outputs, orders, strict=True):
             self._usages[output].add(_Usage({None}, Need.anything, last_read=FOREVER))
-            if output.node is not None and output.node.operation not in (VIEW, RESHAPE):
+            is_computed = output.node is not None and output.node.operation not in (VIEW, RESHAPE)
+            # Arithmetic that replaces an input is computed as it is written there, with no copy.
+            is_written_back = order is None and len(orders) == 1 and function_of(output) is not None
+            if is_computed and not is_written_back:
                 self._usages[output].need = Need.memory
             if order is not None:
                 self.orders[output] = order
