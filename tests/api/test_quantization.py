@@ -149,7 +149,7 @@ def test_one_number_serves_every_channel():
             ValueError,
             "whole array",
         ),
-        (lambda: TensorInfo((2,), "int8", by_channel(0, 2)), ValueError, "whole array"),
+        (lambda: TensorInfo((2,), "int8", by_channel(0, 3)), ValueError, "has 3 channels"),
     ],
 )
 def test_channels_that_are_refused(make, error, message):

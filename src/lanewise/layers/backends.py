@@ -4,40 +4,36 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lanewise.codegen.targets import Target
-from lanewise.graph.nodes import building
-from lanewise.graph.types import TensorType
-from lanewise.ir.dtypes import DType, numpy_dtype
+from lanewise.graph.types import FLOAT64
+from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
+from lanewise.layers.description import Description, Infos
 from lanewise.layers.memory import MemoryManager
-from lanewise.layers.tensors import TensorInfo
 from lanewise.ops.geometry import spans_in_place
+from lanewise.ops.primitives.sources import known_array
 from lanewise.runtime.devices import CPU, Device, devices, existing
 from lanewise.runtime.entry import Span
 from lanewise.runtime.executable import Executable
 from lanewise.runtime.float_mode import default_float_mode
-from lanewise.runtime.launch import Launch
 from lanewise.runtime.scratch import scratch_sizes
 from lanewise.transforms.interface import Argument, Output
-from lanewise.transforms.pipeline import compile_graph
+from lanewise.transforms.pipeline import compile_graph, optimise
 
-if TYPE_CHECKING:
-    from lanewise.layers.layer import Layer
-
-Infos = Sequence[TensorInfo]  # The source's, then the results'.
-_MOST_GROWTH = 256  # From a layer's largest tensor to the largest array that its kernels use.
+# The arrays that a layer's kernels use are at most this many times its largest tensor or constant.
+_MOST_GROWTH = 256
 
 
 class Compiled(NamedTuple):
-    """`function` takes the source's array and the results'. It gives a status, or None."""
+    """`function` takes the sources' arrays and the results'. It gives a status, or None."""
 
     function: Callable[..., Any]
     error: Callable[[int], Exception] | None = None  # What a positive status stands for.
-    launch: Launch | None = None  # That of the operator's kernel.
+    executable: Executable | None = None  # The workload's plan is read from it.
 
 
 class Backend(ABC):
@@ -46,24 +42,29 @@ class Backend(ABC):
     name: str
     device: Device = CPU  # Where its arrays are.
 
-    def refusal(self, layer: Layer, infos: Infos) -> str:
+    def refusal(self, layer: Description, infos: Infos) -> str:
         """Why it cannot run a layer that is valid in itself, or nothing if it can."""
         return ""
 
     @abstractmethod
     def compile(
-        self, layer: Layer, infos: Infos, memory: MemoryManager
+        self, layer: Description, infos: Infos, memory: MemoryManager
     ) -> Callable[..., Any] | Compiled:
-        """A function of the source's array and the results'. A new layout asks again."""
+        """A function of the sources' arrays and the results'. A new layout asks again."""
 
 
 class _Reference(Backend):
     name = "reference"
 
-    def compile(self, layer: Layer, infos: Infos, memory: MemoryManager) -> Callable[..., Any]:
-        def run(x: Any, *results: Any) -> None:
+    def compile(
+        self, layer: Description, infos: Infos, memory: MemoryManager
+    ) -> Callable[..., Any]:
+        first_result = len(layer.inputs)
+
+        def run(*arrays: Any) -> None:
             with np.errstate(all="ignore"):
-                for result, values in zip(results, layer.reference(x, infos), strict=True):
+                computed = layer.result_arrays(arrays[:first_result], infos)
+                for result, values in zip(arrays[first_result:], computed, strict=True):
                     np.copyto(result, values, "unsafe")
 
         return run
@@ -73,59 +74,81 @@ class _OnDevice(Backend):
     """The CPU or a GPU, which runs the layer's graph as an executable."""
 
     def __init__(self, name: str, device: Device) -> None:
-        self.name, self.device = name, device
+        self.name = name
+        self.device = device
 
-    def refusal(self, layer: Layer, infos: Infos) -> str:
+    def refusal(self, layer: Description, infos: Infos) -> str:
         driver = self.device.backend
         if driver is None:
             return ""
-        operator = layer.operator(infos[0], infos[1:])
-        dtypes = [info.geometry.dtype for info in infos]
-        if hasattr(operator, "compute_dtype"):
-            dtypes.append(operator.compute_dtype(*dtypes))
-        if DType.float64 in dtypes and not driver.target.has("float64"):
+        if not driver.target.has("float64") and _needs_float64(layer, infos, driver.target):
             return f"the dtype that it needs is float64, but {self.name} has none: use float32"
-        size, most = max(info.nbytes for info in infos), driver.largest_array
-        # Scratch and tables can be larger still, but planning them is too slow to do always.
+        size, most = _largest_operand(layer, infos), driver.largest_array
+        # Planning is too slow to do always, so it is done only near the limit.
         if most // _MOST_GROWTH < size <= most:
-            executable = _executable(layer, infos, driver.target)
-            launches = [launch for _, launch in executable.launches({})]
-            tables = [table.nbytes for launch in launches for table in launch.constants]
-            size = max([size, *tables, *scratch_sizes(launches, driver.target, threads=1)])
+            size = max(size, _largest_working_array(layer, infos, driver.target))
         if size > most:
             return f"a shape needs {size:,} bytes, but an array on {self.name} has at most {most:,}"
         return ""
 
-    def compile(self, layer: Layer, infos: Infos, memory: MemoryManager) -> Compiled:
+    def compile(self, layer: Description, infos: Infos, memory: MemoryManager) -> Compiled:
         executable = _executable(layer, infos, self.device.target)
-        function, error = executable.prepare(_spans(infos), memory, self.device)
-        launches = [launch for _, launch in executable.launches({})]
-        return Compiled(function, error, launches[0] if launches else None)
+        function, error = executable.prepare(_spans(layer, infos), memory, self.device)
+        return Compiled(function, error, executable)
 
 
 @default_float_mode()
-def _executable(layer: Layer, infos: Infos, target: Target) -> Executable:
-    """Its arguments are the source's array, and then those that the results are written to."""
-    with building() as graph:
-        source = graph.input(TensorType(infos[0].shape, numpy_dtype(infos[0].dtype)))
-        graph.outputs = list(layer.build(source, infos))
-        for result in graph.outputs:
-            graph.input(result.type)
+def _needs_float64(layer: Description, infos: Infos, target: Target) -> bool:
+    if DType.float64 in [*(info.geometry.dtype for info in infos), *layer.compute_dtypes(infos)]:
+        return True
+    # A deep product of 16-bit integers is summed in float64, which only the passes decide.
+    nodes = optimise(layer.graph(infos), target).nodes
+    return any(value.dtype == FLOAT64 for node in nodes for value in node.results)
+
+
+def _largest_operand(layer: Description, infos: Infos) -> int:
+    """The bytes in the largest of its tensors and constants."""
+    values = [value for node in layer.graph(infos).nodes for value in node.results]
+    constants = [array for array in map(known_array, values) if array is not None]
+    return max([*(info.nbytes for info in infos), *(array.nbytes for array in constants)])
+
+
+def _largest_working_array(layer: Description, infos: Infos, target: Target) -> int:
+    """The bytes in the largest of its temporaries, packed weights, tables and scratch."""
+    executable = _executable(layer, infos, target)
+    launches = [launch for _, launch in executable.launches({})]
+    sizes = [int(operand.memory.nbytes) for call in executable.calls for operand in call.operands]
+    sizes += [table.nbytes for launch in launches for table in launch.constants]
+    sizes += scratch_sizes(launches, target, threads=1)
+    return max(sizes, default=0)
+
+
+@default_float_mode()
+def _executable(layer: Description, infos: Infos, target: Target) -> Executable:
+    """Its arguments are the sources' arrays, and then those that the results are written to."""
     arguments = []
     for number, info in enumerate(infos):
         strides = info.geometry.strides
         # A result may run on into its rows' padding, even where a row is a single element.
         arguments.append(Argument(number, (*strides[:-1], 1) if strides else ()))
-    outputs = [Output(replaces=number) for number in range(1, len(infos))]
-    return compile_graph(graph, arguments, outputs, target)
+    outputs = [Output(replaces=number) for number in range(len(layer.inputs), len(infos))]
+    return compile_graph(layer.graph(infos), arguments, outputs, target)
 
 
-def _spans(infos: Infos) -> Sequence[Span]:
-    """A layer with one result may write it over a source that has the same layout."""
-    source, *results = (info.geometry for info in infos)
-    if len(results) == 1:
-        return spans_in_place(source, results[0])
-    return [source.span(written=False), *(result.span(written=True) for result in results)]
+def _spans(layer: Description, infos: Infos) -> Sequence[Span]:
+    """The memory that each array covers, and which of them may be the very same memory."""
+    first_result = len(layer.inputs)
+    geometries = [info.geometry for info in infos]
+    spans = [
+        geometry.span(written=position >= first_result)
+        for position, geometry in enumerate(geometries)
+    ]
+    if layer.runs_in_place:
+        for position in range(first_result):
+            source_span, result_span = spans_in_place(geometries[position], geometries[-1])
+            if source_span.group:
+                spans[position], spans[-1] = source_span, result_span
+    return spans
 
 
 _registry: dict[str, Backend] = {"reference": _Reference(), "cpu": _OnDevice("cpu", CPU)}

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import copy
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lanewise.graph.nodes import Value
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.layers.backends import Backend, backend_named
+from lanewise.layers.description import Description, Infos
+from lanewise.layers.infos import TensorInfo
 from lanewise.layers.memory import MemoryManager
-from lanewise.layers.tensors import Tensor, TensorInfo
+from lanewise.layers.tensors import Tensor
 from lanewise.layers.workload import Workload
-from lanewise.ops.launch import Operator
-from lanewise.runtime.arrays import Host
 from lanewise.runtime.devices import Device
 from lanewise.runtime.torch_tensors import breaks_graph
 
-_MOST_BYTES, _MOST_AXES = 1 << 46, 63
+_MOST_BYTES = 1 << 46
+_MOST_AXES = 63
 
 Choice = str | Device | Backend
 
@@ -32,44 +31,18 @@ class Status(NamedTuple):
         return not self.reason
 
 
-class Layer(ABC):
-    """It takes a source, `src`, and gives the results that `outputs` names."""
+class Layer(Description):
+    """It takes the sources that `inputs` names, and then the results that `outputs` names."""
 
-    outputs: tuple[str, ...] = ("dst",)
-
-    @abstractmethod
-    def operator(self, source: TensorInfo, results: Sequence[TensorInfo]) -> Operator:
-        """Raises for a source or an option that will not do. The results may still be empty."""
-
-    @abstractmethod
-    def build(self, x: Value, infos: Sequence[TensorInfo]) -> Sequence[Value]:
-        """The results as values in the graph that is being built."""
-
-    @abstractmethod
-    def reference(self, x: Host, infos: Sequence[TensorInfo]) -> list[Host]:
-        """The results in plain NumPy, in float64."""
-
-    def results(self, source: TensorInfo, given: Sequence[TensorInfo]) -> list[TensorInfo]:
-        made = self.operator(source, given).results(source.geometry)
-        return [TensorInfo(result.shape, result.numpy) for result in made]
-
-    def paddings(self, source: TensorInfo) -> list[int]:
-        """The least that the source and each result need."""
-        return [0] * (1 + len(self.outputs))
-
-    def validate(self, src: Any, *dst: Any, backend: Choice = "cpu") -> Status:
+    def validate(self, src: Any, *others: Any, backend: Choice = "cpu") -> Status:
         """On descriptions, or tensors. A result that is left out is taken as empty."""
-        infos = [given.info if isinstance(given, Tensor) else given for given in (src, *dst)]
-        infos = [TensorInfo() if info is None else info for info in infos]
-        infos += [TensorInfo() for _ in self.outputs[len(dst) :]]
+        given = [src, *others]
+        if len(given) >= len(self.inputs):
+            given += [None] * (len(self.tensor_names) - len(given))
+        infos = [_info_of(tensor) for tensor in given]
         self._check_kinds(infos, TensorInfo)
         try:
-            if (
-                len(dst) > 1
-                and len({*map(id, (src, *dst))}) <= len(dst)
-                and isinstance(src, Tensor)
-            ):
-                raise ValueError(f"{', '.join(self.outputs)} and src must be three tensors")
+            self._check_results_are_apart(given)
             settled = self._settled(infos)
             return Status(backend_named(backend).refusal(self, settled))
         except (TypeError, ValueError) as error:
@@ -79,61 +52,92 @@ class Layer(ABC):
     def configure(
         self,
         src: Tensor,
-        *dst: Tensor,
+        *others: Tensor,
         backends: Sequence[Choice] | Choice = ("cpu",),
         memory: MemoryManager | None = None,
         name: str | None = None,
     ) -> Workload:
         """Fill in empty results, grow the padding, and compile on the first backend to accept."""
-        tensors, refusals = [src, *dst], []
+        tensors = [src, *others]
         self._check_kinds(tensors, Tensor)
-        for choice in [backends] if isinstance(backends, str | Device | Backend) else backends:
-            if status := self.validate(*tensors, backend=choice):
-                break
-            refusals.append(f"\n  {getattr(choice, 'name', choice)}: {status.reason}")
-        else:
-            raise ArgumentError(
-                f"no backend accepts {self}{''.join(refusals) or ': none is listed'}"
-            )
-        infos = self._settled([tensor.info for tensor in tensors])
-        memory, name = memory or MemoryManager(), name or type(self).__name__
-        return Workload(copy.copy(self), backend_named(choice), memory, tensors, infos, name)
+        choices = [backends] if isinstance(backends, str | Device | Backend) else backends
+        return Workload(
+            layer=copy.copy(self),
+            backend=self._first_to_accept(choices, tensors),
+            memory=memory or MemoryManager(),
+            tensors=tensors,
+            infos=self._settled([tensor.info for tensor in tensors]),
+            name=name or type(self).__name__,
+        )
+
+    def _first_to_accept(self, choices: Sequence[Choice], tensors: Sequence[Tensor]) -> Backend:
+        refusals = ""
+        for choice in choices:
+            status = self.validate(*tensors, backend=choice)
+            if status:
+                return backend_named(choice)
+            refusals += f"\n  {getattr(choice, 'name', choice)}: {status.reason}"
+        raise ArgumentError(f"no backend accepts {self}{refusals or ': none is listed'}")
 
     def _check_kinds(self, given: Sequence[object], kind: type) -> None:
-        if len(given) != 1 + len(self.outputs) or not all(isinstance(item, kind) for item in given):
-            names = ", ".join(["src", *self.outputs])
+        is_complete = len(given) == len(self.tensor_names)
+        if not is_complete or not all(isinstance(tensor, kind) for tensor in given):
+            names = ", ".join(self.tensor_names)
             raise ArgumentTypeError(f"{self} takes {names}, each a {kind.__name__}, not {given}")
 
-    def _settled(self, infos: Sequence[TensorInfo]) -> list[TensorInfo]:
+    def _check_results_are_apart(self, given: Sequence[object]) -> None:
+        """One description may serve several tensors, so only tensors are compared."""
+        if self.runs_in_place:
+            return
+        names = self.tensor_names
+        for position in range(len(self.inputs), len(names)):
+            result = given[position]
+            for earlier in range(position):
+                if isinstance(result, Tensor) and result is given[earlier]:
+                    raise ValueError(
+                        f"{names[position]} and {names[earlier]} are one tensor, but must be two: "
+                        "this layer does not run in place"
+                    )
+
+    def _settled(self, infos: Infos) -> list[TensorInfo]:
         """The descriptions as `configure` leaves them. Raises for what it would refuse."""
-        source, *given = infos
-        if source.is_empty:
-            raise ValueError("src is empty, but must have a shape and a dtype")
-        settled = [copy.copy(source)]
-        results = self.results(source, given)
-        for name, result, wanted in zip(self.outputs, given, results, strict=True):
-            if not result.is_empty:
+        sources, results = infos[: len(self.inputs)], infos[len(self.inputs) :]
+        for name, source in zip(self.inputs, sources, strict=True):
+            if source.is_empty:
+                raise ValueError(f"{name} is empty, but must have a shape and a dtype")
+        settled = [copy.copy(source) for source in sources]
+        required = self.result_infos(sources, results)
+        for name, result, wanted in zip(self.outputs, results, required, strict=True):
+            if result.is_empty:
+                settled.append(wanted)
+            else:
                 _check_result(name, result, wanted)
-            settled.append(wanted if result.is_empty else copy.copy(result))
-        names = ("src", *self.outputs)
-        for name, info, least in zip(names, settled, self.paddings(source), strict=True):
-            if info.padding < least and not info.resizable:
-                raise ValueError(
-                    f"the padding of {name} is {info.padding} and cannot grow, but must be {least}"
-                )
-            info.padding = max(info.padding, least)
+                settled.append(copy.copy(result))
+        paddings = self.paddings(sources)
+        for name, info, least in zip(self.tensor_names, settled, paddings, strict=True):
+            _grow_padding(name, info, least)
             if info.nbytes > _MOST_BYTES or len(info.shape) > _MOST_AXES:
                 raise ValueError(f"the shape of {name} is {info.shape}, but no array is so large")
         return settled
 
-    def __repr__(self) -> str:
-        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
-        return f"{type(self).__name__}({options})"
+
+def _info_of(given: Any) -> Any:
+    if isinstance(given, Tensor):
+        return given.info
+    return TensorInfo() if given is None else given
+
+
+def _grow_padding(name: str, info: TensorInfo, least: int) -> None:
+    if info.padding < least and not info.resizable:
+        raise ValueError(
+            f"the padding of {name} is {info.padding} and cannot grow, but must be {least}"
+        )
+    info.padding = max(info.padding, least)
 
 
 def _check_result(name: str, given: TensorInfo, wanted: TensorInfo) -> None:
     fields = ["dtype", "shape"]
-    if "int" in wanted.dtype and wanted.quantization:
+    if wanted.is_quantized:
         fields.append("quantization")
     for field in fields:
         if getattr(given, field) != getattr(wanted, field):

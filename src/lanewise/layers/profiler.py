@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import NamedTuple
 
-active: ContextVar[tuple[Profiler, ...]] = ContextVar("profilers", default=())
+active_profilers: ContextVar[tuple[Profiler, ...]] = ContextVar("profilers", default=())
 
 
 class Event(NamedTuple):
@@ -21,17 +21,17 @@ class Profiler:
         self.events: list[Event] = []
 
     def __enter__(self) -> Profiler:
-        active.set((*active.get(), self))
+        active_profilers.set((*active_profilers.get(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        active.set(active.get()[:-1])
+        active_profilers.set(active_profilers.get()[:-1])
 
     def __str__(self) -> str:
         times: dict[tuple[str, str], list[float]] = {}
         for name, backend, seconds in self.events:
             times.setdefault((name, backend), []).append(seconds)
         return "\n".join(
-            f"{name} on {backend}: {len(own)} runs of {1e6 * sum(own) / len(own):,.1f} µs"
-            for (name, backend), own in times.items()
+            f"{name} on {backend}: {len(runs)} runs of {1e6 * sum(runs) / len(runs):,.1f} µs"
+            for (name, backend), runs in times.items()
         )

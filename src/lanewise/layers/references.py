@@ -1,15 +1,15 @@
-"""The arithmetic of the reference backend: plain NumPy, in float64."""
+"""Softmax and sorting for the reference backend: plain NumPy, in float64."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from lanewise.layers.tensors import TensorInfo
+from lanewise.layers.infos import TensorInfo
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime.arrays import Host
 
 
-def softmax(
+def reference_softmax(
     x: Host, axes: tuple[int, ...], beta: float, quantization: Quantization | None, kind: str
 ) -> Host:
     keys = x.astype(np.float64)

@@ -1,7 +1,8 @@
-"""Lets a workload use a tensor whose memory is on another device, through a copy on its own."""
+"""Lets a workload use a tensor whose memory is on another device, by copying it in each run."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,16 @@ class StagedArray:
     """`array` has the original's strides. All that a copy needs is allocated here."""
 
     def __init__(self, original: Any, device: Device) -> None:
-        self.original, layout = original, description_of(original)
-        used = reach_of(original)[1]
+        self.original = original
+        _, used = reach_of(original)
+        # A kernel may run on into the last row's padding.
         room = np.zeros(used + RESULT_STEP * original.itemsize, np.uint8)
         self._bytes = room[:used]
         self._host = np.ndarray(original.shape, original.dtype, room, 0, original.strides)
         self.array: Any = self._host
         if backend := device.backend:
-            self.array = DeviceArray(backend.queue, backend.queue.allocate(len(room)), *layout)
+            memory = backend.queue.allocate(len(room))
+            self.array = DeviceArray(backend.queue, memory, *description_of(original))
 
     def fetch(self) -> None:
         self._copy(self.original, self.array)
@@ -33,17 +36,38 @@ class StagedArray:
 
     def _copy(self, source: Any, target: Any) -> None:
         if isinstance(source, DeviceArray):
-            self._transfer("read", source)
+            self._download(source)
         elif source is not self._host:
             np.copyto(self._host, source)
         if isinstance(target, DeviceArray):
-            self._transfer("write", target)
+            self._upload(target)
         elif target is not self._host:
             np.copyto(target, self._host)
 
-    def _transfer(self, direction: str, array: DeviceArray) -> None:
-        backend, stream = array.queue.backend, array.queue.stream
-        if len(self._bytes) and direction == "read":
-            backend.read(array.memory, 0, self._bytes, stream)
-        elif len(self._bytes):
-            backend.write(array.memory, self._bytes, stream)
+    def _download(self, array: DeviceArray) -> None:
+        if len(self._bytes):
+            array.queue.backend.read(array.memory, 0, self._bytes, array.queue.stream)
+
+    def _upload(self, array: DeviceArray) -> None:
+        if len(self._bytes):
+            array.queue.backend.write(array.memory, self._bytes, array.queue.stream)
+
+
+def between_copies(
+    call: Callable[[], Any], sources: Sequence[StagedArray], results: Sequence[StagedArray]
+) -> Callable[[], Any]:
+    """The call, between the copies to and from the workload's device. Both give a status."""
+    # A device's result is written back whole, so what lies in its gaps is fetched too.
+    with_gaps = [result for result in results if getattr(result.original, "has_gaps", False)]
+    fetched = [*sources, *with_gaps]
+
+    def run() -> Any:
+        for array in fetched:
+            array.fetch()
+        if status := call():
+            return status
+        for result in results:
+            result.deliver()
+        return 0
+
+    return run
