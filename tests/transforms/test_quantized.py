@@ -6,13 +6,9 @@ import pytest
 from onnx import TensorProto, helper
 
 import lanewise as lw
-from lanewise.driver.inlining import as_function
-from lanewise.frontends.models.planning import compile_dense
 from lanewise.graph.evaluator import evaluate_graph
-from lanewise.ir.dtypes import as_dtype
-from lanewise.ir.memory import Buffer
-from lanewise.transforms.interface import Output
 from tests.support.devices import IS_THOROUGH
+from tests.support.exported import run_from_c, run_on_cortex_m
 from tests.support.layers import assert_close
 from tests.support.machines import EVERY_DOT_PRODUCT, AsC, name_of
 from tests.support.model_text import refused
@@ -261,14 +257,20 @@ def test_an_operator_of_onnx_runtimes(name):
 def compiled_network():
     proto, x = integer_network()
     model = lw.compile(proto)
-    return model.plans.open_plan.graph, x, model(x)
+    return model, x, model(x)
 
 
 @pytest.mark.parametrize("machine", [*EVERY_DOT_PRODUCT, AsC()], ids=name_of)
 def test_an_integer_model_gives_the_same_bits_everywhere(machine, compiled_network):
-    graph, x, wanted = compiled_network
-    executable = compile_dense(graph, [Output()], machine.target, ())
-    function = as_function("net", executable, [Buffer("x", as_dtype(x.dtype), x.shape)])
-    machine.run(function, [[x.ravel(), result := np.zeros(wanted.size, wanted.dtype)]])
+    model, x, wanted = compiled_network
+    module, result = model.build(target=machine.target.name), np.zeros_like(wanted)
+    run_from_c(module, [[x, result]], getattr(machine, "processor", None))
     assert len(np.unique(wanted)) > 20
-    np.testing.assert_array_equal(result, wanted.ravel())
+    np.testing.assert_array_equal(result, wanted)
+
+
+def test_an_integer_model_gives_the_same_bits_on_a_microcontroller(compiled_network):
+    model, x, wanted = compiled_network
+    used = run_on_cortex_m(model.build(target="c"), x, result := np.zeros_like(wanted))
+    np.testing.assert_array_equal(result, wanted)
+    assert used["stack"] < 4096

@@ -22,7 +22,7 @@ from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.passes.pack_arguments import pack, pack_arguments
 from lanewise.passes.pipeline import lower_for_cpu
 
-_BODY, _SERIAL_FOR = "lanewise_body", "lanewise_serial_for"
+_BODY, SERIAL_FOR = "lanewise_body", "lanewise_serial_for"
 
 
 def standalone(
@@ -35,11 +35,11 @@ def standalone(
                 f"{function.name!r} calls the Python function {statement.name!r}, "
                 "so cannot be exported"
             )
-    name, pool = symbol_of(function), Var("pool")
+    name, pool = symbol_of(function.name), Var("pool")
     body = Function(_BODY, (*function.parameters, pool), (*size_checks(signature), *function.body))
     functions = (
         replace(pack_arguments(body), exported=False),
-        _serial_for(),
+        serial_for(),
         _entry(name, signature, takes_pool=False),
         _entry(f"{name}_parallel", signature, takes_pool=True),
     )
@@ -49,9 +49,9 @@ def standalone(
     return module_text(lowered, target), header(name, signature, target, lowered.failures)
 
 
-def symbol_of(function: Function) -> str:
+def symbol_of(name: str) -> str:
     """With the prefix, a function called `free` or `sin` does not replace the C library's."""
-    return f"lw_{identifier(function.name)}"
+    return f"lw_{identifier(name)}"
 
 
 def size_checks(signature: Signature) -> list[Check]:
@@ -65,12 +65,12 @@ def size_checks(signature: Signature) -> list[Check]:
     ]
 
 
-def _serial_for() -> Function:
+def serial_for() -> Function:
     with tracing() as trace:
         task, closure, extent, _ = map(scalar_parameter, ("task", "closure", "extent", "work"))
         with when(extent > 0):
             leave(call(task, closure, 0, extent))
-    return replace(trace.function(_SERIAL_FOR), exported=False)
+    return replace(trace.function(SERIAL_FOR), exported=False)
 
 
 def _entry(name: str, signature: Signature, takes_pool: bool) -> Function:
@@ -80,7 +80,7 @@ def _entry(name: str, signature: Signature, takes_pool: bool) -> Function:
         values: list[Expr | Buffer] = [
             *signature.buffers,
             *signature.scalars,
-            where(pool == 0, symbol(_SERIAL_FOR), pool),
+            where(pool == 0, symbol(SERIAL_FOR), pool),
         ]
         leave(call(_BODY, pack(values)))
     return trace.function(name)

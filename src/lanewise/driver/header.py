@@ -25,10 +25,9 @@ extern "C" {{
 #endif
 
 /* Arrays are row-major, with no gaps. One that is written must not overlap another.
- * The result is 0, or a status for {symbol}_error. */
-int64_t {symbol}({parameters});
-
-{parallel}static inline const char *{symbol}_error(int64_t status) {{
+ * The result is 0, or a status for {symbol}_error.{notes} */
+{declarations}
+static inline const char *{symbol}_error(int64_t status) {{
     switch (status) {{
     case 0: return "success";
 {cases}    default: return "unknown status";
@@ -52,29 +51,46 @@ typedef int64_t (*lanewise_parallel_for)(lanewise_task task, void *closure, int6
 #endif
 
 /* The same, sharing the work through the caller's threads. */
-int64_t {symbol}_parallel({with_pool});
-
 """
 
 
-def header(symbol: str, signature: Signature, target: Target, failures: Sequence[Failure]) -> str:
-    parameters = [_parameter(each, signature) for each in (*signature.parameters, *signature.sizes)]
+def header(
+    symbol: str,
+    signature: Signature,
+    target: Target,
+    failures: Sequence[Failure],
+    notes: Sequence[str] = (),
+    others: Sequence[str] = (),
+) -> str:
+    """`notes` are sentences about the function, and `others` are declarations that follow it."""
+    parameters = (*signature.parameters, *signature.sizes)
+    declarations = [declaration(symbol, parameters, signature)]
+    if not target.is_source:
+        with_pool = (*parameters, "lanewise_parallel_for")
+        declarations.append(_PARALLEL + declaration(f"{symbol}_parallel", with_pool, signature))
     cases = (
         f"    case {at}: return {_string(each.message)};\n" for at, each in enumerate(failures, 1)
     )
-    with_pool = ",".join([*parameters, "\n    lanewise_parallel_for"])
     return _TEMPLATE.format(
         symbol=symbol,
         target=target.name,
         needs=f" The CPU must have {', '.join(target.features)}." * bool(target.features),
-        parameters=",".join(parameters) or "void",
-        parallel="" if target.is_source else _PARALLEL.format(symbol=symbol, with_pool=with_pool),
+        notes="".join(f"\n * {note}" for note in notes),
+        declarations="\n".join([*declarations, *others]),
         cases="".join(cases),
     )
 
 
-def _parameter(each: Var | Buffer, signature: Signature) -> str:
+def declaration(name: str, parameters: Sequence[Var | Buffer | str], signature: Signature) -> str:
+    """A parameter that is a string is already C."""
+    listed = ",".join(_parameter(parameter, signature) for parameter in parameters)
+    return f"int64_t {name}({listed or 'void'});\n"
+
+
+def _parameter(each: Var | Buffer | str, signature: Signature) -> str:
     """The name is in a comment, where it cannot meet a keyword or a macro."""
+    if isinstance(each, str):
+        return f"\n    {each}"
     name, kind = identifier(each.name), C99().type(each.dtype)
     if isinstance(each, Var):
         return f"\n    {kind} /* {name} */"

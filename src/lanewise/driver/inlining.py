@@ -1,4 +1,4 @@
-"""An executable as one function with its kernels inside, which can be exported."""
+"""Kernels inside another function: a schedule's, or one for an FPGA or the interpreter."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from lanewise.ir.memory import Buffer
 from lanewise.ir.sizes import evaluate
 from lanewise.ir.statements import Block, Check, Function, Statement
 from lanewise.ir.traversal import rewrite_statements, shift_accesses
-from lanewise.kernel.trace import current, emit, tracing
+from lanewise.kernel.trace import emit, tracing
 from lanewise.runtime.executable import Call, Executable, Home, Memory, Operand
 from lanewise.runtime.launch import Launch
 
@@ -27,13 +27,15 @@ class Place(NamedTuple):
     start: int = 0  # In elements.
 
 
-def as_function(name: str, executable: Executable, arguments: Sequence[Buffer]) -> Function:
-    """It takes the arguments, and then an array for each result. All sizes must be fixed."""
+def as_function(name: str, executable: Executable, parameters: Sequence[Buffer]) -> Function:
+    """The parameters are the arguments, and then an array for each result."""
     if not executable.is_static:
-        raise ProgramError(f"cannot export {name!r}: it has open sizes or control flow")
+        raise ProgramError(
+            f"cannot export {name!r} for this target: it has open sizes or control flow"
+        )
     with tracing(executable.target.vector_bytes) as trace:
-        trace.parameters += arguments
-        places = _Places(executable, arguments)
+        trace.parameters += parameters
+        places = _Places(executable, parameters)
         for call in executable.calls:
             emit(*_inline_call(call, places, executable.target))
     return trace.function(name)
@@ -42,13 +44,11 @@ def as_function(name: str, executable: Executable, arguments: Sequence[Buffer]) 
 class _Places:
     """The buffer that holds each memory, and where in it that starts."""
 
-    def __init__(self, executable: Executable, arguments: Sequence[Buffer]) -> None:
-        self.arguments, self.buffers = arguments, dict[Memory, Buffer]()
-        for number, (memory, shape, _, element) in enumerate(executable.results):
-            parts = [2] if element.kind == "c" else []
-            sizes = [k.constant(evaluate(size, {})) for size in (*shape, *parts)]
-            self.buffers[memory] = Buffer(f"result_{number}", memory.dtype, sizes)
-            current().parameters.append(self.buffers[memory])
+    def __init__(self, executable: Executable, parameters: Sequence[Buffer]) -> None:
+        count = len(parameters) - len(executable.results)
+        self.arguments = parameters[:count]
+        memories = (result.memory for result in executable.results)
+        self.buffers = dict(zip(memories, parameters[count:], strict=True))
         # C lets memory be reused only within one type, so each type has an arena of its own.
         temporaries = {operand.memory for call in executable.calls for operand in call.operands}
         self.offsets: dict[Memory, int] = {}

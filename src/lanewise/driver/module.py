@@ -40,14 +40,12 @@ class Module(Callee):
         """
         path = Path(file_name)
         kind = toolchain.format_of(path, fmt, ("o", "obj", "s", "asm", "ll", "h"))
-        text, header = export.standalone(self.function, self.signature, self.target, sealed=False)
-        if kind in ("s", "asm"):
-            text = machine.assembly(text, self.target)
-        data = (
-            machine.object_code(text, self.target)
-            if kind in ("o", "obj")
-            else (header if kind == "h" else text).encode()
-        )
+        if kind in ("o", "obj"):
+            data = self._object_code(sealed=False)
+        elif kind in ("s", "asm"):
+            data = machine.assembly(self._text(), self.target).encode()
+        else:
+            data = (self._header() if kind == "h" else self._text()).encode()
         toolchain.write_files({path: data})
 
     def export_library(
@@ -61,6 +59,19 @@ class Module(Callee):
         `cc=` names the linker, and `options=` adds to its command. `fcompile(output, objects)`
         replaces that step.
         """
-        text, header = export.standalone(self.function, self.signature, self.target, sealed=True)
-        code = machine.object_code(text, self.target)
-        toolchain.write_library(Path(file_name), code, header, fcompile, options)
+        if fcompile is None and (linker := toolchain.cross_linker(self.target.architecture)):
+            options = {"cc": linker, **options}
+        code = self._object_code(sealed=True)
+        toolchain.write_library(Path(file_name), code, self._header(), fcompile, options)
+
+    def _header(self) -> str:
+        return self._standalone(False)[1]
+
+    def _text(self) -> str:
+        return self._standalone(False)[0]
+
+    def _object_code(self, *, sealed: bool) -> bytes | bytearray:
+        return machine.object_code(self._standalone(sealed)[0], self.target)
+
+    def _standalone(self, sealed: bool) -> tuple[str, str]:
+        return export.standalone(self.function, self.signature, self.target, sealed)

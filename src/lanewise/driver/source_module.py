@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lanewise.codegen.source.c import C99, Hls
 from lanewise.codegen.targets import Target
@@ -19,7 +19,7 @@ from lanewise.ir.caching import cached_attribute
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.expressions import Var
 from lanewise.ir.memory import Buffer
-from lanewise.ir.statements import Function
+from lanewise.ir.statements import Failure, Function
 from lanewise.passes.pipeline import lower_for_c
 from lanewise.runtime.artifacts import Artifact
 from lanewise.runtime.entry import Span
@@ -30,15 +30,29 @@ from lanewise.runtime.kernels import KERNEL_SYMBOL, counted
 _LANGUAGES = {"c": (C99, ("c",), "c"), "hls": (Hls, ("cpp", "cc"), "c++")}
 
 
+class SourceText(NamedTuple):
+    source: str
+    header: str
+    failures: tuple[Failure, ...]
+    # Gives the source with an entry that takes its arguments as words, as lanewise's kernels do.
+    runnable: Callable[[], str]
+
+
 class SourceModule(Callee):
-    def __init__(self, function: Function, signature: Signature, target: Target) -> None:
+    def __init__(
+        self,
+        function: Function,
+        signature: Signature,
+        target: Target,
+        text: SourceText | None = None,
+    ) -> None:
+        """By default the text is that of the one function."""
         super().__init__(function.name, signature, self)
-        self.function, self.target, self._symbol = function, target, export.symbol_of(function)
+        self.function, self.target = function, target
+        self._symbol = export.symbol_of(function.name)
         dialect, self._suffixes, self._language = _LANGUAGES[target.name]
-        self._generator, parameters = dialect(), (*signature.parameters, *signature.sizes)
-        body = (*export.size_checks(signature), *function.body)
-        self._source = self._generator.whole(lower_for_c(Function(self._symbol, parameters, body)))
-        self._header = header(self._symbol, signature, target, self._generator.failures)
+        self._text = text or _text_of(function, signature, target, dialect())
+        self._source, self._header = self._text.source, self._text.header
 
     def get_source(self, fmt: str = "") -> str:
         """The source, or "h" for its header, or "ir"."""
@@ -80,25 +94,9 @@ class SourceModule(Callee):
 
     @cached_attribute
     def _artifact(self) -> Artifact:
-        """With an entry that takes its arguments as words, as lanewise's own kernels do."""
-        generator, signature = self._generator, self.signature
-        places = {each: at for at, each in enumerate((*signature.buffers, *signature.scalars))}
-
-        def argument(each: Var | Buffer) -> str:
-            field = "real" if isinstance(each, Var) and each.dtype.is_float else "whole"
-            pointer = " *)(intptr_t" * isinstance(each, Buffer)
-            if isinstance(each, Var) and each.dtype.is_half:
-                raise ArgumentError(f"{each.name!r} is a {each.dtype} scalar, which C cannot take")
-            return f"({generator.type(each.dtype)}{pointer})words[{places[each]}].{field}"
-
-        given = ", ".join(map(argument, (*signature.parameters, *signature.sizes)))
-        text = (
-            f"{self._source}typedef union {{ int64_t whole; double real; }} word;\n"
-            f"{generator.linkage}int64_t {KERNEL_SYMBOL}(word *words) {{\n"
-            f"  return {self._symbol}({given});\n}}\n"
-        )
+        text = self._text.runnable()
         compiled = counted(text, runnable_targets()[0], lambda: Artifact(self._compiled(text), ()))
-        return compiled._replace(failures=tuple(generator.failures))
+        return compiled._replace(failures=self._text.failures)
 
     def _compiled(self, text: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
@@ -109,3 +107,30 @@ class SourceModule(Callee):
                 [*options, self._language, source, "-o", code], "to run C source"
             )
             return code.read_bytes()
+
+
+def _text_of(
+    function: Function, signature: Signature, target: Target, generator: C99
+) -> SourceText:
+    symbol, parameters = export.symbol_of(function.name), (*signature.parameters, *signature.sizes)
+    body = (*export.size_checks(signature), *function.body)
+    source = generator.whole(lower_for_c(Function(symbol, parameters, body)))
+    places = {name: place for place, name in enumerate((*signature.buffers, *signature.scalars))}
+
+    def argument(name: Var | Buffer) -> str:
+        kind, word = generator.type(name.dtype), f"words[{places[name]}]"
+        if isinstance(name, Buffer):
+            return f"({kind} *)(intptr_t){word}.whole"
+        if name.dtype.is_half:
+            raise ArgumentError(f"{name.name!r} is a {name.dtype} scalar, which C cannot take")
+        return f"({kind}){word}.{'real' if name.dtype.is_float else 'whole'}"
+
+    def runnable() -> str:
+        return (
+            f"{source}typedef union {{ int64_t whole; double real; }} word;\n"
+            f"{generator.linkage}int64_t {KERNEL_SYMBOL}(word *words) {{\n"
+            f"  return {symbol}({', '.join(map(argument, parameters))});\n}}\n"
+        )
+
+    failures = tuple(generator.failures)
+    return SourceText(source, header(symbol, signature, target, failures), failures, runnable)

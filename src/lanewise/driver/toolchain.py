@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 from lanewise.driver import capsule
 from lanewise.ir.errors import ArgumentError, Error
+from lanewise.runtime.host import host_target
 
 
 def link_shared(
@@ -25,6 +27,13 @@ def link_shared(
     paths = [os.path.abspath(each) for each in (output, *files)]
     arguments = ["-shared", "-fPIC", "-o", *paths, *(options or ()), "-lm"]
     run_compiler(arguments, "as a shared library's linker", cc)
+
+
+def cross_linker(architecture: str) -> str | None:
+    """Debian's compiler for another architecture, unless `$CC` has chosen one."""
+    if architecture == host_target().architecture or os.environ.get("CC"):
+        return None
+    return shutil.which(f"{architecture}-linux-gnu-gcc")
 
 
 def run_compiler(arguments: Sequence[str | Path], purpose: str, program: str | None = None) -> None:
@@ -60,7 +69,7 @@ def _check_destination(path: Path) -> None:
 
 def write_library(
     path: Path,
-    code: bytes,
+    code: bytes | bytearray,
     header_text: str,
     link: Callable[..., None] | None,
     options: Mapping[str, Any],
@@ -76,7 +85,7 @@ def write_library(
     write_files({path: data + capsule.seal(data), header_path: header_text.encode()})
 
 
-def write_files(files: dict[Path, bytes]) -> None:
+def write_files(files: Mapping[Path, bytes | bytearray]) -> None:
     """Each appears whole or not at all, and a library that a process has open is not changed."""
     for path in files:
         _check_destination(path)

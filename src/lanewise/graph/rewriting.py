@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from lanewise.graph.nodes import Graph, Node, Value, building, current_graph, defined_symbols
+from lanewise.ir.sizes import Atom
 
 # Takes a node and its operands in the new graph. Gives its new results, or None to keep it.
 Rule: TypeAlias = Callable[[Node, tuple[Value, ...]], Sequence[Value] | None]
@@ -87,6 +88,11 @@ def readers_of(graph: Graph) -> dict[Value, list[Node | None]]:
     for output in graph.outputs:
         readers[output].append(None)
     return readers
+
+
+def size_nodes(graph: Graph) -> dict[Atom, str]:
+    """The label of the node that sets each size that depends on data."""
+    return {symbol: node.label for node in all_nodes(graph) for symbol in defined_symbols(node)}
 
 
 def all_nodes(graph: Graph) -> Iterable[Node]:

@@ -27,7 +27,7 @@ def _once(block: s.Block) -> s.Block:
         match statement:
             case s.Let(name) | s.Assign(name) | s.Routine(name):
                 return name
-            case s.Allocate(buffer) | s.Constants(buffer):
+            case s.Allocate(buffer) | s.Attach(buffer) | s.Constants(buffer):
                 return buffer
             case s.Store(buffer) if buffer in scratch:
                 return buffer

@@ -1,7 +1,7 @@
 """An executable: a whole graph as kernel launches, the memory between them, and control flow.
 
 It is data. `runtime.native_host` runs it on the CPU as one native call, `runtime.gpu.host` runs it
-on a device, and `driver.inlining` makes it one function that can be exported.
+on a device, and `driver.executables` makes it a library or C.
 """
 
 from __future__ import annotations

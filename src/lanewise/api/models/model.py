@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,6 +19,8 @@ from lanewise.runtime.devices import Device
 
 if TYPE_CHECKING:
     from lanewise.api.models.profiling import Profile
+    from lanewise.driver.module import Module
+    from lanewise.driver.source_module import SourceModule
 
 
 class Model(BaseModel):
@@ -44,6 +47,32 @@ class Model(BaseModel):
         model = self.accepting(named)
         prepared = model.prepared(in_order(model.inputs, arrays, named))
         return profile(model.binding_for(prepared), prepared, self.device)
+
+    def build(
+        self, /, *examples: Any, target: str = "cpu", name: str = "model", **named: Any
+    ) -> Module | SourceModule:
+        """A module for a CPU or for "c". It takes the inputs, and then an array for each output.
+
+        Sizes stay open, unless an example of each input fixes them. In C it is `lw_` and its name.
+        """
+        from lanewise.api.models.exporting import build
+
+        return build(self, examples, named, target, name)
+
+    def export_library(
+        self,
+        path: str | os.PathLike[str],
+        /,
+        *examples: Any,
+        target: str = "cpu",
+        name: str = "model",
+        **linking: Any,
+    ) -> None:
+        """Write what `build` gives as a shared library, with a C header beside it.
+
+        `cc=` names the linker, and `options=` adds to its command.
+        """
+        self.build(*examples, target=target, name=name).export_library(path, **linking)
 
     @property
     def graph(self) -> Graph:

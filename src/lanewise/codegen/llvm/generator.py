@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from lanewise.codegen.llvm import arm, x86
 from lanewise.codegen.llvm.builder import (
     POINTER,
@@ -28,14 +30,19 @@ _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="51
 _INT = Type("i32")
 
 
-def module_text(program: s.Program, target: Target) -> str:
-    """Function names must be plain identifiers. No other name reaches the text."""
+def module_text(program: s.Program, target: Target, data: Mapping[str, str] | None = None) -> str:
+    """Function names must be plain identifiers. No other name reaches the text.
+
+    `data` has the definitions of more symbols, in LLVM's own words.
+    """
     declarations: dict[str, str] = {}
     definitions = [Writer(target, declarations).function(each) for each in program.functions]
     for function in program.functions:
         declarations.pop(function.name, None)
-    for name, data in program.constants:
-        declarations[name] = f"@{name} = {constant_bytes(data)}"
+    for name, content in program.constants:
+        declarations[name] = f"@{name} = {constant_bytes(content)}"
+    for name, definition in (data or {}).items():
+        declarations[name] = f"@{name} = {definition}"
     return "\n".join(
         [*definitions, *declarations.values(), f"attributes #0 = {{ {_ATTRIBUTES} }}\n"]
     )

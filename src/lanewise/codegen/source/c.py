@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import textwrap
 from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
@@ -158,12 +157,8 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
             case s.Allocate(buffer, size):
                 self.allocate(buffer, size)
             case s.Constants(buffer, data):
-                values = np.frombuffer(data or bytes(8), buffer.dtype.numpy)
-                self.line(f"static const {self.type(buffer.dtype)} {self.name(buffer)}[] = {{")
-                listed = ", ".join(self.literal(each, buffer.dtype) for each in values)
-                for text in textwrap.wrap(listed, 96, break_on_hyphens=False):
-                    self.line(f"  {text}")
-                self.line("};")
+                for text in self.constant_lines(self.name(buffer), buffer.dtype, data):
+                    self.line(text)
             case s.Check(condition, failure):
                 self.fail_when(f"!{self.expression(condition)}", failure)
             case s.Routine(handle, parameters, body):
@@ -180,6 +175,19 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
                 raise ProgramError("this kernel uses raw addresses or native calls, so cannot be C")
             case _:
                 super().statement(statement)
+
+    def constant_lines(self, name: str, dtype: DType, data: bytes) -> list[str]:
+        """The definition of a read-only array. A 16-bit float is written as its bits."""
+        stored = DType.uint16 if dtype.is_half else dtype
+        values = np.frombuffer(data or bytes(8), stored.numpy)
+        if stored.is_integer and stored.bits < 32:  # These are the bulk of a quantized model.
+            texts = list(map(str, values.tolist()))
+        else:
+            texts = [self.literal(value, stored) for value in values]
+        width = 16 if stored.bits < 32 else 6
+        rows = (", ".join(texts[start : start + width]) for start in range(0, len(texts), width))
+        head = f"static const {self.type(stored)} {name}[] = {{"
+        return [head, *(f"  {row}," for row in rows), "};"]
 
     def allocate(self, buffer: Buffer, size: Expr) -> None:
         """Only small arrays go on the stack, since a microcontroller's is small."""

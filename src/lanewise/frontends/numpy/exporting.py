@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.driver.build import module_of
-from lanewise.driver.inlining import as_function
+from lanewise.driver.executables.interface import Export, Parameter
+from lanewise.driver.executables.modules import module_for
 from lanewise.driver.module import Module
-from lanewise.driver.signature import Signature
 from lanewise.driver.source_module import SourceModule
 from lanewise.driver.targets import cpu_target
 from lanewise.frontends.numpy.arrays import TracedArray, from_memory
@@ -25,9 +24,9 @@ from lanewise.frontends.numpy.reach import reason_to_run_undecorated
 from lanewise.frontends.numpy.tape import Recording
 from lanewise.frontends.numpy.trace import Trace
 from lanewise.frontends.numpy.watching import Watcher
-from lanewise.graph.types import part_dtype
+from lanewise.graph.nodes import Graph
+from lanewise.graph.rewriting import size_nodes
 from lanewise.ir.errors import ArgumentError
-from lanewise.ir.memory import Buffer
 from lanewise.runtime.arrays import is_array, readable
 from lanewise.runtime.executable import Executable
 from lanewise.transforms.interface import Output
@@ -44,15 +43,14 @@ def as_module(
     name: str, function: Any, bound: inspect.BoundArguments, target: str
 ) -> Module | SourceModule:
     examples: list[Any] = []
-    declared: list[Buffer] = []
+    declared: list[Parameter] = []
 
     def example(parameter: str, value: Any) -> Any:
         if not is_array(value):
             return value
         memory = readable(value, "an argument")
-        shape = [*memory.shape, 2] if memory.dtype.kind == "c" else [*memory.shape]
         examples.append(np.zeros(memory.shape, memory.dtype.newbyteorder("=")))
-        declared.append(Buffer(parameter, part_dtype(examples[-1].dtype), shape))
+        declared.append(Parameter(parameter, memory.shape, examples[-1].dtype))
         return examples[-1]
 
     for parameter, value in bound.arguments.items():
@@ -63,8 +61,10 @@ def as_module(
         recording = _recording(traced, refused)
     except RefusalError as error:
         raise ArgumentError(str(error)) from None
-    whole = as_function(name, _compiled(recording, examples, target), declared)
-    return module_of(whole, target, Signature.of(whole))
+    graph, executable = _compiled(recording, examples, target)
+    results = [f"result_{number}" for number in range(len(executable.results))]
+    export = Export(name, executable, declared, results, size_nodes=size_nodes(graph))
+    return module_for(export, target)
 
 
 def _sealed(call: Call, examples: list[Any], refused: str) -> _Traced | None:
@@ -107,7 +107,7 @@ def _recording(traced: _Traced, refused: str) -> Recording:
     return trace.tape.extract(deliveries, with_checks=True)
 
 
-def _compiled(recording: Recording, examples: list[Any], target: str) -> Executable:
+def _compiled(recording: Recording, examples: list[Any], target: str) -> tuple[Graph, Executable]:
     """The arguments that it uses stay inputs, and every other array and number is built in."""
     parameters = {id(example): number for number, example in enumerate(examples)}
     built_in = [
@@ -126,4 +126,4 @@ def _compiled(recording: Recording, examples: list[Any], target: str) -> Executa
         output if output.replaces is None else Output(replaces=inputs.index(output.replaces))
         for output in recording.outline.outputs
     ]
-    return compile_graph(graph, renumbered, outputs, cpu_target(target))
+    return graph, compile_graph(graph, renumbered, outputs, cpu_target(target))

@@ -1,0 +1,76 @@
+"""A model as a module, which can be shipped without Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lanewise.api.models.inputs import converted, in_order
+from lanewise.codegen.targets import Target
+from lanewise.driver.executables.interface import Export, Limit, Parameter
+from lanewise.driver.executables.modules import module_for
+from lanewise.driver.module import Module
+from lanewise.driver.source_module import SourceModule
+from lanewise.driver.targets import cpu_target
+from lanewise.frontends.models.planning import ENTROPY_TYPE, Plan, TooGeneralError
+from lanewise.frontends.models.size_limits import MOST_VALUE_ELEMENTS, TOO_LARGE
+from lanewise.graph.rewriting import size_nodes
+from lanewise.ir.errors import ArgumentError, ArgumentTypeError
+from lanewise.ir.sizes import Shape
+from lanewise.runtime.executable import located
+
+if TYPE_CHECKING:
+    from lanewise.api.models.model import Model
+
+
+def build(
+    model: Model, examples: Sequence[Any], named: Mapping[str, Any], target: str, name: str
+) -> Module | SourceModule:
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"name is {name!r}, but must be a string")
+    model, machine = model.accepting(named), cpu_target(str(target))
+    plan = _plan(model, _shapes(model, examples, named, name), machine, name)
+    arguments = [
+        Parameter(port.name, shape, np.dtype(port.dtype))
+        for port, shape in zip(model.inputs, plan.shapes, strict=True)
+    ]
+    if model.source.draws_random_numbers:
+        arguments.append(Parameter("entropy", *ENTROPY_TYPE))
+    limits = [
+        Limit(size, MOST_VALUE_ELEMENTS, located(TOO_LARGE, [label]))
+        for size, label in plan.limits.given
+    ]
+    results = [port.name for port in model.outputs]
+    export = Export(name, plan.executable, arguments, results, limits, size_nodes(plan.graph))
+    return module_for(export, str(target))
+
+
+def _shapes(
+    model: Model, examples: Sequence[Any], named: Mapping[str, Any], name: str
+) -> Sequence[Shape]:
+    if examples or named:
+        given = zip(in_order(model.inputs, examples, named), model.inputs, strict=True)
+        return [converted(array, port, model.device).shape for array, port in given]
+    if model.plans.open_plan is not None:
+        return model.plans.open_plan.shapes
+    shapes: list[Any] = [port.shape for port in model.inputs]
+    if all(shape is not None and set(map(type, shape)) <= {int} for shape in shapes):
+        return shapes
+    raise ArgumentError(
+        f"cannot export {name!r} with open sizes, since its graph depends on its inputs: "
+        "pass an example of each input, or give lw.compile their shapes"
+    )
+
+
+def _plan(model: Model, shapes: Sequence[Shape], target: Target, name: str) -> Plan:
+    known = model.plans.open_plan
+    if known is not None and known.target == target and list(known.shapes) == list(shapes):
+        return known
+    try:
+        return Plan(model.source, shapes, {}, target)
+    except TooGeneralError as error:
+        names = ", ".join(repr(model.inputs[number].name) for number in sorted(error.inputs))
+        needs = f"the elements of the input {names}" if names else "the values of its open sizes"
+        raise ArgumentError(f"cannot export {name!r}: its graph depends on {needs}") from None

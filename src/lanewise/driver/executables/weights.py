@@ -1,0 +1,41 @@
+"""The constants that an executable's kernels read, each stored once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.runtime.host_function import ALIGNMENT
+
+_MOST_COMPARED_BYTES = 64 << 10  # Larger arrays are the same only if they are the same memory.
+
+
+class Weights:
+    def __init__(self) -> None:
+        self.arrays: list[NDArray[Any]] = []  # Flat, in the order of their elements in memory.
+        self.offsets: list[int] = []  # Of each in `block`.
+        self.nbytes = 0
+        self._numbers: dict[object, int] = {}
+
+    def number_of(self, array: NDArray[Any]) -> int:
+        """It joins the others if it is new."""
+        flat = np.ravel(array, "K")
+        if flat.dtype.kind == "c":
+            flat = flat.view(flat.real.dtype)
+        is_small = flat.nbytes <= _MOST_COMPARED_BYTES
+        key = flat.dtype, flat.size, flat.tobytes() if is_small else flat.ctypes.data
+        if key not in self._numbers:
+            self._numbers[key] = len(self.arrays)
+            self.arrays.append(flat)
+            self.offsets.append(self.nbytes)
+            self.nbytes += flat.nbytes + -flat.nbytes % ALIGNMENT
+        return self._numbers[key]
+
+    def offset_of(self, array: NDArray[Any]) -> int:
+        return self.offsets[self.number_of(array)]
+
+    def copy_to(self, block: memoryview) -> None:
+        for array, offset in zip(self.arrays, self.offsets, strict=True):
+            block[offset : offset + array.nbytes] = array.view(np.uint8).data
