@@ -4,6 +4,7 @@ import pytest
 import lanewise as lw
 from lanewise.layers import Activation, TensorInfo
 from tests.layers.harness import Data, assert_stands_for, check, in_torch, run, sample
+from tests.support.devices import need_device
 
 CASES = [
     (Activation("identity"), lambda x: x),
@@ -54,9 +55,9 @@ def test_a_bounded_function_chooses_its_quantization(function, dtype, scale, zer
     assert_stands_for(result, in_torch("tanh" if function == "tanh" else "sigmoid", x.reals))
 
 
-def test_on_a_device(gpu):
+def test_on_a_device():
     x = sample(np.random.default_rng(0), (3, 50), "int8")
-    check(Activation("hard_swish"), [x], in_torch("hardswish", x.reals), [gpu])
+    check(Activation("hard_swish"), [x], in_torch("hardswish", x.reals), [need_device("opencl")])
 
 
 @pytest.mark.parametrize(

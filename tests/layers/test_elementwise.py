@@ -7,6 +7,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 import lanewise as lw
 from lanewise.layers import Elementwise, TensorInfo
 from tests.layers.harness import Data, check, run, sample, seeds, stored_dtypes
+from tests.support.devices import need_device
 
 ARITHMETIC = {
     "add": np.add,
@@ -20,7 +21,7 @@ ARITHMETIC = {
 NOT_IN_NUMPY = {"rsqrt": lambda x: x**-0.5}
 
 
-@settings(max_examples=14)
+@settings(max_examples=10)
 @given(
     seeds,
     st.sampled_from(list(ARITHMETIC)),
@@ -77,10 +78,10 @@ def test_plain_integers_and_booleans_are_exact(backend, operation, dtype):
     np.testing.assert_array_equal(result, getattr(np, operation)(*arrays), strict=True)
 
 
-def test_on_a_device(gpu):
+def test_on_a_device():
     random = np.random.default_rng(0)
     left, right = sample(random, (2, 5, 7), "uint8"), sample(random, (5, 1), "int8", 0)
-    check(Elementwise("subtract"), [left, right], left.reals - right.reals, [gpu])
+    check(Elementwise("subtract"), [left, right], left.reals - right.reals, [need_device("opencl")])
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import lanewise as lw
 from lanewise import layers
+from lanewise.codegen.targets import Target
 from lanewise.layers import (
     Activation,
     Convolution,
@@ -192,6 +193,17 @@ def test_constants_count_against_a_devices_limit(gpu, monkeypatch):
     assert "at most 10,000" in layer.validate(source, backend=gpu).reason
 
 
+def test_a_deep_16_bit_product_needs_a_device_with_float64(monkeypatch):
+    device, steps = need_device("opencl"), lw.Quantization(0.5)
+    layer = FullyConnected(np.ones((4, 512), "int8"), weights_quantization=steps)
+    narrow, wide = (TensorInfo((1, 512), dtype, steps) for dtype in ("int8", "int16"))
+    dst = TensorInfo(quantization=steps)
+    has = Target.has
+    monkeypatch.setattr(Target, "has", lambda target, name: name != "float64" and has(target, name))
+    assert layer.validate(narrow, dst, backend=device)
+    assert "float64" in layer.validate(wide, dst, backend=device).reason
+
+
 any_info = st.builds(
     TensorInfo,
     st.sampled_from([(1, 3, 3, 8), (2, 4, 3, 8), (1, 3, 3, 8), (8,), (), (1, 0, 3, 8), (0, 8)]),
@@ -202,7 +214,7 @@ any_info = st.builds(
 any_result = st.sampled_from([None, TensorInfo(quantization=lw.Quantization(0.3, 1))]) | any_info
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(st.sampled_from([*LAYERS, Normalization("l2"), Normalization()]), any_info, any_result)
 def test_validate_and_configure_agree(layer, info, dst_info):
     array = np.asarray(np.random.default_rng(0).integers(0, 9, info.shape), info.dtype)

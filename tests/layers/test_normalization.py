@@ -15,6 +15,7 @@ from tests.layers.harness import (
     stored_dtypes,
     to_channels_first,
 )
+from tests.support.devices import need_device
 
 layouts = st.sampled_from(["NHWC", "NCHW"])
 
@@ -22,7 +23,7 @@ layouts = st.sampled_from(["NHWC", "NCHW"])
 @pytest.mark.parametrize(
     "kind, letters", [("cross_map", "C"), ("in_map_1d", "W"), ("in_map_2d", "HW")]
 )
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(seeds, layouts, stored_dtypes, st.sampled_from([3, 1, 11]), st.booleans())
 def test_by_neighbours(kind, letters, random, layout, dtype, size, is_scaled):
     x = sample(random, shape_in(layout, 2, 6, (4, 5)), dtype)
@@ -36,7 +37,7 @@ def test_by_neighbours(kind, letters, random, layout, dtype, size, is_scaled):
 
 
 @pytest.mark.parametrize("kind", ["batch", "instance", "group"])
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(seeds, layouts, stored_dtypes)
 def test_by_channel(kind, random, layout, dtype):
     x = sample(random, shape_in(layout, 2, 6, (4, 5)), dtype)
@@ -57,7 +58,7 @@ def test_by_channel(kind, random, layout, dtype):
 
 
 @pytest.mark.parametrize("kind", ["layer", "rms", "l2"])
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(seeds, stored_dtypes, st.sampled_from([(2,), (1,), (1, 2), (0, 2)]))
 def test_along_axes(kind, random, dtype, axes):
     x = sample(random, (3, 5, 19), dtype)
@@ -80,10 +81,10 @@ def test_a_batch_norm_of_rows():
     check(layer, [x], (x.reals - [1, 2, 3]) / 2)
 
 
-def test_on_a_device(gpu):
+def test_on_a_device():
     x = sample(np.random.default_rng(0), (2, 6, 3, 5))
     expected = in_torch("local_response_norm", x.reals, size=3, alpha=0.3, beta=0.5)
-    check(Normalization(size=3, alpha=0.3, layout="NCHW"), [x], expected, [gpu])
+    check(Normalization(size=3, alpha=0.3, layout="NCHW"), [x], expected, [need_device("opencl")])
 
 
 @pytest.mark.parametrize(

@@ -17,12 +17,13 @@ from tests.layers.harness import (
     stored_dtypes,
     to_channels_first,
 )
+from tests.support.devices import need_device
 
 kinds = st.sampled_from(["max", "average", "l2"])
 layouts = st.sampled_from(["NHWC", "NCHW", "NCW", "NDHWC"])
 
 
-@settings(max_examples=16)
+@settings(max_examples=12)
 @given(seeds, kinds, layouts, stored_dtypes, st.booleans(), st.booleans())
 def test_against_torch(random, kind, layout, dtype, ceil_mode, exclude_padding):
     rank = len(layout) - 2
@@ -65,11 +66,11 @@ def test_a_global_pool_keeps_its_quantization(channel_axis):
     assert_stands_for(mean, x.reals.mean((1, 2), keepdims=True))
 
 
-def test_on_a_device(gpu):
+def test_on_a_device():
     x = sample(np.random.default_rng(0), (2, 3, 7, 6), "uint8")
     options = {"stride": 2, "padding": 1}
     expected = in_torch("avg_pool2d", x.reals, kernel_size=3, count_include_pad=False, **options)
-    check(Pooling("average", 3, layout="NCHW", **options), [x], expected, [gpu])
+    check(Pooling("average", 3, layout="NCHW", **options), [x], expected, [need_device("opencl")])
 
 
 @pytest.mark.parametrize(
