@@ -9,10 +9,11 @@ from lanewise.runtime import forking as _forking  # noqa: F401  It guards the im
 __version__ = "0.1.0"
 
 __all__ = [
-    "Array", "Error", "Quantization", "argsort", "build", "cache_info", "compile", "constant",
-    "dequantize", "devices", "explain", "fft", "get_num_threads", "jit", "kernel", "layers", "load",
-    "log_softmax", "logsumexp", "lower", "nms", "nn", "quantize", "register_func", "sample",
-    "set_num_threads", "softmax", "sort", "sort_by_key", "te", "to_device", "topk",
+    "Array", "Error", "Quantization", "Tuning", "argsort", "build", "cache_info", "compile",
+    "constant", "dequantize", "devices", "explain", "fft", "get_num_threads", "jit", "kernel",
+    "layers", "load", "log_softmax", "logsumexp", "lower", "nms", "nn", "quantize", "register_func",
+    "sample", "set_num_threads", "softmax", "sort", "sort_by_key", "te", "to_device", "topk",
+    "tune",
 ]  # fmt: skip
 
 # Loaded on first use, so that a program starts at the cost of what it calls.
@@ -35,6 +36,8 @@ _LATE = {
     "jit": "api.jit",
     "load": "driver.capsule",
     "lower": "driver.build",
+    "tune": "api.tuning.trials",
+    "Tuning": "api.tuning.saved",
     "register_func": "runtime.callbacks",
     "fft": "fft",
     "layers": "layers",
@@ -52,6 +55,8 @@ if TYPE_CHECKING:
     from lanewise.api.quantization import dequantize, quantize
     from lanewise.api.sampling import sample
     from lanewise.api.softmax import log_softmax, logsumexp, softmax
+    from lanewise.api.tuning.saved import Tuning
+    from lanewise.api.tuning.trials import tune
     from lanewise.driver.build import build, lower
     from lanewise.driver.capsule import load
     from lanewise.ops.quantization import Quantization

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 import lanewise
-from lanewise.bench.progress import progress
 from lanewise.bench.tables import table
 from lanewise.cli import feeds
 from lanewise.runtime.arrays import Host
+from lanewise.tuning.progress import progress
 
 _LONGEST_STEM = 100
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)

@@ -6,8 +6,9 @@ since hypervisors misname their CPUs, and machines of one level share cached cod
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from lanewise.codegen.choices import Choices, Layer
 from lanewise.kernel.trace import Group
 from lanewise.passes.capabilities import Capabilities
 
@@ -21,6 +22,14 @@ class Target:
     vector_bytes: int
     registers: int
     group: Group | None = None  # For a GPU.
+    # They choose among kernels and never change one, so a kernel's identity leaves them out.
+    choices: Choices | None = field(default=None, compare=False, repr=False)
+
+    def with_choices(self, choices: Choices | None) -> Target:
+        return replace(self, choices=choices) if choices else self
+
+    def layer(self, description: str) -> Layer:
+        return Layer(description, self.choices)
 
     def has(self, feature: str) -> bool:
         return feature in self.features

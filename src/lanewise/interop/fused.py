@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.frontends.numpy.jitted import jit
+from lanewise.frontends.numpy.jitted import Jitted
 from lanewise.frontends.numpy.kinds import is_traceable
 from lanewise.frontends.numpy.purity import Harmless
 from lanewise.runtime.arrays import as_numpy
@@ -16,7 +16,7 @@ from lanewise.runtime.torch_tensors import is_tensor
 
 def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `jit`, but it reads what an operator reads, and traps no floating-point error."""
-    jitted = jit(function, fullgraph=True)
+    jitted = Jitted(function, fullgraph=True)
 
     def call(*arrays: Any) -> Any:
         with np.errstate(all="ignore"):

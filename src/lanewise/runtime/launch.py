@@ -69,6 +69,7 @@ class Launch(NamedTuple):
     work: Any  # In bytes, at the width that the kernel computes in.
     tables: HasTables | None = None
     condition: Size = 1  # With open sizes, it runs only where this is positive.
+    layer: str = ""  # What a tuning calls it, if it has choices.
 
     @property
     def identity(self) -> str:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lanewise.codegen.choices import Layer
 from lanewise.ir.sizes import Shape, is_fixed
 from lanewise.ops.products.cook_toom import CookToom
 from lanewise.ops.products.operator import PackedProduct
@@ -23,7 +24,7 @@ _CYCLES_PER_COPY = 2.5  # For one vector of a window.
 _POSITIONS_BY_CHANNELS_SQUARED = 49 * 512**2
 
 
-class _Layer(NamedTuple):
+class _Costs(NamedTuple):
     direct: PackedProduct
     channels: int
     is_packed: bool  # Otherwise each call must transform the weights.
@@ -55,27 +56,34 @@ class _Layer(NamedTuple):
         return self.product_cycles(patches, points * self.channels) + transforms
 
 
-def cheapest_winograd(shape: Shape, direct: PackedProduct, *, is_packed: bool) -> Winograd | None:
-    """For an input of (batch, height, width, channels). None if the direct kernel is cheapest."""
-    layer, axes = _Layer(direct, int(shape[-1]), is_packed), direct.axes
+def choose_winograd(
+    shape: Shape, direct: PackedProduct, layer: Layer, *, is_packed: bool
+) -> Winograd | None:
+    """For an input of (batch, height, width, channels). None stands for the direct kernel."""
+    costs, axes = _Costs(direct, int(shape[-1]), is_packed), direct.axes
     sizes = (shape[0], *(axis.windows for axis in axes))
     typical = _with_positions(
-        sizes, _POSITIONS_BY_CHANNELS_SQUARED / layer.channels / direct.columns
+        sizes, _POSITIONS_BY_CHANNELS_SQUARED / costs.channels / direct.columns
     )
     is_planar = all(axis.taps > 1 for axis in axes)
     candidates: list[Any] = list(itertools.product(*(_schemes(x.taps, is_planar) for x in axes)))
     if not candidates or all(axis.taps == 1 for axis in axes):
         return None
-    best = min(candidates, key=functools.partial(layer.winograd_cycles, typical))
+    candidates.sort(key=functools.partial(costs.winograd_cycles, typical))
 
     def is_cheaper(result: Sequence[int]) -> bool:
-        return layer.winograd_cycles(result, best) < layer.direct_cycles(result)
+        return costs.winograd_cycles(result, candidates[0]) < costs.direct_cycles(result)
 
-    if not is_cheaper(typical):
+    methods = {" by ".join(map(str, schemes)): schemes for schemes in candidates}
+    cheapest = next(iter(methods)) if is_cheaper(typical) else "direct"
+    method = layer.choose("method", cheapest, lambda: [*methods, "direct"])
+    if method == "direct":
         return None
+    if method != cheapest:  # It was measured, so it serves every size.
+        return Winograd(direct, methods[method], 0)
     trials = (_with_positions(sizes, 1 << bits) for bits in range(32))
     least = next((trial for trial in trials if is_cheaper(trial)), typical)
-    return Winograd(direct, best, math.prod(least))
+    return Winograd(direct, methods[method], math.prod(least))
 
 
 def _with_positions(sizes: Shape, positions: float) -> list[int]:

@@ -40,11 +40,11 @@ from lanewise.ops.primitives.sources import constant
 from lanewise.ops.products.channelwise import Channelwise
 from lanewise.ops.products.cook_toom import CookToom
 from lanewise.ops.products.gpu.operator import GpuConvolution
-from lanewise.ops.products.operator import PackedProduct
+from lanewise.ops.products.operator import PackedProduct, describe_product
 from lanewise.ops.products.sweep import WEIGHTED
 from lanewise.ops.products.tile import Tile
 from lanewise.ops.sliding import Sliding
-from lanewise.transforms.convolution_costs import cheapest_winograd
+from lanewise.transforms.convolution_costs import choose_winograd
 from lanewise.transforms.weights import arranged, stored_array
 
 _MOST_CACHED_WEIGHTS, _FEW_ROWS = 1 << 17, 32
@@ -98,15 +98,21 @@ def product_with_constants(x: Value, matrices: Sequence[Value], target: Target) 
         joined = arranged(matrices, lambda *parts: concatenate(parts, 2), "side by side")
         return matmul(x, squeeze(joined, [0]))
     columns = sum(int(matrix.shape[-1]) for matrix in matrices)
-    narrowed = _narrowed_for(target, math.prod(x.shape[:-1]), matrices)
-    options = PackedProduct(Tile.choose(columns, part_dtype(x.dtype), target), columns)
-    return packed_product(x, _packed(matrices, options.tile, narrowed), options=options)
+    rows = math.prod(x.shape[:-1])
+    layer = describe_product(f"{x.dtype} matmul", rows, x.shape[-1], columns)
+    narrowed = _narrowed_for(target, rows, matrices, layer)
+    tile = Tile.choose(columns, part_dtype(x.dtype), target, layer)
+    options = PackedProduct(tile, columns, layer=layer)
+    return packed_product(x, _packed(matrices, tile, narrowed), options=options)
 
 
-def _narrowed_for(target: Target, rows: Size, weights: Sequence[Value]) -> Target | None:
+def _narrowed_for(
+    target: Target, rows: Size, weights: Sequence[Value], layer: str
+) -> Target | None:
     """Small weights that many rows share would only cost the time to widen them."""
     is_small = sum(int(part.size) for part in weights) <= _MOST_CACHED_WEIGHTS
-    return None if is_small and isinstance(rows, int) and rows > _FEW_ROWS else target
+    repays = not (is_small and isinstance(rows, int) and rows > _FEW_ROWS)
+    return target if target.layer(layer).choose("narrowing", repays, lambda: [not repays]) else None
 
 
 def _packed(parts: Sequence[Value], tile: Tile, narrowed_for: Target | None) -> Value:
@@ -133,17 +139,20 @@ def _convolution(
         whole = Tile(1, 1, filters // groups)
         panel = _packed([columns], whole, None)
         return packed_product(x, panel, options=GpuConvolution(whole, filters, axes))
-    tile = Tile.choose(filters // groups, part_dtype(x.dtype), target)
-    direct = PackedProduct(tile, filters, axes)
+    rows = x.shape[0] * math.prod(axis.windows for axis in axes)
+    kind = f"{x.dtype} convolution with taps {taps} and strides {[axis.stride for axis in axes]}"
+    layer = describe_product(kind, rows, channels, filters)
+    tile = Tile.choose(filters // groups, part_dtype(x.dtype), target, layer)
+    direct = PackedProduct(tile, filters, axes, layer)
     if is_pointwise:
         for number, axis in enumerate(axes, 1):
             x = slice_axis(x, number, 0, axis.windows, axis.stride)
         if target.group:
             return product_with_constants(x, [squeeze(columns, range(1, 1 + len(taps)))], target)
         direct = direct._replace(axes=())
-    elif groups == 1 and (result := _by_winograd(x, columns, direct)):
+    elif groups == 1 and (result := _by_winograd(x, columns, direct, target)):
         return result
-    narrowed = _narrowed_for(target, x.shape[0] * math.prod(a.windows for a in axes), [columns])
+    narrowed = _narrowed_for(target, rows, [columns], layer)
     return packed_product(x, _packed([columns], direct.tile, narrowed), options=direct)
 
 
@@ -155,15 +164,16 @@ def _split_filters(weights: Value, groups: int) -> Value:
     return view(weights, (groups, count, *weights.shape[1:]), index)
 
 
-def _by_winograd(x: Value, columns: Value, direct: PackedProduct) -> Value | None:
+def _by_winograd(x: Value, columns: Value, direct: PackedProduct, target: Target) -> Value | None:
     axes = direct.axes
     if x.dtype != FLOAT32 or len(axes) > 2 or any(axis.stride > 1 for axis in axes):
         return None
     if len(axes) == 1:
         planar = direct._replace(axes=(Sliding(1, 1, 1, 0, 1), *axes))
-        line = _by_winograd(unsqueeze(x, 1), columns, planar)
+        line = _by_winograd(unsqueeze(x, 1), columns, planar, target)
         return line and squeeze(line, [1])
-    options = cheapest_winograd(x.shape, direct, is_packed=stored_array(columns) is not None)
+    is_packed = stored_array(columns) is not None
+    options = choose_winograd(x.shape, direct, target.layer(direct.layer), is_packed=is_packed)
     if options is None:
         return None
     packed = _packed([columns], direct.tile, None)

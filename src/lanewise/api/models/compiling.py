@@ -32,14 +32,16 @@ def compile(
     device: Device | str = "cpu",
     shapes: Mapping[str, int | Sequence[int | str | None]] | None = None,
     outputs: Sequence[str] | None = None,
+    tuning: Any = None,
     *,
     signature: str | None = None,
 ) -> Model:
     """Compile an ONNX or LiteRT model, given as a path, bytes or an `onnx.ModelProto`.
 
     `shapes` fixes sizes by their names, or whole shapes by their inputs' names. `outputs` names the
-    values to compute, which may be any in the graph. `signature` picks one of a LiteRT file's entry
-    points, whose names the inputs and outputs then have.
+    values to compute, which may be any in the graph. `tuning` is what `lw.tune` gave, or its file.
+    `signature` picks one of a LiteRT file's entry points, whose names the inputs and outputs
+    then have.
     """
     place, names = existing(device), _output_names(outputs)
     if not isinstance(shapes, Mapping | None):
@@ -56,7 +58,11 @@ def compile(
         if signature is not None:
             raise ArgumentError(f"signature is {signature!r}, but an ONNX model has none")
     opened.inputs = _with_shapes(opened.inputs, shapes or {})
-    return Model(opened, place, optional)
+    if tuning is None:
+        return Model(opened, place, optional)
+    from lanewise.api.tuning.saved import tuned_model
+
+    return tuned_model(opened, place, optional, tuning)
 
 
 def is_litert(source: Any) -> bool:

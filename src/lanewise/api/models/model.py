@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from lanewise.api.models.base_model import BaseModel
 from lanewise.api.models.inputs import in_order
+from lanewise.codegen.choices import Choices
 from lanewise.frontends.models.planning import Plan
 from lanewise.frontends.models.plans import Plans
 from lanewise.frontends.models.routes import Binding, planning_lock
@@ -33,9 +34,13 @@ class Model(BaseModel):
     plans: Plans
 
     def __init__(
-        self, source: Source, device: Device, optional_inputs: Sequence[Port] = ()
+        self,
+        source: Source,
+        device: Device,
+        optional_inputs: Sequence[Port] = (),
+        choices: Choices | None = None,
     ) -> None:
-        self.source, self.plans = source, Plans(source, device)
+        self.source, self.plans = source, Plans(source, device, choices)
         super().__init__(self.plans, source.inputs, self._described_outputs(), optional_inputs)
         # The models that calls have needed, by the optional inputs that each takes.
         self.overriding: dict[tuple[Port, ...], Self] = {}
@@ -86,7 +91,9 @@ class Model(BaseModel):
             with planning_lock():
                 source = copy.copy(self.source)
                 source.inputs = [*self.inputs, *overridden]
-                self.overriding[overridden] = type(self)(source, self.device)
+                self.overriding[overridden] = type(self)(
+                    source, self.device, (), self.plans.choices
+                )
         return self.overriding[overridden]
 
     def binding_for(self, prepared: Sequence[Any]) -> Binding[Plan]:
@@ -111,4 +118,4 @@ class Model(BaseModel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The weights go too, so no file is needed. The other side plans again."""
-        return Model, (self.source, self.device, self.optional_inputs)
+        return Model, (self.source, self.device, self.optional_inputs, self.plans.choices)

@@ -12,9 +12,9 @@ from lanewise.bench.models import engines
 from lanewise.bench.models.engines import REFERENCE
 from lanewise.bench.models.measure import Subject, measure
 from lanewise.bench.models.startup import startup
-from lanewise.bench.progress import progress
 from lanewise.bench.tables import milliseconds, ratio, table
 from lanewise.runtime.host import host_target
+from lanewise.tuning.progress import progress
 
 _MOST_STARTUP_ROUNDS = 3  # Each one compiles the whole model again.
 

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from lanewise.codegen.choices import Choices
 from lanewise.frontends.models.appending import appending_plan
 from lanewise.frontends.models.base_plan import AppendingPlan, Batch, Feedback
 from lanewise.frontends.models.planning import Plan, TooGeneralError
@@ -39,10 +40,10 @@ _UNNAMED = ("?", "-1")  # Some exporters call every open size so.
 
 
 class Plans(PlanSearch[Plan]):
-    def __init__(self, source: Source, device: Device) -> None:
+    def __init__(self, source: Source, device: Device, choices: Choices | None = None) -> None:
         """Raises whatever is wrong with the model for every size."""
         super().__init__(source.inputs, device, source.draws_random_numbers)
-        self.source = source
+        self.source, self.choices = source, choices
         self.made = 0  # How many times the model has been translated.
         self._symbols: dict[object, Size] = {}
         self._outcomes: dict[tuple[tuple[Shape, ...], Elements], Outcome] = {}
@@ -137,7 +138,7 @@ class Plans(PlanSearch[Plan]):
         }
         self.made += 1
         try:
-            return Plan(self.source, shapes, arrays, self.device.target)
+            return Plan(self.source, shapes, arrays, self.device.target.with_choices(self.choices))
         except (TooGeneralError, Error) as error:
             error.__context__ = None  # It and the traceback would keep the graph alive.
             return error.with_traceback(None)

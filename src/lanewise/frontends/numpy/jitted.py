@@ -13,10 +13,11 @@ import os
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
+from lanewise.codegen.choices import Choices
 from lanewise.frontends.numpy import vocabulary
 from lanewise.frontends.numpy.arrays import TracedArray, real_array
 from lanewise.frontends.numpy.calls import Call, Report, run_undecorated
@@ -44,11 +45,7 @@ if TYPE_CHECKING:
     from lanewise.driver.module import Module
     from lanewise.driver.source_module import SourceModule
 
-__all__ = [
-    "Jitted",
-    "jit",
-    "vocabulary",
-]  # Importing `vocabulary` gives traced arrays their methods.
+__all__ = ["Jitted", "vocabulary"]  # Importing `vocabulary` gives traced arrays their methods.
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -122,13 +119,18 @@ class Jitted(Decorated, Generic[Parameters, Result]):
     __name__: str
     __qualname__: str
 
-    def __init__(self, function: Callable[Parameters, Result], fullgraph: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[Parameters, Result],
+        fullgraph: bool = False,
+        choices: Choices | None = None,
+    ) -> None:
         if not callable(function):
             raise TypeError(f"function is {function!r}, but must be callable")
         functools.update_wrapper(self, function, updated=())
         self.function = function
-        self.fullgraph = fullgraph
-        self._programs = Programs()
+        self.fullgraph, self.choices = fullgraph, choices
+        self._programs = Programs(choices)
         self._guards: dict[object, _Guard] = {}  # Threads share it, so it is only ever replaced.
         self._objections: dict[object, _Objection] = {}
         launch_caches.add(self)
@@ -230,11 +232,12 @@ class Jitted(Decorated, Generic[Parameters, Result]):
         named: Any = sys.modules.get(getattr(self, "__module__", ""))
         for name in getattr(self, "__qualname__", "").split("."):
             named = getattr(named, name, None)
+        settings = self.fullgraph, self.choices
         if named is not self:
-            return Jitted, (self.function, self.fullgraph)
+            return Jitted, (self.function, *settings)
         # A script's functions cannot be imported, so cloudpickle must get at the code.
         is_script = self.__module__ == "__main__"
-        return (Jitted, (self._undecorated, self.fullgraph)) if is_script else self.__qualname__
+        return (Jitted, (self._undecorated, *settings)) if is_script else self.__qualname__
 
     @cached_attribute
     def _undecorated(self) -> Callable[..., Any]:
@@ -261,28 +264,3 @@ class Jitted(Decorated, Generic[Parameters, Result]):
     ) -> None:
         """Write what `build` gives as a shared library, with a C header beside it."""
         self.build(*arguments, **keywords).export_library(path)
-
-
-@overload
-def jit(
-    function: Callable[Parameters, Result], *, fullgraph: bool = False
-) -> Jitted[Parameters, Result]: ...
-
-
-@overload
-def jit(
-    *, fullgraph: bool
-) -> Callable[[Callable[Parameters, Result]], Jitted[Parameters, Result]]: ...
-
-
-def jit(function: Any = None, *, fullgraph: bool = False) -> Any:
-    """Compile a function of arrays. It does what it does undecorated, or raises.
-
-    Args:
-        fullgraph: Refuse a *break*: a place where Python needs an array's values, such as a branch.
-    """
-    if function is None:
-        return functools.partial(jit, fullgraph=fullgraph)
-    if isinstance(function, Jitted):
-        return function if function.fullgraph or not fullgraph else Jitted(function.function, True)
-    return Jitted(function, fullgraph)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from lanewise.codegen.choices import Choices
 from lanewise.frontends.numpy.generalising import Pattern, generalise
 from lanewise.frontends.numpy.outlines import Outline, build_graph
 from lanewise.graph.nodes import Graph
@@ -45,8 +46,9 @@ class _Compiled(NamedTuple):
 class _Family:
     """The programs of the recordings that have one outline."""
 
-    def __init__(self, outline: Outline, device: Device) -> None:
+    def __init__(self, outline: Outline, device: Device, choices: Choices | None) -> None:
         self._outline, self._device = outline, device
+        self._target = device.target.with_choices(choices)
         self._samples: list[tuple[int, ...]] = []
         self._general: _Compiled | None = None
         self._programs: dict[tuple[int, ...], Program] = {}
@@ -89,7 +91,7 @@ class _Family:
 
     def _compiled(self, pattern: Pattern) -> _Compiled:
         graph, arguments = build_graph(self._outline, pattern.sizes)
-        outputs, target = self._outline.outputs, self._device.target
+        outputs, target = self._outline.outputs, self._target
         return _Compiled(pattern, compile_graph(graph, arguments, outputs, target, pattern.symbols))
 
     def _bound(self, compiled: _Compiled, sizes: dict[Atom, int], arrays: Sequence[Any]) -> Program:
@@ -100,7 +102,8 @@ class _Family:
 class Programs:
     """Those of one jitted function."""
 
-    def __init__(self) -> None:
+    def __init__(self, choices: Choices | None = None) -> None:
+        self._choices = choices
         self._families: dict[tuple[Outline, Device], _Family] = {}
         launch_caches.add(self)
 
@@ -114,5 +117,5 @@ class Programs:
         if family is None:
             if len(self._families) >= _MOST_OUTLINES:
                 self.clear()
-            family = self._families[outline, device] = _Family(outline, device)
+            family = self._families[outline, device] = _Family(outline, device, self._choices)
         return family.program(integers, arrays)

@@ -90,11 +90,14 @@ class Attending(NamedTuple):
             strips = Strips.of(query.shape[3], value.shape[3], query.dtype, target.group)
             assert strips is not None
             return Launch(GpuAttentionRecipe(query.dtype, scoring, strips), scalars, (), 0)
-        lanes = target.vector_bytes // query.dtype.bytes
-        tile = (
-            None if are_few else Tile.of(2 if lanes > 4 else target.registers // 8, lanes, target)
-        )
-        return Launch(AttentionRecipe(query.dtype, scoring, tile), scalars, (), self.flops(arrays))
+        lanes, tile = target.vector_bytes // query.dtype.bytes, None
+        layer = target.layer(f"attention of {query.shape} to {key.shape}")
+        if not are_few:
+            most = target.registers // 8
+            vectors = layer.choose("vectors", 2 if lanes > 4 else most, lambda: range(most, 0, -1))
+            tile = Tile.of(vectors, lanes, target)
+        recipe = AttentionRecipe(query.dtype, scoring, tile)
+        return Launch(recipe, scalars, (), self.flops(arrays), layer=layer.description)
 
 
 class AttentionRecipe(NamedTuple):

@@ -51,23 +51,25 @@ class Channelwise(NamedTuple):
         x, rank = arrays[0], len(self.axes)
         layout = layout_of(arrays[-1], range(rank), [rank], [rank + 1])
         recipe: Recipe | None = WindowRecipe(self.kind, x.dtype, rank, layout.structure)
+        layer = f"{self.title} of {x.shape} to {arrays[-1].shape}"
         if not target.group:
-            recipe = self._sweep(x, layout.structure, target)
+            recipe = self._sweep(x, layout.structure, target, layer)
         if recipe is None:
-            tile = Tile.choose(x.shape[-1], x.dtype, target)._replace(rows=_WINDOWS)
+            tile = Tile.choose(x.shape[-1], x.dtype, target, layer)._replace(rows=_WINDOWS)
             is_whole = is_multiple(x.shape[-1], tile.width)
             recipe = ChannelwiseRecipe(self.kind, x.dtype, rank, tile, is_whole, layout.structure)
         scalars = Image.arguments(x, self.axes) | arguments_of(out=layout)
-        return Launch(recipe, scalars, (), self.flops(arrays))
+        return Launch(recipe, scalars, (), self.flops(arrays), layer=layer)
 
-    def _sweep(self, x: Geometry, out: Structure, target: Target) -> Recipe | None:
+    def _sweep(self, x: Geometry, out: Structure, target: Target, layer: str) -> Recipe | None:
         taps, last = tuple(axis.taps for axis in self.axes), self.axes[-1]
         if not can_sweep(self.axes):
             return None
         lanes = lanes_for(x.shape[-1], x.dtype, target)
         held = last.taps + 1 + (math.prod(taps) if self.kind == WEIGHTED else 0)
-        fitting = range(min(target.registers // held, 4), 1, -1)
-        vectors = next((count for count in fitting if is_multiple(x.shape[-1], count * lanes)), 1)
+        counts = [*(n for n in (4, 3, 2) if is_multiple(x.shape[-1], n * lanes)), 1]
+        fitting = next(count for count in counts if count == 1 or count * held <= target.registers)
+        vectors = target.layer(layer).choose("vectors", fitting, lambda: counts)
         is_whole = is_multiple(x.shape[-1], lanes)
         return SweepRecipe(self.kind, x.dtype, taps, last.stride, vectors, lanes, is_whole, out)
 

@@ -7,14 +7,14 @@ import math
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Operand
+from lanewise.kernel.trace import scalar_parameter
 from lanewise.kernel.views import Strided
 from lanewise.ops.fused import View
 from lanewise.ops.products.blocks import Block, Sizes
 from lanewise.ops.products.images import Image
 from lanewise.ops.products.tile import LINE_BYTES, Elements, Lookahead, Tile, Vectors, even_block
 
-# Restarting the sums in registers after so many terms also keeps a long one accurate.
-_PACKED_TERMS, _STAGED_TERMS = 512, 256
+_STAGED_TERMS = 256
 # With few rows the right matrix is streamed, so a block is a few long pieces of its rows.
 _THIN_TERMS, _THIN_GROUP_BYTES = 16, 8192
 
@@ -139,7 +139,7 @@ class Panels:
         self._dtype, self._is_staged = dtype, is_staged
 
     def blocking(self, sizes: Sizes) -> tuple[k.Expr, k.Expr]:
-        return even_block(sizes.depth, k.constant(_PACKED_TERMS), 1), k.constant(1)
+        return even_block(sizes.depth, scalar_parameter("block_terms"), 1), k.constant(1)
 
     def allocate(self, most_terms: k.Expr) -> None:
         if self._is_staged:
@@ -178,7 +178,7 @@ class Columns:
     def blocking(self, sizes: Sizes) -> tuple[k.Expr, k.Expr]:
         tile = self._tile
         if self._is_transposed:
-            return even_block(sizes.depth, k.constant(_PACKED_TERMS), 8), k.constant(1)
+            return even_block(sizes.depth, scalar_parameter("block_terms"), 8), k.constant(1)
         group = _THIN_GROUP_BYTES // (tile.width * self._view.dtype.bytes)
         is_thin = (sizes.rows <= 3 * tile.rows) & (sizes.columns > 2 * tile.width)
         panels = (sizes.columns + tile.width - 1) // tile.width

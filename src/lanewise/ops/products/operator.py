@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lanewise import kernel as k
+from lanewise.codegen.choices import Layer
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.sizes import Size, is_fixed
@@ -22,6 +23,9 @@ from lanewise.ops.products.tile import Tile
 from lanewise.ops.sliding import Sliding
 from lanewise.runtime.cores import cache_bytes
 from lanewise.runtime.launch import Launch
+
+# Restarting the sums after so many terms also keeps a long one accurate.
+_BLOCK_TERMS = 512
 
 
 def layout_of(array: Geometry, *groups: Sequence[int]) -> Layout:
@@ -41,6 +45,17 @@ def arguments_of(**layouts: Layout) -> dict[str, Any]:
 
 def is_multiple(size: Size, unit: int) -> bool:
     return size % unit == 0
+
+
+def describe_product(kind: str, rows: Size, depth: Size, columns: Size) -> str:
+    return f"{kind} of {rows} by {depth} by {columns}"
+
+
+def blocking_arguments(layer: Layer) -> dict[str, int]:
+    """How much of the cache a block may fill, and how many terms are summed in registers."""
+    share = layer.choose("cache share", 1.0, lambda: (0.5, 2.0, 0.25))
+    terms = layer.choose("terms in a block", _BLOCK_TERMS, lambda: (256, 1024, 128))
+    return {"cache_bytes": int(share * cache_bytes()), "block_terms": terms}
 
 
 def split_batch(right: Geometry) -> tuple[list[int], list[int]]:
@@ -68,7 +83,10 @@ class Product(NamedTuple):
             "right": layout_of(right, batch, [down], [across]),
             "out": layout_of(result, batch, rows, [across]),
         }
-        tile = Tile.choose(result.shape[-1], left.dtype, target)
+        layer = describe_product(
+            f"{left.dtype} matmul", math.prod(left.shape[:-1]), *right.shape[-2:]
+        )
+        tile = Tile.choose(result.shape[-1], left.dtype, target, layer)
         recipe = ProductRecipe(
             left.dtype,
             tuple(layout.structure for layout in layouts.values()),
@@ -76,8 +94,8 @@ class Product(NamedTuple):
             not right.arithmetic and right.strides[-2] == 1 != right.strides[-1],
             is_multiple(result.shape[-1], tile.lanes),
         )
-        scalars = {**arguments_of(**layouts), "cache_bytes": cache_bytes()}
-        return Launch(recipe, scalars, (), self.flops(arrays) // 2)
+        scalars = arguments_of(**layouts) | blocking_arguments(target.layer(layer))
+        return Launch(recipe, scalars, (), self.flops(arrays) // 2, layer=layer)
 
 
 class ProductRecipe(NamedTuple):
@@ -128,6 +146,7 @@ class PackedProduct(NamedTuple):
     tile: Tile
     columns: int  # Of all the groups.
     axes: tuple[Sliding, ...] = ()
+    layer: str = ""  # What a tuning calls it.
 
     @property
     def title(self) -> str:
@@ -158,19 +177,23 @@ class PackedProduct(NamedTuple):
         """Any other forms of the weights, between the first and the result, are not read."""
         x, packed, *unread, result = arrays
         groups, _, depth, _ = packed.shape
-        source, out, scalars = self.described(x, result, groups)
+        source, out, scalars = self.described(x, result, groups, target)
         stored = tuple(array.dtype for array in (packed, *unread))
         is_whole = is_multiple(self.columns // groups, self.tile.lanes)
         recipe = PackedRecipe(x.dtype, stored, self.tile, source, out, is_staged, is_whole)
-        return Launch(recipe, scalars | {"depth": depth}, (), self.flops(arrays) // 2)
+        scalars["depth"] = depth
+        return Launch(recipe, scalars, (), self.flops(arrays) // 2, layer=self.layer)
 
     def described(
-        self, x: Geometry, result: Geometry, groups: int
+        self, x: Geometry, result: Geometry, groups: int, target: Target
     ) -> tuple[Windowed | Structure, Structure, dict[str, Any]]:
         """What a recipe calls its source and its `out`, and the arguments for those."""
         rank = len(x.shape)
         layouts = {"out": layout_of(by_groups(result, groups), [0], range(1, rank), [rank])}
-        scalars = {"channels": x.shape[-1] // groups, "cache_bytes": cache_bytes()}
+        scalars = {
+            "channels": x.shape[-1] // groups,
+            **blocking_arguments(target.layer(self.layer)),
+        }
         source: Windowed | Structure
         if self.axes:
             scalars |= Image.arguments(x, self.axes)

@@ -39,8 +39,8 @@ class Tile(NamedTuple):
     lanes: int
 
     @classmethod
-    def choose(cls, columns: Size, dtype: DType, target: Target) -> Tile:
-        """The one that covers the columns in the fewest cycles."""
+    def choose(cls, columns: Size, dtype: DType, target: Target, layer: str) -> Tile:
+        """The one that covers the columns in the fewest cycles, unless a tuning knows better."""
         lanes = lanes_for(columns, dtype, target)
         tiles = [cls.of(vectors, lanes, target) for vectors in range(1, target.registers // 8 + 1)]
 
@@ -49,7 +49,13 @@ class Tile(NamedTuple):
             loads = (tile.rows + tile.vectors) / (tile.rows * tile.vectors)
             return -(-estimate(columns) // tile.width) * tile.width * (1 + loads / 4)
 
-        return min(tiles, key=cycles)
+        def others() -> list[Tile]:
+            # A lower tile may divide the rows evenly, and leaves more registers for the rest.
+            lower = [tile._replace(rows=tile.rows - less) for tile in tiles for less in (1, 2)]
+            ranked = sorted([*tiles, *(tile for tile in lower if tile.rows > 3)], key=cycles)
+            return [tile for tile in ranked if cycles(tile) < 1.25 * cycles(ranked[0])]
+
+        return target.layer(layer).choose("tile", min(tiles, key=cycles), others)
 
     @classmethod
     def of(cls, vectors: int, lanes: int, target: Target) -> Tile:

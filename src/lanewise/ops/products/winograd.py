@@ -73,8 +73,10 @@ class Winograd(NamedTuple):
         is_whole = is_multiple(result.shape[-1], tile.lanes)
         recipe = WinogradRecipe(tile, self.schemes, is_whole, layout.structure)
         scalars = Image.arguments(x, self.direct.axes) | arguments_of(out=layout)
-        scalars |= {"channels": x.shape[-1], "cache_bytes": cache_bytes()}
-        return Launch(recipe, scalars, (), self.flops(arrays) // 4)
+        layer = target.layer(self.direct.layer)
+        tiles = layer.choose("tiles in a block", 0, lambda: (3, 12, 2, 20))
+        scalars |= {"channels": x.shape[-1], "cache_bytes": cache_bytes(), "block_tiles": tiles}
+        return Launch(recipe, scalars, (), self.flops(arrays) // 4, layer=layer.description)
 
 
 class WinogradRecipe(NamedTuple):
@@ -127,7 +129,8 @@ class _Kernel:
         self.pitch = k.let((channels + tile.lanes - 1) & -tile.lanes, "pitch")
         fitting = scalar_parameter("cache_bytes") // (8 * self.points * (channels + tile.width))
         most = k.minimum(k.maximum(fitting, 5 * tile.rows), 8 * tile.rows)
-        block = even_block(patches, most, tile.rows)
+        tuned = scalar_parameter("block_tiles") * tile.rows
+        block = even_block(patches, k.where(tuned > 0, tuned, most), tile.rows)
         # One more vector keeps the points from falling into one set of the cache.
         self.plane = k.let(block * self.pitch + tile.lanes, "plane")
         cost = self.points * block * (channels + 16) * tile.vectors >> 3

@@ -28,7 +28,7 @@ from lanewise.ops.products.channelwise import Channelwise
 from lanewise.ops.products.integer.depthwise import IntegerDepthwise
 from lanewise.ops.products.integer.dots import DotForm
 from lanewise.ops.products.integer.product import IntegerProduct
-from lanewise.ops.products.operator import PackedProduct
+from lanewise.ops.products.operator import PackedProduct, describe_product
 from lanewise.ops.products.sweep import WEIGHTED, can_sweep
 from lanewise.ops.products.tile import Tile
 from lanewise.ops.sliding import Sliding
@@ -93,7 +93,9 @@ def _multiplied(
     """The weights are (groups, a group's columns, depth)."""
     (groups, count, depth), runs = columns.shape, math.prod(axis.taps for axis in axes[:-1])
     form = DotForm.choose(columns.reshape(groups, count, runs, -1), target)
-    tile, x = Tile.choose(count, DType.int32, target), _for_form(x, form)
+    lengths = [x.q.shape[0], *(axis.windows for axis in axes)] if axes else x.q.shape[:-1]
+    layer = describe_product("int8 product", math.prod(lengths), depth, groups * count)
+    tile, x = Tile.choose(count, DType.int32, target, layer), _for_form(x, form)
 
     def in_panels() -> Array:
         lines = columns.astype(form.stored.numpy, copy=False).reshape(groups, count, runs, -1)
@@ -104,7 +106,7 @@ def _multiplied(
         return np.ascontiguousarray(panels)[..., None].view(form.stored.numpy)
 
     packed = shared_constant((name, groups, tile.width, form), in_panels)
-    options = IntegerProduct(PackedProduct(tile, groups * count, axes), form, depth)
+    options = IntegerProduct(PackedProduct(tile, groups * count, axes, layer), form, depth)
     if axes:
         sums = integer_product(x.q, packed, x.zero_point, options=options)
     elif form.x.bytes == 1 and depth % form.terms == 0:

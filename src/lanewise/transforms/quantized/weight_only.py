@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -17,7 +18,7 @@ from lanewise.ops.composites.packed_integers import weight_only_product
 from lanewise.ops.products.integer.dots import DotForm
 from lanewise.ops.products.integer.narrow_weights import WORD_BITS
 from lanewise.ops.products.integer.weight_only import WeightOnlyProduct
-from lanewise.ops.products.operator import PackedProduct
+from lanewise.ops.products.operator import PackedProduct, describe_product
 from lanewise.ops.products.tile import Tile
 from lanewise.transforms.quantized.tensors import BYTES, Quantized, elements_of
 from lanewise.transforms.weights import narrowest, shared_constant, stored_array
@@ -108,7 +109,10 @@ def _product(
     rounding: DotForm | None = None,
 ) -> Value:
     """All are (columns, ...). `fields` gives the bytes that hold the unsigned weights."""
-    tile, middle = Tile.choose(len(scales), DType.float32, target), 1 << bits - 1
+    layer = describe_product(
+        f"{bits}-bit matmul", math.prod(x.shape[:-1]), x.shape[-1], len(scales)
+    )
+    tile, middle = Tile.choose(len(scales), DType.float32, target, layer), 1 << bits - 1
 
     def in_panels(array: Array) -> Array:
         filled = np.pad(array, [(0, -len(array) % tile.width), (0, 0)])
@@ -132,5 +136,7 @@ def _product(
 
     words = shared_constant((name, tile.width, bits, block), signed_words)
     offsets = [zeros - middle] if (zeros != middle).any() else []
-    options = WeightOnlyProduct(PackedProduct(tile, len(scales)), bits, block, rounding)
+    options = WeightOnlyProduct(
+        PackedProduct(tile, len(scales), layer=layer), bits, block, rounding
+    )
     return weight_only_product(x, words, *map(factor, [scales, *offsets]), options=options)

@@ -54,11 +54,12 @@ class IntegerProduct(NamedTuple):
         return 2 * self.depth * arrays[-1].size
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
-        x, groups, (tile, columns, _) = arrays[0], arrays[1].shape[0], self.product
-        source, out, scalars = self.product.described(x, arrays[-1], groups)
+        x, groups, (tile, columns, _, layer) = arrays[0], arrays[1].shape[0], self.product
+        source, out, scalars = self.product.described(x, arrays[-1], groups, target)
         is_whole = is_multiple(columns // groups, tile.lanes)
         recipe = IntegerRecipe(x.dtype, self.form, tile, source, out, is_whole)
-        return Launch(recipe, scalars | {"words": arrays[1].shape[2]}, (), self.flops(arrays) // 4)
+        scalars["words"] = arrays[1].shape[2]
+        return Launch(recipe, scalars, (), self.flops(arrays) // 4, layer=layer)
 
 
 class IntegerRecipe(NamedTuple):

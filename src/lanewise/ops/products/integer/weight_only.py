@@ -70,7 +70,7 @@ class WeightOnlyProduct(NamedTuple):
         self, arrays: Sequence[Geometry], target: Target, is_one_row: bool = False
     ) -> Launch:
         x, _, *factors, result = arrays
-        source, out, scalars = self.product.described(x, result, 1)
+        source, out, scalars = self.product.described(x, result, 1, target)
         assert isinstance(source, Structure)
         tile, dtypes = self.product.tile, tuple(array.dtype for array in factors)
         is_whole = is_multiple(self.product.columns, tile.lanes)
@@ -79,7 +79,8 @@ class WeightOnlyProduct(NamedTuple):
             None if is_one_row else self.rounding,
         )
         recipe = WeightOnlyRecipe(form, tile, source, out, is_whole, is_one_row, rounding)
-        return Launch(recipe, scalars | {"depth": x.shape[-1]}, (), self.flops(arrays) // 2)
+        scalars["depth"] = x.shape[-1]
+        return Launch(recipe, scalars, (), self.flops(arrays) // 2, layer=self.product.layer)
 
 
 class WeightOnlyRecipe(NamedTuple):

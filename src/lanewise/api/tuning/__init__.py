@@ -1,0 +1,1 @@
+"""`lw.tune`, and the tunings that it gives."""

@@ -1,0 +1,121 @@
+"""A tuning: what a search found, as data that can be saved and given to the compiler."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lanewise.api.models.model import Model
+from lanewise.codegen.choices import Choices, Knob
+from lanewise.codegen.llvm.machine import llvm
+from lanewise.driver.toolchain import write_files
+from lanewise.frontends.models.source import Port, Source
+from lanewise.ir.errors import ArgumentError, ArgumentTypeError
+from lanewise.runtime.devices import CPU, Device
+from lanewise.runtime.host import host_target
+
+FORMAT, VERSION = "lanewise tuning", 1
+_MOST_BYTES = 16 << 20
+
+
+def this_cpu() -> str:
+    with llvm() as binding:
+        return f"{host_target().name} on {binding.get_host_cpu_name()}"
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `lw.tune` gives. It is used only where `tuning=` names it, or its file."""
+
+    subject: str  # The model or the function that it is for.
+    cpu: str
+    picked: dict[Knob, str]
+    gain: float  # How many times as fast it measured.
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As JSON."""
+        choices = [[*knob, option] for knob, option in sorted(self.picked.items())]
+        body = {"subject": self.subject, "cpu": self.cpu, "gain": self.gain, "choices": choices}
+        content = {"format": FORMAT, "version": VERSION, **body, "checksum": _checksum(body)}
+        write_files({Path(path).expanduser(): json.dumps(content, indent=1).encode() + b"\n"})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Tuning:
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(_MOST_BYTES)
+        name = repr(os.fsdecode(path))
+        try:
+            content = json.loads(data)
+            kind, version = content["format"], content["version"]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise ArgumentError(f"{name} is not a tuning, or is damaged") from None
+        if (kind, version) != (FORMAT, VERSION):
+            raise ArgumentError(
+                f"{name} is a {kind} of version {version}, not a {FORMAT} of version {VERSION}"
+            )
+        try:
+            body = {field: content[field] for field in ("subject", "cpu", "gain", "choices")}
+            if content["checksum"] != _checksum(body):
+                raise ValueError
+            picked = {
+                Knob(str(layer), str(knob)): str(option) for layer, knob, option in body["choices"]
+            }
+            return cls(str(body["subject"]), str(body["cpu"]), picked, float(body["gain"]))
+        except (ValueError, KeyError, TypeError):
+            raise ArgumentError(f"the tuning {name} is damaged: tune again") from None
+
+    def check_subject(self, subject: str) -> None:
+        if self.subject != subject:
+            raise ArgumentError(f"the tuning is for {self.subject}, but this is another: {subject}")
+
+    def __str__(self) -> str:
+        lines = [
+            f"{layer}: {name} is {option}" for (layer, name), option in sorted(self.picked.items())
+        ]
+        return "\n".join([f"{self.gain:.2f} times as fast, with {len(lines)} changes", *lines])
+
+
+def as_tuning(given: Any) -> Tuning:
+    """From a tuning or its file. Raises unless it was made on this kind of CPU."""
+    tuning = Tuning.load(given) if isinstance(given, str | os.PathLike) else given
+    if not isinstance(tuning, Tuning):
+        raise ArgumentTypeError(f"tuning is of {type(given)}, but must be from lw.tune, or a path")
+    if tuning.cpu != this_cpu():
+        raise ArgumentError(f"the tuning is for another CPU, {tuning.cpu}: this is {this_cpu()}")
+    return tuning
+
+
+def tuned_model(source: Source, device: Device, optional: Sequence[Port], given: Any) -> Model:
+    tuning = as_tuning(given)
+    if device != CPU:
+        raise ArgumentError(f"a tuning is for the CPU, but the device is {device}")
+    model = Model(source, device, optional, Choices(tuning.picked))
+    tuning.check_subject(describe_model(model))
+    return model
+
+
+def describe_model(model: Model) -> str:
+    """By its inputs and its operations, but not its weights, which may be trained further."""
+    plan = model.plans.open_plan
+    nodes = plan.graph.nodes if plan else ()
+    sizes = [[x for y in node.results for x in y.shape if isinstance(x, int)] for node in nodes]
+    outline = [node.operation.name for node in nodes], sizes, [x.name for x in model.outputs]
+    inputs = ", ".join(f"{port.name}: {port.dtype} {port.shape}" for port in model.inputs)
+    return f"the model {_checksum(outline)} of {inputs}"
+
+
+def describe_function(function: Any) -> str:
+    """By the names that it uses, since its bytecode changes with Python's version."""
+    code = getattr(function, "__code__", None)
+    names = sorted({*code.co_names, *code.co_varnames}) if code else []
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    return f"the function {name}, {_checksum(names)}"
+
+
+def _checksum(data: object) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]

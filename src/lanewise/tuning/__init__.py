@@ -1,0 +1,1 @@
+"""Measures candidates and searches among them, for `lw.tune` and for automatic schedules."""

@@ -1,0 +1,62 @@
+"""Tells whether a candidate is right, and whether it is faster beyond the noise."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_TURN_SECONDS = 0.003  # A quicker call is repeated, so that the clock's own cost does not count.
+_PAIRS, _MOST_LOSSES = 15, 2  # Two equal candidates pass this once in 270 tries.
+_LEAST_GAIN = 1.01
+_TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-9}  # In relative L2, by the bytes of a float.
+
+
+def agree(results: Sequence[NDArray[Any]], wanted: Sequence[NDArray[Any]]) -> bool:
+    """Integers must be equal. Floats may differ as sums in another order do."""
+    return len(results) == len(wanted) and all(map(_agrees, results, wanted))
+
+
+def _agrees(result: NDArray[Any], wanted: NDArray[Any]) -> bool:
+    if (result.shape, result.dtype) != (wanted.shape, wanted.dtype):
+        return False
+    if wanted.dtype.kind not in "fcV":
+        return bool(np.array_equal(result, wanted))
+    tolerance = _TOLERANCES[wanted.itemsize // (2 if wanted.dtype.kind == "c" else 1)]
+    wide = np.complex128 if wanted.dtype.kind == "c" else np.float64
+    result, wanted = result.astype(wide), wanted.astype(wide)
+    is_finite = np.isfinite(wanted)
+    if not np.array_equal(result[~is_finite], wanted[~is_finite], equal_nan=True):
+        return False
+    distance = np.linalg.norm(result[is_finite] - wanted[is_finite])
+    return bool(distance <= tolerance * np.linalg.norm(wanted[is_finite]))
+
+
+def seconds_of(call: Callable[[], object]) -> float:
+    """For one call, as the mean of those in one turn."""
+    start, calls = time.perf_counter(), 0
+    while True:
+        call()
+        calls += 1
+        if (elapsed := time.perf_counter() - start) >= _TURN_SECONDS:
+            return elapsed / calls
+
+
+class Verdict(NamedTuple):
+    gain: float  # The incumbent's time over the challenger's.
+    is_faster: bool
+
+
+def compare(incumbent: Callable[[], object], challenger: Callable[[], object]) -> Verdict:
+    """They take turns, and swap who goes first. It stops as soon as the challenger cannot win."""
+    gains: list[float] = []
+    while len(gains) < _PAIRS and sum(gain <= 1 for gain in gains) <= _MOST_LOSSES:
+        step = -1 if len(gains) % 2 else 1
+        before, after = [seconds_of(call) for call in (incumbent, challenger)[::step]][::step]
+        gains.append(before / after)
+    gain, losses = statistics.median(gains), sum(gain <= 1 for gain in gains)
+    return Verdict(gain, losses <= _MOST_LOSSES and gain >= _LEAST_GAIN)

@@ -1,0 +1,133 @@
+"""Searches for the options that make a program fastest, costliest layer first.
+
+Where each layer's kernels can be timed inside the program, one compilation tries a new option on
+many layers at once. An option that speeds its layer up is *promising*. The promising options are
+kept only once the whole program is faster with them, beyond the noise.
+"""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from lanewise.codegen.choices import Knob
+from lanewise.tuning.measure import agree, compare
+from lanewise.tuning.progress import progress
+
+_LEAST_SHARE = 0.005  # Of the whole time, for a layer to be worth trying.
+_LEAST_LAYER_GAIN = 1.03
+_MOST_LAYERS, _TURNS = 12, 7  # In one round.
+
+
+class Trial(Protocol):
+    """A program, compiled with some options picked."""
+
+    @property
+    def offered(self) -> Mapping[Knob, Sequence[str]]:
+        """Each knob's options, likeliest first. The very first is its default."""
+
+    @property
+    def times_layers(self) -> bool:
+        """Whether `costs` measures a run. Otherwise it only estimates."""
+
+    def results(self) -> Sequence[NDArray[Any]]: ...
+
+    def run(self) -> object: ...
+
+    def costs(self) -> Mapping[str, float]:
+        """Of each layer, in any one unit."""
+
+
+class Outcome(NamedTuple):
+    picked: dict[Knob, str]
+    gain: float  # The default's time over theirs.
+    tried: int
+
+
+class _Candidate(NamedTuple):
+    picked: dict[Knob, str]
+    trial: Trial
+
+
+def search(prepare: Callable[[Mapping[Knob, str]], Trial], seconds: float) -> Outcome:
+    """Ctrl-C ends it early, and keeps what it has found."""
+    deadline = time.perf_counter() + seconds
+    with progress("tuning: compiling the default"):
+        state = _Search(prepare)
+    with suppress(KeyboardInterrupt):
+        longest = 0.0
+        while (start := time.perf_counter()) + longest < deadline and (
+            changes := state.next_changes()
+        ):
+            found = f"{state.outcome.gain:.2f} times as fast after {state.outcome.tried} candidates"
+            with progress(f"tuning: {found}, with {deadline - start:.0f} s left"):
+                state.try_changes(changes)
+            longest = max(longest / 2, time.perf_counter() - start)
+    return state.outcome
+
+
+class _Search:
+    def __init__(self, prepare: Callable[[Mapping[Knob, str]], Trial]) -> None:
+        self._prepare = prepare
+        self._default = self._kept = self._promising = _Candidate({}, prepare({}))
+        self._wanted = self._default.trial.results()
+        self._tried = {(knob, options[0]) for knob, options in self._default.trial.offered.items()}
+        self.outcome = Outcome({}, 1.0, 0)
+
+    def next_changes(self) -> dict[Knob, str]:
+        """An untried option for each of the costliest layers that have one."""
+        trial, changes = self._promising.trial, dict[Knob, str]()
+        costs = trial.costs()
+        # Each knob's likelier options come before any knob's less likely ones.
+        untried = [
+            (-costs.get(knob.layer, 0), rank, knob, option)
+            for knob, options in trial.offered.items()
+            for rank, option in enumerate(options)
+            if (knob, option) not in self._tried
+            and costs.get(knob.layer, 0) >= _LEAST_SHARE * sum(costs.values())
+        ]
+        for _, _, knob, option in sorted(untried):
+            is_free = all(other.layer != knob.layer for other in changes)
+            if is_free and len(changes) < (_MOST_LAYERS if trial.times_layers else 1):
+                changes[knob] = option
+        return changes
+
+    def try_changes(self, changes: dict[Knob, str]) -> None:
+        self._tried.update(changes.items())
+        self.outcome = self.outcome._replace(tried=self.outcome.tried + len(changes))
+        if (candidate := self._checked(changes)) is None:
+            return
+        if candidate.trial.times_layers:
+            gains = _layer_gains(self._promising.trial, candidate.trial)
+            better = {
+                x: y for x, y in changes.items() if gains.get(x.layer, 0) >= _LEAST_LAYER_GAIN
+            }
+            if better != changes:
+                candidate = self._checked(better) if better else None
+            if candidate is None:
+                return
+            self._promising = candidate
+        if compare(self._kept.trial.run, candidate.trial.run).is_faster:
+            self._kept = self._promising = candidate
+            # Gains that were each picked for being high would overstate their product.
+            gain = compare(self._default.trial.run, candidate.trial.run).gain
+            self.outcome = Outcome(candidate.picked, gain, self.outcome.tried)
+
+    def _checked(self, changes: Mapping[Knob, str]) -> _Candidate | None:
+        picked = {**self._promising.picked, **changes}
+        trial = self._prepare(picked)
+        return _Candidate(picked, trial) if agree(trial.results(), self._wanted) else None
+
+
+def _layer_gains(incumbent: Trial, challenger: Trial) -> dict[str, float]:
+    turns = [(incumbent.costs(), challenger.costs()) for _ in range(_TURNS)]
+    layers = [layer for layer, cost in turns[0][1].items() if cost and layer in turns[0][0]]
+    return {
+        layer: statistics.median(before[layer] / after[layer] for before, after in turns)
+        for layer in layers
+    }
