@@ -13,7 +13,7 @@ from lanewise.api.dispatch import host_of, recorded, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.nms import Suppress
-from lanewise.runtime.arrays import like
+from lanewise.runtime.arrays import Deferred, like
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.torch_tensors import is_recorded
 
@@ -53,10 +53,15 @@ def nms(
     if most is not None and most < 0:
         raise ValueError(f"max_output is {max_output}, but must not be negative")
     given = {"boxes": boxes, "scores": scores} | ({} if classes is None else {"classes": classes})
-    hosts = {name: host_of(value, name) for name, value in given.items()}
+    hosts: dict[str, Any] = {
+        name: value if isinstance(value, Deferred) else host_of(value, name)
+        for name, value in given.items()
+    }
     if hosts["boxes"].shape == (0,):  # An empty list.
         hosts["boxes"] = np.empty((0, 4))
     (kept,) = run_many(_make, (overlap, least, most), hosts, None, boxes)
+    if isinstance(kept, Deferred):  # It is part of a jitted function, and has its length already.
+        return like(boxes, kept)
     if isinstance(kept, DeviceArray):
         return like(boxes, replace(kept, shape=(int(kept.numpy()[-1]),)))
     return like(boxes, kept[: kept[-1]].copy())

@@ -14,7 +14,7 @@ import numpy as np
 from lanewise.api.models.inputs import converted, in_order, like_inputs
 from lanewise.frontends.models.routes import MOST_ROUTES, PlanSearch, Route
 from lanewise.frontends.models.source import Port
-from lanewise.runtime.arrays import Host, is_lazy
+from lanewise.runtime.arrays import Deferred, Host, is_lazy
 from lanewise.runtime.devices import CPU
 from lanewise.runtime.support import describer
 from lanewise.runtime.torch_tensors import breaks_graph
@@ -88,6 +88,10 @@ class BaseModel(ABC):
         if (route := self.plans.open_route(given)) is not None:
             self._add_shortcut(key, route, given)
             return route.run(given)
+        if self.device == CPU and any(isinstance(value, Deferred) for value in given):
+            from lanewise.api.models.tracing import traced_results
+
+            return traced_results(self, given)
         if any(type(value) is not np.ndarray and is_lazy(value) for value in given):
             from lanewise.api.models.lazy import lazy_results
 

@@ -43,7 +43,8 @@ def build(
         for size, label in plan.limits.given
     ]
     results = [port.name for port in model.outputs]
-    export = Export(name, plan.executable, arguments, results, limits, size_nodes(plan.graph))
+    nodes = size_nodes(plan.graph)
+    export = Export(name, plan.executable, arguments, results, limits, nodes, TOO_LARGE)
     return module_for(export, str(target))
 
 

@@ -14,6 +14,7 @@ from lanewise.frontends.models.planning import Plan
 from lanewise.frontends.models.plans import Plans
 from lanewise.frontends.models.routes import Binding, planning_lock
 from lanewise.frontends.models.source import Port, Source
+from lanewise.frontends.numpy.purity import Traceable
 from lanewise.graph.nodes import Graph
 from lanewise.ir.errors import ArgumentError
 from lanewise.runtime.devices import Device
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from lanewise.driver.source_module import SourceModule
 
 
-class Model(BaseModel):
+class Model(BaseModel, Traceable):
     """What `lw.compile` gives. Call it with its inputs, by position or by name.
 
     `inputs` and `outputs` describe them. `optional_inputs` have values in the file, which a call
@@ -42,6 +43,7 @@ class Model(BaseModel):
     ) -> None:
         self.source, self.plans = source, Plans(source, device, choices)
         super().__init__(self.plans, source.inputs, self._described_outputs(), optional_inputs)
+        self.has_effects = source.draws_random_numbers
         # The models that calls have needed, by the optional inputs that each takes.
         self.overriding: dict[tuple[Port, ...], Self] = {}
 

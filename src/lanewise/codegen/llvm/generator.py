@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from lanewise.codegen.llvm import arm, x86
 from lanewise.codegen.llvm.builder import (
@@ -30,22 +31,31 @@ _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="51
 _INT = Type("i32")
 
 
-def module_text(program: s.Program, target: Target, data: Mapping[str, str] | None = None) -> str:
-    """Function names must be plain identifiers. No other name reaches the text.
+def module_text(program: s.Program, target: Target) -> str:
+    """Function names must be plain identifiers. No other name reaches the text."""
+    data = {name: constant_bytes(content) for name, content in program.constants}
+    return ModuleText(target).with_functions(program.functions).finished(data)
 
-    `data` has the definitions of more symbols, in LLVM's own words.
-    """
-    declarations: dict[str, str] = {}
-    definitions = [Writer(target, declarations).function(each) for each in program.functions]
-    for function in program.functions:
-        declarations.pop(function.name, None)
-    for name, content in program.constants:
-        declarations[name] = f"@{name} = {constant_bytes(content)}"
-    for name, definition in (data or {}).items():
-        declarations[name] = f"@{name} = {definition}"
-    return "\n".join(
-        [*definitions, *declarations.values(), f"attributes #0 = {{ {_ATTRIBUTES} }}\n"]
-    )
+
+class ModuleText(NamedTuple):
+    """The start of a module. Several modules can go on from one, which is then written once."""
+
+    target: Target
+    definitions: Mapping[str, str] = {}
+    declarations: Mapping[str, str] = {}
+
+    def with_functions(self, functions: Iterable[s.Function]) -> ModuleText:
+        definitions, declarations = dict(self.definitions), dict(self.declarations)
+        for function in functions:
+            definitions[function.name] = Writer(self.target, declarations).function(function)
+        return ModuleText(self.target, definitions, declarations)
+
+    def finished(self, data: Mapping[str, str]) -> str:
+        """`data` has the definitions of more symbols, in LLVM's own words."""
+        others = {name: x for name, x in self.declarations.items() if name not in self.definitions}
+        others |= {name: f"@{name} = {definition}" for name, definition in data.items()}
+        attributes = f"attributes #0 = {{ {_ATTRIBUTES} }}\n"
+        return "\n".join([*self.definitions.values(), *others.values(), attributes])
 
 
 def _stored_type(dtype: DType, lanes: int = 1) -> Type:

@@ -21,8 +21,11 @@ _ANY_SIZE = Interval(constant(0), None)
 
 
 class Bounds:
-    def __init__(self, executable: Executable, name: str, nodes: Mapping[Atom, str]) -> None:
-        self._name, self._nodes = name, nodes
+    def __init__(
+        self, executable: Executable, name: str, nodes: Mapping[Atom, str], overflow_message: str
+    ) -> None:
+        """`Export` describes these."""
+        self._name, self._nodes, self._overflow_message = name, nodes, overflow_message
         self.given = {symbol: Var(symbol.name) for symbol in executable.symbols}
         self._variables = dict(self.given)
         self._symbols: dict[Var, Atom] = {}  # Those that depend on data.
@@ -74,7 +77,8 @@ class Bounds:
 
     def _collect(self, steps: Sequence[Step]) -> None:
         # Only those of the same block are sure to be checked whenever the size is read.
-        margins = [step.margin for step in steps if isinstance(step, Assume)]
+        assumed = (step for step in steps if isinstance(step, Assume))
+        margins = [step.margin for step in assumed if step.message != self._overflow_message]
         for step in steps:
             match step:
                 case ReadSize(symbol):

@@ -112,7 +112,8 @@ class Entries:
                 f"It uses a static arena of {self.static_bytes} bytes: call it from one thread."
             ]
             parts.append(f"#define {self.symbol}_WORKSPACE_BYTES {self.static_bytes}\n")
-        if any(output.shape for output in self._interface.outputs):
+        names = {buffer.name for buffer in self._signature.written}
+        if any(f"{name}_shape" in names for name in names):
             notes.append("A result that has a _shape fills only the start of its array.")
         return header(self.symbol, self._signature, self._target, self._host.failures, notes, parts)
 

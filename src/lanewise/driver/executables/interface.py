@@ -39,6 +39,8 @@ class Export(NamedTuple):
     result_names: Sequence[str]
     limits: Sequence[Limit] = ()
     size_nodes: Mapping[Atom, str] = {}  # The node that sets each size that depends on data.
+    # Assumptions with this message only prevent overflow, so they are far too loose to be bounds.
+    overflow_message: str = ""
 
 
 class Output(NamedTuple):
@@ -50,7 +52,7 @@ class Output(NamedTuple):
 class Interface:
     def __init__(self, export: Export) -> None:
         executable = export.executable
-        self.bounds = Bounds(executable, export.name, export.size_nodes)
+        self.bounds = Bounds(executable, export.name, export.size_nodes, export.overflow_message)
         self.arguments = [self._buffer(parameter) for parameter in export.arguments]
         self.outputs = []
         for name, result in zip(export.result_names, executable.results, strict=True):

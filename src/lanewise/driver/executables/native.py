@@ -7,13 +7,13 @@ read those same bytes, so a library has one copy of them.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from lanewise.codegen.llvm import machine
 from lanewise.codegen.llvm.builder import constant_bytes
-from lanewise.codegen.llvm.generator import module_text
+from lanewise.codegen.llvm.generator import ModuleText
 from lanewise.driver import capsule
 from lanewise.driver.executables.entries import Entries
 from lanewise.driver.executables.hosts import WEIGHTS_SYMBOL, TableHost
@@ -83,10 +83,9 @@ class NativeModule(Module):
         if fmt == "ir":
             kernels = (kernel.function for kernel in self._kernels.all)
             return str(Program((*kernels, self._table_host.function, *self._entries.internal)))
-        program = self._program(self._entries.public())
         if fmt == "lowered":
-            return str(program)
-        text = module_text(program, self.target)
+            return str(Program((*self._shared, *self._lowered(self._entries.public()))))
+        text = self._text_with(self._entries.public(), {})
         return text if fmt in ("", "llvm", "ll") else machine.assembly(text, self.target)
 
     def bind(self, spans: Sequence[Span], scalars: Scalars) -> Callable[..., int]:
@@ -101,8 +100,12 @@ class NativeModule(Module):
     def _lowered(self, functions: Sequence[Function]) -> list[Function]:
         return list(lower_for_cpu(Program(tuple(functions)), self.target.capabilities).functions)
 
-    def _program(self, entries: Sequence[Function]) -> Program:
-        return Program((*self._shared, *self._lowered(entries)))
+    @cached_attribute
+    def _shared_text(self) -> ModuleText:
+        return ModuleText(self.target).with_functions(self._shared)
+
+    def _text_with(self, entries: Sequence[Function], data: Mapping[str, str]) -> str:
+        return self._shared_text.with_functions(self._lowered(entries)).finished(data)
 
     @default_float_mode()
     def _compiled(self, text: str) -> _Object:
@@ -111,9 +114,9 @@ class NativeModule(Module):
 
     def _artifact(self) -> tuple[Artifact, int]:
         """The object file that Python runs, and where the weights start in it."""
-        program = self._program([self._entries.for_python(symbol(PARALLEL_FOR))])
+        entry = self._entries.for_python(symbol(PARALLEL_FOR))
         room = {WEIGHTS_SYMBOL: f"private {_room(self.weight_bytes)}"}
-        code, start = self._compiled(module_text(program, self.target, room))
+        code, start = self._compiled(self._text_with([entry], room))
         code[start : start + len(_MARK)] = bytes(len(_MARK))
         self._table_host.weights.copy_to(memoryview(code)[start:])
         return Artifact(bytes(code), tuple(self._table_host.failures)), start
@@ -133,7 +136,7 @@ class NativeModule(Module):
             name: f"alias i8, getelementptr (i8, ptr @{name}.bytes, i64 {record.padding})",
             WEIGHTS_SYMBOL: weights,
         }
-        return module_text(self._program(self._entries.public()), self.target, definitions)
+        return self._text_with(self._entries.public(), definitions)
 
     def _header(self) -> str:
         return self._entries.header()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,7 @@ class TracedArray(Deferred):
     __slots__ = (
         "__weakref__",
         "_buffer",
+        "_counted",
         "_dtype",
         "_is_writable",
         "_kind",
@@ -54,6 +55,7 @@ class TracedArray(Deferred):
         self._is_writable = True
         self._steps: tuple[ViewStep, ...] = ()
         self._real: Any = None
+        self._counted: Counted | None = None  # If its length depends on data.
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -67,7 +69,7 @@ class TracedArray(Deferred):
 
     @property
     def ndim(self) -> int:
-        return len(self._shape)
+        return len(self._strides)
 
     @property
     def _size(self) -> int:
@@ -195,6 +197,13 @@ class TracedArray(Deferred):
         wrapped = from_memory(trace, array, is_outside=False)
         wrapped._kind = kind
         return wrapped
+
+
+class Counted(NamedTuple):
+    """An array is the first `count` rows of `padded`. `counted.py` works on such arrays."""
+
+    padded: TracedArray
+    count: TracedArray  # type: ignore[assignment]
 
 
 def read_only(memory: Any) -> Any:

@@ -69,6 +69,8 @@ def check_devices(trace: Trace, call: Call) -> None:
 
 def returnable(value: Any) -> Any:
     """Copies a view that cannot be made. A device has none, and torch has no negative strides."""
+    if type(value) is TracedArray and value._counted is not None:
+        return value._counted
     if type(value) is not TracedArray or not value._steps:
         return value
     is_reversed_tensor = is_tensor_kind(value._kind) and min(value._strides, default=0) < 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lanewise.frontends.numpy import float_errors
+from lanewise.frontends.numpy import counted, float_errors
 from lanewise.frontends.numpy.arrays import TracedArray, real_array
 from lanewise.frontends.numpy.breaks import run_break
 from lanewise.frontends.numpy.containers import map_nested
@@ -36,6 +36,10 @@ def dispatch(
             raise NotPure(_TRAPPED, is_lasting=False)
         reason = _TRAPPED
     else:
+        if trace.has_counted_arrays and not trace.depth:
+            result = counted.without_settling(function, name, arguments, keywords)
+            if result is not None:
+                return result
         try:
             return run_handler(trace, handler, arguments, keywords)
         except RefusalError:
@@ -47,6 +51,8 @@ def dispatch(
             reason = f"{name} cannot be traced here: {error}"
     if trace.depth:
         raise UntraceableError(reason)
+    if trace.has_counted_arrays:
+        counted.settle_all((arguments, keywords))
     return run_break(trace, reason, function, arguments, keywords)
 
 
@@ -54,6 +60,8 @@ def run_handler(
     trace: Trace, handler: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Any:
     """Records one operation, and then runs its kernels if they cannot wait."""
+    if trace.has_counted_arrays and not trace.depth:
+        counted.settle_all((arguments, keywords))
     for argument in arguments:
         if type(argument) is TracedArray and argument._buffer.trace is not trace:
             arguments = list(map(_adopted, arguments))

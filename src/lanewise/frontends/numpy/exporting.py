@@ -13,9 +13,11 @@ from lanewise.driver.executables.modules import module_for
 from lanewise.driver.module import Module
 from lanewise.driver.source_module import SourceModule
 from lanewise.driver.targets import cpu_target
+from lanewise.frontends.models.size_limits import TOO_LARGE
 from lanewise.frontends.numpy.arrays import TracedArray, from_memory
 from lanewise.frontends.numpy.calls import Call, tracing
 from lanewise.frontends.numpy.containers import leaves, map_nested
+from lanewise.frontends.numpy.counted import counted_of, shape_array
 from lanewise.frontends.numpy.interruptions import NotPure, RefusalError
 from lanewise.frontends.numpy.lifting import lift
 from lanewise.frontends.numpy.outlines import Delivery, build_graph
@@ -58,12 +60,11 @@ def as_module(
     call, refused = Call(function, bound.args, bound.kwargs), f"cannot export {name!r}"
     try:
         traced = _sealed(call, examples, refused) or _unsealed(call, examples, refused)
-        recording = _recording(traced, refused)
+        recording, results = _recording(traced, refused)
     except RefusalError as error:
         raise ArgumentError(str(error)) from None
     graph, executable = _compiled(recording, examples, target)
-    results = [f"result_{number}" for number in range(len(executable.results))]
-    export = Export(name, executable, declared, results, size_nodes=size_nodes(graph))
+    export = Export(name, executable, declared, results, (), size_nodes(graph), TOO_LARGE)
     return module_for(export, target)
 
 
@@ -92,19 +93,32 @@ def _unsealed(call: Call, examples: list[Any], refused: str) -> _Traced:
         return _Traced(trace, list(stand_ins.values()), call.function(*arguments, **keywords))
 
 
-def _recording(traced: _Traced, refused: str) -> Recording:
+def _recording(traced: _Traced, refused: str) -> tuple[Recording, list[str]]:
+    """With the names of its results."""
     trace, buffers = traced.trace, [parameter._buffer for parameter in traced.parameters]
     if any(buffer not in buffers for buffer in trace.changed_buffers()):
         raise RefusalError(f"{refused}: it changes an array that is not an argument")
     with tracing(trace):
-        returned = [x for x in leaves(traced.result) if type(x) in (TracedArray, np.ndarray)]
-        deliveries = [Delivery(lift(array)._read(), Output()) for array in returned]
+        results = _results(traced.result)
+        deliveries = [Delivery(array._read(), Output()) for array in results.values()]
     for buffer in buffers:
         if buffer.is_changed:
             deliveries.append(Delivery(trace.read(buffer), Output(replaces=buffer.source)))
     if not deliveries:
         raise RefusalError(f"{refused}: it returns no array, and changes none")
-    return trace.tape.extract(deliveries, with_checks=True)
+    return trace.tape.extract(deliveries, with_checks=True), list(results)
+
+
+def _results(returned: Any) -> dict[str, TracedArray]:
+    """By name. One whose length depends on data is padded, and its shape comes after them all."""
+    results, shapes = {}, {}
+    arrays = [leaf for leaf in leaves(returned) if type(leaf) in (TracedArray, np.ndarray)]
+    for number, array in enumerate(arrays):
+        name, counted = f"result_{number}", counted_of(array)
+        results[name] = counted.padded if counted else lift(array)
+        if counted:
+            shapes[f"{name}_shape"] = shape_array(counted)
+    return results | shapes
 
 
 def _compiled(recording: Recording, examples: list[Any], target: str) -> tuple[Graph, Executable]:

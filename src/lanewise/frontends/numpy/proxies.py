@@ -198,6 +198,8 @@ class _ObjectView:
         if issubclass(kind, type):
             value = self._from_class(target, name, None)
             return self.refuse() if value is MISSING else value
+        if issubclass(kind, purity.Traceable) and name == "run":
+            return purity.Harmless(self._as_model().run)
         if class_attribute(kind, "__getattribute__") not in _PLAIN_GETTERS:
             self.refuse()
         member, stand_in = self._class_member(kind, name)
@@ -256,8 +258,17 @@ class _ObjectView:
             self._callable = self._find_callable()
         return self._callable
 
+    def _as_model(self) -> Any:
+        if self.target.has_effects:
+            self.refuse()
+        guard = self.watcher.guard
+        guard.require(f"{self._variable} is {guard.constant(self.target)}")
+        return self.target
+
     def _find_callable(self) -> Callable[..., Any]:
         target, kind = self.target, type(self.target)
+        if issubclass(kind, purity.Traceable):
+            return self._as_model()
         if is_numpy_callable(target):
             return functools.partial(_call_numpy, target)
         if kind is FunctionType and purity.is_operator(target):

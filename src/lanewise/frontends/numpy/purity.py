@@ -105,6 +105,12 @@ class Decorated:
     function: Callable[..., Any]
 
 
+class Traceable:
+    """A model. Sealed code may call it and its `run`, unless it has effects."""
+
+    has_effects = False
+
+
 class Harmless(functools.partial[Any]):
     """A function of lanewise's own, which sealed code may call without proof."""
 

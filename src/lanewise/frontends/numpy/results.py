@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from lanewise.frontends.numpy.arrays import TracedArray, read_only
+from lanewise.frontends.numpy.arrays import Counted, TracedArray, read_only
 from lanewise.frontends.numpy.breaks import PLAIN_VALUES
 from lanewise.frontends.numpy.containers import leaves, remade
 from lanewise.frontends.numpy.interruptions import NotPure
@@ -85,6 +85,9 @@ class ResultTemplate:
         kind = type(value)
         if kind is TracedArray:
             return self._array_maker(value)
+        if kind is Counted:
+            padded, count = map(self._place_of, value)
+            return lambda sources: sources.parts[padded][: int(sources.parts[count])]
         if id(value) in self._originals:
             original = self._originals[id(value)]
             self.holds_originals = True

@@ -104,6 +104,7 @@ class Trace:
         self.buffers: list[weakref.ref[Buffer]] = []
         self.outside: list[Buffer] = []  # Only a sealed trace knows them all.
         self.is_open = True
+        self.has_counted_arrays = False
         self.no_replay = ""  # Why a later call cannot just run the same program, if it cannot.
         self.depth = 0  # How many traced operations are under way, one inside another.
         self.must_run = False  # The operation that is under way cannot wait.

@@ -39,7 +39,7 @@ from lanewise.ops.primitives.sources import iota, literal, size_value, undefined
 
 
 @composite
-def suppress(boxes: Value, scores: Value, *, options: Suppress) -> Value:
+def suppress(boxes: Value, scores: Value, *classes: Value, options: Suppress) -> Value:
     """The indices of the boxes that are kept, best first. The last element is how many they are.
 
     By definition, each box that is still alive in its turn kills the later ones that it overlaps.
@@ -51,13 +51,16 @@ def suppress(boxes: Value, scores: Value, *, options: Suppress) -> Value:
     least = options.score_threshold
     passes = full([count], True, bool) if least is None else ranked > least
 
-    def turn(number: Value, is_alive: Value, corners: Value) -> list[Value]:
+    def turn(number: Value, is_alive: Value, corners: Value, *labels: Value) -> list[Value]:
         overlaps = overlap(take(corners, number, 0), corners) > options.iou_threshold
+        for label in labels:
+            overlaps &= elementwise("equal", label, take(label, number, 0))
         dies = take(is_alive, number, 0) & overlaps & (iota([count], 0) > number)
         return [number + 1 < size_value(count), number + 1, is_alive & ~dies]
 
     corners = take(cast(boxes, FLOAT64), indices, 0)
-    _, is_kept = while_loop(size_value(count) > 0, turn, [literal(0, INT64), passes], corners)
+    labels, carried = [take(label, indices, 0) for label in classes], [literal(0, INT64), passes]
+    _, is_kept = while_loop(size_value(count) > 0, turn, carried, corners, *labels)
     ones, spare = cast(is_kept, INT64), size_value(most)
     places = clip(where(is_kept, scan(ones, "sum", 0) - 1, spare), None, spare)
     chosen = put_along_axis(full([most + 1], 0, INT64), indices, places, 0)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.frontends.numpy import breaks
+from lanewise.frontends.numpy import breaks, counted
 from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.frontends.numpy.dispatch import dispatch
 from lanewise.frontends.numpy.interruptions import NotPure
@@ -28,6 +28,9 @@ _CONVERSIONS: dict[str, Callable[..., Any]] = {"item": breaks.item, "tolist": br
 @add_member("__getattr__")
 def _attribute(self: TracedArray, name: str) -> Any:
     """Python calls this for the names that the class does not define."""
+    if name in ("_shape", "_steps") and self._counted is not None:
+        counted.settle(self)
+        return getattr(self, name)
     trace = self._buffer.trace
     is_torchs = is_tensor_kind(self._kind) and hasattr(self._kind, name)
     owner = self._kind if is_torchs or self._is_scalar else np.ndarray

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from lanewise.frontends.numpy import counted
 from lanewise.frontends.numpy.arrays import TracedArray, from_slot, kind_of
 from lanewise.frontends.numpy.dispatch import run_handler
 from lanewise.frontends.numpy.interruptions import RefusalError, UntraceableError
@@ -20,6 +21,7 @@ from lanewise.ops.fourier.operator import Transform
 from lanewise.ops.fourier.overlap_add import OverlapAdd
 from lanewise.ops.fourier.short_time import Frames
 from lanewise.ops.geometry import Description, Geometry
+from lanewise.ops.ordering.nms import Suppress
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.ordering.sampling import Sample
 from lanewise.ops.primitives.drawing import SAMPLE
@@ -37,9 +39,21 @@ _COMPOSITES: dict[type, Any] = {
 }
 
 
-def trace_operator(operator: Any, sources: Mapping[str, Any], out: Any) -> list[Any]:
+def trace_operator(operator: Any, sources: Mapping[str, Any], out: Any) -> list[Any] | None:
+    """None if the operator must have its arrays' values."""
+    trace = current()
+    if isinstance(operator, Suppress) and not counted.can_count(trace, [*sources.values()]):
+        return None
+
+    def run_on_padded(padded: TracedArray) -> Any:
+        return trace_operator(operator, dict.fromkeys(sources, padded), None)
+
+    if len(sources) == 1 and out is None and not trace.depth:
+        (source,) = sources.values()
+        if (results := counted.ordered(operator, source, run_on_padded)) is not None:
+            return results
     try:
-        return run_handler(current(), _handler, (operator, sources, out), {})
+        return run_handler(trace, _handler, (operator, sources, out), {})
     except UntraceableError as error:
         if current().depth:
             raise
@@ -53,6 +67,8 @@ def _handler(operator: Any, sources: Mapping[str, Any], out: Any) -> list[Traced
             "cannot export lw.sample without an array of seeds: its draws would be fixed"
         )
     orders = _result_orders(operator, tuple(sources), *map(_description, arrays))
+    if isinstance(operator, Suppress):
+        return [counted.trace_nms(operator, arrays)]
     operands = [array._read() for array in arrays]
     if isinstance(operator, Convert):
         quantization = operator.quantization
