@@ -34,7 +34,7 @@ _LATE = {
     "explain": "api.explain",
     "constant": "api.jit",
     "jit": "api.jit",
-    "load": "driver.capsule",
+    "load": "api.loading",
     "lower": "driver.build",
     "tune": "api.tuning.trials",
     "Tuning": "api.tuning.saved",
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from lanewise.api.detection import nms
     from lanewise.api.explain import explain
     from lanewise.api.jit import constant, jit
+    from lanewise.api.loading import load
     from lanewise.api.models.compiling import compile
     from lanewise.api.ordering import argsort, sort, sort_by_key, topk
     from lanewise.api.quantization import dequantize, quantize
@@ -58,7 +59,6 @@ if TYPE_CHECKING:
     from lanewise.api.tuning.saved import Tuning
     from lanewise.api.tuning.trials import tune
     from lanewise.driver.build import build, lower
-    from lanewise.driver.capsule import load
     from lanewise.ops.quantization import Quantization
     from lanewise.runtime.arrays import to_device
     from lanewise.runtime.callbacks import register_func

@@ -33,6 +33,16 @@ def test_run_saves_inside_the_folder(capsys):
     np.testing.assert_allclose(np.load(saved), np.maximum(x @ WEIGHTS + bias, 0), 1e-5, 1e-6)
 
 
+def test_compile_saves_a_model_that_run_takes(capsys):
+    assert "dense.lw" in output(capsys, "compile dense.onnx -o dense.lw x=x.npy bias=bias.npy")
+    words = "--random --size batch=5"
+    assert output(capsys, f"run dense.lw {words}") == output(capsys, f"run dense.onnx {words}")
+    output(capsys, "compile dense.onnx -o fixed.lw --size batch=3")
+    assert "(3, 3)" in output(capsys, "run fixed.lw --random")
+    assert main(["compile", "dense.onnx", "-o", "dense.onnx"]) == 2
+    assert "would replace the model" in capsys.readouterr().err
+
+
 def test_file_names_are_safe_and_distinct():
     names = file_names(["a/b", "a:b", "A_B", "..", "/etc/x", "nul", "y" * 999])
     assert names[:6] == [

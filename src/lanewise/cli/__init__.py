@@ -57,6 +57,8 @@ def _parser() -> argparse.ArgumentParser:
     _define_run(commands.add_parser("run", help="run a model, and summarise or save its outputs"))
     _define_show(commands.add_parser("show", help="show the kernels of a model or an operator"))
 
+    _define_compile(commands.add_parser("compile", help="save a model as code and packed weights"))
+
     cache = commands.add_parser("cache", help="show or clear the kernel cache")
     cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
     cache.set_defaults(command=installation.cache)
@@ -89,6 +91,27 @@ def _define_run(run: argparse.ArgumentParser) -> None:
     _define_size(run)
     run.add_argument("--profile", action="store_true", help="also print each kernel's time")
     run.set_defaults(command=models.run)
+
+
+def _define_compile(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", metavar="MODEL")
+    command.add_argument(
+        "words",
+        nargs="*",
+        default=[],
+        metavar="NAME=FILE.npy",
+        help="the inputs of a call that needs a plan of its own, which is then saved too",
+    )
+    command.add_argument("-o", "--output", metavar="FILE", required=True, help="the file to write")
+    command.add_argument(
+        "--size",
+        type=named_size,
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help="fix an open size (default: it stays open)",
+    )
+    command.set_defaults(command=models.compile)
 
 
 def _define_show(show: argparse.ArgumentParser) -> None:

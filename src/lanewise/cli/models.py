@@ -1,4 +1,4 @@
-"""`lanewise run MODEL` and `lanewise show MODEL`."""
+"""`lanewise run MODEL`, `lanewise show MODEL` and `lanewise compile MODEL`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import lanewise
+from lanewise.api.loading import is_saved_model
 from lanewise.bench.tables import table
 from lanewise.cli import feeds
 from lanewise.runtime.arrays import Host
@@ -25,15 +26,28 @@ def is_model(word: str) -> bool:
     return word.lower().endswith((".onnx", ".tflite")) or Path(word).is_file()
 
 
-def compiled(path: str) -> Any:
+def compiled(path: str, sizes: Mapping[str, int] | None = None) -> Any:
     with progress(f"compiling {path}"):
-        return lanewise.compile(path)
+        return lanewise.compile(path, shapes=sizes)
+
+
+def compile(options: argparse.Namespace) -> str:
+    model, output = compiled(options.model, dict(options.size)), Path(options.output).expanduser()
+    if output.exists() and output.samefile(Path(options.model).expanduser()):
+        raise ValueError(f"-o names {options.model}, which would replace the model itself")
+    if options.words:
+        with progress(f"running {options.model}"):
+            model.run(feeds.load(options.words, model.inputs))
+    with progress(f"compiling every kernel of {options.model}"):
+        model.save(output)
+    return f"{options.output}: {output.stat().st_size:,} bytes, for {model.device.target.name}"
 
 
 def run(options: argparse.Namespace) -> str:
     if options.size and not options.random:
         raise ValueError("--size shapes random inputs, so it needs --random")
-    model = compiled(options.model)
+    path = options.model
+    model = lanewise.load(path) if is_saved_model(path) else compiled(path)
     feed = feeds.load(options.words, model.inputs)
     if options.random:
         feed = feeds.completed(feed, model.inputs, dict(options.size))

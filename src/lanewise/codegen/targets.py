@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from lanewise.codegen.choices import Choices, Layer
-from lanewise.kernel.trace import Group
+from lanewise.ir.groups import Group
 from lanewise.passes.capabilities import Capabilities
 
 

@@ -14,12 +14,11 @@ import struct
 from pathlib import Path
 from typing import Any
 
-from lanewise.codegen.llvm.machine import triple_of
 from lanewise.codegen.targets import Target
 from lanewise.driver.callee import Callee
 from lanewise.driver.runners import Native
 from lanewise.driver.signature import Signature
-from lanewise.driver.targets import missing_features
+from lanewise.driver.targets import requirements_of, unmet_requirement
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.expressions import Expr, Var, intern
@@ -27,7 +26,6 @@ from lanewise.ir.memory import Buffer
 from lanewise.ir.statements import Failure
 from lanewise.ir.traversal import postorder
 from lanewise.runtime.artifacts import Artifact
-from lanewise.runtime.host import host_target
 
 VERSION = 1
 _MAGIC = b"\x89lanewise module\n"
@@ -58,9 +56,7 @@ def pack(
 
     manifest = {
         "name": name,
-        "architecture": target.architecture,
-        "system": _system(target),
-        "features": target.features,
+        **requirements_of(target),
         "sealed": sealed,
         "expressions": list(map(describe, nodes)),
         "parameters": list(map(parameter, signature.parameters)),
@@ -75,10 +71,6 @@ def seal(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
-def _system(target: Target) -> str:
-    return triple_of(target).split("-")[2].rstrip("0123456789.")
-
-
 def load(path: str | os.PathLike[str], name: str | None = None) -> Callee:
     """Open an exported library, a saved object file, or a library linked from such files.
 
@@ -87,16 +79,13 @@ def load(path: str | os.PathLike[str], name: str | None = None) -> Callee:
     data, where = Path(path).read_bytes(), os.fspath(path)
     capsules = [_unpack(data, match.end(), where) for match in re.finditer(re.escape(_MAGIC), data)]
     if not capsules:
-        raise ArgumentError(f"{where} is not a lanewise module, or is damaged")
+        raise ArgumentError(f"{where} is not a lanewise module or saved model, or is damaged")
     chosen = [each for each in capsules if name in (None, each[0]["name"])]
     if len(chosen) != 1:
         names = ", ".join(repr(manifest["name"]) for manifest, _ in capsules)
         raise ArgumentError(f"name is {name!r}, but {where} holds {names}")
     ((manifest, code),) = chosen
-    reason = missing_features(manifest["architecture"], manifest["features"])
-    if not reason and manifest["system"] != _system(host_target()):
-        reason = f"it is for {manifest['system']}"
-    if reason:
+    if reason := unmet_requirement(manifest):
         raise ArgumentError(f"{where} cannot run here: {reason}")
     artifact = Artifact(code, tuple(Failure(*each) for each in manifest["failures"]))
     return Callee(manifest["name"], _signature(manifest), Native(artifact))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from lanewise.codegen.llvm.machine import triple_of
 from lanewise.codegen.targets import (
@@ -88,3 +90,17 @@ def missing_features(architecture: str, features: tuple[str, ...]) -> str:
         return f"it is for {architecture}, and this machine is {host.architecture}"
     lacking = [feature for feature in features if not host.has(feature)]
     return f"it needs {', '.join(lacking)}, and this CPU runs {host.name}" if lacking else ""
+
+
+def requirements_of(target: Target) -> dict[str, Any]:
+    """What a file's manifest says about the machine that its code needs."""
+    system = triple_of(target).split("-")[2].rstrip("0123456789.")
+    return {"architecture": target.architecture, "system": system, "features": target.features}
+
+
+def unmet_requirement(manifest: Mapping[str, Any]) -> str:
+    """Why this machine cannot run the code of a file, or nothing if it can."""
+    reason = missing_features(manifest["architecture"], manifest["features"])
+    if not reason and manifest["system"] != requirements_of(host_target())["system"]:
+        return f"it is for {manifest['system']}"
+    return reason

@@ -5,26 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 from lanewise.ir.dtypes import INDEX, as_dtype
 from lanewise.ir.expressions import Expr, Operand, Var, as_expr, conform
+from lanewise.ir.groups import Group as Group
 from lanewise.ir.memory import Buffer
 from lanewise.ir.statements import Assign, Block, Function, Let, Statement
-
-
-class Group(NamedTuple):
-    """What a GPU allows one block."""
-
-    threads: int
-    shared_bytes: int
-    subgroup: int = 1  # Threads that can exchange values directly.
-    arrays: int = 1024  # That one kernel may use.
-
-    @property
-    def usual(self) -> int:
-        """A good number of threads, which is a power of two."""
-        return min(256, 1 << self.threads.bit_length() - 1)
 
 
 class Trace:

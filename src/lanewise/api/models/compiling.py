@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from lanewise.api.loading import is_saved_model
+from lanewise.api.models.files import existing_file
 from lanewise.api.models.model import Model
-from lanewise.frontends.models.source import (
-    MissingFileError,
-    ModelError,
-    Port,
-    Source,
-    UnreadableFileError,
-)
+from lanewise.frontends.models.source import Port, Source
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.devices import Device, existing
 from lanewise.runtime.torch_tensors import breaks_graph
@@ -46,6 +41,8 @@ def compile(
     place, names = existing(device), _output_names(outputs)
     if not isinstance(shapes, Mapping | None):
         raise ArgumentTypeError(f"shapes is of {type(shapes)}, but must map names to sizes")
+    if isinstance(source, str | os.PathLike) and is_saved_model(source):
+        raise ArgumentError(f"{os.fspath(source)!r} is already compiled: open it with lw.load")
     opened: Source
     if is_litert(source):
         from lanewise.frontends.litert.source import LiteRtSource
@@ -68,7 +65,7 @@ def compile(
 def is_litert(source: Any) -> bool:
     """By the identifier that follows a flatbuffer's first offset."""
     if isinstance(source, str | os.PathLike):
-        with _existing_file(source) as path, path.open("rb") as file:
+        with existing_file(source) as path, path.open("rb") as file:
             source = file.read(8)
     if isinstance(source, memoryview):
         source = source.cast("B") if source.c_contiguous and source.nbytes else source.tobytes()
@@ -81,7 +78,7 @@ def open_litert(source: str | os.PathLike[str] | bytes | bytearray | memoryview)
 
     if not isinstance(source, str | os.PathLike):
         return read_model(bytes(source))
-    with _existing_file(source) as path:
+    with existing_file(source) as path:
         return read_model(path.read_bytes())
 
 
@@ -99,24 +96,8 @@ def open_source(source: Any, outputs: Sequence[str] | None = None) -> OnnxSource
         raise ArgumentTypeError(
             f"source is of {type(source)}, but must be a path, bytes or an onnx.ModelProto"
         )
-    with _existing_file(source) as path:
+    with existing_file(source) as path:
         return OnnxSource(read_file(path), outputs)
-
-
-@contextmanager
-def _existing_file(source: str | os.PathLike[str]) -> Iterator[Path]:
-    """Gives the path, and turns the system's errors in reading it into ours."""
-    path = Path(os.fsdecode(source)).expanduser().absolute()
-    try:
-        if not path.is_file():
-            raise MissingFileError(f"there is no file {str(path)!r}")
-        if not path.stat().st_size:
-            raise ModelError(f"the file {str(path)!r} is empty")
-        yield path
-    except MissingFileError:
-        raise
-    except OSError as error:
-        raise UnreadableFileError(f"the model {str(path)!r} cannot be read: {error}") from None
 
 
 def optional_inputs(source: OnnxSource) -> list[Port]:

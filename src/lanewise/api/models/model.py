@@ -81,6 +81,15 @@ class Model(BaseModel, Traceable):
         """
         self.build(*examples, target=target, name=name).export_library(path, **linking)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file of machine code and packed weights, which `lw.load` opens.
+
+        Open sizes stay open. A call that needs a plan of its own must have been made before.
+        """
+        from lanewise.api.models.saved.writing import save
+
+        save(self, path)
+
     @property
     def graph(self) -> Graph:
         """For any sizes, as the kernels see it."""

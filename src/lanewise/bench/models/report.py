@@ -57,7 +57,7 @@ def _cases(
         case = {"model": subject.name, "input": label, **result._asdict()}
         if with_startup:
             with progress(f"{title}, {label}: starting new processes"):
-                costs = startup(path, feed, threads, min(rounds, _MOST_STARTUP_ROUNDS))
+                costs = startup(model, path, feed, threads, min(rounds, _MOST_STARTUP_ROUNDS))
             case["startup"] = {name: cost._asdict() for name, cost in costs.items()}
         yield case
 
@@ -87,8 +87,9 @@ def text(report: dict[str, Any]) -> str:
     if any("startup" in case for case in cases):
         lines += [
             "",
-            "A new process to its first answer, with a warm and a cold kernel cache, and its peak",
-            "resident memory. In brackets is the multiple of ONNX Runtime's, so less is better.",
+            "A new process to its first answer, with a warm and a cold kernel cache and from a",
+            "saved model, and its peak resident memory. In brackets is the multiple of ONNX",
+            "Runtime's, so less is better.",
             "",
             _startup_table(cases),
         ]
@@ -115,7 +116,7 @@ def _speed_table(cases: Sequence[dict[str, Any]]) -> str:
 
 
 def _startup_table(cases: Sequence[dict[str, Any]]) -> str:
-    contenders = (REFERENCE, "warm", "cold")
+    contenders = (REFERENCE, "warm", "cold", "saved")
     units = {"seconds": ("ms", 1e-3), "peak_bytes": ("MiB", 2**20)}
     titles = [f"{name}, {unit}" for unit, _ in units.values() for name in contenders]
     rows = [["model", "input", *titles]]

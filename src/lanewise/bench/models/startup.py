@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.api.models.model import Model
 from lanewise.bench.models.engines import REFERENCE
 from lanewise.bench.models.inputs import Feed
 from lanewise.ir.errors import Error
@@ -29,6 +30,11 @@ _LANEWISE = """
 import lanewise as lw
 lw.set_num_threads(int(threads))
 lw.compile(path).run(feed)
+"""
+_SAVED = """
+import lanewise as lw
+lw.set_num_threads(int(threads))
+lw.load(path).run(feed)
 """
 _ONNXRUNTIME = """
 import onnxruntime
@@ -54,15 +60,21 @@ class Cost(NamedTuple):
     peak_bytes: int  # Resident memory, or 0 on a system where it is not measured.
 
 
-def startup(path: Path, feed: Feed, threads: int, rounds: int) -> dict[str, Cost]:
-    """The medians with a `warm` and a `cold` kernel cache, and ONNX Runtime's if installed."""
+def startup(model: Model, path: Path, feed: Feed, threads: int, rounds: int) -> dict[str, Cost]:
+    """The medians with a `warm` and a `cold` kernel cache, from a `saved` file, and ONNX Runtime's.
+
+    The `model` is compiled from the `path`, and has already run on the `feed`.
+    """
     with tempfile.TemporaryDirectory() as root:
         arrays = os.path.join(root, "inputs.npz")
         np.savez(arrays, *feed.values())
         arguments = [str(path), arrays, str(threads), *feed]
+        saved = os.path.join(root, "model.lw")
+        model.save(saved)
         contenders: dict[str, Callable[[], Cost]] = {
             "warm": lambda: _run(_LANEWISE, arguments, root),
             "cold": lambda: _run(_LANEWISE, arguments, tempfile.mkdtemp(dir=root)),
+            "saved": lambda: _run(_SAVED, [saved, *arguments[1:]], tempfile.mkdtemp(dir=root)),
         }
         if find_spec(REFERENCE):
             contenders[REFERENCE] = lambda: _run(_ONNXRUNTIME, arguments, root)

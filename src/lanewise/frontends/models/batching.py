@@ -8,12 +8,13 @@ primitives have rules, and a composite is judged by its definition. What is not 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from lanewise.frontends.models.affine_values import affine_form
 from lanewise.frontends.models.base_plan import Batch
 from lanewise.frontends.models.planning import Plan
 from lanewise.frontends.models.size_limits import TOO_LARGE
@@ -46,7 +47,7 @@ class Rows(NamedTuple):
     """
 
     axis: int
-    run: Size
+    run: Size | None  # None if the value is the same all along the axis, so that any run fits.
 
 
 class Whole(Enum):
@@ -116,12 +117,14 @@ class _Analysis:
         self._composites: dict[object, list[Role]] = {}  # Identical layers are judged once.
 
     def uniform(self, shape: Shape) -> Role:
-        """Of a value whose rows are all alike, or of an input."""
+        """Of a value whose rows are all alike, or of an input, whose batch is a whole axis."""
         axes = [axis for axis, size in enumerate(shape) if self._mentions([size])]
         if len(axes) != 1:
             return Whole.mixed if axes else Whole.shared
         run = exact_quotient(self._renamed(shape[axes[0]]), self._examples)
-        return Whole.mixed if run is None or self._mentions([run]) else Rows(axes[0], run)
+        if run is None or self._mentions([run]):
+            return Whole.mixed
+        return Rows(axes[0], 1 if run == 1 else None)
 
     def can_be_joined(self, output: Value, role: Role) -> bool:
         """Whether concatenating the parts' results gives the whole call's."""
@@ -133,6 +136,8 @@ class _Analysis:
         roles = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             results = self._results(node, [roles[operand] for operand in node.operands])
+            if node.operation is GATHER and results == [Whole.mixed]:
+                results = [self._own_rows(node, roles) or Whole.mixed]
             if defined_symbols(node) and Whole.mixed in results:
                 # Types can use the size that it sets without reading the node.
                 return [Whole.mixed] * len(graph.outputs)
@@ -158,9 +163,14 @@ class _Analysis:
     def _fits(self, shape: Shape, role: Role) -> bool:
         """Whether the shape has the number of examples where the role says, and nowhere else."""
         found = self.uniform(shape)
-        if isinstance(found, Rows) and isinstance(role, Rows):
-            return found.axis == role.axis and exact_quotient(found.run, role.run) is not None
-        return found == role
+        if not isinstance(found, Rows) or not isinstance(role, Rows):
+            return found == role
+        if found.axis != role.axis:
+            return False
+        return exact_quotient(self._longest_run(shape, role), role.run or 1) is not None
+
+    def _longest_run(self, shape: Shape, role: Rows) -> Size:
+        return self._renamed(shape[role.axis]) // self._examples
 
     def _renamed(self, size: Size) -> Size:
         return substitute(size, self._renaming)
@@ -242,22 +252,56 @@ class _Analysis:
         if not isinstance(found := self.uniform(after), Rows):
             return Whole.mixed
         # The distance in memory from one example to the next does not change.
-        stride = role.run * math.prod(before[role.axis + 1 :])
+        stride = (role.run or self._longest_run(before, role)) * math.prod(before[role.axis + 1 :])
         run = exact_quotient(stride, math.prod(after[found.axis + 1 :]))
         return Whole.mixed if run is None else Rows(found.axis, run)
 
     def _scatter(self, node: Node, roles: list[Role]) -> Role:
         base, patch = (operand.shape for operand in node.operands[:2])
         written = self._through(node.attributes["index"], base, patch, roles[0])
-        if _agreed([written, *roles[1:]]) is Whole.mixed:
-            return Whole.mixed
-        if roles[0] is Whole.shared and written is not Whole.shared:
-            return Whole.mixed  # Every example would write to the same elements.
-        return _unless_along(node.attributes["axes"], roles[0])
+        agreed = _agreed([written, *roles[1:]])
+        if isinstance(agreed, Rows) and isinstance(roles[0], Rows):
+            return _unless_along(node.attributes["axes"], Rows(roles[0].axis, agreed.run))
+        # With rows in the patch alone, every example would write to the same elements.
+        return Whole.shared if agreed is Whole.shared else Whole.mixed
+
+    def _own_rows(self, node: Node, roles: Mapping[Value, Role]) -> Rows | None:
+        """Of a gather whose first index keeps each example in its own rows, as masks are read."""
+        table, first, *others = node.operands
+        view, form, result = table.comes_from(VIEW), affine_form(first), self.uniform(first.shape)
+        if not (view and form and isinstance(result, Rows) and result.run == 1):
+            return None
+        array, index = view.operands[0], view.attributes["index"]
+        role = roles[array]
+        if not isinstance(role, Rows) or role.run != self._longest_run(array.shape, role):
+            return None
+        # Along the result's batch, the table must only repeat.
+        batch_axis = 1 + len(others) + result.axis
+        window = tuple(1 if axis == batch_axis else size for axis, size in enumerate(table.shape))
+        seen = self._through(index, array.shape, window, role)
+        if index.moves[batch_axis] or seen != Rows(0, role.run) or not self._fits(window, seen):
+            return None
+        steps = {axis: step for axis, step in enumerate(form.steps) if axis != result.axis}
+        last = form.start + sum(step * (first.shape[axis] - 1) for axis, step in steps.items())
+        stays_inside = all(is_at_least(size, 0) for size in (form.start, *steps.values()))
+        stays_inside = stays_inside and is_at_least(form.steps[result.axis], last + 1)
+        if not stays_inside or form.steps[result.axis] != role.run:
+            return None
+        return result if all(self._is_own(x, roles[x], result) for x in others) else None
+
+    def _is_own(self, index: Value, role: Role, rows: Rows) -> bool:
+        """Whether an index depends on no other example. One that was stacked has lost its role."""
+        if (form := affine_form(index)) is None:
+            return role == rows
+        return form.steps[rows.axis] == 0 and not self._mentions([form.start, *form.steps])
 
 
 def _agreed(roles: Sequence[Role]) -> Role:
-    return roles[0] if len(set(roles)) == 1 else Whole.mixed
+    distinct = set(roles)
+    for role in roles:
+        if isinstance(role, Rows) and role.run is not None:
+            distinct.discard(Rows(role.axis, None))
+    return distinct.pop() if len(distinct) == 1 else Whole.mixed
 
 
 def _unless_along(axes: Iterable[int], role: Role) -> Role:

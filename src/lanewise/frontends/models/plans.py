@@ -64,6 +64,11 @@ class Plans(PlanSearch[Plan]):
             self._batches = [] if plan is None else find_batches(plan)
         return self._batches
 
+    def plan_for(self, shapes: tuple[Shape, ...]) -> Plan | None:
+        """None if the model cannot be planned for such inputs."""
+        outcome = self._outcome(shapes, ())
+        return outcome if isinstance(outcome, Plan) else None
+
     def kept(self) -> list[tuple[Plan, Elements]]:
         """The plans that calls have needed, oldest first, with the elements that each is for."""
         outcomes = list(self._outcomes.items())

@@ -31,6 +31,10 @@ class UnreadableFileError(Error, OSError):
     """The system refuses to read a model's file, or one that it refers to."""
 
 
+class UnwritableFileError(Error, OSError):
+    """A model cannot be saved under a path."""
+
+
 class OutOfMemoryError(Error, MemoryError):
     """A call needs more memory than can be had."""
 

@@ -1,0 +1,1 @@
+"""Saved models: one file of machine code and packed weights. docs/deployment.md has the format."""
