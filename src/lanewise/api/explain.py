@@ -8,9 +8,11 @@ from typing import Any
 
 from lanewise.api.dispatch import Recorder
 from lanewise.api.jit import Jitted
+from lanewise.api.models.base_model import BaseModel
 from lanewise.api.models.inputs import in_order
 from lanewise.api.models.model import Model
 from lanewise.driver.listing import Listing
+from lanewise.frontends.models.source import UnsupportedError
 from lanewise.frontends.numpy.calls import Report
 from lanewise.runtime.host import host_target
 from lanewise.runtime.torch_tensors import breaks_graph
@@ -28,6 +30,8 @@ def explain(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -
         return _jitted_listing(function.report(*arguments, **keywords))
     if isinstance(function, Model):
         return _model_listing(function, arguments, keywords)
+    if isinstance(function, BaseModel):
+        raise UnsupportedError("a saved model has code but no graph: explain the original")
     if not (getattr(function, "__module__", "").startswith("lanewise.api.") and arguments):
         raise TypeError(
             f"function is {function!r}, but must be jitted or a model, or be an operator such as "

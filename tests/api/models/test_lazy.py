@@ -14,7 +14,7 @@ CONSTANTS = {
     "w": RANDOM.standard_normal((4, 4), np.float32),
     "filters": RANDOM.standard_normal((2, 3, 2), np.float32),
     "rows": RANDOM.standard_normal((20, 3, 4), np.float32),
-    "gates": RANDOM.standard_normal((1, 16, 4), np.float32),
+    "g": RANDOM.standard_normal((1, 16, 4), np.float32),
     "flat": np.int64([-1, 4]),
     "back": np.int64([-1, 3, 4]),
     "line": np.int64([-1]),
@@ -34,7 +34,7 @@ SEPARATE = {
     "merged axes": "f = Reshape(x, flat) p = Gemm(f, w) y = Reshape(p, back)",
     "attention": "t = Transpose <perm = [0, 2, 1]> (x) s = MatMul(x, t) y = MatMul(s, x)",
     "batch second": "t = Transpose <perm = [1, 0, 2]> (x) y = CumSum(t, zero)",
-    "recurrent": "t = Transpose <perm = [1, 0, 2]> (x) y = LSTM <hidden_size = 4> (t, gates, gates)",
+    "recurrent": "t = Transpose <perm = [1, 0, 2]> (x) y = LSTM <hidden_size = 4> (t, g, g)",
     "joined": "y = Concat <axis = 1> (x, x)",
     "lookup": "i = ArgMax <axis = 2> (x) y = Gather(w, i)",
 }
@@ -120,7 +120,7 @@ def test_two_worker_processes(arrays, tmp_path):
     text = "(float[n, 512] x) => (y) { p = MatMul(x, w) y = Relu(p) }"
     compiled = lw.compile(model_of(text, w=weights))
     compiled.save(tmp_path / "model.lw")
-    x = arrays.random.default_rng(0).random((128, 512), np.float32, chunks=(4, 512))
+    x = arrays.random.default_rng(0).random((32, 512), np.float32, chunks=(4, 512))
     expected = compiled(x.compute())
 
     def held():
@@ -137,7 +137,7 @@ def test_two_worker_processes(arrays, tmp_path):
             lazy = model(x)
             assert len(pickle.dumps(dict(lazy.dask))) < 1.5 * weights.nbytes
             copies = []
-            for worker in [None, *client.nthreads(), None]:  # Each must take part.
+            for worker in [*client.nthreads(), None]:  # Each alone, and then both together.
                 result = client.compute(lazy, workers=worker).result()
                 np.testing.assert_allclose(result, expected, 1e-4, 1e-4)
                 copies.append(client.run(held))

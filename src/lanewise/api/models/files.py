@@ -18,7 +18,7 @@ def existing_file(source: str | os.PathLike[str]) -> Iterator[Path]:
         if not path.is_file():
             raise MissingFileError(f"there is no file {str(path)!r}")
         if not path.stat().st_size:
-            raise ModelError(f"the file {str(path)!r} is empty")
+            raise ModelError(f"the file {str(path)!r} is empty, as a damaged one may be")
         yield path
     except (MissingFileError, UnreadableFileError):
         raise

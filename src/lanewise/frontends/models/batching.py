@@ -273,7 +273,9 @@ class _Analysis:
             return None
         array, index = view.operands[0], view.attributes["index"]
         role = roles[array]
-        if not isinstance(role, Rows) or role.run != self._longest_run(array.shape, role):
+        if not isinstance(role, Rows) or role.run is None:
+            return None
+        if role.run != self._longest_run(array.shape, role):
             return None
         # Along the result's batch, the table must only repeat.
         batch_axis = 1 + len(others) + result.axis
@@ -283,9 +285,9 @@ class _Analysis:
             return None
         steps = {axis: step for axis, step in enumerate(form.steps) if axis != result.axis}
         last = form.start + sum(step * (first.shape[axis] - 1) for axis, step in steps.items())
-        stays_inside = all(is_at_least(size, 0) for size in (form.start, *steps.values()))
-        stays_inside = stays_inside and is_at_least(form.steps[result.axis], last + 1)
-        if not stays_inside or form.steps[result.axis] != role.run:
+        margins = [form.start, *steps.values(), role.run - 1 - last]
+        stays_inside = all(is_at_least(margin, 0) for margin in margins)
+        if not stays_inside or self._mentions(margins) or form.steps[result.axis] != role.run:
             return None
         return result if all(self._is_own(x, roles[x], result) for x in others) else None
 

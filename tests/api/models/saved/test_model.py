@@ -57,6 +57,8 @@ def test_calls(dense, reloaded):
         loaded(np.ones((2, 5), np.float32), np.ones((2, 3), np.float32))
     with refused(NotImplementedError, "no graph"):
         loaded.profile(**feed)
+    with refused(NotImplementedError, "no graph"):
+        lw.explain(loaded, **feed)
 
 
 def test_a_new_process_needs_no_compiler_and_no_cache(tmp_path):
@@ -86,14 +88,14 @@ def test_a_new_process_needs_no_compiler_and_no_cache(tmp_path):
 
 
 def test_weights_are_read_at_open_offsets(reloaded):
-    table = np.arange(40, dtype=np.float32)
+    table = np.arange(4000, dtype=np.float32)
     text = """(float[n] x) => (y) {
         length = Shape(x)
         start = Sub(end, length)
         tail = Slice(table, start, end)
         y = Add(x, tail)
     }"""
-    loaded = reloaded(model_of(text, table=table, end=np.int64([40])))
+    loaded = reloaded(model_of(text, table=table, end=np.int64([4000])))
     for length in (2, 9, 40):
         assert np.array_equal(loaded(np.ones(length, np.float32)), table[-length:] + 1)
 

@@ -174,4 +174,4 @@ class _ManifestWriter:
         self._constants.append(array)
         low, high = reach_of(array)
         memory = (ctypes.c_uint8 * (high - low)).from_address(array.ctypes.data + low)
-        return self.file.weights.add(np.frombuffer(memory, np.uint8)) - low
+        return self.file.weights.add(np.frombuffer(memoryview(memory), np.uint8)) - low
