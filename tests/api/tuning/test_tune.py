@@ -88,7 +88,7 @@ def test_a_tuning_is_used_only_where_it_is_named(tmp_path):
 def test_a_tuning_for_something_else_is_refused():
     tuning = lw.tune(lw.compile(network()), X, seconds=0)
     other = network(NETWORK.replace("Attention(d, d, d)", "Relu(d)"))
-    with pytest.raises(lw.Error, match="is for the model .* but this is another: the model"):
+    with pytest.raises(lw.Error, match=r"is for the model .* but this is another: the model"):
         lw.compile(other, tuning=tuning)
     with pytest.raises(lw.Error, match="but this is another: the function"):
         lw.jit(lambda x: x, tuning=tuning)
