@@ -56,8 +56,8 @@ def _parser() -> argparse.ArgumentParser:
 
     _define_run(commands.add_parser("run", help="run a model, and summarise or save its outputs"))
     _define_show(commands.add_parser("show", help="show the kernels of a model or an operator"))
-
     _define_compile(commands.add_parser("compile", help="save a model as code and packed weights"))
+    _define_tune(commands.add_parser("tune", help="search for a model's fastest kernels here"))
 
     cache = commands.add_parser("cache", help="show or clear the kernel cache")
     cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
@@ -83,6 +83,24 @@ def _define_size(command: argparse.ArgumentParser) -> None:
     )
 
 
+def _define_tuning(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--tuning", metavar="FILE", help="use what `lanewise tune` wrote")
+
+
+def _define_tune(tune: argparse.ArgumentParser) -> None:
+    tune.add_argument("model", metavar="MODEL")
+    tune.add_argument(
+        "words", nargs="*", default=[], metavar="NAME=FILE.npy", help="an input (default: random)"
+    )
+    tune.add_argument("-o", "--output", metavar="FILE", help="(default: MODEL.tuning.json, here)")
+    tune.add_argument("--seconds", type=float, default=60, help="(default: 60)")
+    _define_size(tune)
+    tune.add_argument(
+        "--fixed", action="store_true", help="tune for `lanewise compile` with the same --size"
+    )
+    tune.set_defaults(command=models.tune)
+
+
 def _define_run(run: argparse.ArgumentParser) -> None:
     run.add_argument("model", metavar="MODEL")
     run.add_argument("words", nargs="*", default=[], metavar="NAME=FILE.npy", help="an input")
@@ -90,6 +108,7 @@ def _define_run(run: argparse.ArgumentParser) -> None:
     run.add_argument("--random", action="store_true", help="make up the inputs that are not given")
     _define_size(run)
     run.add_argument("--profile", action="store_true", help="also print each kernel's time")
+    _define_tuning(run)
     run.set_defaults(command=models.run)
 
 
@@ -111,6 +130,7 @@ def _define_compile(command: argparse.ArgumentParser) -> None:
         metavar="NAME=N",
         help="fix an open size (default: it stays open)",
     )
+    _define_tuning(command)
     command.set_defaults(command=models.compile)
 
 
@@ -136,6 +156,7 @@ def _define_show(show: argparse.ArgumentParser) -> None:
     operator.add_argument("-k", type=int, help="for topk")
     operator.add_argument("--beta", type=float)
     operator.add_argument("--scale", type=float, help="take the input as quantized, by this scale")
+    _define_tuning(show)
     show.set_defaults(command=_show)
 
 

@@ -1,4 +1,4 @@
-"""`lanewise run MODEL`, `lanewise show MODEL` and `lanewise compile MODEL`."""
+"""The commands that take a model: `run`, `show`, `compile` and `tune`."""
 
 from __future__ import annotations
 
@@ -26,15 +26,35 @@ def is_model(word: str) -> bool:
     return word.lower().endswith((".onnx", ".tflite")) or Path(word).is_file()
 
 
-def compiled(path: str, sizes: Mapping[str, int] | None = None) -> Any:
+def compiled(path: str, sizes: Mapping[str, int] | None = None, tuning: str | None = None) -> Any:
     with progress(f"compiling {path}"):
-        return lanewise.compile(path, shapes=sizes)
+        return lanewise.compile(path, shapes=sizes, tuning=tuning)
+
+
+def _output_file(options: argparse.Namespace) -> Path:
+    """What is wrong with it is found before the long work."""
+    output = Path(options.output).expanduser()
+    if output.exists() and output.samefile(Path(options.model).expanduser()):
+        raise ValueError(f"-o names {options.model}, which would replace the model itself")
+    if output.is_dir() or not output.absolute().parent.is_dir():
+        raise ValueError(f"-o is {options.output}, but must name a file in a folder that exists")
+    return output
+
+
+def tune(options: argparse.Namespace) -> str:
+    sizes = dict(options.size)
+    model = compiled(options.model, sizes if options.fixed else None)
+    options.output = options.output or f"{Path(options.model).stem}.tuning.json"
+    output, given = _output_file(options), feeds.load(options.words, model.inputs)
+    feed = feeds.completed(given, model.inputs, {} if options.fixed else sizes)
+    tuning = lanewise.tune(model, *(feed[x.name] for x in model.inputs), seconds=options.seconds)
+    tuning.save(output)
+    return f"{options.output}: {tuning}"
 
 
 def compile(options: argparse.Namespace) -> str:
-    model, output = compiled(options.model, dict(options.size)), Path(options.output).expanduser()
-    if output.exists() and output.samefile(Path(options.model).expanduser()):
-        raise ValueError(f"-o names {options.model}, which would replace the model itself")
+    model = compiled(options.model, dict(options.size), options.tuning)
+    output = _output_file(options)
     if options.words:
         with progress(f"running {options.model}"):
             model.run(feeds.load(options.words, model.inputs))
@@ -47,7 +67,9 @@ def run(options: argparse.Namespace) -> str:
     if options.size and not options.random:
         raise ValueError("--size shapes random inputs, so it needs --random")
     path = options.model
-    model = lanewise.load(path) if is_saved_model(path) else compiled(path)
+    if is_saved_model(path) and options.tuning:
+        raise ValueError(f"{path} is already compiled: give --tuning to lanewise compile")
+    model = lanewise.load(path) if is_saved_model(path) else compiled(path, None, options.tuning)
     feed = feeds.load(options.words, model.inputs)
     if options.random:
         feed = feeds.completed(feed, model.inputs, dict(options.size))
@@ -73,7 +95,7 @@ def show(options: argparse.Namespace) -> str:
     for name in ("dtype", "axis", "k", "beta", "scale"):
         if vars(options)[name] is not None:
             raise ValueError(f"the option {name} is for an operator, not a model")
-    model = compiled(options.subject)
+    model = compiled(options.subject, None, options.tuning)
     if options.only == "graph":
         return str(model.graph)
     given = feeds.load(options.words, model.inputs)

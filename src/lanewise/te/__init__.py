@@ -1,5 +1,7 @@
 """Tensor expressions: say what to compute, then schedule how."""
 
+from typing import TYPE_CHECKING
+
 from lanewise.te import functions, reducers
 from lanewise.te.axes import Axis, reduce_axis, thread_axis
 from lanewise.te.computes import ComputeOp, compute
@@ -84,6 +86,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "auto_schedule",
     "call_packed",
     "cbrt",
     "ceil",
@@ -142,3 +145,14 @@ __all__ = [
     "truncmod",
     "var",
 ]  # fmt: skip
+
+if TYPE_CHECKING:
+    from lanewise.scheduling.automatic import auto_schedule
+else:
+
+    def __getattr__(name):
+        if name != "auto_schedule":
+            raise AttributeError(f"module 'lanewise.te' has no attribute {name!r}")
+        from lanewise.scheduling.automatic import auto_schedule
+
+        return auto_schedule

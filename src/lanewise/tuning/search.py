@@ -7,6 +7,7 @@ kept only once the whole program is faster with them, beyond the noise.
 
 from __future__ import annotations
 
+import numbers
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from lanewise.codegen.choices import Knob
+from lanewise.ir.errors import ArgumentError
 from lanewise.tuning.measure import agree, compare
 from lanewise.tuning.progress import progress
 
@@ -54,6 +56,12 @@ class _Candidate(NamedTuple):
     trial: Trial
 
 
+def checked_seconds(given: Any) -> float:
+    if not isinstance(given, numbers.Real) or not float(given) >= 0:
+        raise ArgumentError(f"seconds is {given!r}, but must be a number that is not negative")
+    return float(given)
+
+
 def search(prepare: Callable[[Mapping[Knob, str]], Trial], seconds: float) -> Outcome:
     """Ctrl-C ends it early, and keeps what it has found."""
     deadline = time.perf_counter() + seconds
@@ -76,20 +84,32 @@ class _Search:
         self._prepare = prepare
         self._default = self._kept = self._promising = _Candidate({}, prepare({}))
         self._wanted = self._default.trial.results()
-        self._tried = {(knob, options[0]) for knob, options in self._default.trial.offered.items()}
+        self._tried: set[tuple[Knob, str]] = set()
+        self._pass_began_with = self._kept
         self.outcome = Outcome({}, 1.0, 0)
 
     def next_changes(self) -> dict[Knob, str]:
+        """Options depend on each other, so after a pass that gained, all get another chance."""
+        changes = self._untried()
+        if not changes and self._kept is not self._pass_began_with:
+            self._pass_began_with = self._promising = self._kept
+            self._tried = set(self._kept.picked.items())
+            changes = self._untried()
+        return changes
+
+    def _untried(self) -> dict[Knob, str]:
         """An untried option for each of the costliest layers that have one."""
         trial, changes = self._promising.trial, dict[Knob, str]()
         costs = trial.costs()
+        least = _LEAST_SHARE * sum(costs.values())
         # Each knob's likelier options come before any knob's less likely ones.
         untried = [
             (-costs.get(knob.layer, 0), rank, knob, option)
             for knob, options in trial.offered.items()
             for rank, option in enumerate(options)
             if (knob, option) not in self._tried
-            and costs.get(knob.layer, 0) >= _LEAST_SHARE * sum(costs.values())
+            and (rank or knob in self._promising.picked)
+            and costs.get(knob.layer, least) >= least
         ]
         for _, _, knob, option in sorted(untried):
             is_free = all(other.layer != knob.layer for other in changes)

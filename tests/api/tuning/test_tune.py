@@ -4,11 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import lanewise as lw
 from lanewise.api.models.model import Model
+from lanewise.cli import main
 from lanewise.codegen.choices import Choices
 from lanewise.runtime.devices import CPU
 from tests.support.layers import assert_close
@@ -130,3 +132,15 @@ def test_a_function_is_tuned_on_copies_of_its_arguments():
     assert not total.any()
     lw.jit(accumulate, tuning=tuning)(total, a, b)
     assert_close(total, a.astype("f8") @ b, 1e-5)
+
+
+def test_the_command_writes_a_tuning_that_the_others_take(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(network(), "net.onnx")
+    main(["tune", "net.onnx", "--seconds", "0"])
+    assert "net.tuning.json: 1.00 times as fast" in capsys.readouterr().out
+    tuning = with_last_options(lw.compile("net.onnx"), X)
+    assert lw.Tuning.load("net.tuning.json").subject == tuning.subject
+    tuning.save("net.tuning.json")
+    main(["compile", "net.onnx", "--tuning", "net.tuning.json", "-o", "net.lw"])
+    np.testing.assert_array_equal(lw.load("net.lw")(X), lw.compile("net.onnx", tuning=tuning)(X))

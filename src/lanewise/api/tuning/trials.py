@@ -17,11 +17,10 @@ from lanewise.frontends.numpy.containers import leaves, map_nested
 from lanewise.frontends.numpy.jitted import Jitted
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.ir.sizes import estimate, evaluate
-from lanewise.ops.numbers import real_number
 from lanewise.runtime.arrays import Host, as_numpy, is_array
 from lanewise.runtime.devices import CPU
 from lanewise.runtime.stopwatch import with_stopwatch
-from lanewise.tuning.search import search
+from lanewise.tuning.search import checked_seconds, search
 
 
 def tune(subject: Any, /, *arguments: Any, seconds: float = 60, **named: Any) -> Tuning:
@@ -30,8 +29,7 @@ def tune(subject: Any, /, *arguments: Any, seconds: float = 60, **named: Any) ->
     It takes at most about `seconds`, and Ctrl-C keeps what it has found. Give the result as
     `tuning=` to `lw.compile` or `lw.jit`. A jitted function is called many times.
     """
-    if (budget := real_number(seconds, "seconds")) < 0:
-        raise ArgumentError(f"seconds is {seconds}, but must not be negative")
+    budget = checked_seconds(seconds)
     if isinstance(subject, Jitted):
         outcome = search(lambda picked: _FunctionTrial(subject, picked, arguments, named), budget)
         description = describe_function(subject.function)

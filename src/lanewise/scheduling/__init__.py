@@ -1,0 +1,1 @@
+"""`te.auto_schedule`: writes the schedule of any tensor expression."""

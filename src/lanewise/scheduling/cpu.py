@@ -1,0 +1,315 @@
+"""Schedules for a CPU.
+
+A stage's loops are, from the outside: tasks for the threads, blocks of terms, tiles, and one tile's
+elements. Operands are packed once for each task, and a stencil's source is computed there.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lanewise.codegen.targets import Target
+from lanewise.runtime.cores import cache_bytes
+from lanewise.runtime.threads import get_num_threads
+from lanewise.scheduling.analysis import Access, Work
+from lanewise.scheduling.script import Script, tensor_of
+from lanewise.scheduling.stages import Computation
+from lanewise.scheduling.tiles import CostModel, PartialTotals, RegisterTile, Scalar, Sketch
+from lanewise.te.axes import Axis
+from lanewise.te.stages import Stage
+
+_TASK_BYTES = 128 << 10  # Of a result, so that what the task computes for it stays in the cache.
+_LEAST_PARALLEL_WORK = 1 << 17
+_TASKS_PER_THREAD = 4
+_MOST_STENCIL_TERMS, _MOST_UNROLLED_TERMS = 64, 9
+_TRANSPOSED_SIDE, _LONGEST_ROW = 32, 8192
+_MEASURED_SKETCHES = 24
+
+
+class Loop(NamedTuple):
+    axis: Axis
+    extent: int
+    is_fixed: bool
+
+
+class Place(NamedTuple):
+    stage: Stage
+    axis: Axis
+
+
+def schedule_for_cpu(script: Script, target: Target, left: dict[Stage, Computation]) -> None:
+    scheduler = _Scheduler(script, target, dict(left))
+    while scheduler.left:
+        scheduler.schedule(next(iter(scheduler.left.values())), None)
+
+
+class _Scheduler:
+    def __init__(self, script: Script, target: Target, left: dict[Stage, Computation]) -> None:
+        self.script, self.target, self.left = script, target, left
+
+    def schedule(self, this: Computation, place: Place | None) -> None:
+        """With a place, it is computed there, as part of another stage's task."""
+        del self.left[this.stage]
+        if place is not None:
+            self.script.apply(this.stage, "compute_at", *place)
+        reduction = this if this.work.reduce_axes else self._reduction_before(this, place)
+        if reduction is None:
+            task = self._map(this, is_root=place is None)
+        else:
+            self.left.pop(reduction.stage, None)
+            task = self._reduce(reduction, this, is_root=place is None)
+        for source in self._sources(reduction or this) if (place := place or task) else ():
+            if source.layer.choose("fusing", True, lambda: [False]):
+                self.schedule(source, place)
+
+    def _reduction_before(self, epilogue: Computation, place: Place | None) -> Computation | None:
+        """One whose tiles the epilogue can take straight from the registers."""
+        for source in self.left.values() if place is None else ():
+            if source.reader is epilogue.stage and source.work.reduce_axes:
+                is_same_rank = len(source.work.axes) == len(epilogue.work.axes)
+                if is_same_rank and epilogue.work.is_elementwise_in(source.stage.origin_op):
+                    sketch, costs = self._sketch(source, is_root=True)
+                    if isinstance(sketch, RegisterTile) and not self._block(source, sketch, costs):
+                        return source
+        return None
+
+    def _sources(self, reader: Computation) -> list[Computation]:
+        """Those of which each piece of the reader needs only a nearby piece."""
+        result = []
+        for source in self.left.values():
+            reads = reader.work.reads_of(source.stage.origin_op)
+            if source.reader is reader.stage and source.work.terms <= _MOST_STENCIL_TERMS:
+                moves = [[index.terms for index in access.indices] for access in reads]
+                is_local = reads[0].is_affine and not reader.work.shares(reads[0])
+                if is_local and reader.work.is_box and moves.count(moves[0]) == len(moves):
+                    result.append(source)
+        return result
+
+    def _map(self, this: Computation, *, is_root: bool) -> Place | None:
+        script, stage, work = self.script, this.stage, this.work
+        if not work.axes:
+            return None
+        script.axes(stage)
+        last, sizes = work.axes[-1], dict[Axis, int]()
+        crossing = [x for x in work.accesses if x.uses(last) and not x.is_consecutive(last)]
+        for axis in work.axes[:-1]:
+            if not sizes and any(access.is_consecutive(axis) for access in crossing):
+                side = this.layer.choose("side", _TRANSPOSED_SIDE, lambda: (16, 64, 8))
+                sizes = {axis: side, last: side}
+        if not sizes:
+            is_short = work.is_fixed(last) and work.extents[last] <= _LONGEST_ROW
+            sizes = {last: work.extents[last] if is_short else _LONGEST_ROW // 2}
+        outer, tile = self._tiled(stage, work, work.axes, sizes)
+        script.reorder(stage, *(loop.axis for loop in outer), *tile)
+        script.apply(stage, "vectorize", tile[-1])
+        return (
+            self._tasks(this, stage, outer, self._task_tiles(this, sizes))[0] if is_root else None
+        )
+
+    def _sketch(self, this: Computation, *, is_root: bool) -> tuple[Sketch, CostModel]:
+        costs = CostModel(this.work, self.target, can_add_stages=is_root)
+        ranked = costs.ranked(can_factor=this.can_factor)
+        return this.layer.choose("tile", ranked[0], lambda: ranked[:_MEASURED_SKETCHES]), costs
+
+    def _reduce(self, this: Computation, epilogue: Computation, *, is_root: bool) -> Place | None:
+        sketch, costs = self._sketch(this, is_root=is_root)
+        match sketch:
+            case RegisterTile():
+                return self._in_registers(this, epilogue, sketch, costs, is_root=is_root)
+            case PartialTotals(width):
+                self._in_partial_totals(this, width)
+            case Scalar() if is_root and this.work.axes:
+                self.script.axes(this.stage)
+                loops, _ = self._tiled(this.stage, this.work, this.work.axes, {})
+                return self._tasks(this, this.stage, loops, self._task_tiles(this, {}))[0]
+        return None
+
+    def _in_registers(
+        self,
+        this: Computation,
+        epilogue: Computation,
+        tile: RegisterTile,
+        costs: CostModel,
+        *,
+        is_root: bool,
+    ) -> Place | None:
+        """The `host` has the outer loops. The `inner` stage sums one tile, and may be the same."""
+        script, work, host, inner = self.script, this.work, epilogue.stage, this.stage
+        if block := self._block(this, tile, costs):
+            blocks, _ = script.split(host, script.axes(host)[1][0], block)
+            inner = script.add_stage("rfactor", tensor_of(host), blocks, factor_axis=0)
+        packed = self._packed(this, tile, costs)
+        axes, blocks_of_terms = script.axes(host)
+        outer, elements = self._tiled(host, work, axes, tile.sizes)
+        # Only the loops that a panel does not depend on are inside its task.
+        is_shared = [
+            bool(packed) and not any(access.uses(axis) for access in packed)
+            for axis in work.axes
+            if not _is_one_tile(work, axis, tile.sizes)
+        ]
+        shared = [loop for loop, flag in zip(outer, is_shared, strict=True) if flag]
+        outer = [loop for loop, flag in zip(outer, is_shared, strict=True) if not flag] + shared
+        terms = [] if block else blocks_of_terms
+        order = [*(loop.axis for loop in outer), *terms, *elements]
+        script.reorder(host, *order)
+
+        task, tiles = None, [loop.axis for loop in outer]
+        if is_root:
+            count = (
+                self._panel_tiles(this, outer, shared)
+                if packed
+                else self._task_tiles(this, tile.sizes)
+            )
+            task, tiles = self._tasks(this, host, outer, count)
+        if task and block:
+            script.reorder(host, *blocks_of_terms, *tiles, *elements)
+            task = Place(host, blocks_of_terms[0])
+        if task and inner is not host:
+            in_order = sorted(
+                zip(tile.sizes, elements, strict=True), key=lambda x: work.axes.index(x[0])
+            )
+            script.reorder(host, *(loop for _, loop in in_order))
+            script.apply(host, "vectorize", in_order[-1][1])
+            script.apply(inner, "compute_at", host, [task.axis, *tiles][-1])
+            axes, terms = script.axes(inner)
+            elements = [axes[len(axes) - len(work.axes) + work.axes.index(x)] for x in tile.sizes]
+            script.reorder(inner, *(x for x in axes if x not in elements), *terms, *elements)
+        self._unroll_terms(this, inner, terms, is_split=bool(block))
+        for axis in elements[:-1]:
+            script.apply(inner, "unroll", axis)
+        script.apply(inner, "vectorize", elements[-1])
+        for access in packed if task else ():
+            assert task is not None
+            self._pack(access, tile.across, inner, task)
+        return None if packed else task
+
+    def _packed(self, this: Computation, tile: RegisterTile, costs: CostModel) -> list[Access]:
+        direct = [
+            x for x in costs.packed(tile.across) if x.tensor in this.stage.origin_op.input_tensors
+        ]
+        packs = bool(direct) and this.layer.choose("packing", True, lambda: [False])
+        return direct if packs else []
+
+    def _block(self, this: Computation, tile: RegisterTile, costs: CostModel) -> int:
+        """The steps of the first reduction axis whose panel fits the cache, or 0 for them all."""
+        work = this.work
+        if not this.can_factor or not self._packed(this, tile, costs):
+            return 0
+        share = this.layer.choose("cache share", 0.25, lambda: (0.125, 0.5, 0.03, 1.0))
+        first = work.extents[work.reduce_axes[0]]
+        blocks = min(
+            math.ceil(work.terms * tile.width * work.bytes / (share * cache_bytes())), first
+        )
+        return 0 if blocks == 1 else _even(first, -(-first // blocks))
+
+    def _pack(self, access: Access, across: Axis, reader: Stage, place: Place) -> None:
+        script = self.script
+        panel = script.add_stage("cache_read", access.tensor, "local", [tensor_of(reader)])
+        if not access.is_consecutive(across):
+            # A write cache is laid out as its stage's loops are.
+            axes, _ = script.axes(panel)
+            axes.append(axes.pop(access.follows(across) or 0))
+            script.reorder(panel, *axes)
+            copy, panel = panel, script.add_stage("cache_write", tensor_of(panel), "local")
+            script.apply(copy, "compute_inline")
+        script.apply(panel, "compute_at", *place)
+        script.apply(panel, "vectorize", script.axes(panel)[0][-1])
+
+    def _unroll_terms(
+        self, this: Computation, stage: Stage, terms: Sequence[Axis], *, is_split: bool
+    ) -> None:
+        work, steps = this.work, 1
+        most = this.layer.choose("unrolling", _MOST_UNROLLED_TERMS, lambda: (1, 4))
+        for axis, original in reversed(list(zip(terms, work.reduce_axes, strict=True))[is_split:]):
+            steps *= work.extents[original]
+            if not work.is_fixed(original) or steps > most:
+                return
+            self.script.apply(stage, "unroll", axis)
+
+    def _in_partial_totals(self, this: Computation, width: int) -> None:
+        script, stage, work = self.script, this.stage, this.work
+        axes, terms = script.axes(stage)
+        rows = work.elements
+        if rows < get_num_threads() and work.terms >= _LEAST_PARALLEL_WORK:
+            # So few results cannot keep the threads busy, so runs of terms are the tasks.
+            rows = min(get_num_threads() * _TASKS_PER_THREAD, work.extents[terms[0]])
+            runs, _ = script.apply(stage, "split", terms[0], nparts=rows)
+            stage = script.add_stage("rfactor", tensor_of(stage), runs, factor_axis=len(axes))
+            axes, terms = script.axes(stage)
+        _, lanes = script.split(stage, terms[-1], width)
+        totals = script.add_stage("rfactor", tensor_of(stage), lanes, factor_axis=len(axes))
+        if axes:
+            row = script.fuse(stage, *script.axes(stage)[0])
+            if work.elements * work.terms >= _LEAST_PARALLEL_WORK:
+                script.apply(stage, "parallel", row)
+            script.apply(totals, "compute_at", stage, row)
+        axes, terms = script.axes(totals)
+        script.reorder(totals, *terms, axes[-1])
+        script.apply(totals, "vectorize", axes[-1])
+
+    def _tiled(
+        self, stage: Stage, work: Work, axes: Sequence[Axis], sizes: dict[Axis, int]
+    ) -> tuple[list[Loop], list[Axis]]:
+        """The loops over the tiles, and those within one. `axes` stand for those of `work`."""
+        outer, inner = [], {}
+        for axis, original in zip(axes, work.axes, strict=True):
+            loop, size = axis, sizes.get(original, 1)
+            if _is_one_tile(work, original, sizes):
+                inner[original] = axis
+                continue
+            if original in sizes:
+                loop, inner[original] = self.script.split(stage, axis, size)
+            outer.append(Loop(loop, -(-work.extents[original] // size), work.is_fixed(original)))
+        return outer, [inner[axis] for axis in sizes]
+
+    def _task_tiles(self, this: Computation, sizes: dict[Axis, int]) -> int:
+        work = this.work
+        nbytes = this.layer.choose(
+            "task bytes", _TASK_BYTES, lambda: (32 << 10, 256 << 10, 64 << 10)
+        )
+        elements = min(nbytes // work.bytes, work.elements // _tasks_for(work))
+        return max(elements // math.prod(sizes.values()), 1)
+
+    def _panel_tiles(self, this: Computation, outer: list[Loop], shared: list[Loop]) -> int:
+        """Each task packs its panel anew, so there are only as many as the threads need."""
+        tiles, sharing = (math.prod(loop.extent for loop in loops) for loops in (outer, shared))
+        threads = min(get_num_threads(), _tasks_for(this.work))
+        parts = this.layer.choose("tasks for a panel", 1, lambda: (2, 4, 8))
+        panels = tiles // sharing
+        if panels < threads * _TASKS_PER_THREAD:
+            parts *= threads // math.gcd(threads, panels)
+        return -(-sharing // parts)
+
+    def _tasks(
+        self, this: Computation, stage: Stage, loops: list[Loop], steps: int
+    ) -> tuple[Place, list[Axis]]:
+        """Makes one loop of the outer ones, with about so many steps of the others inside it."""
+        outer, inner = list(loops), list[Axis]()
+        while outer and outer[-1].is_fixed and outer[-1].extent <= steps:
+            steps //= outer[-1].extent
+            inner.insert(0, outer.pop().axis)
+        axes = [loop.axis for loop in outer]
+        if outer and steps > 1:
+            factor = _even(outer[-1].extent, steps) if outer[-1].is_fixed else steps
+            axes[-1], within = self.script.split(stage, axes[-1], factor)
+            inner.insert(0, within)
+        task = self.script.fuse(stage, *axes)
+        if axes and _tasks_for(this.work) > 1:
+            self.script.apply(stage, "parallel", task)
+        return Place(stage, task), inner
+
+
+def _is_one_tile(work: Work, axis: Axis, sizes: dict[Axis, int]) -> bool:
+    return work.is_fixed(axis) and sizes.get(axis, 0) >= work.extents[axis]
+
+
+def _tasks_for(work: Work) -> int:
+    is_large = work.elements * work.terms >= _LEAST_PARALLEL_WORK
+    return get_num_threads() * _TASKS_PER_THREAD if is_large else 1
+
+
+def _even(total: int, most: int) -> int:
+    """The size of as few equal parts as keep each within `most`."""
+    return -(-total // -(-total // most))
