@@ -29,15 +29,19 @@ docs: .venv/.docs
 bench: .venv/.core
 	$(BIN)/lanewise bench
 
-# On a machine with an NVIDIA GPU, CUDA's compute-sanitizer, and torch in .venv.
+# On a machine with an NVIDIA GPU, CUDA's compute-sanitizer, torch and the `dev` packages.
+# It installs and downloads nothing, and uses .venv only if that exists.
+gpu: GPU_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu: export PYTHONPATH := $(CURDIR)/src:$(PYTHONPATH)
 gpu: export LANEWISE_TEST_DEVICES = cuda
-gpu: .venv/.dev
-	LANEWISE_TEST_THOROUGH=1 $(BIN)/pytest -n 4 -k "cuda or side_stream"
+gpu:
+	LANEWISE_TEST_THOROUGH=1 $(GPU_PYTHON) -m pytest -n 4 -k "cuda or side_stream"
 	for tool in memcheck racecheck synccheck; do \
-	    compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/python -m pytest -q \
-	        tests/ops/test_gpu_plans.py tests/te/test_threads.py -k "agrees or classic" || exit; \
+	    compute-sanitizer --tool $$tool --error-exitcode 1 $(GPU_PYTHON) -m pytest -q \
+	        tests/ops/test_gpu_plans.py tests/te/test_threads.py tests/api/models/test_devices.py \
+	        -k "agrees or classic or test_devices" || exit; \
 	done
-	$(BIN)/lanewise bench --gpu
+	$(GPU_PYTHON) -m lanewise bench --gpu
 
 # On x86-64 Linux with Wine and micromamba. Wine calls the root folder Z:.
 windows: export WINEPREFIX = $(WINDOWS)/wine

@@ -36,6 +36,7 @@ nav:
       - models.md
       - litert.md
       - quantized.md
+      - tuning.md
       - ecosystem.md
       - gpus.md
       - layers.md

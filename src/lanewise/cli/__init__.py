@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
+from lanewise import __version__
 from lanewise.cli import benchmarks, installation, models, operators
 from lanewise.cli.feeds import OPEN_SIZE, named_size
 from lanewise.ir.dtypes import DType
@@ -48,7 +48,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("lanewise", description="A tensor compiler and its operators.")
-    parser.add_argument("--version", action="version", version=version("lanewise"))
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="command")
 
     info = commands.add_parser("info", help="show the target, threads and versions in use")

@@ -6,6 +6,7 @@ import argparse
 import platform
 from importlib.metadata import version
 
+from lanewise import __version__
 from lanewise.runtime.artifacts import disk_cache
 from lanewise.runtime.devices import devices
 from lanewise.runtime.host import host_target, runnable_targets
@@ -15,7 +16,8 @@ from lanewise.runtime.threads import get_num_threads
 def info(options: argparse.Namespace) -> str:
     target = host_target()
     facts = {
-        **{name: version(name) for name in ("lanewise", "numpy", "llvmlite")},
+        "lanewise": __version__,
+        **{name: version(name) for name in ("numpy", "llvmlite")},
         "python": platform.python_version(),
         "target": f"{target.name}, with {8 * target.vector_bytes}-bit vectors",
         "can run": ", ".join(level.name for level in runnable_targets()),

@@ -77,6 +77,9 @@ class CostModel:
         for access in work.accesses if self.can_add_stages and not work.is_in_scan else ():
             reuse = math.prod(work.extents[x] for x in work.axes if not access.uses(x))
             is_alone = len(work.reads_of(access.tensor.op)) == 1
+            # Windows that overlap along the lanes are compact already.
+            if access.is_consecutive(across) and len(access.indices[-1].terms) > 1:
+                continue
             least = _LEAST_REUSE if access.is_consecutive(across) else 2
             if is_alone and access.follows(across) is not None and reuse >= least:
                 result.append(access)
