@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lanewise.driver.export import symbol_of
 from tests.support.machines import SANITIZERS, STRICT_C
 from tests.support.tools import need_program
 
@@ -96,7 +97,7 @@ def run_from_c(module, calls, processor="cortex-a53"):
 
 
 def _built_program(module, folder, processor):
-    signature, name = module.signature, f"lw_{module.entry_name}"
+    signature, name = module.signature, symbol_of(module.entry_name)
     is_source = module.target.is_source
     arrays = [f"arrays[{number}]" for number in range(len(signature.buffers))]
     sizes = [f"sizes[{number}]" for number in range(len(signature.sizes))]
@@ -187,7 +188,7 @@ def run_on_cortex_m(module, x, result):
     macros = {
         "INPUT": ",".join(map(str, x.tobytes())),
         "OUTPUT_BYTES": math.prod(result.shape) * result.itemsize,
-        "FUNCTION": f"lw_{module.entry_name}",
+        "FUNCTION": symbol_of(module.entry_name),
     }
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

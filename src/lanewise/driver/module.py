@@ -70,7 +70,7 @@ class Module(Callee):
     def _text(self) -> str:
         return self._standalone(False)[0]
 
-    def _object_code(self, *, sealed: bool) -> bytes | bytearray:
+    def _object_code(self, *, sealed: bool) -> bytes:
         return machine.object_code(self._standalone(sealed)[0], self.target)
 
     def _standalone(self, sealed: bool) -> tuple[str, str]:

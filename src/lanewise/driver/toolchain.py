@@ -69,23 +69,27 @@ def _check_destination(path: Path) -> None:
 
 def write_library(
     path: Path,
-    code: bytes | bytearray,
+    code: bytes,
     header_text: str,
     link: Callable[..., None] | None,
     options: Mapping[str, Any],
 ) -> None:
     header_path = header_beside(path)
-    with tempfile.TemporaryDirectory() as folder:
+    # It is linked beside its destination, since with a model's weights it is too large to copy.
+    with tempfile.TemporaryDirectory(dir=path.parent.absolute()) as folder:
         # The library has a folder to itself, since its name may be anything.
         part, library = Path(folder, "module.o"), Path(folder, "linked", path.name)
         library.parent.mkdir()
         part.write_bytes(code)
         (link or link_shared)(str(library), [str(part)], **options)
-        data = library.read_bytes()
-    write_files({path: data + capsule.seal(data), header_path: header_text.encode()})
+        seal = capsule.seal(library.read_bytes())
+        with library.open("ab") as file:
+            file.write(seal)
+        write_files({header_path: header_text.encode()})
+        os.replace(library, path)
 
 
-def write_files(files: Mapping[Path, bytes | bytearray]) -> None:
+def write_files(files: dict[Path, bytes]) -> None:
     """Each appears whole or not at all, and a library that a process has open is not changed."""
     for path in files:
         _check_destination(path)

@@ -6,7 +6,6 @@ read those same bytes, so a library has one copy of them.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from lanewise.driver.executables.entries import Entries
 from lanewise.driver.executables.hosts import WEIGHTS_SYMBOL, TableHost
 from lanewise.driver.executables.interface import Export, Interface
 from lanewise.driver.executables.kernels import POOL, Kernels
+from lanewise.driver.executables.rooms import Filled, Room
 from lanewise.driver.export import serial_for
 from lanewise.driver.module import Module
 from lanewise.driver.runners import Foreign, Native, Runner, Scalars
@@ -34,14 +34,6 @@ from lanewise.runtime.artifacts import Artifact
 from lanewise.runtime.entry import Span
 from lanewise.runtime.float_mode import default_float_mode
 from lanewise.runtime.host_function import ALIGNMENT
-
-# The room starts with these bytes, by which it is found in an object file of any format.
-_MARK = hashlib.sha256(b"lanewise leaves room here").digest()
-
-
-class _Object(NamedTuple):
-    code: bytearray
-    room: int  # Where the room starts.
 
 
 class _Capsule(NamedTuple):
@@ -108,18 +100,16 @@ class NativeModule(Module):
         return self._shared_text.with_functions(self._lowered(entries)).finished(data)
 
     @default_float_mode()
-    def _compiled(self, text: str) -> _Object:
-        code = bytearray(machine.object_code(text, self.target))
-        return _Object(code, code.index(_MARK))
+    def _compiled(self, text: str, room: Room) -> Filled:
+        return room.fill(machine.object_code(text, self.target))
 
     def _artifact(self) -> tuple[Artifact, int]:
         """The object file that Python runs, and where the weights start in it."""
         entry = self._entries.for_python(symbol(PARALLEL_FOR))
-        room = {WEIGHTS_SYMBOL: f"private {_room(self.weight_bytes)}"}
-        code, start = self._compiled(self._text_with([entry], room))
-        code[start : start + len(_MARK)] = bytes(len(_MARK))
-        self._table_host.weights.copy_to(memoryview(code)[start:])
-        return Artifact(bytes(code), tuple(self._table_host.failures)), start
+        room = Room(self._table_host.weights.parts(), self.target)
+        text = self._text_with([entry], {WEIGHTS_SYMBOL: f"private {room.definition}"})
+        code, start = self._compiled(text, room)
+        return Artifact(code, tuple(self._table_host.failures)), start
 
     def _capsule(self, sealed: bool) -> _Capsule:
         artifact, start = self._artifact()
@@ -147,18 +137,7 @@ class NativeModule(Module):
         data = constant_bytes(bytes(record.padding) + record.data)
         return self._text_around(record, f"{data}, align {ALIGNMENT}")
 
-    def _object_code(self, *, sealed: bool) -> bytes | bytearray:
+    def _object_code(self, *, sealed: bool) -> bytes:
         record = self._capsule(sealed)
-        nbytes = record.padding + len(record.data)
-        code, start = self._compiled(self._text_around(record, _room(nbytes)))
-        code[start : start + record.padding] = bytes(record.padding)
-        code[start + record.padding : start + nbytes] = record.data
-        return code
-
-
-def _room(nbytes: int) -> str:
-    """A constant of at least so many bytes, in a line of text that does not grow with them."""
-    mark = constant_bytes(_MARK).removeprefix("constant ")
-    rest = f"[{max(nbytes - len(_MARK), 0)} x i8]"
-    kind = f"<{{ [{len(_MARK)} x i8], {rest} }}>"
-    return f"constant {kind} <{{ {mark}, {rest} zeroinitializer }}>, align {ALIGNMENT}"
+        room = Room([bytes(record.padding), record.data], self.target)
+        return self._compiled(self._text_around(record, room.definition), room).code

@@ -15,7 +15,7 @@ _MOST_COMPARED_BYTES = 64 << 10  # Larger arrays are the same only if they are t
 class Weights:
     def __init__(self) -> None:
         self.arrays: list[NDArray[Any]] = []  # Flat, in the order of their elements in memory.
-        self.offsets: list[int] = []  # Of each in `block`.
+        self.offsets: list[int] = []  # Of each in the block.
         self.nbytes = 0
         self._numbers: dict[object, int] = {}
 
@@ -36,6 +36,9 @@ class Weights:
     def offset_of(self, array: NDArray[Any]) -> int:
         return self.offsets[self.number_of(array)]
 
-    def copy_to(self, block: memoryview) -> None:
-        for array, offset in zip(self.arrays, self.offsets, strict=True):
-            block[offset : offset + array.nbytes] = array.view(np.uint8).data
+    def parts(self) -> list[bytes | memoryview]:
+        """The bytes of one block that holds them all, with no copy made."""
+        parts: list[bytes | memoryview] = []
+        for array in self.arrays:
+            parts += array.view(np.uint8).data, bytes(-array.nbytes % ALIGNMENT)
+        return parts
