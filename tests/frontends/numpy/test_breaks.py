@@ -19,7 +19,7 @@ BREAKS = {
     "mask": lambda x: x[x > 0] * 2,
     "numpy.unique": lambda x: np.unique(x * 2) + 1,
     "solve": lambda x: np.linalg.solve(np.diag(x), x + 1) * 2,
-    "lw.nms": lambda x: lw.nms(np.outer(x, np.arange(4.0)), x, 0.5) + 1,
+    "lw.nms": lambda x: lw.nms(np.outer(x, np.arange(4.0)), x, 0.5).sum(),
 }
 
 
