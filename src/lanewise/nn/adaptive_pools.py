@@ -1,35 +1,30 @@
-"""Pools that are given the size of their result.
-
-Along an axis, result `i` of `count` covers the elements from `floor(i * length / count)` up to
-`ceil((i + 1) * length / count)`. Where `count` divides `length`, that is an ordinary pool.
-"""
+"""Pools that are given the size of their result."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.graph.nodes import Value
-from lanewise.graph.types import working_dtype
-from lanewise.ir.sizes import Shape, Size
+from lanewise.ir.sizes import Shape
 from lanewise.nn.arguments import floats, integer, reals, spread
 from lanewise.nn.positions import position_of_maximum, spatial_positions
 from lanewise.nn.recording import traced
 from lanewise.nn.spatial import record_spatial, spatial_lengths
-from lanewise.ops.composites import convolution
-from lanewise.ops.composites.shapes import squeeze, take
+from lanewise.ops.composites.adaptive import (
+    even_averages,
+    even_maxima,
+    gathered_windows,
+    longest_window,
+    uneven_averages,
+    uneven_maxima,
+)
+from lanewise.ops.composites.shapes import squeeze
 from lanewise.ops.composites.statistics import mean, reduce
-from lanewise.ops.primitives.elementwise import cast, elementwise, where
-from lanewise.ops.primitives.movement import reshape
-from lanewise.ops.primitives.sources import iota, size_value
-from lanewise.ops.sliding import Sliding
 
 # None keeps the length of an axis.
 OutputSize: TypeAlias = int | Sequence[int | None]
-
-_MOST_UNROLLED_TAPS = 12
 
 
 @traced
@@ -82,9 +77,7 @@ def _counts(x: TracedArray, rank: int, output_size: Any) -> tuple[int, ...]:
 
 
 def _longest_windows(x: TracedArray, counts: tuple[int, ...]) -> tuple[int, ...]:
-    """A window starts inside an element by at most `1 - gcd / count` of it."""
-    pairs = zip(x._shape[-len(counts) :], counts, strict=True)
-    return tuple(-((math.gcd(length, count) - count - length) // count) for length, count in pairs)
+    return tuple(map(longest_window, x._shape[-len(counts) :], counts))
 
 
 def _is_even(x: TracedArray, counts: tuple[int, ...]) -> bool:
@@ -96,7 +89,7 @@ def record_averages(x: TracedArray, counts: tuple[int, ...]) -> Any:
     rank = len(counts)
     if max(counts) == 1:
         return record_spatial(_global_average, rank, x, ())
-    build = _even_averages if _is_even(x, counts) else _uneven_averages
+    build = even_averages if _is_even(x, counts) else uneven_averages
     return record_spatial(build, rank, x, (_longest_windows(x, counts),), sizes=(counts,))
 
 
@@ -106,7 +99,7 @@ def _record_maxima(x: TracedArray, counts: tuple[int, ...], with_positions: bool
         return record_spatial(_maxima_and_positions, rank, x, (taps,), sizes=(counts,))
     if max(counts) == 1:
         return record_spatial(_global_maximum, rank, x, ())
-    build = _even_maxima if _is_even(x, counts) else _uneven_maxima
+    build = even_maxima if _is_even(x, counts) else uneven_maxima
     return record_spatial(build, rank, x, (taps,), sizes=(counts,))
 
 
@@ -118,59 +111,12 @@ def _global_maximum(x: Value) -> Value:
     return reduce(x, "max", range(2, x.ndim))
 
 
-def _tiling(taps: tuple[int, ...], counts: Shape) -> list[Sliding]:
-    return [Sliding(width, width, 1, 0, count) for width, count in zip(taps, counts, strict=True)]
-
-
-def _even_averages(x: Value, taps: tuple[int, ...], counts: Shape) -> Value:
-    return cast(convolution.sum_pool(x, _tiling(taps, counts)) / math.prod(taps), x.dtype)
-
-
-def _even_maxima(x: Value, taps: tuple[int, ...], counts: Shape) -> Value:
-    return convolution.max_pool(x, _tiling(taps, counts))
-
-
-def _bounds(length: Size, count: Size) -> tuple[Value, Value]:
-    """Where each window starts and stops."""
-    starts = iota([count], 0, 0, length) // size_value(count)
-    stops = iota([count], 0, length + count - 1, length) // size_value(count)
-    return starts, stops
-
-
-def _gathered(x: Value, axis: int, taps: int, count: Size) -> Value:
-    """The axis gives way to (taps, windows). A short window repeats its last element."""
-    starts, stops = _bounds(x.shape[axis], count)
-    return take(x, elementwise("minimum", starts + iota([taps, 1], 0), stops - 1), axis)
-
-
-def _uneven_averages(x: Value, taps: tuple[int, ...], counts: Shape) -> Value:
-    """Channels go last, so that each gather reads whole vectors."""
-    result = convolution.channels_last(cast(x, working_dtype(x.dtype)))
-    for axis, (width, count) in enumerate(zip(taps, counts, strict=True), 1):
-        starts, stops = _bounds(result.shape[axis], count)
-        lengths = reshape(stops - starts, (count, *[1] * (x.ndim - axis - 1)))
-        if width <= _MOST_UNROLLED_TAPS:
-            total = take(result, starts, axis)
-            for tap in range(1, width):
-                total += where(lengths > tap, take(result, starts + tap, axis), 0)
-        else:
-            is_inside = iota([width, *[1] * lengths.ndim], 0) < lengths
-            terms = where(is_inside, _gathered(result, axis, width, count), 0)
-            total = squeeze(reduce(terms, "sum", [axis]), [axis])
-        result = total / cast(lengths, total.dtype)
-    return convolution.channels_first(cast(result, x.dtype))
-
-
-def _uneven_maxima(x: Value, taps: tuple[int, ...], counts: Shape) -> Value:
-    for axis, (width, count) in enumerate(zip(taps, counts, strict=True), 2):
-        x = squeeze(reduce(_gathered(x, axis, width, count), "max", [axis]), [axis])
-    return x
-
-
 def _maxima_and_positions(x: Value, taps: tuple[int, ...], counts: Shape) -> list[Value]:
     elements, positions = x, spatial_positions(x)
     tap_axes = range(2, 2 + 2 * len(taps), 2)
     for axis, width, count in zip(tap_axes, taps, counts, strict=True):
-        elements, positions = (_gathered(y, axis, width, count) for y in (elements, positions))
+        elements, positions = (
+            gathered_windows(y, axis, width, count) for y in (elements, positions)
+        )
     maxima = reduce(elements, "max", tap_axes)
     return [squeeze(maxima, tap_axes), position_of_maximum(elements, positions, maxima, tap_axes)]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from lanewise.codegen.targets import Target
 from lanewise.graph.definitions import composite, implements, options_as_operator
 from lanewise.graph.nodes import Node, Value, require_at_least, require_equal
-from lanewise.graph.types import part_dtype, working_dtype
+from lanewise.graph.types import Element, part_dtype, working_dtype
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.sizes import Size, ceiling_divide, is_fixed, larger
 from lanewise.ops.composites.linear_algebra import matmul
@@ -128,9 +128,16 @@ def sum_pool(x: Value, axes: Sequence[Sliding]) -> Value:
 def average_pool(x: Value, axes: Sequence[Sliding], counted: Sequence[tuple[Size, Size]]) -> Value:
     """Along each axis, the taps from one position up to another count towards the divisor."""
     total = channels_last(sum_pool(x, axes))
-    divisor = literal(1, total.dtype)
+    return channels_first(cast(total / counted_taps(axes, counted, total.dtype), x.dtype))
+
+
+def counted_taps(
+    axes: Sequence[Sliding], counted: Sequence[tuple[Size, Size]], dtype: Element
+) -> Value:
+    """An average pool's divisors, which broadcast to (*windows, channels)."""
+    divisor = literal(1, dtype)
     for number, (axis, (low, high)) in enumerate(zip(axes, counted, strict=True)):
-        count = literal(axis.taps, total.dtype)
+        count = literal(axis.taps, dtype)
         if low != -axis.before or larger(axis.reach - axis.before - high, 0) != 0:
             shape = (axis.windows, *[1] * (len(axes) - number))
             starts = iota(shape, 0, -axis.before, axis.stride)
@@ -138,9 +145,9 @@ def average_pool(x: Value, axes: Sequence[Sliding], counted: Sequence[tuple[Size
             stop = elementwise(
                 "minimum", -((starts - size_value(high)) // axis.dilation), axis.taps
             )
-            count = cast(stop - first, total.dtype)
+            count = cast(stop - first, dtype)
         divisor = divisor * count
-    return channels_first(cast(total / divisor, x.dtype))
+    return divisor
 
 
 class _Phase(NamedTuple):
