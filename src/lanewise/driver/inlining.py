@@ -12,7 +12,7 @@ from lanewise.codegen.targets import Target
 from lanewise.ir.copying import copy_block
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ProgramError
-from lanewise.ir.expressions import Expr, conform
+from lanewise.ir.expressions import Expr, as_index, conform, is_constant
 from lanewise.ir.memory import Buffer
 from lanewise.ir.sizes import evaluate
 from lanewise.ir.statements import Block, Check, Function, Statement
@@ -24,7 +24,7 @@ from lanewise.runtime.launch import Launch
 
 class Place(NamedTuple):
     buffer: Buffer
-    start: int = 0  # In elements.
+    start: int | Expr = 0  # In elements.
 
 
 def as_function(name: str, executable: Executable, parameters: Sequence[Buffer]) -> Function:
@@ -91,8 +91,8 @@ def inline_launch(launch: Launch, places: Sequence[Place], target: Target) -> Bl
     shifts: dict[Buffer, Expr] = {}
     for parameter, place in zip(buffers, [*tables, *places], strict=True):
         arguments[parameter] = place.buffer
-        if place.start:
-            shifts[parameter] = k.constant(place.start)
+        if not is_constant(start := as_index(place.start), 0):
+            shifts[parameter] = start
     for scalar in function.parameters[len(buffers) :]:
         arguments[scalar] = conform(launch.scalars[scalar.name], scalar.dtype, 1)
     return copy_block(shift_accesses(function.body, shifts), arguments)

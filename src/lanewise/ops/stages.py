@@ -29,7 +29,7 @@ _ON_EXPRESSIONS = {"//": python_operators.floordiv, "min": k.minimum, "max": k.m
 
 def as_stages(operator: Operator, tensors: Sequence[te.Tensor], name: str) -> list[te.Tensor]:
     """The operator's results, each of which has the first tensor's rank."""
-    symbols = _Symbols()
+    symbols = Symbols()
     sources = [_dense(symbols.shape_of(tensor), tensor.dtype) for tensor in tensors]
     try:
         planned = operator.results(*_with_parts(operator, sources))
@@ -79,16 +79,16 @@ def _launches(operator: Operator, arrays: Sequence[Geometry], target: Target) ->
     return [operator.launch(arrays, target)]
 
 
-class _Symbols:
+class Symbols:
     """Translates between tensors' sizes, which are expressions, and open sizes."""
 
     def __init__(self) -> None:
         self._symbols: dict[Expr, Atom] = {}
 
     def shape_of(self, tensor: te.Tensor) -> Shape:
-        return tuple(map(self._size, tensor.sizes))
+        return tuple(map(self.size_of, tensor.sizes))
 
-    def _size(self, expression: Expr) -> Size:
+    def size_of(self, expression: Expr) -> Size:
         if expression.op == "constant":
             return int(expression.detail)
         return size_of(self._symbols.setdefault(expression, Atom(str(expression))))
