@@ -46,13 +46,13 @@ def test_a_classic_script(tmp_path):
             function(a, tvm.nd.empty((4,)))
         except tvm.TVMError:
             print(__name__, *sorted(folder.listdir()))
-        for line in ["from tvm import relay", "import tvm.autotvm", "tvm.relax", "te.hybrid"]:
+        for line in ["from tvm import relay", "import tvm.micro", "tvm.relax", "te.hybrid"]:
             try:
                 exec(line)
             except (ImportError, AttributeError) as error:
                 print(str(error).partition(":")[0])
     """
-    lacking = [f"lanewise has no tvm.{name}" for name in ("relay", "autotvm", "relax", "te.hybrid")]
+    lacking = [f"lanewise has no tvm.{name}" for name in ("relay", "micro", "relax", "te.hybrid")]
     assert python(tmp_path, program, "lanewise.tvm").splitlines() == ["__main__ f.o f.so", *lacking]
 
 
@@ -165,3 +165,28 @@ def test_variables_and_thread_limits():
     assert isinstance(te.var(), tvm.tir.Var) and not isinstance(scale + 1, tvm.tir.Var)
     names = ("cuda", "opencl", "cuda -max_num_threads=64")
     assert [tvm.target.Target(each).max_num_threads for each in names] == [1024, 256, 64]
+
+
+def test_what_operator_tests_use_around_them(tmp_path):
+    (tmp_path / "conftest.py").write_text('pytest_plugins = ["tvm.testing.plugin"]')
+    program = """
+        import pytest
+        import tvm
+        from tvm.contrib import nvcc
+        from tvm.contrib.pickle_memoize import memoize
+
+        @pytest.mark.parametrize("target", ["metal"])
+        def test_a_missing_target(target):
+            assert False
+
+        def test_helpers():
+            assert nvcc.have_int8("6.1") and nvcc.have_bf16("10.0") and not nvcc.have_fp16("5.2")
+            assert tvm.cpu().compute_version is None
+            with tvm.transform.PassContext(opt_level=3):
+                assert memoize("key")(lambda: 3)() == 3
+            target = tvm.target.Target("llvm --device arm_cpu --mtriple aarch64-linux-gnu")
+            assert target.keys == ["arm_cpu", "cpu"]
+            assert target.attrs["mtriple"] == "aarch64-linux-gnu"
+    """
+    output = python(tmp_path, program, "pytest", "-q", "-p", "lanewise.tvm.plugin")
+    assert "1 passed, 1 skipped" in output

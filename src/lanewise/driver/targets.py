@@ -27,8 +27,8 @@ _OTHER_KINDS = ("metal", "webgpu", "stackvm", "sdaccel", "aocl", "aocl_sw_emu") 
 
 
 def split_target(text: str) -> tuple[str, dict[str, str]]:
-    """The kind and the options of a string such as "llvm -mcpu=core-avx2"."""
-    kind, *words = text.split() or [""]
+    """The kind and the options of "llvm -mcpu=core-avx2", or of "llvm --mcpu core-avx2"."""
+    kind, *words = re.sub(r"(\s-[^\s=]+)\s+(?=[^\s-])", r"\1=", text).split() or [""]
     return kind, dict(word.lstrip("-").partition("=")[::2] for word in words)
 
 

@@ -54,6 +54,12 @@ class Device(NamedTuple):
         group = self.target.group
         return group.threads if group else None
 
+    @property
+    def compute_version(self) -> str | None:
+        """An NVIDIA GPU's compute capability, such as "9.0". Other devices have none."""
+        model = re.search(r"sm_(\d+)(\d)", self.target.name)
+        return ".".join(model.groups()) if model else None
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """A NumPy array that starts on a cache line, or a `DeviceArray`."""
         if backend := self.backend:

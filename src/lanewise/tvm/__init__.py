@@ -2,7 +2,19 @@
 
 from lanewise.ir.errors import Error as TVMError
 from lanewise.runtime.callbacks import get_global_func, register_func
-from lanewise.tvm import contrib, driver, error, nd, runtime, target, te, testing, tir, topi
+from lanewise.tvm import (
+    contrib,
+    driver,
+    error,
+    nd,
+    runtime,
+    target,
+    te,
+    testing,
+    tir,
+    topi,
+    transform,
+)
 from lanewise.tvm.aliasing import missing
 from lanewise.tvm.driver import build, lower
 from lanewise.tvm.runtime import cl, cpu, cuda, device, gpu, metal, opencl, rocm, vulkan
@@ -13,5 +25,5 @@ __getattr__ = missing(__name__)
 __all__ = [
     "TVMError", "build", "cl", "contrib", "cpu", "cuda", "device", "driver", "error",
     "get_global_func", "gpu", "lower", "metal", "nd", "opencl", "register_func", "rocm", "runtime",
-    "target", "te", "testing", "tir", "topi", "vulkan",
+    "target", "te", "testing", "tir", "topi", "transform", "vulkan",
 ]  # fmt: skip

@@ -38,5 +38,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize(list(group), rows, ids=first.ids)
 
 
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """A target that a test names with pytest's `parametrize` must be enabled too."""
+    for item in items:
+        target = item.callspec.params.get("target") if hasattr(item, "callspec") else None
+        if isinstance(target, str) and not testing.device_enabled(target):
+            item.add_marker(pytest.mark.skip(reason=f"{target} is not enabled"))
+
+
 def _names(names: Any) -> list[str]:
     return names.replace(",", " ").split() if isinstance(names, str) else list(names)

@@ -44,6 +44,10 @@ class Target:
             list(KEYS[kind]),
             self.attrs.get("mcpu", ""),
         )
+        if "keys" in self.attrs:
+            self.keys = self.attrs["keys"].split(",")
+        elif self.attrs.get("device"):
+            self.keys.insert(0, self.attrs["device"])
         usual = 1024 if "cuda" in self.keys else 256
         self.max_num_threads = int(self.attrs.get("max_num_threads", usual))
         self.host: Target | None = Target(host) if host else getattr(target, "host", None)

@@ -5,7 +5,7 @@ from typing import Any
 from lanewise import te
 from lanewise.ops.softmax.computes import row_by_row
 from lanewise.te.automatic import inline_elementwise
-from lanewise.tvm.aliasing import missing
+from lanewise.tvm.topi.spelling import schedules
 
 
 def schedule_injective(outs: Any) -> te.Schedule:
@@ -17,6 +17,4 @@ def schedule_softmax(outs: Any) -> te.Schedule:
     return row_by_row(schedule_injective(outs))
 
 
-schedule_elemwise = schedule_broadcast = schedule_reduce = schedule_injective
-
-__getattr__ = missing(__name__)
+__getattr__ = schedules(__name__, schedule_injective)
