@@ -17,10 +17,10 @@ _POLL_SECONDS = 0.02
 _LONGEST_WAIT_SECONDS = 1.0
 
 
-def timer(call: Call, before: Call = lambda: None) -> Timer:
+def timer(call: Call, before: Call = lambda: None, seconds: float = _BATCH_SECONDS) -> Timer:
     """Times batches of calls, each after `before` and a warm-up."""
     before()
-    repeats = _repeats(call)
+    repeats = _repeats(call, seconds)
 
     def run() -> float:
         before()
@@ -67,9 +67,9 @@ def wait_until_idle() -> None:
             return
 
 
-def _repeats(call: Call) -> int:
+def _repeats(call: Call, seconds: float = _BATCH_SECONDS) -> int:
     call()
-    return max(int(_BATCH_SECONDS / _batch(call, 3)), 1)
+    return 1 if _batch(call, 1) > seconds else max(int(seconds / _batch(call, 3)), 1)
 
 
 def _batch(call: Call, repeats: int) -> float:

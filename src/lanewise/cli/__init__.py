@@ -196,5 +196,12 @@ def _define_bench(bench: argparse.ArgumentParser) -> None:
         action="store_true",
         help="for models: also measure a new process's time to its first answer, and its memory",
     )
+    bench.add_argument(
+        "--wide",
+        action="store_true",
+        help="every function, interface and dtype at random sizes, with the worst first; "
+        "words then name functions, interfaces, dtypes, or tiny, middling and large",
+    )
+    bench.add_argument("--seed", type=int, help="for --wide (default: a fresh one)")
     _define_size(bench)
     bench.set_defaults(command=benchmarks.bench)

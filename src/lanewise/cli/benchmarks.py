@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import secrets
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,10 @@ def bench(options: argparse.Namespace) -> str:
     if options.rounds < 1:
         raise ValueError(f"--rounds is {options.rounds}, but must be at least 1")
     checked_threads(options.threads, "--threads")
+    if options.wide:
+        return _bench_widely(options)
+    if options.seed is not None:
+        raise ValueError("--seed is for --wide")
     first = options.words[0] if options.words else ""
     has_files = first != "models" and is_model(first) and not _is_operator_group(first)
     if options.size and not has_files:
@@ -54,6 +59,21 @@ def _bench_gpu(options: argparse.Namespace) -> str:
     from lanewise.bench import gpu
 
     return gpu.report(options.rounds)
+
+
+def _bench_widely(options: argparse.Namespace) -> str:
+    if options.gpu or options.plot or options.startup or options.size:
+        raise ValueError("--wide takes only --seed, --threads, --rounds and --json")
+    from lanewise.bench.wide import report
+
+    if not (cases := report.select(options.words)):
+        raise ValueError("no such case has its peer installed: the `bench` extra has them")
+    seed = secrets.randbelow(10_000) if options.seed is None else options.seed
+    results = report.run(cases, seed, options.threads, options.rounds)
+    if options.json:
+        listed = [{**result._asdict(), "ratio": result.ratio} for result in results]
+        return json.dumps({"seed": seed, "cases": listed}, indent=2)
+    return report.text(results, seed)
 
 
 def _bench_operators(options: argparse.Namespace) -> str:
