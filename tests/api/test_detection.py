@@ -95,3 +95,38 @@ def test_on_a_gpu(gpu, count):
     kept = lw.nms(*there[:2], 0.3, classes=there[2], **options)
     assert kept.device == gpu
     assert kept.numpy().tolist() == reference(boxes, scores, 0.3, classes, **options)
+
+
+def batch_of_boxes():
+    rng = np.random.default_rng(0)
+    corners = rng.random((3, 40, 2), "f4") * 9
+    return np.dstack([corners, corners + 3]), rng.random((3, 40), "f4"), rng.integers(0, 2, (3, 40))
+
+
+def suppress_batch(boxes, scores, classes):
+    return lw.nms(boxes, scores, 0.3, classes=classes, max_output=12)
+
+
+def expected_for(*batch):
+    return [reference(a, b, 0.3, c, max_output=12) for a, b, c in zip(*batch, strict=True)]
+
+
+@pytest.mark.parametrize("function", [suppress_batch, lw.jit(suppress_batch)])
+def test_a_batch_gives_a_list(function):
+    batch = batch_of_boxes()
+    assert [kept.tolist() for kept in function(*batch)] == expected_for(*batch)
+
+
+def test_a_batch_on_a_gpu(gpu):
+    batch = batch_of_boxes()
+    results = suppress_batch(*(lw.to_device(x, gpu) for x in batch))
+    assert [kept.numpy().tolist() for kept in results] == expected_for(*batch)
+
+
+def test_images_may_have_their_own_numbers_of_boxes():
+    ragged = [[x[0], x[1, :0], x[2, :7]] for x in batch_of_boxes()]
+    assert [kept.tolist() for kept in suppress_batch(*ragged)] == expected_for(*ragged)
+    nested = [x.tolist() for x in batch_of_boxes()]
+    assert [kept.tolist() for kept in suppress_batch(*nested)] == expected_for(*batch_of_boxes())
+    with pytest.raises(ValueError, match="scores has 2 images, but boxes has 3"):
+        suppress_batch(ragged[0], ragged[1][:2], None)
