@@ -22,8 +22,8 @@ Options: TypeAlias = tuple[Hashable, ...]
 
 MOST_CALLS = 4096
 
-# For NumPy's arrays: a call, its native function, its one allocator, and what must stay alive.
-shortcuts: dict[Hashable, tuple[Call, Callable[..., int], Callable[[], Host] | None, object]] = {}
+# For the arrays that the entry takes as they are, by their native description.
+shortcuts: dict[Hashable, Shortcut] = {}
 # For a GPU's arrays: a replay, and what allocates each of its results.
 device_shortcuts: dict[Hashable, tuple[Any, list[Callable[[], Any]]]] = {}
 
@@ -35,6 +35,14 @@ class Call(NamedTuple):
     error: Callable[[int], Exception] | None = None  # What a positive status stands for.
     launch: Launch | None = None
     reaches_out: bool = True
+
+
+class Shortcut(NamedTuple):
+    call: Call
+    native: Callable[..., int]
+    allocate: Callable[[], Host] | None  # If there is just one result.
+    as_tensor: Callable[[Host], Any] | None  # If the results are tensors.
+    dtypes: object  # The key holds their addresses, so they must stay alive.
 
 
 class NeedsCopyError(ValueError):

@@ -2,29 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import is_
 from typing import Any, cast
 
 import numpy as np
 
-from lanewise.api.calls import MOST_CALLS, Call, Maker, NeedsCopyError, Options, prepare, shortcuts
+from lanewise.api.calls import (
+    MOST_CALLS,
+    Call,
+    Maker,
+    NeedsCopyError,
+    Options,
+    Shortcut,
+    prepare,
+    shortcuts,
+)
 from lanewise.api.devices import plain_on_device, run_again, run_on_device
 from lanewise.codegen.targets import Target
 from lanewise.ops.geometry import description_of
 from lanewise.ops.launch import Operator
 from lanewise.ops.softmax.operator import Softmax
 from lanewise.runtime import arrays
-from lanewise.runtime.arrays import Deferred, Host
+from lanewise.runtime.arrays import Deferred
 from lanewise.runtime.devices import CPU
 from lanewise.runtime.entry import OVERLAP, READ_ONLY
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.host import host_target
 from lanewise.runtime.launch import Launch
+from lanewise.runtime.native_tensors import is_native
 from lanewise.runtime.support import describer
-from lanewise.runtime.torch_tensors import needs_gradient
+from lanewise.runtime.torch_tensors import as_tensor, needs_gradient
 
 _ndarray = np.ndarray
 _describe: Callable[..., object] = is_  # Any function will do while there is no short cut.
@@ -42,20 +51,16 @@ class Recorder:
 
 
 def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
-    """For an operator of one array, with a short cut for NumPy's. Several results are a tuple."""
+    """For an operator of one array. Several results are a tuple."""
     result: Any
     if (seen := shortcuts.get((make, options, _describe(x, out)))) is not None:
-        call, native, allocate, _ = seen
+        call, native, allocate, wrap, _ = seen
         if allocate:
-            status = native(x, result := allocate() if out is None else out)
-        else:
-            status = native(x, *(result := tuple([new() for new in call.allocators])))
-        if not status:
-            return result
+            if not (status := native(x, result := allocate() if out is None else out)):
+                return wrap(result) if wrap else result
+        elif not (status := native(x, *(result := [new() for new in call.allocators]))):
+            return tuple(map(wrap, result) if wrap else result)
         _raise_failure(call, status)
-    elif type(x) is _ndarray and (out is None or type(out) is _ndarray):
-        with suppress(NeedsCopyError):
-            _add_shortcut(make, options, x, out)
     elif out is None and (source := plain_on_device(x)) is not None:
         return run_again(make, options, source)
     elif type(x).__module__ == "lanewise.te.tensors":
@@ -66,7 +71,7 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
         from lanewise.interop.gradients import with_gradient
 
         return with_gradient(cast(Softmax, make(x.ndim, *options)), x, partial(run, make, options))
-    results = run_many(make, options, {"x": array_of(x, "x")}, out, x)
+    results = run_many(make, options, {"x": x}, out, x)
     return _one_or_tuple([arrays.like(x, array) for array in results]) if out is None else out
 
 
@@ -77,16 +82,22 @@ def recorded(function: Callable[..., Any], name: str, *arguments: Any, **keyword
     return torch_operators.call(function, name, *arguments, **keywords)
 
 
-def _add_shortcut(make: Maker, options: Options, x: Host, out: Host | None) -> None:
+def _add_shortcut(
+    key: tuple[Any, ...], call: Call, given: Sequence[Any], hosts: Sequence[Any]
+) -> None:
+    """`given` are the sources and then `out`, and `hosts` their memory."""
     global _describe
-    given = None if out is None else description_of(out)
-    call = prepare(make, options, ("x",), given, CPU, description_of(x))
+    *sources, out = given
+    are_native = all(type(x) is _ndarray or is_native(x) for x in sources)
+    if not are_native or not (out is None or type(out) is type(sources[0]) is _ndarray):
+        return
     _describe = describer()
     if len(shortcuts) >= MOST_CALLS:
         shortcuts.clear()
     allocate = call.allocators[0] if len(call.allocators) == 1 else None
-    # The key holds the addresses of the dtypes, so they must stay alive.
-    shortcuts[make, options, _describe(x, out)] = call, call.native, allocate, (x.dtype, given)
+    wrap = None if type(sources[0]) is _ndarray else as_tensor
+    dtypes = [host.dtype for host in hosts if host is not None]
+    shortcuts[*key, _describe(*given)] = Shortcut(call, call.native, allocate, wrap, dtypes)
 
 
 def _stages(operator: Operator, tensor: Any) -> list[Any]:
@@ -126,6 +137,18 @@ def run_many(
     original: Any = None,
 ) -> list[Any]:
     """The results, as `host_of` gives arrays. `original` is the first source, as it was given."""
+    arguments = *sources.values(), out
+    may_repeat = type(original) is not Recorder
+    if (
+        out is None
+        and may_repeat
+        and (seen := shortcuts.get((make, options, _describe(*arguments))))
+    ):
+        results: list[Any] = [allocate() for allocate in seen.call.allocators]
+        if not (status := seen.native(*arguments[:-1], *results)):
+            return results
+        _raise_failure(seen.call, status)
+    sources = {name: array_of(array, name) for name, array in sources.items()}
     for source in (*sources.values(), out):
         if isinstance(source, Deferred):
             operator = make(next(iter(sources.values())).ndim, *options)
@@ -155,6 +178,7 @@ def run_many(
     if isinstance(original, Recorder):
         original.record(call.launch, host_target())
         return [np.zeros_like(allocate()) for allocate in call.allocators]
+    _add_shortcut((make, options), call, arguments, [*hosts, target])
     results = [allocate() for allocate in call.allocators] if target is None else [target]
     status = call.native(*hosts, *results)
     _raise_failure(call, status)

@@ -34,8 +34,7 @@ def dequantize(q: Same | Plain, quantization: Quantization) -> Same:
         return recorded(dequantize, "dequantize", q, quantization)
     if checked_quantization(quantization, allows_channels=True).axis is not None:
         return _by_channel(q, "q", quantization, DType.float32)
-    options = (quantization, DType.float32)
-    return like(q, run_many(_make, options, {"q": array_of(q, "q")}, None, q)[0])
+    return like(q, run_many(_make, (quantization, DType.float32), {"q": q}, None, q)[0])
 
 
 def _by_channel(given: Any, name: str, quantization: Quantization, dtype: DType) -> Any:

@@ -15,7 +15,7 @@ from lanewise.api.hints import Plain, Same
 from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.sampling import RULES, Sample
 from lanewise.runtime.arrays import Deferred, Host, like, unboxed
-from lanewise.runtime.torch_tensors import is_recorded
+from lanewise.runtime.torch_tensors import is_recorded, is_tensor
 
 Seed: TypeAlias = "int | np.random.Generator | None"
 PerRow: TypeAlias = "Sequence[Any] | Plain"
@@ -50,14 +50,14 @@ def sample(
     source = _array(logits, "logits")
     if not source.ndim or not (source.shape[-1] or 0 in source.shape[:-1]):
         raise ValueError(
-            f"the shape of logits is {source.shape}, but each row needs a finite value"
+            f"the shape of logits is {tuple(source.shape)}, but each row needs a finite value"
         )
     numbers, arrays = [], {}
     for name, value in settings.items():
         if _is_for_each_row(value):
             arrays[name] = _array(filled(value, UNSET[name]), name)
         numbers.append(None if name in arrays else _number(name, value))
-    seeds, are_seeds = _seeds(rng, source.shape[:-1])
+    seeds, are_seeds = _seeds(rng, tuple(source.shape[:-1]))
     (drawn,) = run_many(
         _make, (*numbers, are_seeds), {"logits": source, "rng": seeds, **arrays}, None, logits
     )
@@ -65,7 +65,7 @@ def sample(
 
 
 def _array(value: Any, name: str) -> Any:
-    return value if isinstance(value, Deferred) else host_of(value, name)
+    return value if isinstance(value, Deferred) or is_tensor(value) else host_of(value, name)
 
 
 def _is_for_each_row(value: Any) -> bool:
@@ -95,6 +95,8 @@ def _seeds(rng: Any, shape: tuple[int, ...]) -> tuple[Any, bool]:
     if not _is_for_each_row(rng):
         return _random_bits(rng, shape), False
     seeds = _array(rng, "rng")
+    if is_tensor(seeds):
+        return seeds, True
     if isinstance(rng, list | tuple) and seeds.dtype.kind == "f":  # Some seed needs all 64 bits.
         seeds = np.array(rng, object)
     if seeds.dtype != object:

@@ -1,9 +1,9 @@
 """The native functions that Python calls, and their arguments. `entry_code` has their bodies.
 
 The *entry* runs every kernel. It is a `METH_FASTCALL` method of a *record*, bytes that hold all
-that is known before the call. Its arguments are NumPy arrays of the layouts that the record was
-made for. It returns a status. A second function describes arrays, to find their record by.
-A third exchanges the thread's floating-point mode.
+that is known before the call. Its arguments are NumPy arrays or torch tensors, of the layouts
+that the record was made for. It returns a status. A second function describes arrays, to find their
+record by. A third exchanges the thread's floating-point mode.
 """
 
 from __future__ import annotations

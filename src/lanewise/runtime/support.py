@@ -13,7 +13,7 @@ import numpy as np
 
 from lanewise.codegen.llvm.machine import llvm
 from lanewise.ir.symbols import PARALLEL_FOR
-from lanewise.runtime import entry, pool_state, threads
+from lanewise.runtime import entry, native_tensors, pool_state, threads
 from lanewise.runtime.host import runnable_targets
 from lanewise.runtime.linker import Library
 
@@ -22,16 +22,27 @@ HAS_PUBLIC_CLOCK = sys.version_info >= (3, 13)
 PYTHON_CLOCK = "PyTime_MonotonicRaw" if HAS_PUBLIC_CLOCK else "_PyTime_GetMonotonicClock"
 
 # The files that decide what the library does, and how Python must call it.
-_SOURCES = ("cores", "entry", "entry_code", "polling", "pool", "pool_state", "support")
+_SOURCES = (
+    "cores",
+    "entry",
+    "entry_code",
+    "native_tensors",
+    "polling",
+    "pool",
+    "pool_state",
+    "support",
+)
 _PYTHON_FUNCTIONS = (
     PYTHON_CLOCK,
     "PyBytes_AsString",
     "PyBytes_FromStringAndSize",
+    "PyErr_Clear",
     "PyErr_NoMemory",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
     "PyLong_FromLongLong",
     "PyObject_CallNoArgs",
+    "PyObject_CallOneArg",
     "PyThread_acquire_lock_timed",
     "PyThread_allocate_lock",
     "PyThread_get_stacksize",
@@ -39,6 +50,7 @@ _PYTHON_FUNCTIONS = (
     "PyThread_set_stacksize",
     "PyThread_start_new_thread",
     "PyThread_tss_get",
+    "Py_DecRef",
 )
 _METH_FASTCALL = 0x80
 _NAME = ctypes.c_char_p(b"kernel")
@@ -132,6 +144,7 @@ def _library() -> Library:
     threads.get_num_threads()
     imports = python_addresses(_PYTHON_FUNCTIONS)
     imports[pool_state.STATE_SYMBOL] = ctypes.addressof(threads.state)
+    imports[native_tensors.STATE_SYMBOL] = ctypes.addressof(native_tensors.state)
     imports[entry.STACK_KEY] = threads.stack_key
     imports[entry.APPROVE_STACK] = id(threads.approve_stack)
     exports = entry.ENTRY, entry.DESCRIBE, entry.EXCHANGE_FLOAT_MODE, PARALLEL_FOR, CLOCK

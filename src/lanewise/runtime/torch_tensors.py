@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lanewise.ir.dtypes import numpy_dtype
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.gpu.backend import DeviceArray
+from lanewise.runtime.native_tensors import has_modes
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -49,7 +50,11 @@ def is_recorded(value: Any) -> bool:
     torch = _modules["torch"]
     if type(value) is np.ndarray:
         return torch.compiler.is_dynamo_compiling()  # type: ignore[no-any-return]
-    if torch.compiler.is_dynamo_compiling() or isinstance(value, torch.fx.Proxy):
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    if type(value) is torch.Tensor:
+        return has_modes(torch) and _is_make_fx_tracing()
+    if isinstance(value, torch.fx.Proxy):
         return True
     return is_tensor(value) and (_is_wrapper(value) or _is_make_fx_tracing())
 

@@ -38,6 +38,7 @@ from lanewise.runtime.arrays import readable
 from lanewise.runtime.devices import CPU, Array
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.launch import launch_caches
+from lanewise.runtime.native_tensors import is_native
 from lanewise.runtime.support import describer
 from lanewise.runtime.torch_tensors import is_tensor
 
@@ -57,7 +58,8 @@ _modules = sys.modules
 
 class _Guard(NamedTuple):
     check: Check
-    describe: Callable[..., object] | None  # It gives the layouts, if all the arrays are NumPy's.
+    describe: Callable[..., object]
+    is_numpy: bool  # Otherwise some arrays may be of a kind that `describe` cannot read.
     replays: dict[object, Replay]
 
 
@@ -144,14 +146,16 @@ class Jitted(Decorated, Generic[Parameters, Result]):
         if "torch" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
             return _modules["torch"].compiler.disable(Jitted.__call__)(self, *arguments, **keywords)
         if not are_trapped():
-            for check, describe, replays in self._guards.values():
+            for check, describe, is_numpy, replays in self._guards.values():
                 found = check(self.function, arguments, keywords)
                 if found is None:
                     continue
                 arrays, keys = found
-                memories = arrays if describe else _memories(arrays)
-                layouts = describe(*arrays) if describe else _layouts(arrays, memories)
-                replay = replays.get((layouts, keys))
+                memories = arrays
+                replay = replays.get((describe(*arrays), keys))
+                if replay is None and not is_numpy:
+                    memories = _memories(arrays)
+                    replay = replays.get((_layouts(arrays, memories), keys))
                 if replay is not None and (result := replay.run(memories, arrays)) is not DECLINED:
                     return result
         call = Call(self.function, arguments, keywords)
@@ -213,7 +217,7 @@ class Jitted(Decorated, Generic[Parameters, Result]):
         guard = self._guards.get(identity)
         if guard is None:
             is_numpy = all(array._kind is np.ndarray for array in watcher.arrays)
-            guard = _Guard(watcher.guard.finish(), describer() if is_numpy else None, {})
+            guard = _Guard(watcher.guard.finish(), describer(), is_numpy, {})
             older = itertools.islice(self._guards.items(), _MOST_GUARDS - 1)
             self._guards = {identity: guard, **dict(older)}
         if len(guard.replays) >= _MOST_REPLAYS:
@@ -221,7 +225,8 @@ class Jitted(Decorated, Generic[Parameters, Result]):
         # The key comes from what was traced, since another thread may have changed things since.
         arrays = [array._buffer.original for array in watcher.arrays]
         memories = [array._buffer.home for array in watcher.arrays]
-        layouts = guard.describe(*arrays) if guard.describe else _layouts(arrays, memories)
+        are_native = guard.is_numpy or all(type(x) is np.ndarray or is_native(x) for x in arrays)
+        layouts = guard.describe(*arrays) if are_native else _layouts(arrays, memories)
         guard.replays[layouts, tuple(watcher.guard.keys)] = replay
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,9 +14,9 @@ from lanewise.frontends.numpy.containers import leaves, remade
 from lanewise.frontends.numpy.interruptions import NotPure
 from lanewise.frontends.numpy.trace import Buffer
 from lanewise.ops.quantization import Quantization
-from lanewise.runtime.arrays import as_kind
+from lanewise.runtime.arrays import as_kind, readable
 from lanewise.runtime.devices import CPU
-from lanewise.runtime.torch_tensors import pin
+from lanewise.runtime.torch_tensors import as_tensor, pin
 
 # Takes a program's outputs, the memory of the arrays that a guard found, and those arrays.
 Builder: TypeAlias = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]
@@ -52,19 +53,21 @@ class ResultTemplate:
         self._makers: list[_Maker] = []
         self._places: dict[int, int] = {}
         self.holds_originals = False
-        self._is_one_output = (
+        is_one_output = (
             type(result) is TracedArray
-            and result._kind is np.ndarray
             and result._is_writable
             and not result._steps
             and result._buffer in self._outputs
             and result._buffer.trace.device == CPU
         )
+        self._kind_of_one_output = result._kind if is_one_output else None
         self._place_of(result)
 
     def builder(self) -> Builder:
-        if self._is_one_output:
+        if self._kind_of_one_output is np.ndarray:
             return lambda outputs, memories, originals: outputs[0]
+        if self._kind_of_one_output is getattr(sys.modules.get("torch"), "Tensor", ()):
+            return lambda outputs, memories, originals: as_tensor(outputs[0])
         makers = self._makers
 
         def build(outputs: Sequence[Any], memories: Sequence[Any], originals: Sequence[Any]) -> Any:
@@ -114,6 +117,7 @@ class ResultTemplate:
             memory = (sources.memories if is_input else sources.outputs)[number]
             if is_input:
                 pin(sources.originals[number])
+                memory = readable(memory, "an argument")  # A replay may be given a tensor itself.
             for step in steps:
                 memory = step.apply(memory)
             return as_kind(
