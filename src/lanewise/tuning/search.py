@@ -7,6 +7,7 @@ kept only once the whole program is faster with them, beyond the noise.
 
 from __future__ import annotations
 
+import math
 import numbers
 import statistics
 import time
@@ -23,6 +24,7 @@ from lanewise.tuning.progress import progress
 
 _LEAST_SHARE = 0.005  # Of the whole time, for a layer to be worth trying.
 _LEAST_LAYER_GAIN = 1.03
+_CLEAR_GAIN = 1.5  # Far beyond the noise, so a slow default need not be timed again.
 _MOST_LAYERS, _TURNS = 12, 7  # In one round.
 
 
@@ -51,6 +53,14 @@ class Outcome(NamedTuple):
     tried: int
 
 
+class Attempt(NamedTuple):
+    """A program that the search compiled, and what became of it."""
+
+    trial: Trial
+    is_right: bool
+    is_kept: bool
+
+
 class _Candidate(NamedTuple):
     picked: dict[Knob, str]
     trial: Trial
@@ -62,19 +72,34 @@ def checked_seconds(given: Any) -> float:
     return float(given)
 
 
-def search(prepare: Callable[[Mapping[Knob, str]], Trial], seconds: float) -> Outcome:
-    """Ctrl-C ends it early, and keeps what it has found."""
+def search(
+    prepare: Callable[[Mapping[Knob, str]], Trial],
+    seconds: float,
+    most_candidates: float = math.inf,
+    report: Callable[[Attempt], object] = lambda attempt: None,
+) -> Outcome:
+    """Ctrl-C ends it early, and keeps what it has found.
+
+    Args:
+        most_candidates: No round starts once this many have been tried, besides the default.
+        report: Hears of each attempt, starting with the default.
+    """
     deadline = time.perf_counter() + seconds
     with progress("tuning: compiling the default"):
         state = _Search(prepare)
     with suppress(KeyboardInterrupt):
         longest = 0.0
-        while (start := time.perf_counter()) + longest < deadline and (
-            changes := state.next_changes()
+        state.report_attempts(report)
+        while (
+            (start := time.perf_counter()) + longest < deadline
+            and state.outcome.tried < most_candidates
+            and (changes := state.next_changes())
         ):
             found = f"{state.outcome.gain:.2f} times as fast after {state.outcome.tried} candidates"
-            with progress(f"tuning: {found}, with {deadline - start:.0f} s left"):
+            left = f", with {deadline - start:.0f} s left" if math.isfinite(deadline) else ""
+            with progress(f"tuning: {found}{left}"):
                 state.try_changes(changes)
+            state.report_attempts(report)
             longest = max(longest / 2, time.perf_counter() - start)
     return state.outcome
 
@@ -86,7 +111,13 @@ class _Search:
         self._wanted = self._default.trial.results()
         self._tried: set[tuple[Knob, str]] = set()
         self._pass_began_with = self._kept
+        self._unreported = [Attempt(self._default.trial, is_right=True, is_kept=True)]
         self.outcome = Outcome({}, 1.0, 0)
+
+    def report_attempts(self, report: Callable[[Attempt], object]) -> None:
+        while self._unreported:
+            attempt = self._unreported.pop(0)
+            report(attempt._replace(is_kept=attempt.trial is self._kept.trial))
 
     def next_changes(self) -> dict[Knob, str]:
         """Options depend on each other, so after a pass that gained, all get another chance."""
@@ -132,16 +163,22 @@ class _Search:
             if candidate is None:
                 return
             self._promising = candidate
-        if compare(self._kept.trial.run, candidate.trial.run).is_faster:
+        verdict = compare(self._kept.trial.run, candidate.trial.run)
+        if verdict.is_faster:
             self._kept = self._promising = candidate
-            # Gains that were each picked for being high would overstate their product.
-            gain = compare(self._default.trial.run, candidate.trial.run).gain
+            if verdict.gain >= _CLEAR_GAIN:
+                gain = self.outcome.gain * verdict.gain
+            else:
+                # Small gains that were each picked for being high would overstate their product.
+                gain = compare(self._default.trial.run, candidate.trial.run).gain
             self.outcome = Outcome(candidate.picked, gain, self.outcome.tried)
 
     def _checked(self, changes: Mapping[Knob, str]) -> _Candidate | None:
         picked = {**self._promising.picked, **changes}
         trial = self._prepare(picked)
-        return _Candidate(picked, trial) if agree(trial.results(), self._wanted) else None
+        is_right = agree(trial.results(), self._wanted)
+        self._unreported.append(Attempt(trial, is_right, is_kept=False))
+        return _Candidate(picked, trial) if is_right else None
 
 
 def _layer_gains(incumbent: Trial, challenger: Trial) -> dict[str, float]:
