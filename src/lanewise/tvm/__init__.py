@@ -3,6 +3,8 @@
 from lanewise.ir.errors import Error as TVMError
 from lanewise.runtime.callbacks import get_global_func, register_func
 from lanewise.tvm import (
+    auto_scheduler,
+    autotvm,
     contrib,
     driver,
     error,
@@ -23,7 +25,7 @@ __version__ = "0.16.0"  # Of the TVM whose behaviour this follows.
 __getattr__ = missing(__name__)
 
 __all__ = [
-    "TVMError", "build", "cl", "contrib", "cpu", "cuda", "device", "driver", "error",
-    "get_global_func", "gpu", "lower", "metal", "nd", "opencl", "register_func", "rocm", "runtime",
-    "target", "te", "testing", "tir", "topi", "transform", "vulkan",
+    "TVMError", "auto_scheduler", "autotvm", "build", "cl", "contrib", "cpu", "cuda", "device",
+    "driver", "error", "get_global_func", "gpu", "lower", "metal", "nd", "opencl", "register_func",
+    "rocm", "runtime", "target", "te", "testing", "tir", "topi", "transform", "vulkan",
 ]  # fmt: skip

@@ -16,7 +16,7 @@ _PACKAGE = "lanewise.tvm"
 def _lacks(name: str) -> str:
     return (
         f"lanewise has no {name.removeprefix('lanewise.')}: it offers TVM's classic tensor "
-        "expressions and schedules, and not Relay, Relax, AutoTVM, TVMScript or the rest"
+        "expressions and schedules, and not Relay, Relax, TVMScript or the rest"
     )
 
 

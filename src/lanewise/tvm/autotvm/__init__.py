@@ -1,29 +1,18 @@
-"""`tvm.autotvm`: the classes that operator tests name. No schedule of `topi` consults them."""
-
-from __future__ import annotations
-
-import sys
+"""`tvm.autotvm`: schedule templates, tuned in this process by lanewise's search."""
 
 from lanewise.tvm.aliasing import missing
-
-
-class FallbackConfigEntity:
-    is_fallback = True
-
-
-class FallbackContext:
-    def __init__(self) -> None:
-        self.memory: dict[object, FallbackConfigEntity] = {}
-
-    def __enter__(self) -> FallbackContext:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        pass
-
-
-# Programs import the entity from `autotvm.task.space`.
-task = space = sys.modules[__name__]
-sys.modules.update({f"{__name__}.task": task, f"{__name__}.task.space": space})
+from lanewise.tvm.autotvm import callback, measure, record, task, tuner
+from lanewise.tvm.autotvm.measure import LocalBuilder, LocalRunner, measure_option
+from lanewise.tvm.autotvm.task.templates import (
+    FallbackContext,
+    apply_history_best,
+    get_config,
+    template,
+)
 
 __getattr__ = missing(__name__)
+
+__all__ = [
+    "FallbackContext", "LocalBuilder", "LocalRunner", "apply_history_best", "callback",
+    "get_config", "measure", "measure_option", "record", "task", "template", "tuner",
+]  # fmt: skip
