@@ -53,6 +53,8 @@ def test_the_best_of_a_bounded_search_is_applied(tmp_path, capsys):
     assert len(tuner.task.config_space) == 6 * 2 * 3
     assert Log(log).records == tuner.records
     assert len(tuner.records) == capsys.readouterr().out.count("GFLOP/s") == 4
+    turned = {knob.name for record in tuner.records for knob in record.picked}
+    assert turned == {"columns", "order", "inner"}
     with autotvm.apply_history_best(log), tvm.target.Target("llvm"):
         function = tvm.build(*double(4, columns=12))
     applied = configs[-1]

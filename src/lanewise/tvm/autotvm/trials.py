@@ -83,23 +83,23 @@ class _Candidate:
 
     @property
     def offered(self) -> Mapping[Knob, Sequence[str]]:
-        """The option in effect comes first, and then those that lead somewhere new."""
+        """The option in effect comes first. Those that an earlier search tried are left out."""
         if self._run.has_stalled:
             return {}
         offered = {}
         for knob, options in self._trial.offered.items():
+            start = self._run.start.get(knob, options[0])
             current = self.picked.get(knob, options[0])
-            others = [option for option in options if option != current]
-            offered[knob] = [current, *(x for x in others if self._is_new(knob, x))]
+            # The knobs take turns by rank, so an option must keep its rank during a search.
+            others = [x for x in options if x != start and self._is_new(knob, x)]
+            offered[knob] = [current, *others] if current == start else [current, *others, start]
         return offered
 
     def _is_new(self, knob: Knob, option: str) -> bool:
         picked = {**self.picked, knob: option}
-        if option == self._trial.offered[knob][0] and knob in self.picked:
-            defaulted = {other: text for other, text in picked.items() if other != knob}
-            if frozenset(defaulted.items()) in self._run.seen:
-                return False
-        return frozenset(picked.items()) not in self._run.seen
+        if option == self._trial.offered[knob][0]:
+            del picked[knob]  # A record usually omits a knob that has its default.
+        return frozenset(picked.items()) not in self._run.tried_earlier
 
     def results(self) -> Sequence[NDArray[Any]]:
         return self._results
@@ -123,7 +123,8 @@ class _Run:
         self.subject, self._budget = subject, budget
         self._runner, self._on_record = runner, on_record
         self._history = [record for record in history if record.task == subject.description]
-        self.seen = {frozenset(record.picked.items()) for record in self._history}
+        self.start: Picked = {}
+        self.tried_earlier = {frozenset(record.picked.items()) for record in self._history}
         self._trials_left, self._trials_without_gain = budget.trials, 0
 
     @property
@@ -132,6 +133,7 @@ class _Run:
 
     def search(self) -> None:
         first = self._first_that_builds()
+        self.start = first.picked
 
         def prepare(changes: Picked) -> _Candidate:
             return _Candidate(self, {**first.picked, **changes}) if changes else first
@@ -145,6 +147,7 @@ class _Run:
             candidate = _Candidate(self, picked)
             if (error := candidate.error) is None:
                 return candidate
+            self.tried_earlier.add(frozenset(picked.items()))
             self._report(Attempt(candidate, is_right=False, is_kept=False))
             if not self._trials_left:
                 break
@@ -157,7 +160,6 @@ class _Run:
         assert isinstance(candidate, _Candidate)
         self._trials_left -= 1
         self._trials_without_gain = 0 if attempt.is_kept else self._trials_without_gain + 1
-        self.seen.add(frozenset(candidate.picked.items()))
         if attempt.is_right:
             seconds, failure = self._runner.seconds_of(candidate.run), ""
         else:
