@@ -1,5 +1,7 @@
 """Random schedules on random programs. LANEWISE_FUZZ=first:last chooses the seeds."""
 
+import copy
+import itertools
 import os
 import random
 from contextlib import suppress
@@ -14,11 +16,13 @@ from lanewise.ir.expressions import constant
 from lanewise.ir.statements import For
 from lanewise.ir.traversal import blocks_of, substitute, variables_of
 from lanewise.runtime.host import host_target
+from tests.support import intrinsics
 from tests.support.guard import guarded
-from tests.support.programs import random_program
+from tests.support.programs import Known, random_program
 
 FIRST, LAST = map(int, os.environ.get("LANEWISE_FUZZ", "0:150").split(":"))
 MOST_STEPS = 40_000
+UNDONE = ("leaf_iter_vars", "relations", "alignments", "prefetches")
 
 
 def change_loops(random, stage):
@@ -91,13 +95,50 @@ def steps(block):
     return total
 
 
-def bind_loops(random, stage):
+def bind_loops(random, stage, skipped=()):
     tags = ["threadIdx.x", "threadIdx.x", "threadIdx.y", "blockIdx.x", "blockIdx.y", "vthread"]
     for axis in stage.leaf_iter_vars:
         with suppress(ProgramError):
-            if random.random() < 0.6:
+            if random.random() < 0.6 and axis not in skipped:
                 stage.bind(axis, te.thread_axis(random.choice(tags)))
     stage.set_scope(random.choice(["global", "local", "shared", "shared"]))
+
+
+def lowers(schedule, arguments):
+    try:
+        return steps(lw.lower(schedule, arguments).function(host_target()).body) <= MOST_STEPS
+    except ProgramError:
+        return False
+
+
+def change_after_attaching(random, schedule, stage, arguments):
+    """Rearrange, pad or prefetch, unless that is refused or too slow."""
+    before = {name: copy.copy(getattr(stage, name)) for name in UNDONE}
+    with suppress(ProgramError):
+        match random.choice(["loops", "align", "prefetch"]):
+            case "loops":
+                change_loops(random, stage)
+            case "align" if stage.op.axis:
+                axis = random.choice(stage.op.axis)
+                stage.storage_align(axis, random.choice([2, 3, 8]), random.randint(0, 3))
+            case "prefetch":
+                tensor = random.choice([*stage.op.input_tensors, stage.origin_op.output(0)])
+                stage.prefetch(tensor, random.choice(stage.leaf_iter_vars), random.randint(0, 9))
+    if not lowers(schedule, arguments):
+        vars(stage).update(before)
+
+
+def tensorize(random, schedule, stage, arguments):
+    """Offer intrinsics until one is accepted. Most of them compute something else."""
+    if not isinstance(stage.op, te.ComputeOp) or stage.is_inlined:
+        return
+    offered = intrinsics.assorted(str(stage.origin_op.output(0).dtype), bool(stage.op.reduce_axis))
+    choices = list(itertools.product(stage.leaf_iter_vars[-3:], offered))
+    for axis, intrinsic in random.sample(choices, min(len(choices), 6)):
+        stage.tensorize(axis, intrinsic)
+        if lowers(schedule, arguments):
+            return
+        stage.tensorized = None
 
 
 def random_schedule(random, outputs, arguments, binds):
@@ -124,6 +165,10 @@ def random_schedule(random, outputs, arguments, binds):
         with suppress(ProgramError):
             if random.random() < 0.8:
                 move(random, schedule, stage, arguments)
+    for stage in random.choices(stages(), k=3):
+        change_after_attaching(random, schedule, stage, arguments)
+    for stage in random.sample(stages(), min(len(stages()), 2)):
+        tensorize(random, schedule, stage, arguments)
     return schedule
 
 
@@ -141,9 +186,44 @@ def random_case(seed, binds):
     return inputs, outputs, arguments, schedule
 
 
+def tensorized_product(seed, binds):
+    """Random programs seldom have a whole tile of a product, so this one is built round it."""
+    generator, dtype = random.Random(seed), ["float32", "int32"][seed % 2]
+    tile = [generator.choice(sizes) for sizes in ([1, 2, 3], [2, 4, 8], [2, 3])]
+    n, m, depth = (generator.randint(size, 3 * size) for size in tile)
+    x, y = (np.random.default_rng(seed).integers(-4, 5, size) for size in [(n, depth), (depth, m)])
+    rows, columns, terms = (te.var("n") if generator.random() < 0.3 else z for z in (n, m, depth))
+    a, b = te.placeholder((rows, terms), dtype, "a"), te.placeholder((terms, columns), dtype, "b")
+    r, start = te.reduce_axis((0, terms), "r"), generator.choice([0, 0, 5])
+    c = te.compute((rows, columns), lambda i, j: te.sum(a[i, r] * b[r, j], r, init=start), "c")
+    d = te.compute(c.shape, lambda i, j: c[i, j] + c[te.max(i - 1, 0), j], "d")
+    product = x @ y + start
+    expected = product + product[np.maximum(np.arange(n) - 1, 0)]
+
+    schedule, arguments = te.create_schedule(d.op), [a, b, d]
+    caches = [schedule.cache_read(source, "local", [c]) for source in (a, b)]
+    stage = schedule[c]
+    outer, inner = map(list, zip(*map(stage.split, (*c.op.axis, r), tile), strict=True))
+    generator.shuffle(outer)
+    generator.shuffle(inner)
+    stage.reorder(*outer, *inner)
+    stage.tensorize(inner[0], intrinsics.product(dtype, *tile, resets=generator.random() < 0.5))
+    lw.lower(schedule, arguments)
+    with suppress(ProgramError):
+        change_loops(generator, schedule[d])
+    for tensor in (*caches, c, d) if binds else ():
+        bind_loops(generator, schedule[tensor], skipped=inner)
+    for tensor in (c, *caches):
+        with suppress(ProgramError):
+            move(generator, schedule, schedule[tensor], arguments)
+        change_after_attaching(generator, schedule, schedule[tensor], arguments)
+    return [Known(a, x), Known(b, y)], [Known(d, expected)], arguments, schedule
+
+
+@pytest.mark.parametrize("case", [random_case, tensorized_product])
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + (LAST - FIRST) // 10))
-def test_a_binding_never_changes_a_result(gpu, seed):
-    inputs, outputs, arguments, schedule = random_case(seed, binds=True)
+def test_a_binding_never_changes_a_result(gpu, seed, case):
+    inputs, outputs, arguments, schedule = case(seed, binds=True)
     given = [known.value for known in inputs] + [np.full_like(known.value, 99) for known in outputs]
     arrays = [
         lw.to_device(np.asarray(x, each.dtype), gpu)
@@ -156,7 +236,15 @@ def test_a_binding_never_changes_a_result(gpu, seed):
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST))
 def test_a_schedule_never_changes_a_result(seed):
-    inputs, outputs, arguments, schedule = random_case(seed, binds=False)
+    check_on_cpu(seed, *random_case(seed, binds=False))
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + (LAST - FIRST) // 5))
+def test_an_intrinsic_never_changes_a_result(seed):
+    check_on_cpu(seed, *tensorized_product(seed, binds=False))
+
+
+def check_on_cpu(seed, inputs, outputs, arguments, schedule):
     runs = [
         (te.create_schedule([each.tensor for each in outputs]), "cpu"),
         (schedule, "interpreter"),

@@ -136,9 +136,8 @@ def test_gpu_bindings_lower_and_print():
     b.s[b.y].reorder(block, b.i)
     b.s[b.y].set_store_predicate(y.var.equal(0))
     b.s[shared].compute_at(b.s[b.y], thread)
-    b.s[shared].double_buffer()
     assert "for j_outer in blockIdx.x(2):" in b.lower()
-    assert "allocate(float32, 144, 'shared, double-buffered')" in b.lower()
+    assert "allocate(float32, 144, 'shared')" in b.lower()
     with pytest.raises(lw.Error, match=r"stage 'y'.*Idx"):
         b.check(n=16)
     b.check("interpreter", n=16)
@@ -154,9 +153,38 @@ def test_an_attached_argument_is_still_written_whole():
     assert (out == 6).all()
 
 
-def attached_then_split(b):
+@pytest.mark.parametrize(
+    ("change", "size"),
+    [
+        (lambda b: b.s[b.y].split(b.i, 5), 3 * 64),
+        (lambda b: b.s[b.y].split(b.s[b.y].split(b.i, 8)[1], nparts=2), 3 * 64),
+        (lambda b: b.s[b.y].tile(b.i, b.j, 4, 8), 3 * 8),
+        (lambda b: b.s[b.y].fuse(b.i, b.j), 3),
+        (lambda b: b.s[b.y].vectorize(b.s[b.y].split(b.i, 4)[1]), 6 * 64),
+    ],
+)
+def test_an_attachment_follows_its_axis_through_a_split_or_a_fuse(change, size):
+    b = Blur()
     b.s[b.wide].compute_at(b.s[b.y], b.i)
-    b.s[b.y].split(b.i, 2)
+    change(b)
+    assert buffers(b.lower())["wide"] == size
+    b.check()
+
+
+def test_hints_are_accepted_and_change_nothing():
+    b = Blur()
+    b.s[b.wide].compute_at(b.s[b.y], b.i)
+    before = b.lower()
+    b.s[b.wide].double_buffer()
+    b.s[b.y].pragma(b.i, "unroll_explicit", False)
+    for hint in ("launch_point", "stride_pattern", "barrier_when_finish"):
+        b.s[b.y].pragma(b.i, f"parallel_{hint}")
+    assert b.lower() == before
+
+
+def attached_then_cached(b):
+    b.s[b.wide].compute_at(b.s[b.y], b.r)
+    b.s.cache_write(b.y, "local")
 
 
 def attached_outside_a_consumer(b):
@@ -190,7 +218,7 @@ def attached_to_a_producer(b):
         (lambda b: b.s.cache_read(b.x, "texture", [b.wide]), "scope"),
         (lambda b: b.s[b.z], "not in this schedule"),
         (lambda b: lw.lower(b.s, [b.y]), "'x'.*among the arguments"),
-        (attached_then_split, "'wide'.*since been split"),
+        (attached_then_cached, "'wide'.*cache_write or rfactor"),
         (attached_outside_a_consumer, "'wide'.*'z' reads it outside"),
         (attached_to_a_producer, "'y'.*attached to 'wide'"),
     ],

@@ -70,6 +70,46 @@ def test_classic_reduction_across_threads(gpu, threads):
     assert "barrier()" in program or "exchange(" in program
 
 
+def mean_of_rows():
+    """The threads along x share each row's sum, inside a stage whose own threads are along y."""
+    a, r = te.placeholder((11, 203)), te.reduce_axis((0, 203))
+    sums = te.compute((11,), lambda i: te.sum(a[i, r], axis=r), "sums")
+    means = te.compute((11,), lambda i: sums[i] / 203, "means")
+    s = te.create_schedule(means.op)
+    parts = s.rfactor(sums, s[sums].split(r, 8)[1])
+    block, row = s[means].split(means.op.axis[0], 4)
+    s[means].bind(block, BX)
+    s[means].bind(row, TY)
+    s[means].set_store_predicate(TX.var.equal(0))
+    s[sums].compute_at(s[means], row)
+    s[sums].bind(s[sums].op.reduce_axis[0], TX)
+    s[parts].compute_at(s[sums], s[sums].op.reduce_axis[0])
+    return s, a, sums, means
+
+
+def test_a_store_predicate_may_name_the_thread_of_an_attached_reduction(gpu):
+    s, a, _, means = mean_of_rows()
+    x = signal((11, 203), "f4")
+    (_, result), program = run(s, [a, means], gpu, x, x[:, 0])
+    np.testing.assert_allclose(result, x.mean(1), atol=1e-5)
+    assert "barrier()" in program or "exchange(" in program
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda s, sums, means: s[sums].compute_root(),
+        lambda s, sums, means: s[means].set_store_predicate(TY.var.equal(0)),
+        lambda s, sums, means: s[means].set_store_predicate(False),
+    ],
+)
+def test_a_store_predicate_must_leave_no_result_unwritten(act):
+    s, a, sums, means = mean_of_rows()
+    act(s, sums, means)
+    with pytest.raises(lw.Error, match=r"'means'.*unwritten"):
+        lw.lower(s, [a, means])
+
+
 def test_classic_scan_and_several_kernels(gpu):
     x, state = te.placeholder((5, 70)), te.placeholder((5, 70))
     first = te.compute((1, 70), lambda _, i: x[0, i])

@@ -30,11 +30,15 @@ def check_bounds(block: Block) -> Block:
 
 
 def _check(buffer: Buffer, lanes: int, index: Expr, active: Expr | None) -> Check:
+    condition = inside_bounds(buffer.size, lanes, index, active)
+    return Check(condition, Failure("IndexError", f"an index is outside {buffer.name!r}"))
+
+
+def inside_bounds(size: Expr, lanes: int, index: Expr, active: Expr | None) -> Expr:
+    """Whether each active lane of an access is in [0, size)."""
     if index.lanes > 1 or (active is not None and active.dtype is DType.bool):
         positions = index if index.lanes == lanes else index + iota(lanes)
-        inside = (positions >= 0) & (positions < buffer.size)
-        condition = across_lanes(and_, inside | ~active_mask(active, lanes, 64))
-    else:
-        count = as_index(lanes) if active is None else minimum(active, lanes)
-        condition = (count <= 0) | (index >= 0) & (index <= buffer.size - count)
-    return Check(condition, Failure("IndexError", f"an index is outside {buffer.name!r}"))
+        inside = (positions >= 0) & (positions < size)
+        return across_lanes(and_, inside | ~active_mask(active, lanes, 64))
+    count = as_index(lanes) if active is None else minimum(active, lanes)
+    return (count <= 0) | (index >= 0) & (index <= size - count)

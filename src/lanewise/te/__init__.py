@@ -54,6 +54,7 @@ from lanewise.te.functions import (
     truncdiv,
     truncmod,
 )  # fmt: skip
+from lanewise.te.intrinsics import TensorIntrin, decl_tensor_intrin
 from lanewise.te.scans import ScanOp, scan
 from lanewise.te.schedules import Schedule
 from lanewise.te.stages import Stage
@@ -75,6 +76,7 @@ __all__ = [
     "Schedule",
     "Stage",
     "Tensor",
+    "TensorIntrin",
     "Value",
     "abs",
     "acos",
@@ -96,6 +98,7 @@ __all__ = [
     "cos",
     "cosh",
     "create_schedule",
+    "decl_tensor_intrin",
     "div",
     "erf",
     "erfc",

@@ -4,30 +4,36 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from lanewise.ir import statements as s
 from lanewise.ir.expressions import Expr, Var, constant, maximum, minimum, where
 from lanewise.ir.linear import Linear, margins
 from lanewise.ir.memory import Buffer, load
-from lanewise.ir.traversal import rewriter, variables_of
+from lanewise.ir.traversal import free_names, rewriter, variables_of
+from lanewise.te.computes import ComputeOp
 from lanewise.te.externs import ExternOp
+from lanewise.te.intrinsic_trials import Role
 from lanewise.te.nests import Guard, Loop, Nest
-from lanewise.te.placement import Placement, Storage
-from lanewise.te.reads import ALWAYS
+from lanewise.te.placement import Placement
+from lanewise.te.prefetching import prefetches
+from lanewise.te.reads import ALWAYS, guarded, reads_in
 from lanewise.te.reducers import Reduction
-from lanewise.te.sections import Extern, Gather, Section
+from lanewise.te.sections import Extern, Gather, Indivisible, IntrinsicCall, Section
+from lanewise.te.storage import Storage
+from lanewise.te.tensorization import Match, match_intrinsic
 
 _MOST_TOTALS = 1024  # In a tile that is kept apart.
 
 Statements: TypeAlias = list[s.Statement]
 Place: TypeAlias = tuple[Buffer, Expr]
+_LoopOrGuard = TypeVar("_LoopOrGuard", Loop, Guard)
 
 
 class Emitter:
     def __init__(self, placement: Placement, checks_bounds: bool) -> None:
         self.storage, self.checks_bounds = placement.storage, checks_bounds
-        self.extra_results = placement.extra_results
+        self.placement, self.extra_results = placement, placement.extra_results
         kinds = (loop.kind for nest in placement.nests.values() for loop in nest.loops)
         # Loops then keep their bounds, which are the same on every thread.
         self.has_threads = any("Idx" in kind for kind in kinds)
@@ -39,11 +45,10 @@ class Emitter:
             stage = nest.stage
             outputs = [self.storage[tensor] for tensor in stage.origin_op.outputs]
             outputs += self.extra_results.get(stage, [])
-            for buffer, _ in outputs:
+            for buffer in (output.buffer for output in outputs):
                 if buffer not in self.allocated:
                     self.allocated.add(buffer)
-                    scope = stage.scope + ", double-buffered" * stage.double_buffers
-                    statements.append(s.Allocate(buffer, buffer.size, scope))
+                    statements.append(s.Allocate(buffer, buffer.size, stage.scope))
             if isinstance(stage.op, ExternOp):
                 arrays = [*(self.storage[tensor] for tensor in stage.op.arguments), *outputs]
                 statements.append(Extern(stage.op, [each.buffer for each in arrays]))
@@ -61,20 +66,21 @@ class _StageWriter:
         self.attached = {
             loop.var: emitter.nests(nest.children[at]) for at, loop in enumerate(nest.loops)
         }
+        self.prefetches = prefetches(emitter.placement, nest)
 
     def statements(self, outputs: list[Storage]) -> Statements:
         nest, op = self.nest, self.nest.op
         if op is None:  # A scan, whose work is all in the stages inside it.
             return self.loops(nest.loops, nest.guards, [])
         results = [(each.buffer, nest.simplify(each.offset(nest.indices))) for each in outputs]
+        if nest.stage.tensorized is not None:
+            return self.tensorized(op, results, match_intrinsic(nest, self.emitter.storage))
         if op.reduction is None:
             return self.loops(nest.loops, nest.guards, self.stores(results, op.values))
         begins = [loop.reduces or loop.kind == "vectorized" for loop in nest.loops]
         first = [*begins, True].index(True)
         outer, inner = nest.loops[:first], nest.loops[first:]
-        early, late = list[Guard](), list[Guard]()
-        for guard in nest.guards:
-            (late if guard.reduces or _last_used(inner, guard) >= 0 else early).append(guard)
+        early, late = _divide_guards(nest.guards, inner)
         return self.loops(outer, early, self.reduce(op.reduction, op.values, results, inner, late))
 
     def reduce(
@@ -90,9 +96,7 @@ class _StageWriter:
         apart = _places_in_registers(tile, results)
         totals = apart or results
         so_far = [load(*total) for total in totals]
-        known = rewriter(done=dict(zip(reduction.combiner.left, so_far, strict=True)))
-        pairs = zip(values, so_far, strict=True)
-        steps = [where(reduction.condition, known(value), old) for value, old in pairs]
+        steps = _steps(reduction, values, so_far)
 
         counters = tuple(loop.var for loop in loops if loop.kind.startswith("threadIdx"))
         if counters and not tile and reduction.takes_any_order:
@@ -132,6 +136,79 @@ class _StageWriter:
             return [*statements, s.If(interior, unguarded, version(guards))]
         return [*statements, *version(guards)]
 
+    def tensorized(self, op: ComputeOp, results: list[Place], match: Match) -> Statements:
+        nest, reduction, kernels = self.nest, op.reduction, match.intrinsic.kernels
+        outer, replaced = nest.loops[: match.position], nest.loops[match.position :]
+        spans_tiles = any(loop.reduces and not loop.is_trivial for loop in outer)
+        if Role.body in kernels and match.starts_alike and not spans_tiles:
+            early, late = _divide_guards(nest.guards, replaced)
+            if reduction is None:
+                plain = self.loops(replaced, late, self.stores(results, op.values))
+            else:
+                plain = self.reduce(reduction, op.values, results, replaced, late)
+            return self.loops(outer, early, self.call(match, Role.body, late, plain))
+
+        assert reduction is not None
+        if Role.update not in kernels:
+            reason = "goes on outside the tile" if spans_tiles else "has another initial value"
+            nest.stage.refuse(
+                f"its reduction {reason}, so {match.intrinsic.name!r} needs an update kernel: "
+                "declare it with (body, reset, update)"
+            )
+        first = [*(loop.reduces for loop in outer), True].index(True)
+        outer, between = outer[:first], outer[first:]
+        early, late = _divide_guards(nest.guards, [*between, *replaced])
+        on_tile = [guard for guard in late if _last_used(replaced, guard) >= 0]
+        on_between = [guard for guard in late if _last_used(replaced, guard) < 0]
+
+        stores = self.stores(results, reduction.initial)
+        reset = self.loops(_spatial(replaced), _spatial(on_tile), stores, bare=True)
+        if Role.reset in kernels and match.starts_alike and _resets_alone(match, between):
+            reset = self.call(match, Role.reset, _spatial(on_tile), reset)
+        steps = _steps(reduction, op.values, [load(*result) for result in results])
+        plain = self.loops(replaced, on_tile, self.stores(results, steps, reducing=True))
+        body = [
+            *self.loops(_spatial(between), _spatial(on_between), reset, bare=True),
+            *self.loops(between, on_between, self.call(match, Role.update, on_tile, plain)),
+        ]
+        return self.loops(outer, early, body)
+
+    def call(self, match: Match, role: Role, guards: list[Guard], plain: Statements) -> Statements:
+        """A kernel takes each whole tile, and the `plain` loops take those at a tensor's edge."""
+        nest, kernel = self.nest, match.intrinsic.kernels[role]
+        tile = nest.loops[match.position :]
+        is_whole = ALWAYS
+        for guard in guards:
+            varies = _last_used(tile, guard) >= 0
+            is_whole &= _throughout(tile, [guard.condition]) if varies else guard.condition
+        for loop in tile:
+            is_whole &= loop.extent > 0
+        is_whole = nest.simplify(is_whole)
+        given = match.values
+        if role is Role.reset:
+            used = {name for trace in kernel.values() for name in free_names(trace)}
+            given = {var: value for var, value in given.items() if var in used}
+        else:
+            is_whole &= guarded(match.fits, is_whole)
+        if is_whole is constant(False):
+            nest.stage.refuse(
+                f"it cannot be tensorized with {match.intrinsic.name!r}: "
+                "no tile is known to lie wholly inside its tensors"
+            )
+
+        setup, values = self.lowered(list(given.values()))
+        arguments: dict[Var | Buffer, Expr | Buffer] = dict(match.buffers)
+        for var, value in zip(given, values, strict=True):
+            arguments[var] = value
+            if not value.pure:
+                arguments[var] = name = Var(var.name, var.dtype)
+                setup.append(s.Let(name, value))
+        call = Indivisible((*setup, IntrinsicCall(kernel, arguments)))
+        if is_whole is ALWAYS:
+            return [call]
+        checks, (condition,) = self.lowered([is_whole])
+        return [*checks, s.If(condition, (call,), tuple(plain))]
+
     def loops(
         self, loops: list[Loop], guards: list[Guard], body: Statements, *, bare: bool = False
     ) -> Statements:
@@ -143,7 +220,9 @@ class _StageWriter:
             begin, end, rest = constant(0), loop.extent, conditions[at]
             if not self.emitter.has_threads:
                 begin, end, rest = _tightened(loop, rest)
-            body = self.under(rest, body if bare else self.attached[loop.var] + body)
+            if not bare:
+                body = [*self.prefetches[loop.var], *self.attached[loop.var], *body]
+            body = self.under(rest, body)
             if not loop.is_trivial:
                 checks, (begin, end) = self.lowered([begin, end])
                 bounds = begin, end, constant(1)
@@ -188,6 +267,39 @@ class _StageWriter:
             return index
 
         return checks, list(map(rewriter(rule), values))
+
+
+def _steps(reduction: Reduction, values: Sequence[Expr], so_far: list[Expr]) -> list[Expr]:
+    """A reduction's next totals."""
+    known = rewriter(done=dict(zip(reduction.combiner.left, so_far, strict=True)))
+    pairs = zip(values, so_far, strict=True)
+    return [where(reduction.condition, known(value), old) for value, old in pairs]
+
+
+def _resets_alone(match: Match, between: list[Loop]) -> bool:
+    """Whether a reset kernel can run outside the reduction's loops, where its inputs are not."""
+    inside = {loop.var for loop in between if loop.reduces}
+    inputs = {tile.buffer for tile in match.intrinsic.declaration.inputs}
+    for trace in match.intrinsic.kernels[Role.reset].values():
+        for name in free_names(trace):
+            value = match.values.get(name) if isinstance(name, Var) else None
+            if name in inputs:
+                return False
+            if value is not None and (reads_in([value]) or inside & set(variables_of(value))):
+                return False
+    return True
+
+
+def _spatial(parts: list[_LoopOrGuard]) -> list[_LoopOrGuard]:
+    return [part for part in parts if not part.reduces]
+
+
+def _divide_guards(guards: list[Guard], inner: list[Loop]) -> tuple[list[Guard], list[Guard]]:
+    """Those that can be applied outside the `inner` loops, and the rest."""
+    early, late = list[Guard](), list[Guard]()
+    for guard in guards:
+        (late if guard.reduces or _last_used(inner, guard) >= 0 else early).append(guard)
+    return early, late
 
 
 def _last_used(loops: list[Loop], guard: Guard) -> int:

@@ -15,20 +15,22 @@ from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer
 from lanewise.ir.ranges import Ranges
 from lanewise.ir.statements import Block, Check, Failure, Function, Statement
-from lanewise.ir.traversal import producers_first, rewriter, with_blocks
+from lanewise.ir.traversal import producers_first, rewrite_statements, rewriter, with_blocks
 from lanewise.passes.check_bounds import check_bounds
 from lanewise.passes.in_grids import in_grids
 from lanewise.te.axes import Axis
 from lanewise.te.computes import ComputeOp
 from lanewise.te.emission import Emitter
-from lanewise.te.placement import Placement, Storage
+from lanewise.te.placement import Placement
 from lanewise.te.reads import read
 from lanewise.te.scans import ScanOp
 from lanewise.te.schedules import Schedule
-from lanewise.te.sections import Extern, Gather, Section
+from lanewise.te.sections import Extern, Gather, Indivisible, IntrinsicCall, Section
 from lanewise.te.stages import Stage
+from lanewise.te.storage import Storage
 from lanewise.te.tensors import Operation, PlaceholderOp, Tensor
 from lanewise.te.threads import as_grid
+from lanewise.te.tiles import without_bounds_checks
 from lanewise.te.values import Symbol
 
 
@@ -43,7 +45,7 @@ class LoweredSchedule(NamedTuple):
         def rule(statement: Statement) -> Block:
             if isinstance(statement, Section) and target.group:
                 return (as_grid(statement, target.group),)
-            if isinstance(statement, Section):
+            if isinstance(statement, Section | Indivisible):
                 return block(statement.body)
             if not isinstance(statement, Extern):
                 return () if isinstance(statement, Gather) else (with_blocks(statement, block),)
@@ -58,7 +60,17 @@ class LoweredSchedule(NamedTuple):
         def block(statements: Block) -> Block:
             return tuple(new for each in statements for new in rule(each))
 
-        return replace(self.function, body=block(self.function.body))
+        def inline_intrinsic(statement: Statement) -> Block:
+            if not isinstance(statement, IntrinsicCall):
+                return (statement,)
+            traces = statement.traces
+            kernel = traces.get(target.vector_bytes, traces[min(traces)])
+            body = copy_block(kernel, statement.arguments)
+            ranges = Ranges() if self.checks_bounds else None
+            return (Indivisible(without_bounds_checks(body, ranges)),)
+
+        body = rewrite_statements(self.function.body, inline_intrinsic)
+        return replace(self.function, body=block(body))
 
 
 def lower_schedule(

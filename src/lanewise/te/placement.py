@@ -4,41 +4,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from lanewise.ir.expressions import Expr, constant
 from lanewise.ir.memory import Buffer
 from lanewise.ir.ranges import Ranges
+from lanewise.ir.traversal import variables_of
 from lanewise.te.axes import Axis
 from lanewise.te.computes import ComputeOp
 from lanewise.te.externs import ExternOp
 from lanewise.te.inlining import inlined_computes
 from lanewise.te.nests import Loop, Nest
-from lanewise.te.reads import reads_in
+from lanewise.te.reads import ALWAYS, reads_in
 from lanewise.te.regions import Window, fitted, union, window_of
 from lanewise.te.scans import ScanOp
 from lanewise.te.schedules import Schedule
 from lanewise.te.stages import Stage
+from lanewise.te.storage import Storage
 from lanewise.te.tensors import PlaceholderOp, Tensor
-
-
-class Storage(NamedTuple):
-    """A row-major buffer that holds a tensor from `bases` on."""
-
-    buffer: Buffer
-    bases: tuple[Expr, ...]
-
-    @classmethod
-    def of(cls, tensor: Tensor, region: Sequence[Window] | None = None) -> Storage:
-        windows = list(map(Window.whole, tensor.sizes)) if region is None else region
-        buffer = Buffer(tensor.name, tensor.dtype, [window.extent for window in windows])
-        return cls(buffer, tuple(window.base for window in windows))
-
-    def offset(self, indices: Sequence[Expr]) -> Expr:
-        flat = constant(0)
-        for index, base, size in zip(indices, self.bases, self.buffer.shape or (), strict=True):
-            flat = flat * size + (index - base)
-        return flat
 
 
 class Placement:
@@ -62,7 +44,8 @@ class Placement:
         self.attached: dict[Stage, list[Axis]] = defaultdict(list)
         for stage in stages:
             if stage.attachment is not None:
-                self.attached[stage.attachment[0]].append(stage.attachment[1])
+                owner, axis = stage.attachment
+                self.attached[owner].append(owner.successor(axis))
         for stage in reversed(stages):
             if stage.is_inlined:
                 self._check_not_needed_whole(stage, "inlined")
@@ -70,6 +53,8 @@ class Placement:
                 self._place(stage)
             else:
                 self._check_input(stage)
+        for nest in self.nests.values():
+            _check_store_predicate(nest)
 
     def _place(self, stage: Stage) -> None:
         parent, position = self._home(stage)
@@ -80,9 +65,12 @@ class Placement:
         if parent is not None:
             nest.inherit_guards(parent)
         (self.roots if parent is None else parent.children[position]).insert(0, nest)
+        if stage.alignments:
+            self._check_can_pad(stage)
         for tensor in stage.origin_op.outputs:
             if tensor not in self.storage:
-                self.storage[tensor] = Storage.of(tensor, region if nest.op else None)
+                held = region if nest.op else None
+                self.storage[tensor] = Storage.of(tensor, held, stage.alignments)
         if nest.op is not None:
             self._add_extra_results(stage, nest.op)
         if isinstance(stage.op, ScanOp):
@@ -97,9 +85,9 @@ class Placement:
 
     def _add_extra_results(self, stage: Stage, op: ComputeOp) -> None:
         """A rearranged reduction may keep a result that nothing reads. It needs memory too."""
-        first, bases = self.storage[stage.origin_op.output(0)]
+        first = self.storage[stage.origin_op.output(0)]
         self.extra_results[stage] = [
-            Storage(Buffer(f"{stage.name}.position", value.dtype, first.shape), bases)
+            first._replace(buffer=Buffer(f"{stage.name}.position", value.dtype, first.buffer.shape))
             for value in op.values[stage.origin_op.num_outputs :]
         ]
 
@@ -133,9 +121,11 @@ class Placement:
                 stage.refuse(
                     f"it is attached to {owner.name!r}, which is inlined or has no use for it"
                 )
+            axis = owner.successor(axis)
             if axis not in owner.leaf_iter_vars:
                 stage.refuse(
-                    f"it is attached at {axis.name!r}, which has since been split or fused"
+                    f"it is attached at {axis.name!r}, which cache_write or rfactor has since "
+                    f"taken from {owner.name!r}"
                 )
             parent, position = self.nests[owner], owner.position(axis)
         elif stage in self.cells:
@@ -146,14 +136,14 @@ class Placement:
         self._check_not_needed_whole(stage, f"computed inside {parent.stage.name!r}")
         self._check_readers(stage, parent, position)
         scan, around = self.cells.get(stage), [*parent.outer, *parent.loops[: position + 1]]
-        if scan and not _is_inside(self.nests[scan].loops[-1], around):
+        if scan and not is_inside(self.nests[scan].loops[-1], around):
             stage.refuse(f"it depends on the state of {scan.name!r}, so must stay inside each step")
         return parent, position
 
     def _check_readers(self, stage: Stage, parent: Nest, position: int) -> None:
         loop = parent.loops[position]
         for reader, _ in self.readers[stage]:
-            if not _is_inside(loop, [*reader.outer, *reader.loops]):
+            if not is_inside(loop, [*reader.outer, *reader.loops]):
                 stage.refuse(
                     f"it is computed inside {loop.var.name!r} of {parent.stage.name!r}, "
                     f"but {reader.stage.name!r} reads it outside that loop"
@@ -170,6 +160,15 @@ class Placement:
         for reader, indices in self.readers[stage]:
             if indices is None:
                 stage.refuse(f"{reader.stage.name!r} needs it whole, so it cannot be {action}")
+
+    def _check_can_pad(self, stage: Stage) -> None:
+        if any(tensor in self.storage for tensor in stage.origin_op.outputs):
+            stage.refuse("it is an argument or part of a scan, so storage_align cannot pad it")
+        for reader, indices in self.readers[stage]:
+            if indices is None:
+                stage.refuse(
+                    f"{reader.stage.name!r} needs it dense, so storage_align cannot pad it"
+                )
 
     def _check_input(self, stage: Stage) -> None:
         if stage in self.cells:
@@ -199,5 +198,26 @@ class Placement:
         return [fitted(union(windows, ranges), size, ranges) for size, *windows in dimensions]
 
 
-def _is_inside(loop: Loop, loops: Sequence[Loop]) -> bool:
+def _check_store_predicate(nest: Nest) -> None:
+    """A predicate may only choose among threads that hold the same result, so it needs no code."""
+    stage, predicate = nest.stage, nest.stage.store_predicate
+    if predicate is ALWAYS:
+        return
+    spatial = {loop.kind for loop in (*nest.outer, *nest.loops) if not loop.reduces}
+    sharing, inside = set(), [nest]
+    while inside:
+        inner = inside.pop()
+        inside += [child for children in inner.children.values() for child in children]
+        for axis, thread in inner.stage.threads.items():
+            if axis.role == "reduction" and thread.thread_tag not in spatial:
+                sharing.add(thread.variable)
+    named = variables_of(predicate)
+    if not named or not sharing.issuperset(named) or reads_in([predicate]):
+        stage.refuse(
+            "a store predicate may name only threads that share its reduction, or one that is "
+            "attached to it: any other would leave results unwritten"
+        )
+
+
+def is_inside(loop: Loop, loops: Sequence[Loop]) -> bool:
     return any(each.var is loop.var for each in loops)

@@ -1,4 +1,4 @@
-"""Statements that keep what a GPU needs to know of a schedule, until the target is known."""
+"""Statements that keep parts of a schedule open until the target is known."""
 
 from __future__ import annotations
 
@@ -17,6 +17,22 @@ class Extern(s.Statement):
 
     op: ExternOp
     buffers: list[Buffer]
+
+
+@dataclass(eq=False)
+class IntrinsicCall(s.Statement):
+    """A kernel in place of a stage's loops. `traces` go by the width of the target's vectors."""
+
+    traces: dict[int, s.Block]
+    arguments: dict[Var | Buffer, Expr | Buffer]
+
+
+@dataclass(eq=False)
+class Indivisible(s.Statement):
+    """An intrinsic's statements, which one thread runs from start to end."""
+
+    body: s.Block
+    blocks = ("body",)
 
 
 @dataclass(eq=False)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from lanewise.ir.errors import ProgramError
-from lanewise.ir.traversal import variables_of
+from lanewise.ir.expressions import Expr, constant
 from lanewise.te.axes import Axis
 from lanewise.te.computes import ComputeOp
 from lanewise.te.functions import condition_of
+from lanewise.te.intrinsics import TensorIntrin
 from lanewise.te.relations import Fuse, Relation, Split
 from lanewise.te.scans import ScanOp
-from lanewise.te.tensors import Operation
+from lanewise.te.tensors import Operation, Tensor
 
 SCOPES = ("global", "local", "shared", "shared.dyn", "warp")
-# These only tune a code generator that lanewise does not have.
+# These are accepted and have no effect: unrolling is always explicit, and the pool deals out work.
 _HINTS = (
     "unroll_explicit",
     "parallel_launch_point",
@@ -24,17 +25,31 @@ _HINTS = (
 )
 
 
+class Alignment(NamedTuple):
+    """A stride must be `offset` more than a multiple of `factor`."""
+
+    factor: int
+    offset: int
+
+
+class PrefetchRequest(NamedTuple):
+    tensor: Tensor
+    axis: Axis
+    offset: int  # In steps of the loop.
+
+
+class Tensorized(NamedTuple):
+    axis: Axis
+    intrinsic: TensorIntrin
+
+
 class Stage:
     """`origin_op` makes the tensors that others read. `op` is how they are now computed."""
 
     def __init__(self, op: Operation) -> None:
         self.origin_op, self.name = op, op.name
-        self.scope, self.is_output, self.is_inlined, self.double_buffers = (
-            "global",
-            False,
-            False,
-            False,
-        )
+        self.scope, self.is_output, self.is_inlined = "global", False, False
+        self.alignments: dict[int, Alignment] = {}  # By dimension.
         self.attachment: tuple[Stage, Axis] | None = None
         self.redefine(op)
 
@@ -48,6 +63,9 @@ class Stage:
         self.kinds: dict[Axis, str] = {}
         self.threads: dict[Axis, Axis] = {}
         self.unroll_limits: dict[Axis, int] = {}
+        self.prefetches: list[PrefetchRequest] = []
+        self.tensorized: Tensorized | None = None
+        self.store_predicate: Expr = constant(True)
 
     def __repr__(self) -> str:
         return f"Stage({self.name!r}, loops={self.leaf_iter_vars})"
@@ -64,8 +82,19 @@ class Stage:
             )
         return self.leaf_iter_vars.index(axis)
 
+    def successor(self, axis: Axis) -> Axis:
+        """The loop that now stands for an axis: the inner part of a split, or the fused loop."""
+        for relation in self.relations:
+            if isinstance(relation, Split) and relation.parent is axis:
+                axis = relation.inner
+            elif isinstance(relation, Fuse) and any(part is axis for part in relation.parts):
+                axis = relation.fused
+        return axis
+
     def _replace(self, old: list[Axis], new: list[Axis]) -> None:
         for axis in old:
+            if self.tensorized is not None and self.tensorized.axis is axis:
+                self.refuse(f"{axis.name!r} is already tensorized, so cannot be split or fused")
             if axis in self.kinds:
                 self.refuse(
                     f"{axis.name!r} is already {self.kinds[axis]}, so cannot be split or fused"
@@ -185,6 +214,45 @@ class Stage:
             known = ", ".join(["auto_unroll_max_step", "unroll", "vectorize", *_HINTS])
             self.refuse(f"the pragma {pragma_type!r} is not one of {known}")
 
+    def tensorize(self, var: Axis, tensor_intrin: TensorIntrin) -> None:
+        """Replace the loops from `var` inward by an intrinsic, which must compute the same."""
+        self.position(var)
+        if not isinstance(self.op, ComputeOp):
+            self.refuse("only a compute can be tensorized")
+        if not isinstance(tensor_intrin, TensorIntrin):
+            self.refuse(f"{tensor_intrin!r} is not from te.decl_tensor_intrin")
+        if self.tensorized is not None and self.tensorized.axis is not var:
+            self.refuse(f"it is already tensorized at {self.tensorized.axis.name!r}")
+        self.tensorized = Tensorized(var, tensor_intrin)
+
+    def prefetch(self, tensor: Tensor, var: Axis, offset: Any) -> None:
+        """At each step of a loop, prefetch what it will touch of `tensor` `offset` steps later."""
+        self.position(var)
+        if not isinstance(tensor, Tensor):
+            self.refuse(f"only a tensor can be prefetched, not {tensor!r}")
+        steps = self._integer(offset, "a prefetch's offset", least=0)
+        self.prefetches.append(PrefetchRequest(tensor, var, steps))
+
+    def storage_align(self, axis: Axis, factor: Any, offset: Any) -> None:
+        """Pad the stride of `axis` to `offset` more than a multiple of `factor`."""
+        if not isinstance(self.op, ComputeOp):
+            self.refuse("only a compute's storage can be aligned")
+        if not isinstance(axis, Axis) or axis not in self.op.axis:
+            self.refuse(f"{axis!r} is not one of its dimensions, which are {list(self.op.axis)}")
+        self.alignments[self.op.axis.index(axis)] = Alignment(
+            self._integer(factor, "an alignment's factor", least=1),
+            self._integer(offset, "an alignment's offset", least=0),
+        )
+
+    def _integer(self, given: Any, role: str, *, least: int) -> int:
+        try:
+            value = operator.index(given)
+        except TypeError:
+            value = least - 1
+        if not least <= value < 2**31:
+            self.refuse(f"{role} is {given!r}, but must be a 32-bit integer of at least {least}")
+        return value
+
     def _check_movable(self, action: str) -> None:
         if not isinstance(self.op, ComputeOp):
             self.refuse(f"only a compute can be {action}")
@@ -216,19 +284,10 @@ class Stage:
         self.scope = scope
 
     def double_buffer(self) -> None:
-        """A hint that a GPU may fill the buffer for the next step during this one."""
+        """A hint that is accepted, and has no effect."""
         if self.is_output:
             self.refuse("it is an output of the schedule, so cannot be double-buffered")
-        self.double_buffers = True
 
     def set_store_predicate(self, predicate: Any) -> None:
         """Say which thread stores a reduction that threads share. All of them have its result."""
-        sharing = {
-            thread.variable for axis, thread in self.threads.items() if axis.role == "reduction"
-        }
-        used = variables_of(condition := condition_of(predicate))
-        if not (sharing.issuperset(used) if used else condition):
-            self.refuse(
-                "a store predicate may name only threads that are bound to its reduction axes: "
-                "any other would leave results unwritten"
-            )
+        self.store_predicate = condition_of(predicate)

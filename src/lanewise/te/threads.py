@@ -23,11 +23,12 @@ from lanewise.ir.traversal import (
     variables_of,
     walk,
     with_blocks,
+    written_buffers,
 )
 from lanewise.kernel.grids import across_threads, barrier
 from lanewise.kernel.trace import Group, emit, let, tracing
 from lanewise.te.convergence import interleave, under, with_fewer_meetings
-from lanewise.te.sections import Gather, Meeting, Section
+from lanewise.te.sections import Gather, Indivisible, Meeting, Section
 
 _THREADS, _BLOCKS = ([f"{kind}Idx.{axis}" for axis in "xyz"] for kind in ("thread", "block"))
 _GUESSED_THREADS = 64  # For a loop whose extent is not a constant.
@@ -90,7 +91,7 @@ class _Mapper:
 
     def statements(self, block: s.Block, place: _Place) -> s.Block:
         result: list[s.Statement] = []
-        simple = (s.Let, s.Check, s.Store)
+        simple = (s.Let, s.Check, s.Store, Indivisible)
         for is_simple, run in groupby(block, lambda each: isinstance(each, simple)):
             if is_simple:
                 result += self.by_one_thread(tuple(run), place)
@@ -101,9 +102,7 @@ class _Mapper:
     def by_one_thread(self, run: s.Block, place: _Place) -> s.Block:
         """Of the threads that have the same element, the first stores it."""
         outputs = place.section.outputs
-        if place.memory == "private" or not any(
-            getattr(each, "buffer", 0) in outputs for each in run
-        ):
+        if place.memory == "private" or written_buffers(run).isdisjoint(outputs):
             return run
         loops = _loops(_own(place.section.body), _THREADS)
         first, spatial = constant(True), {each.kind for each in loops if not each.reduces}
@@ -169,7 +168,7 @@ class _Mapper:
     def finished(self, statement: s.Statement) -> s.Block:
         with tracing(group=self.limits) as trace:
             match statement:
-                case Section(body=body):
+                case Section(body=body) | Indivisible(body=body):
                     emit(*body)
                 case Meeting():
                     barrier()
