@@ -44,6 +44,7 @@ nav:
   - Your own kernels:
       - kernels.md
       - schedules.md
+      - intrinsics.md
       - matmul.md
       - deployment.md
   - Coming from:
