@@ -25,9 +25,9 @@ MOST_STEPS = 40_000
 UNDONE = ("leaf_iter_vars", "relations", "alignments", "prefetches")
 
 
-def change_loops(random, stage):
+def change_loops(random, stage, axis=None):
     loops = stage.leaf_iter_vars
-    at = random.randrange(len(loops))
+    at = random.randrange(len(loops)) if axis is None else stage.position(axis)
     match random.choice(["split", "split", "parts", "fuse", "reorder", "tile"]):
         case "split":
             stage.split(loops[at], random.choice([1, 2, 3, 4, 8, 16]))
@@ -113,11 +113,14 @@ def lowers(schedule, arguments):
 
 def change_after_attaching(random, schedule, stage, arguments):
     """Rearrange, pad or prefetch, unless that is refused or too slow."""
+    action, axis = random.choice(["loops", "align", "prefetch"]), None
+    if action == "loops" and stage.attachment:
+        stage, axis = stage.attachment[0], stage.attachment[0].successor(stage.attachment[1])
     before = {name: copy.copy(getattr(stage, name)) for name in UNDONE}
     with suppress(ProgramError):
-        match random.choice(["loops", "align", "prefetch"]):
+        match action:
             case "loops":
-                change_loops(random, stage)
+                change_loops(random, stage, axis)
             case "align" if stage.op.axis:
                 axis = random.choice(stage.op.axis)
                 stage.storage_align(axis, random.choice([2, 3, 8]), random.randint(0, 3))
@@ -165,7 +168,8 @@ def random_schedule(random, outputs, arguments, binds):
         with suppress(ProgramError):
             if random.random() < 0.8:
                 move(random, schedule, stage, arguments)
-    for stage in random.choices(stages(), k=3):
+    attached = [stage for stage in stages() if stage.attachment]
+    for stage in random.choices(stages() + attached * 3, k=4):
         change_after_attaching(random, schedule, stage, arguments)
     for stage in random.sample(stages(), min(len(stages()), 2)):
         tensorize(random, schedule, stage, arguments)
