@@ -79,7 +79,7 @@ def test_the_worst_pivots_still_take_n_log_n(monkeypatch):
 
         monkeypatch.setattr(quicksort, "sampled_pivot", lambda *_: k.constant(INDEX.lowest))
         monkeypatch.setattr(quicksort, "partition", counting)
-        quicksort.sorter(Words(words, INDEX), False, length)(0, length)
+        quicksort.sorter(Words(words, INDEX), False, quicksort.Needed(0, length))(0, length)
     calls = [[make(15_000), np.int64([0]), 15_000] for make in PATTERNS.values()]
     NATIVE[-1].run(trace.function("sort"), calls)
     for (result, count, _), make in zip(calls, PATTERNS.values(), strict=True):
@@ -96,3 +96,28 @@ def test_ties_that_take_several_rounds(monkeypatch):
     )
     for x, (indices,) in zip(inputs, outputs, strict=True):
         assert same_bits(indices, stable_order(x))
+
+
+@every_machine
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_counting_bytes(machine, dtype):
+    shapes = [(2, 1031)] if isinstance(machine, Interpreter) else [(2, 1031), (1, 140_001)]
+    inputs = [awkward(shape, dtype) for shape in shapes]
+    for operator in (Order(1, True), Order(1, True, outputs=("indices",))):
+        outputs, plans = run_operators(machine, [(operator, x) for x in inputs])
+        assert {plan.algorithm.name for plan in plans} == {"counting"}
+        for x, (result,) in zip(inputs, outputs, strict=True):
+            order = stable_order(x, 1, descending=True)
+            wanted = order if "indices" in operator.outputs else np.take_along_axis(x, order, 1)
+            assert np.array_equal(result, wanted)
+
+
+@pytest.mark.parametrize("machine", EVERY_SHAPE, ids=name_of)
+@pytest.mark.parametrize("needed", [(0, 0), (4000, 4001), (300, 6000), (9000, 9000)])
+def test_selecting_orders_only_what_is_needed(machine, needed):
+    x, (first, last) = np.random.default_rng(0).integers(0, 5000, (1, 9001), "i4"), needed
+    (((row,),),), _ = run_operators(machine, [(Order(1, False, needed=needed), x)])
+    wanted = np.sort(x[0])
+    parts = [np.sort(row[:first]), row[first : last + 1], np.sort(row[last + 1 :])]
+    assert np.array_equal(np.concatenate(parts), wanted)
+    assert not np.array_equal(row, wanted)

@@ -17,10 +17,10 @@ def test_a_file_is_written_once_and_whole(tmp_path):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        store.stored("net", interrupted)
+        store.stored("net.onnx", interrupted)
     assert not list(store.folder().iterdir())
-    path = store.stored("net", lambda path: path.write_text("whole"))
-    assert store.stored("net", interrupted) == path == tmp_path / "models" / "net.onnx"
+    path = store.stored("net.onnx", lambda path: path.write_text("whole"))
+    assert store.stored("net.onnx", interrupted) == path == tmp_path / "models" / "net.onnx"
     assert path.read_text() == "whole"
 
 
@@ -37,7 +37,8 @@ def test_inputs_are_seeded(name):
         feed = entry.inputs(**sizes)
         np.testing.assert_equal(entry.inputs(**sizes), feed)
         for array in feed.values():
-            assert array.dtype in (np.float32, np.int64) and array.flags.c_contiguous
+            assert array.dtype in (np.float32, np.int64, np.int8, np.uint8)
+            assert array.flags.c_contiguous
 
 
 def test_an_export_keeps_its_sizes_open():

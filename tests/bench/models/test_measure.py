@@ -1,5 +1,4 @@
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,13 +14,15 @@ FEED = dense_inputs()
 ANSWER = np.maximum(FEED["x"] @ WEIGHTS + FEED["bias"], 0)
 
 
-def model_that_answers(y):
-    return SimpleNamespace(run=lambda feed: {"y": y}, profile=lambda **_: SimpleNamespace(flops=48))
+def model_that_answers(path, y):
+    model = lw.compile(path)
+    model.run = lambda feed: {"y": y}
+    return model
 
 
 @pytest.fixture(autouse=True)
 def _no_limits(monkeypatch):
-    """The stand-in for a model has no kernels to count."""
+    """Measuring the machine's limits takes seconds."""
     monkeypatch.setattr("lanewise.bench.models.measure.least_seconds", lambda *arguments: 0.0)
 
 
@@ -50,29 +51,32 @@ def test_relative_error(result, reference, error):
 
 def test_every_installed_peer_is_checked_and_timed(path):
     threads = lw.get_num_threads()
-    result = measure(model_that_answers(ANSWER), path, FEED, threads + 1, 1)
-    assert list(result.peers) == list(engines.installed()), result.left_out
+    result = measure(model_that_answers(path, ANSWER), path, FEED, threads + 1, 1)
+    assert list(result.peers) == [x for x in engines.peers_for(path) if x in engines.installed()], (
+        result.left_out
+    )
     assert result.error < 1e-6 and lw.get_num_threads() == threads
 
 
 def test_our_wrong_answer_is_not_timed(path):
     with pytest.raises(lw.Error, match="our answer differs"):
-        measure(model_that_answers(ANSWER * 1.01), path, FEED, 1, 1)
+        measure(model_that_answers(path, ANSWER * 1.01), path, FEED, 1, 1)
 
 
 def test_a_peer_that_fails_or_is_wrong_is_left_out(path, monkeypatch):
     def refuse(task):
         raise RuntimeError("no such\noperator")
 
-    reference = engines.installed()["onnxruntime"]
+    reference = engines.peers_for(path)["onnxruntime"]
     peers = {"onnxruntime": reference, "fails": refuse, "wrong": lambda task: lambda: [-ANSWER]}
-    monkeypatch.setattr(engines, "installed", lambda: peers)
-    result = measure(model_that_answers(ANSWER), path, FEED, 1, 1)
+    monkeypatch.setattr(engines, "peers_for", lambda path: peers)
+    monkeypatch.setattr(engines, "installed", lambda: list(peers))
+    result = measure(model_that_answers(path, ANSWER), path, FEED, 1, 1)
     assert list(result.peers) == ["onnxruntime"]
     assert result.left_out["fails"] == "no such operator" and "differs" in result.left_out["wrong"]
 
 
 def test_with_no_peer_there_is_no_ratio(path, monkeypatch):
     monkeypatch.setattr(engines, "installed", dict)
-    result = measure(model_that_answers(ANSWER), path, FEED, 1, 1)
+    result = measure(model_that_answers(path, ANSWER), path, FEED, 1, 1)
     assert result.ratio is None and result.error is None

@@ -68,13 +68,16 @@ def sort(x: Value, axis: int) -> Value:
     return order(x, options=Order(axis, descending=False))[0]
 
 
-def order_statistic(x: Value, axis: int, position: Size) -> Value:
-    """The element at a position in sorted order, or NaN if the lane has one. It keeps the axis."""
-    ordered = sort(x, axis)
-    chosen = slice_axis(ordered, axis, position, 1)
+def order_statistic(x: Value, axis: int, position: Size, among: tuple[Size, Size]) -> Value:
+    """The element at a position in sorted order, or NaN if the lane has one. It keeps the axis.
+
+    Statistics that are `among` the same first and last position share one selection.
+    """
+    (selected,) = order(x, options=Order(axis, descending=False, needed=among))
+    chosen = slice_axis(selected, axis, position, 1)
     if not is_floating(x.dtype):
         return chosen
-    largest = slice_axis(ordered, axis, x.shape[axis] - 1, 1)
+    largest = reduce(x, "max", [axis])
     return where(elementwise("isnan", largest), largest, chosen)
 
 

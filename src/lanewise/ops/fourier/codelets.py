@@ -48,7 +48,7 @@ def transform(load: Callable[[int], Complex], places: range) -> Iterator[tuple[i
         yield from zip((at, at + len(even)), pair, strict=True)
 
 
-def _turned_pair(a: Complex, b: Complex) -> tuple[Complex, Complex]:
+def turned_pair(a: Complex, b: Complex) -> tuple[Complex, Complex]:
     """a - ib and a + ib."""
     return Complex(a.re + b.im, a.im - b.re), Complex(a.re - b.im, a.im + b.re)
 
@@ -58,10 +58,10 @@ def _butterfly(a: Complex, b: Complex, at: int, length: int) -> tuple[Complex, C
     if at == 0:
         return a.plus(b), a.minus(b)
     if 4 * at == length:
-        return _turned_pair(a, b)
+        return turned_pair(a, b)
     angle = 2 * math.pi * at / length
     if 8 * at % length == 0:
-        sheared = _turned_pair(b, b)[8 * at > length]
+        sheared = turned_pair(b, b)[8 * at > length]
     else:
         tangent = math.tan(angle)
         sheared = Complex(k.multiply_add(b.im, tangent, b.re), k.multiply_add(b.re, -tangent, b.im))
@@ -82,7 +82,7 @@ def _odd(x: Sequence[Complex]) -> list[Complex]:
         for j, angle in enumerate(angles):
             even = even.add_scaled(sums[j], math.cos(angle))
             odd = odd.add_scaled(differences[j], math.sin(angle)) if j else odd
-        results[at], results[-at] = _turned_pair(even, odd)
+        results[at], results[-at] = turned_pair(even, odd)
     return results
 
 

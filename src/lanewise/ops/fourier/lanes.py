@@ -24,7 +24,7 @@ def in_lanes(job: Job, plan: Plan, by_columns: bool) -> None:
     half = (job.inner + lanes + 1) * abreast
     groups, cost = across * job.outer if by_columns else across, job.cost * abreast * lanes
     for begin, end in k.parallel_ranges(groups, cost=cost):
-        work = Workspace(job.dtype, 2 * half, job.twiddles, plan.radices)
+        work = Workspace(job.dtype, 2 * half, job.twiddles, plan)
         mover = (_Columns if by_columns else _Rows)(job, work, abreast, across)
 
         def slots(base: k.Expr, first: k.Expr, last: k.Expr) -> Iterator[tuple[k.Expr, k.Expr]]:

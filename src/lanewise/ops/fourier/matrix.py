@@ -184,7 +184,7 @@ class _Matrix:
         # With panels, the transposed matrix comes first, and then the areas.
         self.areas = self.second_panels * shape.second_panel * plan.in_panels
         slots = self.areas + 2 * shape.area * (MOST_PARTS if plan.in_panels else 1)
-        self.work = Workspace(job.dtype, slots, job.twiddles, plan.radices)
+        self.work = Workspace(job.dtype, slots, job.twiddles, plan)
 
     def _panels(self, vectors: k.Expr) -> Iterator[tuple[k.Expr, k.Expr]]:
         """The number of each panel, and the first of two areas that it may use."""

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Operand, as_index
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter
-from lanewise.ops.fourier.codelets import Complex, transform
+from lanewise.ops.fourier.codelets import Complex, transform, turned_pair
+from lanewise.ops.fourier.plan import LARGEST_LOOPED_PRIME, LOOPED_OUTPUTS, Plan
 
 
 class Twiddles:
@@ -43,10 +42,8 @@ class Planes:
 class Workspace:
     """Slots that each hold a vector of real parts, then one of imaginary parts."""
 
-    def __init__(
-        self, dtype: DType, slots: k.Expr, twiddles: Twiddles, radices: Sequence[int]
-    ) -> None:
-        self.lanes, self.twiddles, self.radices = k.lanes(dtype), twiddles, radices
+    def __init__(self, dtype: DType, slots: k.Expr, twiddles: Twiddles, plan: Plan) -> None:
+        self.lanes, self.twiddles, self.plan = k.lanes(dtype), twiddles, plan
         self.memory = k.allocate(dtype, 2 * self.lanes * slots, "work")
         self.zero = Complex(*[k.constant(0, dtype, self.lanes)] * 2)
         self._run = k.routine(self.run_passes)
@@ -95,9 +92,12 @@ class Workspace:
         for entry in k.loop(passes + 1, passes + 1 + 3 * table[passes], 3, name="pass"):
             radix, sets, offset = (table[entry + field] for field in range(3))
             second = source + spare - first.get()
-            for each in self.radices:
-                with k.when(radix == each):
-                    self._pass(each, sets, offset, run.get(), first.get(), second)
+            for unrolled in self.plan.radices:
+                with k.when(radix == unrolled):
+                    self._pass(unrolled, sets, offset, run.get(), first.get(), second)
+            if self.plan.loops:
+                with k.when((radix > self.plan.largest_prime) & (radix & 1 == 1)):
+                    self._looped_pass(radix, sets, offset, run.get(), first.get(), second)
             run.set(run.get() * radix)
             first.set(second)
 
@@ -119,3 +119,55 @@ class Workspace:
         butterflies(k.constant(0), twiddled=False)
         for number in k.loop(1, sets, name="set"):
             butterflies(number, twiddled=True)
+
+    def _looped_pass(
+        self,
+        radix: k.Expr,
+        sets: k.Expr,
+        offset: k.Expr,
+        run: k.Expr,
+        source: k.Expr,
+        target: k.Expr,
+    ) -> None:
+        """For any odd radix. Mirrored inputs share cosines, and mirrored outputs share sums."""
+        half, lanes, twiddles = radix >> 1, self.lanes, self.twiddles
+        folded = k.allocate(self.memory.dtype, (LARGEST_LOOPED_PRIME // 2, 4 * lanes), "folded")
+        parts = [k.chunk(start, lanes) for start in range(0, 4 * lanes, lanes)]
+        roots = offset + sets * (2 * radix - 2)
+        for number in k.loop(sets, name="set"):
+            for slot in k.loop(run, name="slot"):
+                inputs, outputs = source + number * run + slot, target + number * radix * run + slot
+                first = Complex(*map(k.let, self[inputs]))
+                total = [k.Variable(part, "total") for part in first]
+                for term in k.loop(half, name="term"):
+                    low, high = (
+                        self[inputs + j * sets * run] for j in (term + 1, radix - 1 - term)
+                    )
+                    for part, value in zip(parts, (*low.plus(high), *high.minus(low)), strict=True):
+                        folded[term, part] = value
+                    for variable, value in zip(total, low.plus(high), strict=True):
+                        variable.set(variable.get() + value)
+                self[outputs] = Complex(*(variable.get() for variable in total))
+                for block in k.loop(0, half, LOOPED_OUTPUTS, name="block"):
+                    pairs = self._mirrored_outputs(first, folded, half, roots + 2 * block * half)
+                    for index, pair in enumerate(pairs):
+                        with k.when(block + index < half):
+                            places = block + index + 1, radix - 1 - block - index
+                            for j, result in zip(places, pair, strict=True):
+                                twiddle = twiddles.pair(offset + 2 * (number * (radix - 1) + j - 1))
+                                self[outputs + j * run] = result.times(twiddle)
+
+    def _mirrored_outputs(
+        self, first: Complex, folded: k.Array, terms: k.Expr, roots: k.Expr
+    ) -> list[tuple[Complex, Complex]]:
+        """Each term in `folded` has a sum, which cosines weigh, and a difference, for sines."""
+        sums = [[k.Variable(x, "sum") for x in (*first, *self.zero)] for _ in range(LOOPED_OUTPUTS)]
+        for term in k.loop(terms, name="term"):
+            values = [folded[term, k.chunk(part * self.lanes, self.lanes)] for part in range(4)]
+            for index, variables in enumerate(sums):
+                root = self.twiddles.pair(roots + 2 * (term * LOOPED_OUTPUTS + index))
+                factors = root.re, root.re, root.im, root.im
+                for variable, value, factor in zip(variables, values, factors, strict=True):
+                    variable.set(k.multiply_add(value, factor, variable.get()))
+        totals = [[variable.get() for variable in variables] for variables in sums]
+        return [turned_pair(Complex(*parts[:2]), Complex(*parts[2:])) for parts in totals]

@@ -10,7 +10,9 @@ from typing import NamedTuple
 from lanewise.kernel.trace import Group
 from lanewise.ops.launch import described
 
-PRIMES = (2, 3, 5, 7, 11, 13)
+PRIMES = (2, 3, 5, 7, 11, 13)  # These have straight-line butterflies.
+# On a CPU, one looped butterfly takes any larger prime up to this, some outputs at a time.
+LARGEST_LOOPED_PRIME, LOOPED_OUTPUTS = 127, 3
 LONGEST_ROW_IN_LANES_BYTES, LONGEST_COLUMN_BYTES = 16 << 10, 256 << 10  # Of a vector of problems.
 ONE_PANEL_BYTES = 32 << 10
 MOST_POINTS = 1 << 30
@@ -39,6 +41,7 @@ class Plan(NamedTuple):
     across: bool = False  # Its neighbouring threads take neighbouring transforms.
     unrolled: tuple[int, ...] = ()  # The radix of each pass, where the length is compiled in.
     threads: int = 0
+    loops: bool = False  # It has the looped butterfly, for primes beyond its largest.
 
     @property
     def radices(self) -> tuple[int, ...]:
@@ -48,12 +51,13 @@ class Plan(NamedTuple):
         return described(self)
 
 
+@functools.lru_cache(4096)
 def radices_of(length: int) -> list[int] | None:
     """The passes for a length, or None if it has a prime factor that none takes."""
     radices: list[int] = []
-    for prime in PRIMES[:0:-1]:
+    for prime in range(3, min(LARGEST_LOOPED_PRIME, length) + 1, 2):
         while length % prime == 0:
-            radices, length = [*radices, prime], length // prime
+            radices, length = [prime, *radices], length // prime
     if length & length - 1:
         return None
     eights, rest = divmod(length.bit_length() - 1, 3)
@@ -66,7 +70,7 @@ def radices_of(length: int) -> list[int] | None:
 def _cost(length: int) -> float:
     """Of a point, in passes of a small radix."""
     return sum(
-        {2: 0.6, 3: 0.8, 4: 0.8, 5: 1.2, 8: 1.2}.get(each, each / 4)
+        {2: 0.6, 3: 0.8, 4: 0.8, 5: 1.2, 8: 1.2}.get(each, min(each / 4, 2 + each / 8))
         for each in radices_of(length) or ()
     )
 
@@ -119,7 +123,8 @@ def _unrolled(plan: Plan, length: int, element: int, group: Group) -> Plan | Non
     if length < 2 or length * point > most:
         return None
     wanted = max(_BLOCK_BYTES // (length * point), _ABREAST if plan.across else 1)
-    capacity = min(wanted, most // (length * point)) * length
+    held = 2 * _HELD_BYTES * min(2 * group.usual, group.threads)
+    capacity = max(min(wanted, min(most, held) // (length * point)), 1) * length
     # A short row's butterflies must be enough for neighbouring threads to read whole sectors.
     largest = max(min(_HELD_BYTES // point, length // 4), plan.largest_prime, 4)
     radices = sorted(balanced_factors(length, largest), reverse=True)
@@ -130,14 +135,24 @@ def _unrolled(plan: Plan, length: int, element: int, group: Group) -> Plan | Non
     return plan._replace(capacity=capacity, unrolled=tuple(radices), threads=threads)
 
 
+def _is_convolution_better(length: int, lanes: int, group: Group | None) -> bool:
+    radices = radices_of(length)
+    if radices is None or max(radices, default=1) <= PRIMES[-1]:
+        return radices is None
+    inner = convolution_length(length, lanes)
+    return bool(group) or 2 * inner * (_cost(inner) + 2) < length * (_cost(length) + 2)
+
+
 def choose(
     length: int, problems: int, by_columns: bool, lanes: int, element: int, group: Group | None
 ) -> tuple[Plan, int]:
     """For complex transforms of a length. Also gives the length that the passes have."""
-    chirps = radices_of(length) is None
+    chirps = _is_convolution_better(length, lanes, group)
     inner = convolution_length(length, lanes) if chirps else length
-    largest = max((each for each in radices_of(inner) or () if each % 2), default=2)
-    prime = next(each for each in (2, 5, 7, 13) if each >= largest)
+    odd = [radix for radix in radices_of(inner) or () if radix % 2]
+    loops = max(odd, default=2) > PRIMES[-1]
+    largest = max((radix for radix in odd if radix <= (7 if loops else 13)), default=2)
+    prime = next(limit for limit in (2, 5, 7, 13) if limit >= largest)
     if group and problems * inner >= LEAST_UNROLLED_POINTS:
         general = Plan(Algorithm.registers, prime, chirps, across=by_columns)
         if plan := _unrolled(general, inner, element, group):
@@ -164,5 +179,5 @@ def choose(
             <= as_matrix(inner, lanes)[0] + 30 * lanes
         )
     if in_lanes:
-        return Plan(Algorithm.lanes, prime, chirps), inner
-    return Plan(Algorithm.matrix, prime, chirps, in_panels=size > ONE_PANEL_BYTES), inner
+        return Plan(Algorithm.lanes, prime, chirps, loops=loops), inner
+    return Plan(Algorithm.matrix, prime, chirps, size > ONE_PANEL_BYTES, loops=loops), inner

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lanewise.ir.dtypes import DType
 from lanewise.ops.fourier.plan import (
     FINE_BITS,
+    LOOPED_OUTPUTS,
     MOST_STAGES,
     Algorithm,
     Plan,
@@ -32,6 +33,13 @@ def roots(powers: Numbers, order: int) -> Numbers:
     quarters = (8 * powers + order) // (2 * order)
     angles = (4 * powers - quarters * order) * (-np.pi / 2 / order)
     return np.asarray(np.exp(1j * angles) * np.array([1, -1j, -1, 1j])[quarters % 4])
+
+
+def _butterfly_roots(radix: int) -> Numbers:
+    """What a looped butterfly reads, as (blocks of outputs, terms, outputs in a block)."""
+    terms = np.arange(1, radix // 2 + 1 if radix > 7 and radix % 2 else 0)
+    outputs = np.arange(len(terms) + -len(terms) % LOOPED_OUTPUTS).reshape(-1, 1, LOOPED_OUTPUTS)
+    return roots((outputs + 1) * terms[:, None], radix).ravel()
 
 
 class Tables:
@@ -97,7 +105,8 @@ class Tables:
         self._passes.append(len(radices))
         for radix in radices:
             powers = np.outer(np.arange(length // radix), np.arange(1, radix))
-            self._passes += [radix, length // radix, self._add_pairs(roots(powers, length), -1)]
+            twiddles = np.concatenate([roots(powers, length).ravel(), _butterfly_roots(radix)])
+            self._passes += [radix, length // radix, self._add_pairs(twiddles, -1)]
             length //= radix
 
     def _add_unrolled(self, length: int, radices: tuple[int, ...]) -> None:

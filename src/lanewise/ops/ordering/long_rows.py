@@ -8,12 +8,12 @@ from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
 from lanewise.ops.launch import row_ranges
 from lanewise.ops.ordering.job import Job
-from lanewise.ops.ordering.quicksort import SHARED_BYTES, sorter
+from lanewise.ops.ordering.quicksort import SHARED_BYTES, Needed, sorter
 from lanewise.ops.ordering.ranking import rank, shared_chunks
 from lanewise.ops.ordering.words import Words
 
 
-def by_quicksort(job: Job, fits: bool) -> None:
+def by_quicksort(job: Job, fits: bool, needed: Needed) -> None:
     word = INDEX if job.ranks else job.key
     size = job.length * word.bytes
     for begin, end in row_ranges(job.outer, size, shareable=size >= 2 * SHARED_BYTES):
@@ -21,11 +21,11 @@ def by_quicksort(job: Job, fits: bool) -> None:
         for row in k.loop(begin, end, name="row"):
             words = job.workspace(row) if job.workspace else scratch
             if job.ranks:
-                packing = rank(partial(job.load, (row,)), job.length, job.kept, words, fits)
+                packing = rank(partial(job.load, (row,)), job.length, needed, words, fits)
             else:
                 for piece in shared_chunks(job.length, k.lanes(word)):
                     words.set(piece, job.load((row,), piece))
-                sorter(words, False, job.kept)(0, job.length)
+                sorter(words, False, needed)(0, job.length)
             for piece in shared_chunks(job.kept, k.lanes(word)):
                 result = words.get(piece)
                 job.store((row,), piece, packing.index(result) if job.ranks else result)

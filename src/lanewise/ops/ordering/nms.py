@@ -20,6 +20,7 @@ from lanewise.ops.geometry import Geometry
 from lanewise.ops.ordering.gpu_nms import suppress_on_gpu
 from lanewise.ops.ordering.keys import key_dtype, to_key, with_ties
 from lanewise.ops.ordering.plan import fits_a_word
+from lanewise.ops.ordering.quicksort import Needed
 from lanewise.ops.ordering.ranking import rank
 from lanewise.ops.ordering.words import Words
 from lanewise.runtime.launch import Launch
@@ -141,7 +142,7 @@ class SuppressRecipe(NamedTuple):
             passed.set(place + passes.astype(INDEX))
         left = passed.get()
         with k.when(left > 0):
-            packing = rank(keys.__getitem__, left, left, Words(order, INDEX), self.fits)
+            packing = rank(keys.__getitem__, left, Needed(0, left), Words(order, INDEX), self.fits)
             for at in k.loop(left):
                 order[at] = indices[packing.index(order[at])]
         return order, left

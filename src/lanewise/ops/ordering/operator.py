@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import INDEX, DType
-from lanewise.ir.sizes import is_fixed, smaller
+from lanewise.ir.sizes import Size, is_fixed, smaller
 from lanewise.ops.geometry import Geometry, spans_in_place
 from lanewise.ops.layout import Structure, along, by_rows
 from lanewise.ops.ordering.plan import Algorithm, Plan, choose, plan_limits
@@ -30,6 +30,8 @@ class Order(NamedTuple):
     index_dtype: DType = INDEX
     stable: bool = False  # Whether even a plain sort keeps the two zeros in their order.
     takes_times: bool = True
+    # The first and the last position that must be in order. The rest need only be on their side.
+    needed: tuple[Size, Size] | None = None
 
     @property
     def title(self) -> str:
@@ -97,6 +99,8 @@ class Order(NamedTuple):
         scalars = {
             **layout.arguments,
             "kept": kept,
+            "needed_begin": self.needed[0] if self.needed else 0,
+            "needed_end": self.needed[1] + 1 if self.needed else kept,
             "parts": math.prod(arrays[-1].shape[len(x.shape) :]),
         }
         spans = [

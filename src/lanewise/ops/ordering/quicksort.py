@@ -23,6 +23,7 @@ LEAF_VECTORS, MOST_LEAF_VECTORS = 64, 256
 SHARED_BYTES, MOST_SHARED_LEVELS = 64 << 10, 7  # Threads share pieces down to this size.
 _DEEPEST = 2 * 64 + 64 + 2
 _TINY = 12
+_SPARSE_LEAF_VECTORS = 16  # Where little is needed, a piece is split for as long as it can be.
 
 
 class _Piece(NamedTuple):
@@ -45,8 +46,15 @@ class _Pieces:
             self.fields[at, field] = value
 
 
-def sorter(words: Words, packed: bool, needed: k.Expr) -> Sorter:
-    """A routine that sorts a range. Of the positions from `needed` on, it makes no promise."""
+class Needed(NamedTuple):
+    """The positions that must be in order. The other words only end up on the right side."""
+
+    begin: Operand
+    end: k.Expr
+
+
+def sorter(words: Words, packed: bool, needed: Needed) -> Sorter:
+    """A routine that sorts a range, or selects from it."""
 
     def sort_words(begin: k.Expr, end: k.Expr) -> None:
         with k.when(end - begin <= _TINY):
@@ -59,7 +67,7 @@ def sorter(words: Words, packed: bool, needed: k.Expr) -> Sorter:
     return k.routine(sort_words)
 
 
-def _in_levels(words: Words, packed: bool, needed: k.Expr, whole: _Piece) -> None:
+def _in_levels(words: Words, packed: bool, needed: Needed, whole: _Piece) -> None:
     """Each level but the last splits its pieces once, which makes work for more threads."""
     shared, size = (
         _Pieces(2 << MOST_SHARED_LEVELS, "shared"),
@@ -85,15 +93,18 @@ def _in_levels(words: Words, packed: bool, needed: k.Expr, whole: _Piece) -> Non
                     height.set(k.where(splits & (level == levels), top + 2, top))
 
 
-def _advance(words: Words, network: Network, needed: k.Expr, stack: _Pieces, top: k.Expr) -> k.Expr:
+def _advance(words: Words, network: Network, needed: Needed, stack: _Pieces, top: k.Expr) -> k.Expr:
     """Finish the top piece, or replace it by its two parts. Says whether it did the latter."""
     begin, end, least, most, depth = stack[top]
     count, lanes = end - begin, network.lanes
-    has_work = (count > 1) & (least < most) & (begin < needed)
+    has_work = (count > 1) & (least < most) & (begin < needed.end) & (end > needed.begin)
     # A network pays for a power of two, so a longer piece is worth it only if it nearly fills one.
     padded = power_of_two_above(count)
     fills = (padded <= MOST_LEAF_VECTORS * lanes) & (4 * count > 3 * padded)
-    is_leaf = (count <= LEAF_VECTORS * lanes) | fills
+    is_sparse = 8 * (needed.end - needed.begin) < count
+    is_leaf = k.where(
+        is_sparse, count <= _SPARSE_LEAF_VECTORS * lanes, (count <= LEAF_VECTORS * lanes) | fills
+    )
     with k.when(has_work & is_leaf):
         network.sort(words, begin, count)
     with k.when(has_work & ~is_leaf):

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
 from lanewise.ops.ordering.keys import Packing, field
-from lanewise.ops.ordering.quicksort import Sorter, sorter
+from lanewise.ops.ordering.quicksort import Needed, Sorter, sorter
 from lanewise.ops.ordering.words import Words
 
 Keys: TypeAlias = Callable[[k.Chunk], k.Expr]
@@ -21,8 +21,8 @@ def shared_chunks(length: k.Expr, lanes: int) -> Iterator[k.Chunk]:
         yield from k.vector_loop(first * _SPAN, k.minimum(last * _SPAN, length), lanes=lanes)
 
 
-def rank(keys: Keys, length: k.Expr, needed: k.Expr, words: Words, fits: bool) -> Packing:
-    """Leave `words` in order, as far as `needed`. The result takes the indices out of them.
+def rank(keys: Keys, length: k.Expr, needed: Needed, words: Words, fits: bool) -> Packing:
+    """Leave `words` in order, where that is needed. The result takes the indices out of them.
 
     `fits` promises that a whole key and its index fit a word. Otherwise the leading bits are
     sorted first, and then each run that ties in those is sorted by the next.
@@ -38,7 +38,12 @@ def rank(keys: Keys, length: k.Expr, needed: k.Expr, words: Words, fits: bool) -
     bottom = k.maximum(top - packing.room, 0)
     for piece in shared_chunks(length, 2 * lanes):
         words.set(piece, packing.pack(field(keys(piece), least, top, bottom), piece.positions))
-    sort = sorter(words, True, k.where(bottom > 0, length, needed))
+    has_ties = bottom > 0
+    sort = sorter(
+        words,
+        True,
+        Needed(k.where(has_ties, 0, needed.begin), k.where(has_ties, length, needed.end)),
+    )
     sort(0, length)
     with k.when(bottom > 0):
         ties, cuts = _Ties(keys, words, packing, sort, least), k.allocate(INDEX, _MOST_PARTS + 1)

@@ -34,7 +34,8 @@ class OrderRecipe(NamedTuple):
     are_times: bool = False
 
     def trace(self, target: Target) -> Function:
-        from lanewise.ops.ordering import job, long_rows, selection, short_rows
+        from lanewise.ops.ordering import counting, job, long_rows, selection, short_rows
+        from lanewise.ops.ordering.quicksort import Needed
 
         with tracing(target.vector_bytes, target.group) as trace:
             sizes, views = self.structure.declare(**dict(self.arrays))
@@ -51,9 +52,11 @@ class OrderRecipe(NamedTuple):
                 case Algorithm.lanes:
                     short_rows.in_lanes(work, self.plan.run, self.plan.merges, access.by_columns)
                 case Algorithm.quicksort:
-                    long_rows.by_quicksort(
-                        work._replace(workspace=access.workspace()), self.plan.fits
-                    )
+                    needed = Needed(*map(scalar_parameter, ("needed_begin", "needed_end")))
+                    work = work._replace(workspace=access.workspace())
+                    long_rows.by_quicksort(work, self.plan.fits, needed)
+                case Algorithm.counting:
+                    counting.by_counting(work._replace(workspace=access.workspace()))
                 case Algorithm.threshold:
                     selection.by_threshold(work, access.least, self.plan.fits)
                 case _:

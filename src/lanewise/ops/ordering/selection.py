@@ -16,6 +16,7 @@ from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
 from lanewise.ops.launch import FEW_ROWS, row_ranges
 from lanewise.ops.ordering.job import Job
+from lanewise.ops.ordering.quicksort import Needed
 from lanewise.ops.ordering.ranking import Keys, rank
 from lanewise.ops.ordering.words import Words
 
@@ -144,7 +145,9 @@ class _Buffer:
             with k.when(length <= _FEW):
                 _by_counting(lambda piece: keys[piece.moved(begin)], length, put)
             with k.otherwise():
-                packing = rank(lambda piece: keys[piece.moved(begin)], length, count, words, fits)
+                packing = rank(
+                    lambda piece: keys[piece.moved(begin)], length, Needed(0, count), words, fits
+                )
                 for at in k.loop(count):
                     put(at, packing.index(words.get(at)))
             for at in k.loop(count):

@@ -1,11 +1,11 @@
-"""NumPy's sorts and searches, and the statistics that are found by sorting."""
+"""NumPy's sorts and searches, and the statistics that are found by selecting."""
 
 from __future__ import annotations
 
 import functools
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,9 @@ from lanewise.ops.ordering.operator import Order
 from lanewise.ops.primitives.elementwise import cast
 
 
-def _ordered(x: Value, options: Order) -> Value:
+def _ordered(x: Value, options: Order, needed: Shape) -> Value:
+    if needed:
+        options = options._replace(needed=(needed[0], needed[1]))
     return ordering.order(x, options=options)[0]
 
 
@@ -36,26 +38,32 @@ def _sort(
     role: str, a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> TracedArray:
     np.sort(np.empty(0), kind=kind, stable=stable)  # This raises for options that are wrong.
+    return _arranged(role, a, axis, order, bool(stable) or kind in ("stable", "mergesort"), ())
+
+
+def _arranged(
+    role: str, a: Any, axis: Any, order: Any, is_stable: bool, needed: tuple[int, ...]
+) -> TracedArray:
     if order is not None or lift(a)._dtype.kind == "c":
         raise UntraceableError("kernels do not order fields or complex numbers")
     if role == "sorted" and axis is not None and not lift(a).ndim:
         raise UntraceableError("it has no axes")
     x, axis = shapes.along_or_flat(a, axis)
-    is_stable = bool(stable) or kind in ("stable", "mergesort")
     options = Order(axis, descending=False, outputs=(role,), stable=is_stable)
     layout = layouts.kept_order(*x._layout) if role == "sorted" else None
-    return emit(_ordered, [x], (options,), (), layout)
+    return emit(_ordered, [x], (options,), (needed,), layout)
 
 
 def _partition(
     role: str, a: Any, kth: Any, axis: Any = -1, kind: str = "introselect", order: Any = None
 ) -> TracedArray:
-    """NumPy leaves the order on each side open, and a sort is one such order."""
+    """NumPy leaves the order on each side open."""
     x, number = shapes.along_or_flat(a, axis)
     length = x._shape[number]
     if kind != "introselect" or not all(-length <= place < length for place in integers(kth)):
         raise UntraceableError("kth is out of bounds, or kind is unknown")
-    return _sort(role, a, axis, None, order)
+    places = [place % length for place in integers(kth)]
+    return _arranged(role, a, axis, order, False, (min(places), max(places)) if places else ())
 
 
 sort = handles("sort")(functools.partial(_sort, "sorted"))
@@ -104,19 +112,30 @@ def _as_rows(a: Any, axis: Any) -> tuple[TracedArray, tuple[int, ...]]:
     return shapes.reshape(shapes.permuted(x, [*others, *axes]), shape), kept_shape
 
 
-def _order_statistic(x: Value, position: Shape) -> Value:
-    return squeeze(ordering.order_statistic(x, x.ndim - 1, position[0]), [x.ndim - 1])
+def _order_statistic(x: Value, positions: Shape) -> Value:
+    position, first, last = positions
+    chosen = ordering.order_statistic(x, x.ndim - 1, position, (first, last))
+    return squeeze(chosen, [x.ndim - 1])
 
 
-def _ranked(rows: TracedArray, position: int) -> Any:
-    return emit(_order_statistic, [rows], (), ((position,),), unboxes=True)
+class _Ranks(NamedTuple):
+    """The order statistics of some rows, from one position to another."""
+
+    rows: TracedArray
+    first: int
+    last: int
+
+    def take(self, position: int) -> Any:
+        positions = position, self.first, self.last
+        return emit(_order_statistic, [self.rows], (), (positions,), unboxes=True)
 
 
 @handles("median")
 def median(a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
     rows, kept_shape = _as_rows(astype(a, np.uint8) if lift(a)._dtype == BOOL else a, axis)
     length = rows._shape[-1]
-    middle = [_ranked(rows, position) for position in range((length - 1) // 2, length // 2 + 1)]
+    ranks = _Ranks(rows, (length - 1) // 2, length // 2)
+    middle = [ranks.take(position) for position in range(ranks.first, ranks.last + 1)]
     result = mean(stack(middle), 0)
     if keepdims and kept_shape:
         result = copied(shapes.reshape(result, kept_shape))
@@ -149,21 +168,18 @@ def _quantile(
         function is np.quantile and method == "linear" and np.asarray(levels).dtype.kind != "f"
     )
     interpolates = method in ("linear", "midpoint") and not is_exact
-    results = []
+    ranks, results = _Ranks(rows, int(places.min()), min(int(places.max()) + 1, length - 1)), []
     for place in places.ravel().tolist():
-        result = _interpolated(rows, place, dtype) if interpolates else _ranked(rows, int(place))
+        result = _interpolated(ranks, place, dtype) if interpolates else ranks.take(int(place))
         results.append(astype(result, dtype))
     shape = (*places.shape, *(kept_shape if keepdims else rows._shape[:-1]))
     return deliver(copied(shapes.reshape(stack(results), shape)) if shape else results[0], out)
 
 
-def _interpolated(rows: TracedArray, place: float, dtype: Element) -> Any:
+def _interpolated(ranks: _Ranks, place: float, dtype: Element) -> Any:
     """As NumPy does it, from the nearer neighbour."""
     below, fraction = int(place), place % 1
-    if below == rows._shape[-1] - 1:
-        low = high = _ranked(rows, below)
-    else:
-        low, high = _ranked(rows, below), _ranked(rows, below + 1)
+    low, high = ranks.take(below), ranks.take(min(below + 1, ranks.last))
     gap: Any = astype(apply_ufunc(np.subtract, (high, low)), dtype)
     return low + gap * fraction if fraction < 0.5 else high - gap * (1 - fraction)
 
