@@ -141,11 +141,12 @@ class _Scheduler:
             blocks, _ = script.split(host, script.axes(host)[1][0], block)
             inner = script.add_stage("rfactor", tensor_of(host), blocks, factor_axis=0)
         packed = self._packed(this, tile, costs)
+        in_tasks = [] if not packed or (block == 0 and self._packs_once(this, packed)) else packed
         axes, blocks_of_terms = script.axes(host)
         outer, elements = self._tiled(host, work, axes, tile.sizes)
         # Only the loops that a panel does not depend on are inside its task.
         is_shared = [
-            bool(packed) and not any(access.uses(axis) for access in packed)
+            bool(in_tasks) and not any(access.uses(axis) for access in in_tasks)
             for axis in work.axes
             if not _is_one_tile(work, axis, tile.sizes)
         ]
@@ -159,7 +160,7 @@ class _Scheduler:
         if is_root:
             count = (
                 self._panel_tiles(this, outer, shared)
-                if packed
+                if in_tasks
                 else self._task_tiles(this, tile.sizes)
             )
             task, tiles = self._tasks(this, host, outer, count)
@@ -180,9 +181,8 @@ class _Scheduler:
         for axis in elements[:-1]:
             script.apply(inner, "unroll", axis)
         script.apply(inner, "vectorize", elements[-1])
-        for access in packed if task else ():
-            assert task is not None
-            self._pack(access, tile.across, inner, task)
+        for access in packed:
+            self._pack(access, tile, inner, task if in_tasks else None)
         return None if packed else task
 
     def _packed(self, this: Computation, tile: RegisterTile, costs: CostModel) -> list[Access]:
@@ -197,24 +197,38 @@ class _Scheduler:
         work = this.work
         if not this.can_factor or not self._packed(this, tile, costs):
             return 0
-        share = this.layer.choose("cache share", 0.25, lambda: (0.125, 0.5, 0.03, 1.0))
+        share = this.layer.choose("cache share", 0.5, lambda: (0.25, 0.125, 0.03, 1.0))
         first = work.extents[work.reduce_axes[0]]
         blocks = min(
             math.ceil(work.terms * tile.width * work.bytes / (share * cache_bytes())), first
         )
         return 0 if blocks == 1 else _even(first, -(-first // blocks))
 
-    def _pack(self, access: Access, across: Axis, reader: Stage, place: Place) -> None:
+    def _packs_once(self, this: Computation, packed: list[Access]) -> bool:
+        """Panels that all stay in the cache let a larger result be written row by row."""
+        work = this.work
+        extents = {axis.variable: extent for axis, extent in work.extents.items()}
+        nbytes = sum(access.footprint(extents) for access in packed) * work.bytes
+        repays = nbytes <= cache_bytes() // 2 < work.elements * work.bytes
+        return this.layer.choose("packing once", repays, lambda: (True, False))
+
+    def _pack(self, access: Access, tile: RegisterTile, reader: Stage, place: Place | None) -> None:
+        """With no place, all the panels are packed in advance."""
         script = self.script
-        panel = script.add_stage("cache_read", access.tensor, "local", [tensor_of(reader)])
-        if not access.is_consecutive(across):
-            # A write cache is laid out as its stage's loops are.
+        scope = "local" if place else "global"
+        panel = script.add_stage("cache_read", access.tensor, scope, [tensor_of(reader)])
+        if place is None or not access.is_consecutive(tile.across):
             axes, _ = script.axes(panel)
-            axes.append(axes.pop(access.follows(across) or 0))
-            script.reorder(panel, *axes)
-            copy, panel = panel, script.add_stage("cache_write", tensor_of(panel), "local")
+            across = axes.pop(access.follows(tile.across) or 0)
+            if place is None:
+                panels, across = script.split(panel, across, tile.width)
+                axes.insert(0, panels)
+            # A write cache is laid out as its stage's loops are.
+            script.reorder(panel, *axes, across)
+            copy, panel = panel, script.add_stage("cache_write", tensor_of(panel), scope)
             script.apply(copy, "compute_inline")
-        script.apply(panel, "compute_at", *place)
+        if place:
+            script.apply(panel, "compute_at", *place)
         script.apply(panel, "vectorize", script.axes(panel)[0][-1])
 
     def _unroll_terms(

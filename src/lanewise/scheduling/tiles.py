@@ -78,10 +78,13 @@ class CostModel:
             reuse = math.prod(work.extents[x] for x in work.axes if not access.uses(x))
             is_alone = len(work.reads_of(access.tensor.op)) == 1
             # Windows that overlap along the lanes are compact already.
-            if access.is_consecutive(across) and len(access.indices[-1].terms) > 1:
+            moving = (x for x in work.reduce_axes if work.extents[x] > 1)
+            if access.is_consecutive(across) and any(map(access.is_consecutive, moving)):
                 continue
             least = _LEAST_REUSE if access.is_consecutive(across) else 2
-            if is_alone and access.follows(across) is not None and reuse >= least:
+            number = access.follows(across)
+            is_plain = number is not None and access.indices[number].constant == 0
+            if is_alone and is_plain and reuse >= least:
                 result.append(access)
         return result
 
@@ -97,7 +100,7 @@ class CostModel:
                 most = min(
                     (self.registers - vectors - 2) // vectors // work.op.num_outputs, _MOST_ROWS
                 )
-                for down in long_axes:
+                for down in reversed(long_axes):
                     # Rows pay only if they share a load.
                     if down is not across and not all(x.uses(down) for x in work.accesses):
                         tallest = min(most, work.extents[down])
@@ -112,7 +115,8 @@ class CostModel:
         for access in work.accesses:
             is_packed = any(access is other for other in self.packed(across))
             spread = 1 if access.is_consecutive(across) else 2 * lanes
-            loads = vectors * (1 if is_packed else spread) if access.uses(across) else 1
+            # A vector that was not packed may lie across two cache lines.
+            loads = vectors * (1 if is_packed else spread + 1) if access.uses(across) else 1
             if down is not None and access.uses(down):
                 separate += loads
             else:

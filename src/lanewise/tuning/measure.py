@@ -32,8 +32,12 @@ def _agrees(result: NDArray[Any], wanted: NDArray[Any]) -> bool:
     is_finite = np.isfinite(wanted)
     if not np.array_equal(result[~is_finite], wanted[~is_finite], equal_nan=True):
         return False
-    distance = np.linalg.norm(result[is_finite] - wanted[is_finite])
-    return bool(distance <= tolerance * np.linalg.norm(wanted[is_finite]))
+    return length(result[is_finite] - wanted[is_finite]) <= tolerance * length(wanted[is_finite])
+
+
+def length(x: NDArray[Any]) -> float:
+    """`np.linalg.norm` would leave its BLAS's threads spinning while the next call is timed."""
+    return float(np.sqrt(np.sum(np.abs(x) ** 2)))
 
 
 def seconds_of(call: Callable[[], object]) -> float:

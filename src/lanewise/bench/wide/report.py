@@ -18,6 +18,7 @@ from lanewise.bench.wide.interfaces import INTERFACES, Calls, is_installed
 from lanewise.bench.wide.subjects import REGIMES, Draw, Subject
 from lanewise.ir.errors import Error
 from lanewise.runtime.threads import get_num_threads, set_num_threads
+from lanewise.tuning.measure import length
 from lanewise.tuning.progress import progress
 
 SUBJECTS = [*operators.SUBJECTS, *networks.SUBJECTS, *expressions.SUBJECTS]
@@ -79,12 +80,15 @@ def select(words: Sequence[str]) -> list[Case]:
 
 
 def run(cases: Sequence[Case], seed: int, threads: int, rounds: int) -> list[Result]:
+    from threadpoolctl import threadpool_limits
+
     cores, results = get_num_threads(), []
     if is_installed("torch"):
         import torch
 
         torch.set_num_threads(threads)
     set_num_threads(threads)
+    limits = threadpool_limits(threads)  # NumPy's BLAS gets as many as the others.
     try:
         for number, case in enumerate(cases, 1):
             with progress(f"[{number}/{len(cases)}] {' '.join(case.words)}"):
@@ -92,6 +96,7 @@ def run(cases: Sequence[Case], seed: int, threads: int, rounds: int) -> list[Res
                     results.append(_measure(case, seed, rounds))
     finally:
         set_num_threads(cores)
+        limits.restore_original_limits()
     return sorted(results, key=lambda result: result.ratio)
 
 
@@ -117,8 +122,8 @@ def _check(calls: Calls, description: str) -> None:
     """It finds a wrong call, not a small error: the tests hold the bounds."""
     ours, theirs = _first_array(calls.ours()), _first_array(next(iter(calls.peers.values()))())
     tolerance = 0.1 if ours.dtype == np.float16 else 1e-3
-    distance = np.linalg.norm((ours.astype(complex) - theirs).ravel())
-    if not distance <= tolerance * np.linalg.norm(theirs.astype(complex).ravel()) + 1e-4:
+    wanted = theirs.astype(complex)
+    if not length(ours - wanted) <= tolerance * length(wanted) + 1e-4:
         raise Error(f"{description}: the result differs from the peer's")
 
 
