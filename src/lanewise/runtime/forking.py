@@ -8,11 +8,18 @@ import sys
 import threading
 from collections.abc import Callable
 
+generation = 0  # How many forks lie behind this process. It is quicker to read than its id.
+
 
 def after_fork(repair: Callable[[], None]) -> None:
     """Call `repair` in each forked child, on the systems that can fork."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=repair)
+
+
+def _count_fork() -> None:
+    global generation
+    generation += 1
 
 
 def _abandon_imports() -> None:
@@ -33,3 +40,4 @@ def _abandon_imports() -> None:
 
 
 after_fork(_abandon_imports)
+after_fork(_count_fork)

@@ -18,6 +18,7 @@ from lanewise.bench.wide.interfaces import INTERFACES, Calls, is_installed
 from lanewise.bench.wide.subjects import REGIMES, Draw, Subject
 from lanewise.ir.errors import Error
 from lanewise.runtime.threads import get_num_threads, set_num_threads
+from lanewise.runtime.torch_tensors import is_tensor
 from lanewise.tuning.measure import length
 from lanewise.tuning.progress import progress
 
@@ -129,7 +130,9 @@ def _check(calls: Calls, description: str) -> None:
 
 def _first_array(result: Any) -> Any:
     array = result[0] if isinstance(result, tuple) else result
-    return np.asarray(array.int_repr() if getattr(array, "is_quantized", False) else array)
+    if is_tensor(array):
+        array = array.int_repr() if array.is_quantized else array.resolve_conj()
+    return np.asarray(array)
 
 
 def text(results: Sequence[Result], seed: int) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
+import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from lanewise.codegen.targets import Target
 from lanewise.ir.errors import Error
+from lanewise.runtime import forking
 
 Shape = tuple[int, ...]
 T = TypeVar("T")
@@ -34,6 +35,23 @@ class GridLaunch(NamedTuple):
         return [slots[buffer] if type(buffer) is int else buffer for buffer in self.buffers]
 
 
+class _Dropped(weakref.ref[Any]):
+    """It does what `weakref.finalize` does, in a third of the time. Every result needs one."""
+
+    __slots__ = ("work",)
+    work: tuple[int, Callable[..., object], tuple[Any, ...]]
+
+
+_watched: dict[int, _Dropped] = {}
+
+
+def _release(reference: Any, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+    if not is_finalizing():
+        generation, action, arguments = _watched.pop(id(reference)).work
+        if generation == forking.generation:
+            action(*arguments)
+
+
 class Backend(ABC):
     """One device. Its memory and its loaded kernels are whatever objects its driver has."""
 
@@ -43,7 +61,7 @@ class Backend(ABC):
 
     def __init__(self, number: int, target: Target) -> None:
         self.number, self.target, self.queue = number, target, Queue(self)
-        self._process = os.getpid()
+        self._generation = forking.generation
 
     def __repr__(self) -> str:
         return f"{self.kind}({self.number})"
@@ -55,17 +73,14 @@ class Backend(ABC):
         )
 
     def check_process(self) -> None:
-        if os.getpid() != self._process:
+        if forking.generation != self._generation:
             raise Error(f"{self} was opened before a fork, which no driver survives: use spawn")
 
     def on_drop(self, memory: Any, action: Callable[..., object], *arguments: Any) -> None:
         """Call `action` when `memory` is dropped, but not at exit or in a forked child."""
-
-        def finalize() -> None:
-            if os.getpid() == self._process:
-                action(*arguments)
-
-        weakref.finalize(memory, finalize).atexit = False
+        reference = _Dropped(memory, _release)
+        reference.work = self._generation, action, arguments
+        _watched[id(reference)] = reference
 
     def compiler_version(self, target: Target) -> str:
         """For the cache's key, where neither the target nor lanewise's version implies it."""

@@ -18,12 +18,12 @@ _WORD_BYTES = 8
 
 
 def checked(function: Any, *arguments: Any) -> Any:
-    status, *results = function(*arguments)
+    results = function(*arguments)
+    if not (status := results[0]):
+        return results[1] if len(results) > 1 else None
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise MemoryError(f"the GPU is out of memory, in {function.__name__}")
-    if status:
-        raise Error(f"{function.__name__} failed with {status.name}")
-    return results[0] if results else None
+    raise Error(f"{function.__name__} failed with {status.name}")
 
 
 class LoadedKernel(NamedTuple):

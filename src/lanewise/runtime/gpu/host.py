@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,7 @@ from lanewise.runtime.gpu.replay import Action, Check, Clear, Replay, ScratchSlo
 from lanewise.runtime.launch import Bound
 from lanewise.runtime.workspaces import Workspace
 
-_MOST_BOUND_CALLS = 4096
+_MOST_BOUND_CALLS, _MOST_KEPT_BYTES = 4096, 256
 
 
 class DeviceHost:
@@ -59,9 +59,13 @@ class DeviceHost:
 
     def bind(self, sizes: Sizes, arrays: Sequence[Any]) -> Runner:
         straight = _StraightLine(self, sizes, len(arrays)) if self.is_straight else None
+        uploads = _Uploads()
 
         def run_on(queue: Queue, arrays: Sequence[Any]) -> list[Any]:
-            there = [x if type(x) is DeviceArray else queue.upload(x) for x in arrays]
+            there = [
+                x if type(x) is DeviceArray else uploads.array(queue, number, x)
+                for number, x in enumerate(arrays)
+            ]
             if straight:
                 return straight.results(queue, there)
             return _Execution(self, queue, there, dict(sizes)).results()
@@ -110,6 +114,26 @@ class DeviceHost:
                 replay.actions = [_in_words_of(call, action) for action in replay.actions]
                 return replay
         return None
+
+
+class _Upload(NamedTuple):
+    content: bytes
+    array: DeviceArray
+
+
+class _Uploads:
+    """A call's numbers mostly repeat, and are then on the device already."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, _Upload] = {}
+
+    def array(self, queue: Queue, argument: int, host: Any) -> DeviceArray:
+        if host.nbytes > _MOST_KEPT_BYTES:
+            return queue.upload(host)
+        content, last = host.tobytes(), self._last.get(argument)
+        if last is None or last.content != content or last.array.queue is not queue:
+            last = self._last[argument] = _Upload(content, queue.upload(host))
+        return last.array
 
 
 def _symbols_of_call(call: Call) -> list[Atom]:
