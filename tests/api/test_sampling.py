@@ -176,3 +176,14 @@ def test_a_gpu_draws_what_the_cpu_does(gpu):
     logits[2, 7] = nan
     with pytest.raises(ValueError, match="NaN"):
         lw.sample(lw.to_device(logits, gpu), **SETTINGS, rng=range(6))
+
+
+def test_a_jitted_draw_replays_only_if_it_is_seeded():
+    logits, generator = np.zeros((8, 1000), f4), np.random.default_rng(0)
+    for rng in (None, generator):
+        draw = lw.jit(lambda x, rng: lw.sample(np.zeros((8, 1000), f4), rng=rng) + x)
+        assert len({draw(np.zeros(8, int), rng).tobytes() for _ in range(4)}) == 4
+    seeded = lw.jit(lambda x, seeds: lw.sample(x, top_p=0.9, rng=seeds))
+    for seeds in (np.arange(8), np.arange(8) + 9, np.arange(8)):
+        assert np.array_equal(seeded(logits, seeds), lw.sample(logits, top_p=0.9, rng=seeds))
+    assert not seeded.report(logits, seeds).objection

@@ -59,7 +59,7 @@ def test_suppressing_and_sampling(machine):
     logits[0, [5, 699]], logits[1, [0, 600, 650]] = [0, 2], [0, 3, 1]
     calls = [
         (Suppress(0.3, None, None), boxes, scores),
-        (Sample(1.0, 0.5), logits, np.int64([1, 2])),
+        (Sample(1.0, 700.0, 0.5, 0.0), logits, np.int64([1, 2])),
     ]
     ((kept,), (drawn,)), _ = run_operators(machine, calls)
     assert kept[: kept[-1]].tolist() == reference(boxes, scores, 0.3)
@@ -98,10 +98,10 @@ def test_ties_that_take_several_rounds(monkeypatch):
         assert same_bits(indices, stable_order(x))
 
 
-@every_machine
-@pytest.mark.parametrize("dtype", ["int8", "uint8"])
-def test_counting_bytes(machine, dtype):
-    shapes = [(2, 1031)] if isinstance(machine, Interpreter) else [(2, 1031), (1, 140_001)]
+@pytest.mark.parametrize("machine", EVERY_SHAPE, ids=name_of)
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "float16"])
+def test_counting(machine, dtype):
+    shapes = [(2, 140_001)] if dtype == "float16" else [(2, 1031), (1, 140_001)]
     inputs = [awkward(shape, dtype) for shape in shapes]
     for operator in (Order(1, True), Order(1, True, outputs=("indices",))):
         outputs, plans = run_operators(machine, [(operator, x) for x in inputs])
@@ -109,7 +109,7 @@ def test_counting_bytes(machine, dtype):
         for x, (result,) in zip(inputs, outputs, strict=True):
             order = stable_order(x, 1, descending=True)
             wanted = order if "indices" in operator.outputs else np.take_along_axis(x, order, 1)
-            assert np.array_equal(result, wanted)
+            assert np.array_equal(result, wanted, equal_nan=True)
 
 
 @pytest.mark.parametrize("machine", EVERY_SHAPE, ids=name_of)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from operator import is_
-from typing import Any, cast
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ from lanewise.runtime.support import describer
 from lanewise.runtime.torch_tensors import as_tensor, needs_gradient
 
 _ndarray = np.ndarray
-_describe: Callable[..., object] = is_  # Any function will do while there is no short cut.
+_describe: Callable[..., object] = lambda *_: None  # noqa: E731  Until there is a short cut.
 
 
 class Recorder:
@@ -67,12 +66,19 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
         if out is not None:
             raise TypeError("out must be None for a te tensor")
         return _one_or_tuple(_stages(make(x.ndim, *options), x))
-    elif out is None and needs_gradient(x) and type(make(x.ndim, *options)) is Softmax:
-        from lanewise.interop.gradients import with_gradient
-
-        return with_gradient(cast(Softmax, make(x.ndim, *options)), x, partial(run, make, options))
+    elif out is None and needs_gradient(x) and (record := _differentiable(make, options, x.ndim)):
+        return record(x)
     results = run_many(make, options, {"x": x}, out, x)
     return _one_or_tuple([arrays.like(x, array) for array in results]) if out is None else out
+
+
+@lru_cache(MOST_CALLS)
+def _differentiable(make: Maker, options: Options, rank: int) -> Callable[[Any], Any] | None:
+    if not isinstance(operator := make(rank, *options), Softmax):
+        return None
+    from lanewise.interop.gradients import with_gradient
+
+    return partial(with_gradient, operator, forward=partial(run, make, options))
 
 
 def recorded(function: Callable[..., Any], name: str, *arguments: Any, **keywords: Any) -> Any:

@@ -15,7 +15,7 @@ from lanewise.api.arguments import integer, one_axis, resolve_axis
 from lanewise.api.dispatch import array_of, host_of, recorded, run, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ops.ordering.operator import Order
-from lanewise.runtime.arrays import as_numpy, checked_lazy, is_lazy, like
+from lanewise.runtime.arrays import Deferred, as_numpy, checked_lazy, is_lazy, like
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.torch_tensors import is_recorded
 
@@ -89,11 +89,10 @@ def sort_by_key(
     """The keys in stable order, and the values in the same. These may have any fixed-size dtype."""
     if is_recorded(keys):
         return recorded(sort_by_key, "sort_by_key", keys, values, axis, descending=descending)
+    if isinstance(keys, Deferred) and isinstance(values, Deferred) and type(axis) is int:
+        return _traced_by_key(keys, values, axis, descending)
     own, payload = _untraced(keys, "keys"), _untraced(values, "values")
-    if not np.array_equal(payload.shape, own.shape, equal_nan=True):  # Dask's may be unknown.
-        raise ValueError(
-            f"the shape of values is {payload.shape}, but must be {own.shape}, the keys'"
-        )
+    _check_values(own.shape, payload.shape)
     if payload.dtype.hasobject:
         raise TypeError(f"the dtype of values is {payload.dtype}, but must have a fixed size")
     if axis is None:
@@ -107,6 +106,18 @@ def sort_by_key(
     else:
         moved = carried.view(payload.dtype)[..., 0] if payload.itemsize else payload.copy()
     return like(keys, ordered), like(values, moved)
+
+
+def _traced_by_key(keys: Any, values: Any, axis: int, descending: bool) -> tuple[Any, Any]:
+    _check_values(keys.shape, values.shape)
+    ordered, indices = _order({"x": keys}, axis, descending, ("sorted", "indices"), None)
+    return ordered, np.take_along_axis(values, indices, axis)
+
+
+def _check_values(keys: Any, values: Any) -> None:
+    # Dask's sizes may be unknown.
+    if keys != values and not np.array_equal(values, keys, equal_nan=True):
+        raise ValueError(f"the shape of values is {values}, but must be {keys}, the keys'")
 
 
 def _is_stable(kind: Any, stable: bool | None) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -22,6 +24,8 @@ PerRow: TypeAlias = "Sequence[Any] | Plain"
 
 _ALL = 2**62  # As a top_k.
 UNSET = {"temperature": 1.0, "top_k": _ALL, "top_p": 1.0, "min_p": 0.0}
+_PLAIN = {float, int, type(None)}
+_ZERO = np.zeros((), np.int64)
 
 
 def sample(
@@ -44,24 +48,38 @@ def sample(
         min_p: Of those, draw from the ones that are at least this many times as likely as the best.
         rng: A seed, or a generator, from which each row takes one number.
     """
-    settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
+    given: tuple[Any, ...] = temperature, top_k, top_p, min_p
     if is_recorded(logits):
-        return recorded(sample, "sample", logits, **settings, rng=rng)
-    source = _array(logits, "logits")
-    if not source.ndim or not (source.shape[-1] or 0 in source.shape[:-1]):
-        raise ValueError(
-            f"the shape of logits is {tuple(source.shape)}, but each row needs a finite value"
-        )
+        return recorded(sample, "sample", logits, **dict(zip(UNSET, given, strict=True)), rng=rng)
+    source = logits if type(logits) is np.ndarray else _array(logits, "logits")
+    shape = tuple(source.shape)
+    if not shape or not (shape[-1] or 0 in shape[:-1]):
+        raise ValueError(f"the shape of logits is {shape}, but each row needs a finite value")
+    if isinstance(source, Deferred) or not _PLAIN.issuperset(map(type, given)):
+        numbers, arrays = _settings(*given)
+    else:
+        numbers, arrays = _plain_settings(*given)
+    # A greedy choice draws nothing, so a jitted function that makes one has no effect.
+    is_greedy = rng is None and numbers[0] == 0
+    seeds, are_seeds = (_ZERO, True) if is_greedy else _seeds(rng, shape[:-1])
+    sources = {"logits": source, "rng": seeds, **arrays}
+    (drawn,) = run_many(_make, (*numbers, are_seeds), sources, None, logits)
+    if type(logits) is np.ndarray:
+        return drawn if len(shape) > 1 else drawn[()]
+    return unboxed(like(logits, drawn))
+
+
+def _settings(*given: Any) -> tuple[list[float | None], dict[str, Any]]:
+    """The number for each setting, or else None, and then the arrays of those others."""
     numbers, arrays = [], {}
-    for name, value in settings.items():
+    for name, value in zip(UNSET, given, strict=True):
         if _is_for_each_row(value):
             arrays[name] = _array(filled(value, UNSET[name]), name)
         numbers.append(None if name in arrays else _number(name, value))
-    seeds, are_seeds = _seeds(rng, tuple(source.shape[:-1]))
-    (drawn,) = run_many(
-        _make, (*numbers, are_seeds), {"logits": source, "rng": seeds, **arrays}, None, logits
-    )
-    return unboxed(like(logits, drawn))
+    return numbers, arrays
+
+
+_plain_settings = functools.lru_cache(1024, typed=True)(_settings)
 
 
 def _array(value: Any, name: str) -> Any:
@@ -107,6 +125,9 @@ def _seeds(rng: Any, shape: tuple[int, ...]) -> tuple[Any, bool]:
 
 
 def _random_bits(rng: Seed, shape: tuple[int, ...]) -> Host:
+    # If that module has not been imported, nothing is being traced.
+    if type(rng) is not int and (tracing := sys.modules.get("lanewise.frontends.numpy.trace")):
+        tracing.note_effect("lw.sample draws new random numbers at each call")
     if rng is None:  # Making a generator would take longer than most calls do.
         return np.frombuffer(os.urandom(8 * math.prod(shape)), np.int64).reshape(shape)
     return np.asarray(np.random.default_rng(rng).bit_generator.random_raw(shape)).view(np.int64)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from lanewise.frontends.numpy.float_errors import are_trapped
 from lanewise.frontends.numpy.jitted import Jitted
 from lanewise.frontends.numpy.kinds import is_traceable
 from lanewise.frontends.numpy.purity import Harmless
@@ -19,13 +21,16 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     jitted = Jitted(function, fullgraph=True)
 
     def call(*arrays: Any) -> Any:
-        with np.errstate(all="ignore"):
-            if not is_tensor(arrays[0]):
-                return jitted(*map(_traceable, arrays))
-            import torch
-
-            with torch.autocast(arrays[0].device.type, enabled=False):
-                return jitted(*(tensor.resolve_neg() for tensor in arrays))
+        if are_trapped():
+            with np.errstate(all="ignore"):
+                return call(*arrays)
+        if not is_tensor(arrays[0]):
+            return jitted(*map(_traceable, arrays))
+        torch, kind = sys.modules["torch"], "cuda" if arrays[0].is_cuda else "cpu"
+        if torch.is_autocast_enabled(kind):
+            with torch.autocast(kind, enabled=False):
+                return call(*arrays)
+        return jitted(*[tensor.resolve_neg() if tensor.is_neg() else tensor for tensor in arrays])
 
     return call
 

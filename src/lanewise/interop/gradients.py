@@ -26,13 +26,16 @@ class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: Any, operator: Softmax, forward: Callable[[Any], Any]) -> Any:
         result = forward(x)
-        context.backward_kernel = backward_kernel(operator, as_dtype(x.dtype).numpy)
+        context.backward_kernel = _backward_kernel_for(operator, x.dtype)
         context.save_for_backward(x if operator.kind is Kind.logsumexp else result)
         return result
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> tuple[Any, None, None]:
-        return _Final.apply(context.backward_kernel, *context.saved_tensors, gradient), None, None
+        kernel = context.backward_kernel
+        if torch.is_grad_enabled():
+            return _Final.apply(kernel, *context.saved_tensors, gradient), None, None
+        return kernel(*context.saved_tensors, gradient), None, None
 
 
 class _Final(torch.autograd.Function):  # type: ignore[misc]
@@ -45,6 +48,11 @@ class _Final(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, gradient: Any) -> NoReturn:
         raise RuntimeError(SECOND_DERIVATIVE)
+
+
+@functools.lru_cache(256)
+def _backward_kernel_for(operator: Softmax, dtype: torch.dtype) -> Callable[..., Any]:
+    return backward_kernel(operator, as_dtype(dtype).numpy)
 
 
 @functools.lru_cache(256)

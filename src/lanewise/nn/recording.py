@@ -39,10 +39,10 @@ def traced(body: Callable[Parameters, Any]) -> Callable[Parameters, Any]:
 
     @functools.wraps(body)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        kinds = [*map(type, arguments), *map(type, keywords.values())]
-        if TracedArray in kinds and active.get() is not None:
+        given = (*arguments, *keywords.values()) if keywords else arguments
+        if active.get() is not None and TracedArray in map(type, given):
             return run_body(*arguments, **keywords)
-        if "torch" in sys.modules and sys.modules["torch"].Size in kinds:
+        if "torch" in sys.modules and sys.modules["torch"].Size in map(type, given):
             arguments = tuple(map(_size_as_tuple, arguments))
             keywords = {name: _size_as_tuple(value) for name, value in keywords.items()}
         try:

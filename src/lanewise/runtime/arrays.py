@@ -14,9 +14,14 @@ from numpy.typing import NDArray
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.devices import Array, Device, device_of, existing
 from lanewise.runtime.gpu.backend import DeviceArray
+from lanewise.runtime.native_tensors import Exported, is_native
+from lanewise.runtime.support import describer
 from lanewise.runtime.torch_tensors import as_tensor, breaks_graph, is_tensor, tensor_memory
 
 Host: TypeAlias = NDArray[Any]
+
+_MOST_PLAIN_TENSORS = 4096
+_plain_tensors: set[bytes] = set()
 
 
 class Deferred:
@@ -86,7 +91,7 @@ def readable(value: Any, argument: str) -> Host | DeviceArray:
 
         return from_cupy(value)
     if is_tensor(value):
-        return tensor_memory(value.resolve_conj().resolve_neg(), argument)
+        return _readable_tensor(value, argument)
     if is_lazy(value):
         raise ArgumentTypeError(
             f"{argument} is a Dask array, which this would gather: compute it, or use map_blocks"
@@ -100,6 +105,19 @@ def readable(value: Any, argument: str) -> Host | DeviceArray:
         return np.asarray(value)
     except ValueError as error:
         raise ArgumentError(f"{argument} cannot be read as an array: {error}") from None
+
+
+def _readable_tensor(tensor: Any, argument: str) -> Host | DeviceArray:
+    """One like an earlier one needs no checks."""
+    description = describer()(tensor)
+    if description in _plain_tensors:
+        return np.from_dlpack(Exported(tensor))
+    memory = tensor_memory(tensor.resolve_conj().resolve_neg(), argument)
+    if is_native(tensor) and memory.dtype.kind != "V":  # NumPy's DLPack has no bfloat16.
+        if len(_plain_tensors) >= _MOST_PLAIN_TENSORS:
+            _plain_tensors.clear()
+        _plain_tensors.add(describer()(tensor))
+    return memory
 
 
 def writable(value: Any, argument: str) -> Host | DeviceArray:

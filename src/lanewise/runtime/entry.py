@@ -21,6 +21,8 @@ MOST_ARGUMENTS = 1024  # That fit on the stack. A model or a jitted function may
 # Less work than this never wants a second thread. It keeps the GIL too, since taking that back
 # could cost far more than the call.
 SMALL_BYTES = 96 << 10
+# As a table's address, it stands for so many bytes of the entry's own stack.
+STACK_FRAME, STACK_FRAME_BYTES = 0, 4096
 READ_ONLY, OVERLAP = -1, -2  # Statuses. Nothing has been written.
 RAISED = -3  # A kernel's status when it has set a Python exception, which the entry passes on.
 

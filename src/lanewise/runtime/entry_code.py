@@ -18,6 +18,8 @@ from lanewise.runtime.entry import (
     OVERLAP,
     RAISED,
     READ_ONLY,
+    STACK_FRAME,
+    STACK_FRAME_BYTES,
     STACK_KEY,
     Field,
 )
@@ -101,8 +103,10 @@ def _entry() -> Function:
                 in_place = (start == other) & (group == other_group) & (group != 0)
                 with k.when(meets & ~in_place & (another != position)):
                     finish(OVERLAP)
+        frame = address(k.allocate("uint8", STACK_FRAME_BYTES + 64, "frame").buffer) + 63 & -64
         for position in k.loop(tables):
-            words[position] = fields[Field.spans.value + 4 * count + position]
+            table = fields[Field.spans.value + 4 * count + position]
+            words[position] = k.where(table == STACK_FRAME, frame, table)
         for position in k.loop(tables, tables + fields[Field.scalars.value]):
             words[count + position] = fields[Field.spans.value + 4 * count + position]
 

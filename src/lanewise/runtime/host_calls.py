@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from lanewise.ir.sizes import Atom, Shape, Size, evaluate, size_of
 from lanewise.runtime import signals, support, workspaces
 from lanewise.runtime.arrays import allocator
-from lanewise.runtime.entry import SMALL_BYTES, Span, record_start
+from lanewise.runtime.entry import SMALL_BYTES, STACK_FRAME, STACK_FRAME_BYTES, Span, record_start
 from lanewise.runtime.executable import Runner, Sizes
 from lanewise.runtime.gpu.backend import reach_of
 from lanewise.runtime.size_functions import size_function
@@ -63,7 +63,21 @@ class LinkedTable:
 
     def __init__(self, words: NDArray[np.int64], owners: object) -> None:
         self.words, self.address, self._owners = words, words.ctypes.data, owners
-        self.record_starts: dict[tuple[int, bool], bytes] = {}
+        self.record_starts: dict[tuple[int, bool, bool], bytes] = {}
+
+
+class DirectCall(NamedTuple):
+    """A runner with one result and a frame on the stack. A hurried caller may use its parts."""
+
+    native: Callable[..., int]  # It takes the arguments, and then the result.
+    allocate: Callable[[], Any]
+    error: Callable[[int], Exception]
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Any] | None:
+        status = self.native(*arrays, result := self.allocate())
+        if status > 0:
+            raise self.error(status)
+        return None if status else [result]
 
 
 class HostCaller:
@@ -91,9 +105,12 @@ class HostCaller:
         for result, shape in zip(self._allocated, self._shapes, strict=True):
             allocators.append(allocator(shape(sizes), result.order, result.dtype))
         layout, is_long = self._layout, work >= SMALL_BYTES
-        start = self._record_start(table, arrays, is_long)
+        is_direct = nbytes <= STACK_FRAME_BYTES and len(allocators) == 1 and not self._has_heap
+        start = self._record_start(table, arrays, is_long, is_direct)
         record = start + self._pack_scalars(*self._symbol_values(sizes), is_long)
         native = support.method(record, table)
+        if is_direct:
+            return cast(Runner, DirectCall(native, allocators[0], error))
         take, give_back = workspaces.take, workspaces.give_back
 
         def run(arrays: Sequence[Any]) -> list[Any] | None:
@@ -122,9 +139,11 @@ class HostCaller:
 
         return run_with_heap if self._has_heap else run
 
-    def _record_start(self, table: LinkedTable, arrays: Sequence[Any], is_long: bool) -> bytes:
+    def _record_start(
+        self, table: LinkedTable, arrays: Sequence[Any], is_long: bool, is_direct: bool
+    ) -> bytes:
         """Only a call that changes its arguments checks their spans, which depend on the sizes."""
-        key = len(arrays), is_long
+        key = len(arrays), is_long, is_direct
         if (start := table.record_starts.get(key)) is not None:
             return start
         changed, spans = self._layout.changed, [_UNCHECKED] * len(arrays)
@@ -133,9 +152,11 @@ class HostCaller:
                 Span(*reach_of(array), written=number in changed)
                 for number, array in enumerate(arrays)
             ]
-        spans = [_UNCHECKED, *spans, *[_UNCHECKED] * len(self._allocated)]  # The frame comes first.
+        # The frame follows the table, as one more table or as the first array.
+        tables = [table.address, STACK_FRAME] if is_direct else [table.address]
+        spans = [*[_UNCHECKED] * (not is_direct), *spans, *[_UNCHECKED] * len(self._allocated)]
         scalars = len(self._layout.symbols) + 1
-        start = record_start(self._address, [table.address], spans, scalars, is_long, is_long)
+        start = record_start(self._address, tables, spans, scalars, is_long, is_long)
         if not changed:
             table.record_starts[key] = start
         return start

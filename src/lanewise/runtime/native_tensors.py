@@ -64,6 +64,18 @@ def is_native(value: Any) -> bool:
     return bool(_install(torch)) and value.layout is torch.strided and value.data_ptr() != 0
 
 
+class Exported:
+    """A native tensor for `np.from_dlpack`, without the checks of torch's own `__dlpack__`."""
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return sys.modules["torch"]._C._to_dlpack_versioned(self._tensor)
+
+
 def has_modes(torch: Any) -> bool:
     """Whether anything intercepts torch's functions or its operators."""
     return bool(torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack())

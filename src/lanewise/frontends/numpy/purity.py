@@ -124,7 +124,7 @@ def is_harmless(value: Any) -> bool:
         modules = np, sys.modules.get("scipy.special")
         return any(getattr(module, value.__name__, None) is value for module in modules)
     if kind is FunctionType:
-        return is_operator(value) and value.__name__ != "sample"
+        return is_operator(value)
     if kind is type:
         is_error = issubclass(value, Exception) and value.__module__ == "builtins"
         return is_error or (issubclass(value, np.generic) and value.__module__ == "ml_dtypes")

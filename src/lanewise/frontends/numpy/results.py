@@ -16,7 +16,7 @@ from lanewise.frontends.numpy.trace import Buffer
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime.arrays import as_kind, readable
 from lanewise.runtime.devices import CPU
-from lanewise.runtime.torch_tensors import as_tensor, pin
+from lanewise.runtime.torch_tensors import pin
 
 # Takes a program's outputs, the memory of the arrays that a guard found, and those arrays.
 Builder: TypeAlias = Callable[[Sequence[Any], Sequence[Any], Sequence[Any]], Any]
@@ -60,14 +60,14 @@ class ResultTemplate:
             and result._buffer in self._outputs
             and result._buffer.trace.device == CPU
         )
-        self._kind_of_one_output = result._kind if is_one_output else None
+        tensor = getattr(sys.modules.get("torch"), "Tensor", None)
+        self.gives_a_tensor = is_one_output and result._kind is tensor
+        self.is_one_output = self.gives_a_tensor or (is_one_output and result._kind is np.ndarray)
         self._place_of(result)
 
     def builder(self) -> Builder:
-        if self._kind_of_one_output is np.ndarray:
+        if self.is_one_output and not self.gives_a_tensor:
             return lambda outputs, memories, originals: outputs[0]
-        if self._kind_of_one_output is getattr(sys.modules.get("torch"), "Tensor", ()):
-            return lambda outputs, memories, originals: as_tensor(outputs[0])
         makers = self._makers
 
         def build(outputs: Sequence[Any], memories: Sequence[Any], originals: Sequence[Any]) -> Any:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.frontends.numpy.calls import Call, Report, check_devices, returnable, tracing
 from lanewise.frontends.numpy.containers import map_nested
-from lanewise.frontends.numpy.results import Builder, ResultTemplate, traced_in
+from lanewise.frontends.numpy.results import ResultTemplate, traced_in
 from lanewise.frontends.numpy.views import Picked
 from lanewise.frontends.numpy.watching import Watcher
 from lanewise.runtime.arrays import mark_written
 from lanewise.runtime.executable import Runner
-from lanewise.runtime.torch_tensors import is_tensor
+from lanewise.runtime.host_calls import DirectCall
+from lanewise.runtime.torch_tensors import as_tensor, is_tensor
 
 # A replay gives this when it has done nothing, because arrays overlap or are read-only.
 DECLINED: Any = object()
+# Takes the memory of the arrays that a guard found, and those arrays.
+Run: TypeAlias = Callable[[tuple[Any, ...], Sequence[Any]], Any]
 
 
 class Replay:
@@ -28,12 +32,12 @@ class Replay:
         arrays: Sequence[Any],
         found: Sequence[Any],
         written: Sequence[int],
-        build: Builder,
+        template: ResultTemplate,
     ) -> None:
         """The program ran on `arrays`. `found` is the memory of those that the guard gives."""
         self._run = run
         self._written = written  # The tensors that change, whose versions autograd must learn.
-        self._build = build
+        self._build = template.builder()
         # The key that finds a replay holds the addresses of dtypes, so they must stay alive.
         self._dtypes = [memory.dtype for memory in found]
         places = {id(memory): place for place, memory in enumerate(found)}
@@ -41,8 +45,28 @@ class Replay:
         places |= {id(array): place for place, array in enumerate(self._constants, len(found))}
         order = [places[id(array)] for array in arrays]
         self._order = None if order == list(range(len(found) + len(self._constants))) else order
+        self.run: Run = self._run_and_build
+        if type(run) is DirectCall and template.is_one_output and not written:
+            self.run = self._shortened(run, template.gives_a_tensor)
 
-    def run(self, memories: tuple[Any, ...], originals: Sequence[Any]) -> Any:
+    def _shortened(self, call: DirectCall, gives_a_tensor: bool) -> Run:
+        """Most small calls are of this kind, and each step that they skip is a tenth of them."""
+        (native, allocate, error), constants = call, self._constants
+        arrange = self._order and len(self._order) > 1 and operator.itemgetter(*self._order)
+        if self._order is not None and not arrange:
+            return self._run_and_build
+
+        def run(memories: tuple[Any, ...], originals: Sequence[Any]) -> Any:
+            given = arrange(memories + constants) if arrange else memories + constants
+            if not (status := native(*given, result := allocate())):
+                return as_tensor(result) if gives_a_tensor else result
+            if status > 0:
+                raise error(status)
+            return DECLINED
+
+        return run
+
+    def _run_and_build(self, memories: tuple[Any, ...], originals: Sequence[Any]) -> Any:
         given: Sequence[Any] = memories + self._constants
         if self._order is not None:
             given = [given[place] for place in self._order]
@@ -100,7 +124,7 @@ class SealedCall:
                 for place, buffer in enumerate(self._found)
                 if buffer.is_changed and is_tensor(buffer.original)
             ]
-            replay = Replay(run, arrays, memories, written, self._template.builder())
+            replay = Replay(run, arrays, memories, written, self._template)
             result = replay.run(memories, [buffer.original for buffer in self._found])
             if result is DECLINED:
                 raise ValueError("assignment destination is read-only")

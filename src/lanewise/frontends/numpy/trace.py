@@ -315,3 +315,9 @@ def _may_overlap(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         return bool(np.may_share_memory(first, second))
     return type(first) is type(second) and bool(first.overlaps(second))
+
+
+def note_effect(reason: str) -> None:
+    """A replay would skip it, so a sealed attempt ends here."""
+    if (trace := active.get()) is not None and trace.is_sealed:
+        raise NotPure(reason)

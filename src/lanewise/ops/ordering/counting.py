@@ -1,4 +1,4 @@
-"""Sorts long rows of bytes by counting.
+"""Sorts long rows of 8-bit or 16-bit elements by counting.
 
 A row is cut into parts, which threads share. A value's elements take their places part by part, so
 the order is stable.
@@ -16,9 +16,8 @@ from lanewise.ops.ordering.job import Job
 from lanewise.ops.ordering.ranking import shared_chunks
 from lanewise.ops.ordering.words import Words
 
-# The last bucket is for the elements past a `valid_count`, whose key is the highest.
-_LEAST_KEY, _BUCKETS = -128, 257
-_PART, _MOST_PARTS, _BATCH = 1 << 16, 16, 256
+_MOST_PARTS, _BATCH = 16, 256
+_PART_PER_BUCKET = 256
 
 
 class _Element(NamedTuple):
@@ -26,62 +25,67 @@ class _Element(NamedTuple):
     bucket: k.Expr
 
 
-def by_counting(job: Job) -> None:
-    parts = k.minimum(job.length // _PART + 1, _MOST_PARTS)
+def by_counting(job: Job, bits: int) -> None:
+    parts = k.minimum(job.length // (_PART_PER_BUCKET << bits) + 1, _MOST_PARTS)
     for begin, end in row_ranges(job.outer, job.length * 4, shareable=parts > 1):
-        places = k.allocate(INDEX, (parts, _BUCKETS), "places")
+        counter = _Counter(job, bits, parts)
         scratch = k.allocate(INDEX, job.length if job.ranks and not job.workspace else 0, "words")
         for row in k.loop(begin, end, name="row"):
-            _find_places(job, row, places, parts)
+            counter.find_places(row)
             if job.ranks:
                 words = job.workspace(row) if job.workspace else Words(scratch, INDEX)
-                _store_positions(job, row, places, parts, words)
+                counter.store_positions(row, words)
             else:
-                _store_runs(job, row, places)
+                counter.store_runs(row)
 
 
-def _elements(job: Job, row: k.Expr, part: k.Expr, parts: k.Expr) -> Iterator[_Element]:
-    """Keys are made in vectors, a batch at a time."""
-    lanes, end = k.lanes(job.key), (part + 1) * job.length // parts
-    buckets = k.allocate(job.key, _BATCH, "buckets")
-    for start in k.loop(part * job.length // parts, end, _BATCH, name="batch"):
-        stop = k.minimum(start + _BATCH, end)
-        for piece in k.vector_loop(start, stop, lanes=lanes):
-            key = k.minimum(job.load((row,), piece), _LEAST_KEY + _BUCKETS - 1)
-            buckets[piece.whole.moved(-start)] = key - _LEAST_KEY
-        for piece in k.vector_loop(start, stop, lanes=1, unroll=4):
-            for number in range(piece.lanes):
-                position = piece.start + number
-                yield _Element(position, buckets[position - start].astype(INDEX))
+class _Counter:
+    def __init__(self, job: Job, bits: int, parts: k.Expr) -> None:
+        self.job, self.parts, self.least_key = job, parts, -(1 << bits - 1)
+        # The last bucket is for the elements past a `valid_count`, whose key is the highest.
+        self.buckets = (1 << bits) + 1
+        self.places = k.allocate(INDEX, (parts, self.buckets), "places")
 
+    def find_places(self, row: k.Expr) -> None:
+        """Where the first element of each part with each value belongs."""
+        places, parts = self.places, self.parts
+        for part in k.parallel_loop(parts, cost=self.job.length // parts, name="part"):
+            for piece in k.vector_loop(self.buckets, lanes=k.lanes(INDEX)):
+                places[part, piece] = 0
+            for _, bucket in self._elements(row, part):
+                places[part, bucket] += 1
+        total = k.Variable(0, "total")
+        for bucket in k.loop(self.buckets, name="bucket"):
+            for part in k.loop(parts, name="part"):
+                count, places[part, bucket] = k.let(places[part, bucket]), total.get()
+                total.set(total.get() + count)
 
-def _find_places(job: Job, row: k.Expr, places: k.Array, parts: k.Expr) -> None:
-    """Where the first element of each part with each value belongs."""
-    for part in k.parallel_loop(parts, cost=job.length // parts, name="part"):
-        for piece in k.vector_loop(_BUCKETS, lanes=k.lanes(INDEX)):
-            places[part, piece] = 0
-        for _, bucket in _elements(job, row, part, parts):
-            places[part, bucket] += 1
-    total = k.Variable(0, "total")
-    for bucket in k.loop(_BUCKETS, name="bucket"):
-        for part in k.loop(parts, name="part"):
-            count, places[part, bucket] = k.let(places[part, bucket]), total.get()
-            total.set(total.get() + count)
+    def store_positions(self, row: k.Expr, words: Words) -> None:
+        job, places, parts = self.job, self.places, self.parts
+        for part in k.parallel_loop(parts, cost=2 * job.length // parts, name="part"):
+            for position, bucket in self._elements(row, part):
+                place = k.let(places[part, bucket])
+                places[part, bucket] = place + 1
+                words.set(place, position)
+        for piece in shared_chunks(job.length, k.lanes(INDEX)):
+            job.store((row,), piece, words.get(piece))
 
+    def store_runs(self, row: k.Expr) -> None:
+        job, places, lanes = self.job, self.places, k.lanes(self.job.key)
+        for bucket in k.loop(self.buckets - 1, name="bucket"):
+            key = k.splat((bucket + self.least_key).astype(job.key), lanes)
+            for piece in k.vector_loop(places[0, bucket], places[0, bucket + 1], lanes=lanes):
+                job.store((row,), piece, key)
 
-def _store_positions(job: Job, row: k.Expr, places: k.Array, parts: k.Expr, words: Words) -> None:
-    for part in k.parallel_loop(parts, cost=2 * job.length // parts, name="part"):
-        for position, bucket in _elements(job, row, part, parts):
-            place = k.let(places[part, bucket])
-            places[part, bucket] = place + 1
-            words.set(place, position)
-    for piece in shared_chunks(job.length, k.lanes(INDEX)):
-        job.store((row,), piece, words.get(piece))
-
-
-def _store_runs(job: Job, row: k.Expr, places: k.Array) -> None:
-    lanes = k.lanes(job.key)
-    for bucket in k.loop(_BUCKETS - 1, name="bucket"):
-        key = k.splat((bucket + _LEAST_KEY).astype(job.key), lanes)
-        for piece in k.vector_loop(places[0, bucket], places[0, bucket + 1], lanes=lanes):
-            job.store((row,), piece, key)
+    def _elements(self, row: k.Expr, part: k.Expr) -> Iterator[_Element]:
+        """Keys are made in vectors, a batch at a time."""
+        job, buckets = self.job, k.allocate(self.job.key, _BATCH, "buckets")
+        begin, end = (number * job.length // self.parts for number in (part, part + 1))
+        for start in k.loop(begin, end, _BATCH, name="batch"):
+            stop = k.minimum(start + _BATCH, end)
+            for piece in k.vector_loop(start, stop, lanes=k.lanes(job.key)):
+                key = k.minimum(job.load((row,), piece), -self.least_key)
+                buckets[piece.whole.moved(-start)] = key - self.least_key
+            for piece in k.vector_loop(start, stop, lanes=1, unroll=4):
+                for position in (piece.start + number for number in range(piece.lanes)):
+                    yield _Element(position, buckets[position - start].astype(INDEX))

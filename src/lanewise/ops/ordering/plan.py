@@ -18,14 +18,14 @@ SEGMENT = 16384  # Of a row, for one block to select from.
 LONGEST_IN_LANES = 1024
 # For a threshold: the shortest row, and the longest that does better in lanes if it can.
 SHORTEST_SELECTED, LONGEST_UNSELECTED = 128, 256
-SHORTEST_COUNTED = LONGEST_IN_LANES + 1
+LONGEST_UNCOUNTED = {8: LONGEST_IN_LANES, 16: 1 << 17}  # By the bits of an element.
 
 
 class Algorithm(StrEnum):
     lanes = "one problem a lane, through a sorting network or one scan"
     quicksort = "vector quicksort, down to pieces that a network finishes"
     threshold = "the best of each group give a bound, and a second scan collects what meets it"
-    counting = "count each value of a byte, and place each element by the counts before it"
+    counting = "count each value, and place each element by the counts before it"
     # For a GPU:
     tiles = "a block sorts some rows: a network in each thread, then merges in shared memory"
     merges = "blocks sort tiles, which are then merged in pairs"
@@ -66,7 +66,7 @@ def choose(
         and (by_columns or length <= longest)
     ):
         return Plan(Algorithm.lanes, held=1 << max(kept - 1, 0).bit_length())
-    if element.bits == 8 and kept == length >= SHORTEST_COUNTED and not by_columns:
+    if kept == length > LONGEST_UNCOUNTED.get(element.bits, length) and not by_columns:
         return Plan(Algorithm.counting)
     if fills_lanes and length <= longest:
         run = min(1 << max(length - 1, 1).bit_length(), RUN)
@@ -83,6 +83,7 @@ def plan_limits(kept: int | None, target: Target) -> list[int]:
     else:
         selected = max(16 * (kept or 0), SHORTEST_SELECTED)
         limits = {RUN, selected - 1, LONGEST_UNSELECTED, LONGEST_IN_LANES, kept or 0}
+        limits.update(LONGEST_UNCOUNTED.values())
     return sorted(limit for limit in {*limits, 2**29, 2**31 - 1, 2**62} if limit >= (kept or 1))
 
 

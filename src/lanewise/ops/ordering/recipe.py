@@ -56,7 +56,8 @@ class OrderRecipe(NamedTuple):
                     work = work._replace(workspace=access.workspace())
                     long_rows.by_quicksort(work, self.plan.fits, needed)
                 case Algorithm.counting:
-                    counting.by_counting(work._replace(workspace=access.workspace()))
+                    work = work._replace(workspace=access.workspace())
+                    counting.by_counting(work, access.element.bits)
                 case Algorithm.threshold:
                     selection.by_threshold(work, access.least, self.plan.fits)
                 case _:
