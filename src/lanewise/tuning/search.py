@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from lanewise.codegen.choices import Knob
 from lanewise.ir.errors import ArgumentError
-from lanewise.tuning.measure import agree, compare
+from lanewise.tuning.measure import Verdict, agree, compare
 from lanewise.tuning.progress import progress
 
 _LEAST_SHARE = 0.005  # Of the whole time, for a layer to be worth trying.
@@ -164,14 +164,16 @@ class _Search:
                 return
             self._promising = candidate
         verdict = compare(self._kept.trial.run, candidate.trial.run)
+        if not verdict.is_faster:
+            return
+        if verdict.gain >= _CLEAR_GAIN:
+            verdict = Verdict(self.outcome.gain * verdict.gain, is_faster=True)
+        else:
+            # Among many candidates some win by luck, so a small gain must hold up a second time.
+            verdict = compare(self._default.trial.run, candidate.trial.run)
         if verdict.is_faster:
             self._kept = self._promising = candidate
-            if verdict.gain >= _CLEAR_GAIN:
-                gain = self.outcome.gain * verdict.gain
-            else:
-                # Small gains that were each picked for being high would overstate their product.
-                gain = compare(self._default.trial.run, candidate.trial.run).gain
-            self.outcome = Outcome(candidate.picked, gain, self.outcome.tried)
+            self.outcome = Outcome(candidate.picked, verdict.gain, self.outcome.tried)
 
     def _checked(self, changes: Mapping[Knob, str]) -> _Candidate | None:
         picked = {**self._promising.picked, **changes}

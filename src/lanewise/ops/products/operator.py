@@ -180,9 +180,18 @@ class PackedProduct(NamedTuple):
         source, out, scalars = self.described(x, result, groups, target)
         stored = tuple(array.dtype for array in (packed, *unread))
         is_whole = is_multiple(self.columns // groups, self.tile.lanes)
-        recipe = PackedRecipe(x.dtype, stored, self.tile, source, out, is_staged, is_whole)
+        tile = self.tile_for(source, target)
+        recipe = PackedRecipe(x.dtype, stored, tile, source, out, is_staged, is_whole)
         scalars["depth"] = depth
         return Launch(recipe, scalars, (), self.flops(arrays) // 2, layer=self.layer)
+
+    def tile_for(self, source: Windowed | Structure, target: Target) -> Tile:
+        """With 32 registers, LLVM loads a shared line's element for every row at once."""
+        tile = self.tile
+        if isinstance(source, Windowed) and source.shares_lines and target.registers >= 32:
+            fitting = (target.registers - tile.vectors) // (tile.vectors + 1)
+            return tile._replace(rows=min(tile.rows, fitting))
+        return tile
 
     def described(
         self, x: Geometry, result: Geometry, groups: int, target: Target

@@ -54,8 +54,9 @@ class IntegerProduct(NamedTuple):
         return 2 * self.depth * arrays[-1].size
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
-        x, groups, (tile, columns, _, layer) = arrays[0], arrays[1].shape[0], self.product
+        x, groups, (_, columns, _, layer) = arrays[0], arrays[1].shape[0], self.product
         source, out, scalars = self.product.described(x, arrays[-1], groups, target)
+        tile = self.product.tile_for(source, target)
         is_whole = is_multiple(columns // groups, tile.lanes)
         recipe = IntegerRecipe(x.dtype, self.form, tile, source, out, is_whole)
         scalars["words"] = arrays[1].shape[2]
