@@ -13,44 +13,61 @@ from timing import compare
 
 import lanewise as lw
 
-NAME, TEMPERATURE, TOP_P, TOKENS = "distilbert/distilgpt2", 0.8, 0.9, 40
+NAME, TOKENS = "distilbert/distilgpt2", 40
+PENALTY, TEMPERATURE, TOP_P = 1.3, 0.8, 0.9
 tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
 model = transformers.AutoModelForCausalLM.from_pretrained(NAME)
 prompt = tokenizer(" ".join(sys.argv[1:]) or "The lighthouse keeper", return_tensors="pt").input_ids
 random = np.random.default_rng(0)
-warpers = transformers.LogitsProcessorList(
-    [transformers.TemperatureLogitsWarper(TEMPERATURE), transformers.TopPLogitsWarper(TOP_P)]
+processors = transformers.LogitsProcessorList(
+    [
+        transformers.RepetitionPenaltyLogitsProcessor(PENALTY),
+        transformers.TemperatureLogitsWarper(TEMPERATURE),
+        transformers.TopPLogitsWarper(TOP_P),
+    ]
 )
 
 
-def draw(logits):
-    return lw.sample(logits, temperature=TEMPERATURE, top_p=TOP_P, rng=random)
+@lw.jit(fullgraph=True)
+def draw(logits, is_seen, seeds):
+    """A token for each row, and its log-probability. The penalty fuses into what reads it."""
+    logits = np.where(is_seen, np.where(logits > 0, logits / PENALTY, logits * PENALTY), logits)
+    tokens = lw.sample(logits, temperature=TEMPERATURE, top_p=TOP_P, rng=seeds)
+    chosen = np.take_along_axis(logits, tokens[:, None], -1)[:, 0]
+    return tokens, chosen - lw.logsumexp(logits)
 
 
-def their_shares(logits):
-    return torch.softmax(warpers(prompt, logits), -1)
+def seeds(rows):
+    return random.integers(2**62, size=rows)
 
 
-@torch.inference_mode()
-def generate(choose):
-    """The tokens, and the logits that the last was chosen from."""
-    tokens, cache = [prompt], None
-    for _ in range(TOKENS):
-        output = model(tokens[-1], past_key_values=cache)
-        logits, cache = output.logits[:, -1], output.past_key_values
-        tokens.append(choose(logits)[:, None])
-    return torch.cat(tokens, 1), logits
+def theirs(tokens, logits):
+    shares = torch.softmax(processors(tokens, logits.clone()), -1)
+    return shares.multinomial(1), torch.log_softmax(processors[0](tokens, logits.clone()), -1)
 
 
-tokens, logits = generate(draw)
+tokens, cache, log_probability = prompt, None, 0.0
+is_seen, newest = np.zeros((1, model.config.vocab_size), bool), prompt
+for _ in range(TOKENS):
+    with torch.no_grad():
+        output = model(newest, past_key_values=cache)
+    logits, cache, context = output.logits[:, -1], output.past_key_values, tokens
+    is_seen[0, newest[0]] = True
+    token, score = draw(logits.numpy(), is_seen, seeds(1))
+    newest, log_probability = torch.from_numpy(token)[:, None], log_probability + score[0]
+    tokens = torch.cat([tokens, newest], 1)
 print(tokenizer.decode(tokens[0]))
+print(f"log-probability: {log_probability:.1f}")
 
-# Greedy text is the same, and 2,000 draws follow their distribution.
-greedy = model.generate(prompt, max_new_tokens=TOKENS, do_sample=False)
-assert torch.equal(generate(lambda x: lw.sample(x, temperature=0))[0][:, : greedy.shape[1]], greedy)
-shares, draws = their_shares(logits)[0], draw(logits.expand(2000, -1))
+# At the last step, 2,000 draws follow their distribution, and have their log-probabilities.
+draws, scores = draw(np.broadcast_to(logits.numpy(), (2000, logits.shape[1])), is_seen, seeds(2000))
+shares = torch.softmax(processors(context, logits.clone()), -1)[0].numpy()
 assert (shares[draws] > 0).all()
-assert (draws.bincount(minlength=len(shares)) / 2000 - shares).cumsum(0).abs().max() < 0.05
+assert np.abs(np.cumsum(np.bincount(draws, minlength=len(shares)) / 2000 - shares)).max() < 0.05
+assert np.allclose(scores, theirs(context, logits)[1][0].numpy()[draws], atol=1e-3)
 compare(
-    "one token", lambda: draw(logits), "Transformers", lambda: their_shares(logits).multinomial(1)
+    "one token",
+    lambda: draw(logits.numpy(), is_seen, seeds(1)),
+    "Transformers",
+    lambda: theirs(context, logits),
 )

@@ -94,7 +94,10 @@ class Attending(NamedTuple):
         layer = target.layer(f"attention of {query.shape} to {key.shape}")
         if not are_few:
             most = target.registers // 8
-            vectors = layer.choose("vectors", 2 if lanes > 4 else most, lambda: range(most, 0, -1))
+            # A wide tile is faster, but wastes more lanes on the last queries.
+            is_long = is_fixed([query.shape[2]]) and query.shape[2] >= 8 * most * lanes
+            usual = most if is_long or lanes <= 4 else 2
+            vectors = layer.choose("vectors", usual, lambda: range(most, 0, -1))
             tile = Tile.of(vectors, lanes, target)
         recipe = AttentionRecipe(query.dtype, scoring, tile)
         return Launch(recipe, scalars, (), self.flops(arrays), layer=layer.description)
