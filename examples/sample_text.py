@@ -30,7 +30,7 @@ processors = transformers.LogitsProcessorList(
 
 @lw.jit(fullgraph=True)
 def draw(logits, is_seen, seeds):
-    """A token for each row, and its log-probability. The penalty fuses into what reads it."""
+    """A token for each row, and its log-probability. It all runs as one native call."""
     logits = np.where(is_seen, np.where(logits > 0, logits / PENALTY, logits * PENALTY), logits)
     tokens = lw.sample(logits, temperature=TEMPERATURE, top_p=TOP_P, rng=seeds)
     chosen = np.take_along_axis(logits, tokens[:, None], -1)[:, 0]
