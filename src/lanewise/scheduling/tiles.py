@@ -97,8 +97,10 @@ class CostModel:
                 if work.is_fixed(across):
                     width = min(width, work.extents[across])
                 yield from self._with_rows(across, width, None, range(1, 2))
+                # A step of several operations needs registers for what lies between them.
+                spare = 2 + min(2 * (self.operations - 1), self.registers // 8)
                 most = min(
-                    (self.registers - vectors - 2) // vectors // work.op.num_outputs, _MOST_ROWS
+                    (self.registers - vectors - spare) // vectors // work.op.num_outputs, _MOST_ROWS
                 )
                 for down in reversed(long_axes):
                     # Rows pay only if they share a load.
