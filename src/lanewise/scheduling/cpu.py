@@ -25,6 +25,7 @@ _LEAST_PARALLEL_WORK = 1 << 17
 _TASKS_PER_THREAD = 4
 _MOST_STENCIL_TERMS, _MOST_UNROLLED_TERMS = 64, 9
 _TRANSPOSED_SIDE, _LONGEST_ROW = 32, 8192
+_STENCIL_ROWS, _STENCIL_ROW_BYTES, _MOST_CACHED_BYTES = 32, 1024, 8 << 20
 _MEASURED_SKETCHES = 24
 
 
@@ -98,15 +99,28 @@ class _Scheduler:
             if not sizes and any(access.is_consecutive(axis) for access in crossing):
                 side = this.layer.choose("side", _TRANSPOSED_SIDE, lambda: (16, 64, 8))
                 sizes = {axis: side, last: side}
+        is_tiled_stencil = not sizes and is_root and self._tiles_stencil(this)
+        if is_tiled_stencil:
+            sizes = {work.axes[-2]: _STENCIL_ROWS, last: _STENCIL_ROW_BYTES // work.bytes}
         if not sizes:
             is_short = work.is_fixed(last) and work.extents[last] <= _LONGEST_ROW
             sizes = {last: work.extents[last] if is_short else _LONGEST_ROW // 2}
         outer, tile = self._tiled(stage, work, work.axes, sizes)
         script.reorder(stage, *(loop.axis for loop in outer), *tile)
         script.apply(stage, "vectorize", tile[-1])
-        return (
-            self._tasks(this, stage, outer, self._task_tiles(this, sizes))[0] if is_root else None
-        )
+        if not is_root:
+            return None
+        tiles = 1 if is_tiled_stencil else self._task_tiles(this, sizes)
+        return self._tasks(this, stage, outer, tiles)[0]
+
+    def _tiles_stencil(self, this: Computation) -> bool:
+        """A tile's source fits the first cache, but only whole strips stream well from memory."""
+        work = this.work
+        if len(work.axes) < 2 or not self._sources(this):
+            return False
+        is_wide = work.extents[work.axes[-1]] * work.bytes > _STENCIL_ROW_BYTES
+        is_cached = work.elements * work.bytes <= _MOST_CACHED_BYTES
+        return is_wide and this.layer.choose("tiles", is_cached, lambda: (True, False))
 
     def _sketch(self, this: Computation, *, is_root: bool) -> tuple[Sketch, CostModel]:
         costs = CostModel(this.work, self.target, can_add_stages=is_root)
