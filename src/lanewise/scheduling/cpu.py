@@ -33,6 +33,7 @@ class Loop(NamedTuple):
     axis: Axis
     extent: int
     is_fixed: bool
+    origin: Axis  # Of the computation, which it was cut from.
 
 
 class Place(NamedTuple):
@@ -152,52 +153,69 @@ class _Scheduler:
         """The `host` has the outer loops. The `inner` stage sums one tile, and may be the same."""
         script, work, host, inner = self.script, this.work, epilogue.stage, this.stage
         if block := self._block(this, tile, costs):
-            blocks, _ = script.split(host, script.axes(host)[1][0], block)
+            _, terms = script.axes(host)
+            blocks, _ = script.split(host, terms[0], block)
             inner = script.add_stage("rfactor", tensor_of(host), blocks, factor_axis=0)
         packed = self._packed(this, tile, costs)
-        in_tasks = [] if not packed or (block == 0 and self._packs_once(this, packed)) else packed
-        axes, blocks_of_terms = script.axes(host)
-        outer, elements = self._tiled(host, work, axes, tile.sizes)
-        # Only the loops that a panel does not depend on are inside its task.
-        is_shared = [
-            bool(in_tasks) and not any(access.uses(axis) for access in in_tasks)
-            for axis in work.axes
-            if not _is_one_tile(work, axis, tile.sizes)
-        ]
-        shared = [loop for loop, flag in zip(outer, is_shared, strict=True) if flag]
-        outer = [loop for loop, flag in zip(outer, is_shared, strict=True) if not flag] + shared
-        terms = [] if block else blocks_of_terms
-        order = [*(loop.axis for loop in outer), *terms, *elements]
-        script.reorder(host, *order)
+        packs_in_tasks = bool(packed) and (block > 0 or not self._packs_once(this, packed))
 
-        task, tiles = None, [loop.axis for loop in outer]
-        if is_root:
-            count = (
-                self._panel_tiles(this, outer, shared)
-                if in_tasks
-                else self._task_tiles(this, tile.sizes)
-            )
-            task, tiles = self._tasks(this, host, outer, count)
-        if task and block:
-            script.reorder(host, *blocks_of_terms, *tiles, *elements)
-            task = Place(host, blocks_of_terms[0])
-        if task and inner is not host:
-            in_order = sorted(
-                zip(tile.sizes, elements, strict=True), key=lambda x: work.axes.index(x[0])
-            )
-            script.reorder(host, *(loop for _, loop in in_order))
-            script.apply(host, "vectorize", in_order[-1][1])
-            script.apply(inner, "compute_at", host, [task.axis, *tiles][-1])
-            axes, terms = script.axes(inner)
-            elements = [axes[len(axes) - len(work.axes) + work.axes.index(x)] for x in tile.sizes]
-            script.reorder(inner, *(x for x in axes if x not in elements), *terms, *elements)
-        self._unroll_terms(this, inner, terms, is_split=bool(block))
-        for axis in elements[:-1]:
-            script.apply(inner, "unroll", axis)
-        script.apply(inner, "vectorize", elements[-1])
+        axes, terms = script.axes(host)
+        outer, elements = self._tiled(host, work, axes, tile.sizes)
+        # The loops that reuse a panel go inside those that choose it.
+        reusing = [loop for loop in outer if not any(x.uses(loop.origin) for x in packed)]
+        if packs_in_tasks:
+            outer = [loop for loop in outer if loop not in reusing] + reusing
+        script.reorder(host, *(loop.axis for loop in outer), *([] if block else terms), *elements)
+        if not is_root:
+            self._sum_tile(this, host, terms, elements, is_blocked=False)
+            return None
+
+        if packs_in_tasks:
+            task, tiles = self._tasks(this, host, outer, self._panel_tiles(this, outer, reusing))
+        else:
+            task, tiles = self._tasks(this, host, outer, self._task_tiles(this, tile.sizes))
+        if block:
+            script.reorder(host, *terms, *tiles, *elements)
+            task = Place(host, terms[0])
+        if inner is not host:
+            place = Place(host, [task.axis, *tiles][-1])
+            terms, elements = self._hand_over(work, tile, elements, inner, place)
+        self._sum_tile(this, inner, terms, elements, is_blocked=block > 0)
         for access in packed:
-            self._pack(access, tile, inner, task if in_tasks else None)
+            self._pack(access, tile, inner, task if packs_in_tasks else None)
         return None if packed else task
+
+    def _hand_over(
+        self, work: Work, tile: RegisterTile, elements: list[Axis], inner: Stage, place: Place
+    ) -> tuple[list[Axis], list[Axis]]:
+        """The host only stores a tile, which `inner` sums. Gives that one's terms and elements."""
+        script, host = self.script, place.stage
+        loops = dict(zip(tile.sizes, elements, strict=True))
+        in_memory_order = [loops[axis] for axis in work.axes if axis in loops]
+        script.reorder(host, *in_memory_order)
+        script.apply(host, "vectorize", in_memory_order[-1])
+        script.apply(inner, "compute_at", *place)
+        axes, terms = script.axes(inner)
+        # A stage of partial results has one more axis, in front.
+        matching = dict(zip(work.axes, axes[-len(work.axes) :], strict=True))
+        elements = [matching[axis] for axis in tile.sizes]
+        script.reorder(inner, *(axis for axis in axes if axis not in elements), *terms, *elements)
+        return terms, elements
+
+    def _sum_tile(
+        self,
+        this: Computation,
+        stage: Stage,
+        terms: list[Axis],
+        elements: list[Axis],
+        *,
+        is_blocked: bool,
+    ) -> None:
+        """With no real loop among its elements, the tile's totals become registers."""
+        self._unroll_terms(this, stage, terms, is_split=is_blocked)
+        for axis in elements[:-1]:
+            self.script.apply(stage, "unroll", axis)
+        self.script.apply(stage, "vectorize", elements[-1])
 
     def _packed(self, this: Computation, tile: RegisterTile, costs: CostModel) -> list[Access]:
         direct = [
@@ -289,7 +307,8 @@ class _Scheduler:
                 continue
             if original in sizes:
                 loop, inner[original] = self.script.split(stage, axis, size)
-            outer.append(Loop(loop, -(-work.extents[original] // size), work.is_fixed(original)))
+            steps = -(-work.extents[original] // size)
+            outer.append(Loop(loop, steps, work.is_fixed(original), original))
         return outer, [inner[axis] for axis in sizes]
 
     def _task_tiles(self, this: Computation, sizes: dict[Axis, int]) -> int:
