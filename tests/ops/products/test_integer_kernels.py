@@ -86,7 +86,7 @@ def test_product_of_rows_in_place(machine, kind):
     form, rng, calls, wanted = form_for(machine, kind), np.random.default_rng(1), [], []
     if form.x is DType.int16:
         pytest.skip("this machine widens its rows, as windows")
-    tile = Tile.choose(128, DType.int32, machine.target)
+    tile = Tile.choose(128, DType.int32, machine.target, "")
     for rows, depth, columns in [(1, 8, 3), (14, 2100, 67), (70, 36, 130)]:
         x = activations(rng, form, rows, depth)
         weights = extreme(rng, *WEIGHTS[kind], (columns, depth, 1), "i2")
@@ -99,7 +99,7 @@ def test_product_of_rows_in_place(machine, kind):
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_convolution(machine, kind):
     form, rng, calls, wanted = form_for(machine, kind), np.random.default_rng(2), [], []
-    tile = Tile.choose(32, DType.int32, machine.target)
+    tile = Tile.choose(32, DType.int32, machine.target, "")
     for groups in (1, 1, 1, 1, 1, 2, 3):
         *lengths, channels, filters = rng.integers([1, 1, 1, 0], [9, 20, 23, 9]).tolist()
         axes, filters = random_axes(rng, lengths), groups * (4 * filters + 1)
@@ -141,7 +141,7 @@ def test_weight_only(machine, bits, rows, has_offsets, rounds):
     form, rng, calls, wanted = form_for(machine, "small"), np.random.default_rng(4), [], []
     if rounds and form.x is DType.int16:
         pytest.skip("this machine has no product of bytes")
-    tile, block, half = Tile.choose(128, DType.float32, machine.target), 32, 1 << bits - 1
+    tile, block, half = Tile.choose(128, DType.float32, machine.target, ""), 32, 1 << bits - 1
 
     def in_panels(array):
         filled = np.pad(array, [(0, -len(array) % tile.width), (0, 0)])
