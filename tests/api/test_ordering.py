@@ -190,7 +190,7 @@ def test_top_k_needs_little_memory():
 @cpu_only
 def test_explain():
     assert lw.explain(lw.topk, np.zeros(5000, f4), 3).plan.startswith("threshold")
-    assert len(lw.explain(lw.sample, np.zeros(5000, f4), top_k=3).plan.splitlines()) == 2
+    assert lw.explain(lw.sample, np.zeros(5000, f4), top_k=3).plan.startswith("rejection")
 
 
 x, out = np.ones((2, 3), f4), np.zeros((2, 3), np.int64)
