@@ -87,3 +87,13 @@ def test_a_description_of_many_arrays_is_whole():
     arrays = [np.empty((1,) * 30) for _ in range(200)]
     assert describer()(*arrays) == describer()(*map(np.copy, arrays))
     assert describer()(*arrays) != describer()(*arrays[:-1], np.empty((1,) * 29 + (2,)))
+
+
+def test_a_returned_view_outlives_its_tensors_change_of_storage(torch):
+    tail = lw.jit(lambda x: x[1:])
+    for _ in range(4):
+        x = torch.ones(1 << 16)
+        view = tail(x)
+        x.set_(torch.zeros(3))
+        torch.zeros(1 << 16)  # It would take the memory, if that were free.
+        assert view.min() == 1

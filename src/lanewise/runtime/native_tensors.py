@@ -70,7 +70,8 @@ class Exported:
     __slots__ = ("_tensor",)
 
     def __init__(self, tensor: Any) -> None:
-        self._tensor = tensor
+        # This alias keeps the storage, even if the tensor itself is given another.
+        self._tensor = tensor.detach()
 
     def __dlpack__(self, **options: Any) -> Any:
         return sys.modules["torch"]._C._to_dlpack_versioned(self._tensor)
