@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -18,8 +17,9 @@ from lanewise.frontends.models.source import Port, Source
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.devices import CPU, Device
 from lanewise.runtime.host import host_target
+from lanewise.tuning.documents import Format, checksum
 
-FORMAT, VERSION = "lanewise tuning", 1
+_FORMAT = Format("tuning", 1, ("subject", "cpu", "gain", "choices"))
 _MOST_BYTES = 16 << 20
 
 
@@ -41,33 +41,19 @@ class Tuning:
         """As JSON."""
         choices = [[*knob, option] for knob, option in sorted(self.picked.items())]
         body = {"subject": self.subject, "cpu": self.cpu, "gain": self.gain, "choices": choices}
-        content = {"format": FORMAT, "version": VERSION, **body, "checksum": _checksum(body)}
+        content = _FORMAT.document(body)
         write_files({Path(path).expanduser(): json.dumps(content, indent=1).encode() + b"\n"})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Tuning:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(_MOST_BYTES)
-        name = repr(os.fsdecode(path))
-        try:
-            content = json.loads(data)
-            kind, version = content["format"], content["version"]
-        except (ValueError, KeyError, TypeError, RecursionError):
-            raise ArgumentError(f"{name} is not a tuning, or is damaged") from None
-        if (kind, version) != (FORMAT, VERSION):
-            raise ArgumentError(
-                f"{name} is a {kind} of version {version}, not a {FORMAT} of version {VERSION}"
-            )
-        try:
-            body = {field: content[field] for field in ("subject", "cpu", "gain", "choices")}
-            if content["checksum"] != _checksum(body):
-                raise ValueError
-            picked = {
-                Knob(str(layer), str(knob)): str(option) for layer, knob, option in body["choices"]
-            }
-            return cls(str(body["subject"]), str(body["cpu"]), picked, float(body["gain"]))
-        except (ValueError, KeyError, TypeError):
-            raise ArgumentError(f"the tuning {name} is damaged: tune again") from None
+        return _FORMAT.parse(data, repr(os.fsdecode(path)), cls._from_fields)
+
+    @classmethod
+    def _from_fields(cls, subject: Any, cpu: Any, gain: Any, choices: Any) -> Tuning:
+        picked = {Knob(str(layer), str(knob)): str(option) for layer, knob, option in choices}
+        return cls(str(subject), str(cpu), picked, float(gain))
 
     def check_subject(self, subject: str) -> None:
         if self.subject != subject:
@@ -106,7 +92,7 @@ def describe_model(model: Model) -> str:
     sizes = [[x for y in node.results for x in y.shape if isinstance(x, int)] for node in nodes]
     outline = [node.operation.name for node in nodes], sizes, [x.name for x in model.outputs]
     inputs = ", ".join(f"{port.name}: {port.dtype} {port.shape}" for port in model.inputs)
-    return f"the model {_checksum(outline)} of {inputs}"
+    return f"the model {checksum(outline)} of {inputs}"
 
 
 def describe_function(function: Any) -> str:
@@ -114,8 +100,4 @@ def describe_function(function: Any) -> str:
     code = getattr(function, "__code__", None)
     names = sorted({*code.co_names, *code.co_varnames}) if code else []
     name = getattr(function, "__qualname__", type(function).__qualname__)
-    return f"the function {name}, {_checksum(names)}"
-
-
-def _checksum(data: object) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
+    return f"the function {name}, {checksum(names)}"

@@ -5,7 +5,6 @@ An option is stored as its text. That text is only compared with the options tha
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,9 +15,9 @@ from lanewise.codegen.choices import Knob
 from lanewise.driver.targets import any_target
 from lanewise.ir.errors import ArgumentError
 from lanewise.te import Tensor
+from lanewise.tuning.documents import Format
 from lanewise.tvm.aliasing import missing
 
-FORMAT, VERSION = "lanewise trial", 1
 LogPath = str | os.PathLike[str]
 
 
@@ -33,6 +32,9 @@ class Record(NamedTuple):
         options = [f"{knob.name}={option}" for knob, option in self.picked.items()]
         result = f"failed ({self.failure})" if self.seconds is None else f"{self.seconds:.3g} s"
         return f"{result} with {', '.join(options) or 'the defaults'}"
+
+
+_FORMAT = Format("trial", 1, Record._fields)
 
 
 def describe_task(name: str, arguments: Sequence[Any], target: object) -> str:
@@ -52,7 +54,7 @@ def _plain(argument: Any) -> Any:
 def append(path: LogPath, record: Record) -> None:
     choices = [[knob.layer, knob.name, option] for knob, option in record.picked.items()]
     body = {**record._asdict(), "picked": choices}
-    line = {"format": FORMAT, "version": VERSION, **body, "checksum": _checksum(body)}
+    line = _FORMAT.document(body)
     with Path(path).open("a", encoding="utf-8") as file:
         file.write(json.dumps(line) + "\n")
 
@@ -69,7 +71,7 @@ class Log:
     def __init__(self, path: LogPath) -> None:
         self.name = f"the log {os.fsdecode(path)!r}"
         self.records = [
-            _parse(line, f"line {number} of {self.name}")
+            _FORMAT.parse(line, f"line {number} of {self.name}", _record)
             for number, line in enumerate(Path(path).read_bytes().splitlines(), 1)
             if line.strip()
         ]
@@ -90,28 +92,8 @@ class Log:
                 )
 
 
-def _parse(line: bytes, where: str) -> Record:
-    try:
-        content = json.loads(line)
-        kind, version = content["format"], content["version"]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise ArgumentError(f"{where} is damaged, or lanewise did not write it") from None
-    if (kind, version) != (FORMAT, VERSION):
-        raise ArgumentError(
-            f"{where} is a {kind} of version {version}, not a {FORMAT} of version {VERSION}"
-        )
-    try:
-        body = {field: content[field] for field in Record._fields}
-        if content["checksum"] != _checksum(body):
-            raise ValueError
-        picked = {Knob(layer, name): option for layer, name, option in body["picked"]}
-        return Record(**{**body, "picked": picked})
-    except (ValueError, KeyError, TypeError):
-        raise ArgumentError(f"{where} is damaged") from None
-
-
-def _checksum(body: object) -> str:
-    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()[:16]
+def _record(picked: Any, **fields: Any) -> Record:
+    return Record(picked={Knob(layer, name): option for layer, name, option in picked}, **fields)
 
 
 __getattr__ = missing(__name__)
