@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,14 +11,13 @@ from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
-from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.ops.fused import View
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Structure
 from lanewise.ops.products.gpu.windows import WindowRecipe
 from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.operator import arguments_of, is_multiple, layout_of
-from lanewise.ops.products.sweep import WEIGHTED, SweepRecipe, can_sweep
+from lanewise.ops.products.sweep import WEIGHTED, SweepRecipe, can_sweep, trace_channelwise
 from lanewise.ops.products.tile import Tile, add_product, lanes_for, pieces
 from lanewise.ops.reduction import Combiner
 from lanewise.ops.sliding import Sliding
@@ -87,13 +87,8 @@ class ChannelwiseRecipe(NamedTuple):
         return f"tiles of {self.tile} windows and channels, and single windows beside the padding"
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes) as trace:
-            image, weights = Image(self.rank, self.dtype), None
-            if self.kind == WEIGHTED:
-                weights = k.Array(buffer_parameter("weights", self.dtype))
-            (lines, _, channels), (out,) = self.out.declare("out_", out=self.dtype)
-            _Kernel(self, image, weights, channels, out).run(lines)
-        return trace.kernel("depthwise" if weights else "pool")
+        kernel = functools.partial(_Kernel, self)
+        return trace_channelwise(kernel, self.kind, self.dtype, self.rank, self.out, target)
 
 
 class _Kernel:

@@ -10,8 +10,8 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from lanewise import kernel as k
 from lanewise.codegen.targets import Target
@@ -50,13 +50,20 @@ class SweepRecipe(NamedTuple):
         return f"sweeps each line with {self.vectors} vectors of channels, loading each column once"
 
     def trace(self, target: Target) -> Function:
-        with tracing(target.vector_bytes) as trace:
-            image, weights = Image(len(self.taps), self.dtype), None
-            if self.kind == WEIGHTED:
-                weights = k.Array(buffer_parameter("weights", self.dtype))
-            (lines, _, channels), (out,) = self.out.declare("out_", out=self.dtype)
-            Sweep(self, image, weights, channels, out).run(lines)
-        return trace.kernel("depthwise" if weights else "pool")
+        kernel = functools.partial(Sweep, self)
+        return trace_channelwise(kernel, self.kind, self.dtype, len(self.taps), self.out, target)
+
+
+def trace_channelwise(
+    kernel: Callable[..., Any], kind: str, dtype: DType, rank: int, out: Structure, target: Target
+) -> Function:
+    """`kernel` takes the image, any weights, the channels and the result. Its `run` takes lines."""
+    with tracing(target.vector_bytes) as trace:
+        image = Image(rank, dtype)
+        weights = k.Array(buffer_parameter("weights", dtype)) if kind == WEIGHTED else None
+        (lines, _, channels), (result,) = out.declare("out_", out=dtype)
+        kernel(image, weights, channels, result).run(lines)
+    return trace.kernel("depthwise" if weights else "pool")
 
 
 class _Row(NamedTuple):
