@@ -45,16 +45,16 @@ class Replay:
         places |= {id(array): place for place, array in enumerate(self._constants, len(found))}
         order = [places[id(array)] for array in arrays]
         self._order = None if order == list(range(len(found) + len(self._constants))) else order
-        self.run: Run = self._run_and_build
-        if type(run) is DirectCall and template.is_one_output and not written:
-            self.run = self._shortened(run, template.gives_a_tensor)
+        is_plain = (
+            template.is_one_output and not written and (self._order is None or len(order) > 1)
+        )
+        if type(run) is DirectCall and is_plain:
+            self.run = self._shortened(run, template.gives_a_tensor)  # type: ignore[method-assign,assignment]
 
     def _shortened(self, call: DirectCall, gives_a_tensor: bool) -> Run:
         """Most small calls are of this kind, and each step that they skip is a tenth of them."""
         (native, allocate, error), constants = call, self._constants
-        arrange = self._order and len(self._order) > 1 and operator.itemgetter(*self._order)
-        if self._order is not None and not arrange:
-            return self._run_and_build
+        arrange = self._order and operator.itemgetter(*self._order)
 
         def run(memories: tuple[Any, ...], originals: Sequence[Any]) -> Any:
             given = arrange(memories + constants) if arrange else memories + constants
@@ -66,7 +66,7 @@ class Replay:
 
         return run
 
-    def _run_and_build(self, memories: tuple[Any, ...], originals: Sequence[Any]) -> Any:
+    def run(self, memories: tuple[Any, ...], originals: Sequence[Any]) -> Any:
         given: Sequence[Any] = memories + self._constants
         if self._order is not None:
             given = [given[place] for place in self._order]
