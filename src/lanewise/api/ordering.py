@@ -91,18 +91,18 @@ def sort_by_key(
         return recorded(sort_by_key, "sort_by_key", keys, values, axis, descending=descending)
     if isinstance(keys, Deferred) and isinstance(values, Deferred) and type(axis) is int:
         return _traced_by_key(keys, values, axis, descending)
-    own, payload = _untraced(keys, "keys"), _untraced(values, "values")
-    _check_values(own.shape, payload.shape)
+    key_array, payload = _untraced(keys, "keys"), _untraced(values, "values")
+    _check_values(key_array.shape, payload.shape)
     if payload.dtype.hasobject:
         raise TypeError(f"the dtype of values is {payload.dtype}, but must have a fixed size")
     if axis is None:
-        own, payload = _flattened(own), _flattened(payload)
+        key_array, payload = _flattened(key_array), _flattened(payload)
     options = (one_axis(axis), bool(descending), ("x", "payload"), ("sorted", "carried"), None)
     ordered, carried = run_many(
-        _make, options, {"keys": own, "values": _as_words(payload)}, None, keys
+        _make, options, {"keys": key_array, "values": _as_words(payload)}, None, keys
     )
     if isinstance(carried, DeviceArray):
-        moved = replace(carried.squeeze((own.ndim,)), dtype=payload.dtype)
+        moved = replace(carried.squeeze((key_array.ndim,)), dtype=payload.dtype)
     else:
         moved = carried.view(payload.dtype)[..., 0] if payload.itemsize else payload.copy()
     return like(keys, ordered), like(values, moved)

@@ -87,16 +87,16 @@ def declaration(name: str, parameters: Sequence[Var | Buffer | str], signature: 
     return f"int64_t {name}({listed or 'void'});\n"
 
 
-def _parameter(each: Var | Buffer | str, signature: Signature) -> str:
+def _parameter(parameter: Var | Buffer | str, signature: Signature) -> str:
     """The name is in a comment, where it cannot meet a keyword or a macro."""
-    if isinstance(each, str):
-        return f"\n    {each}"
-    name, kind = identifier(each.name), C99().type(each.dtype)
-    if isinstance(each, Var):
+    if isinstance(parameter, str):
+        return f"\n    {parameter}"
+    name, kind = identifier(parameter.name), C99().type(parameter.dtype)
+    if isinstance(parameter, Var):
         return f"\n    {kind} /* {name} */"
-    shape = ", ".join(map(repr, each.shape or ()))
-    qualifier = "" if each in signature.written else "const "
-    return f"\n    {qualifier}{kind} * /* {name}: {each.dtype}[{shape}] */"
+    shape = ", ".join(map(repr, parameter.shape or ()))
+    qualifier = "" if parameter in signature.written else "const "
+    return f"\n    {qualifier}{kind} * /* {name}: {parameter.dtype}[{shape}] */"
 
 
 def _string(text: str) -> str:

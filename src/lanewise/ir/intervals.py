@@ -35,7 +35,7 @@ def interval_of(root: Expr, unknown: Mapping[Var, Interval]) -> Interval:
         operands = [found[operand] for operand in node.operands]
         if isinstance(node, Var) and node in unknown:
             found[node] = unknown[node]
-        elif all(x.exact is own for x, own in zip(operands, node.operands, strict=True)):
+        elif all(x.exact is operand for x, operand in zip(operands, node.operands, strict=True)):
             found[node] = Interval(node, node)
         else:
             found[node] = _combined(node, operands) if node.dtype is INDEX else Interval()

@@ -70,8 +70,8 @@ def radices_of(length: int) -> list[int] | None:
 def _cost(length: int) -> float:
     """Of a point, in passes of a small radix."""
     return sum(
-        {2: 0.6, 3: 0.8, 4: 0.8, 5: 1.2, 8: 1.2}.get(each, min(each / 4, 2 + each / 8))
-        for each in radices_of(length) or ()
+        {2: 0.6, 3: 0.8, 4: 0.8, 5: 1.2, 8: 1.2}.get(radix, min(radix / 4, 2 + radix / 8))
+        for radix in radices_of(length) or ()
     )
 
 
