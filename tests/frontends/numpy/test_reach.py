@@ -402,3 +402,13 @@ def test_a_torch_module_is_traced_until_a_hook_tests_types():
     module.register_forward_hook(lambda module, inputs, output: kinds.append(type(output)))
     lw.jit(with_effect(module))(x)
     assert kinds == [torch.Tensor]
+
+
+def test_a_lone_nan_is_found_in_a_list_by_its_identity():
+    nan, calls = np.float32([np.nan]), []
+
+    def find(x):
+        calls.append(1)
+        return np.zeros(1) + (x in [nan])
+
+    assert lw.jit(find)(nan) == find(nan) == 1

@@ -13,6 +13,7 @@ import abc
 import dataclasses
 import gc
 import inspect
+import math
 import sys
 import types
 import typing
@@ -25,7 +26,7 @@ import numpy as np
 from lanewise.frontends.numpy import libraries
 from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.frontends.numpy.calls import Call
-from lanewise.frontends.numpy.containers import cell_contents
+from lanewise.frontends.numpy.containers import cell_contents, leaves
 from lanewise.frontends.numpy.kinds import is_foreign
 from lanewise.frontends.numpy.purity import Decorated
 from lanewise.frontends.numpy.usage import Import, Variable, usage_of
@@ -73,11 +74,19 @@ def reason_to_run_undecorated(call: Call) -> str:
     function = call.function
     if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
         return "it does its work after it has returned"
+    if any(map(_is_lone_nan, leaves(call.values))):
+        return "an argument is a lone NaN, which `in` and `index` find only by its identity"
     try:
         _Search().run([function, *call.values])
     except _TellingError as error:
         return str(error)
     return ""
+
+
+def _is_lone_nan(value: Any) -> bool:
+    """Any other array that is compared with its stand-in is equal to it, or raises."""
+    is_array = (type(value) is np.ndarray and value.dtype.kind in "fcV") or is_tensor(value)
+    return is_array and math.prod(value.shape) == 1 and (value != value).any().item() is True
 
 
 class _Search:
