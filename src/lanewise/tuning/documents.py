@@ -30,7 +30,7 @@ class Format(NamedTuple):
             content = json.loads(data)
             name, version = content["format"], content["version"]
         except (ValueError, KeyError, TypeError, RecursionError):
-            raise ArgumentError(f"{where} is not a {self.kind}, or is damaged") from None
+            raise ArgumentError(f"{where} is damaged, or is not a {self.kind}") from None
         if (name, version) != (self.name, self.version):
             wanted = f"{self.name} of version {self.version}"
             raise ArgumentError(f"{where} is a {name} of version {version}, not a {wanted}")
