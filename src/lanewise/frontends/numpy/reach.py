@@ -189,7 +189,7 @@ class _Search:
             if not variable.is_global:
                 value = cells.get(variable.name)
             elif (value := function.__globals__.get(variable.name)) is None:
-                value = function.__builtins__.get(variable.name)  # type: ignore[attr-defined]
+                value = function.__builtins__.get(variable.name)
             if value is type or value is id:
                 raise _TellingError(
                     f"{function.__name__} tests types or identities, and is not proved pure"
