@@ -12,7 +12,7 @@ from lanewise.kernel.elementary import decay
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.quantization import Quantization
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 from tests.support.machines import name_of
 
 CASES = [
@@ -35,7 +35,9 @@ PACKED = {"x86_64": r"\tv?(mul|fmadd\d+)p[sd]\t.*%{}mm", "aarch64": r"\tf(mul|ml
 
 
 def assembly(kind, dtype, shape, target):
-    operator = Softmax(Kind(kind), (1,), 1.0, Quantization(0.1, 0) if "int" in dtype else None)
+    operator = SoftmaxOperator(
+        Kind(kind), (1,), 1.0, Quantization(0.1, 0) if "int" in dtype else None
+    )
     x = Geometry.dense(shape, DType(dtype), range(len(shape)))
     return source(
         operator.launch([x, *operator.results(x)], target).recipe.trace(target), target, "assembly"

@@ -11,7 +11,7 @@ from lanewise import te
 from lanewise.ops.fourier.operator import Transform
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 from lanewise.tvm import topi
 from tests.support import fourier, softmax
 from tests.support.machines import SANITIZERS, STRICT_C, AsC, run_operators
@@ -24,7 +24,7 @@ from tests.te.test_fuzz import random_case
 def test_softmax_under_the_sanitizers(dtype):
     quantization = lw.Quantization(0.05, 3) if dtype == "int8" else None
     inputs = [softmax.sample(shape, dtype) for shape in [(9, 5), (3, 300), (2, 16, 7)]]
-    calls = [(Softmax(Kind.softmax, (1,), 1.0, quantization), x) for x in inputs]
+    calls = [(SoftmaxOperator(Kind.softmax, (1,), 1.0, quantization), x) for x in inputs]
     for x, (result,) in zip(inputs, run_operators(AsC(), calls)[0], strict=True):
         beta = 0.05 if quantization else 1
         softmax.assert_close("softmax", result, softmax.reference("softmax", x, 1, beta))

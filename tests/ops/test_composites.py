@@ -15,7 +15,7 @@ from lanewise.ops.primitives.elementwise import cast
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import literal
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 from tests.support.graphs import Compiled, normal
 
 N = 37  # In a shape, it stands for the open size.
@@ -43,17 +43,17 @@ CASES = {
         [(5, N), (N,)],
     ),
     "softmax": (
-        lambda x: softmax(x * 2, options=Softmax(Kind.softmax, (1,), -0.5)),
+        lambda x: softmax(x * 2, options=SoftmaxOperator(Kind.softmax, (1,), -0.5)),
         lambda x: scipy.special.softmax(-x, 1),
         [(3, N)],
     ),
     "log_softmax by columns": (
-        lambda x: softmax(x, options=Softmax(Kind.log_softmax, (0,))),
+        lambda x: softmax(x, options=SoftmaxOperator(Kind.log_softmax, (0,))),
         lambda x: scipy.special.log_softmax(x, 0),
         [(N, 20)],
     ),
     "logsumexp": (
-        lambda x: softmax(x, options=Softmax(Kind.logsumexp, (1,))),
+        lambda x: softmax(x, options=SoftmaxOperator(Kind.logsumexp, (1,))),
         lambda x: scipy.special.logsumexp(x, 1, keepdims=True),
         [(N, 6)],
     ),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lanewise.ops.fourier.operator import Transform
-from lanewise.ops.fourier.plan import Algorithm
+from lanewise.ops.fourier.plan import FourierAlgorithm
 from lanewise.ops.fourier.short_time import Frames
 from tests.support.fourier import assert_close, exact, signal
 from tests.support.machines import EVERY_SHAPE, WIDEST, Interpreter, name_of, run_operators
@@ -25,7 +25,7 @@ def test_transforms(machine, name, kind, dtype):
     inverse = name.startswith("i")
     calls = [(Transform(kind, 1, x.shape[1], inverse, float(inverse)), x) for x in inputs]
     outputs, plans = run_operators(machine, calls)
-    assert {plan.algorithm for plan in plans} == {Algorithm.lanes, Algorithm.matrix}
+    assert {plan.algorithm for plan in plans} == {FourierAlgorithm.lanes, FourierAlgorithm.matrix}
     for x, (result,) in zip(inputs, outputs, strict=True):
         assert_close(result, exact(name, x, x.shape[1], 1), 2)
 

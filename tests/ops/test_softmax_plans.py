@@ -10,8 +10,8 @@ from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.quantization import Quantization
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
-from lanewise.ops.softmax.plan import Algorithm
+from lanewise.ops.softmax.operator import SoftmaxOperator
+from lanewise.ops.softmax.plan import SoftmaxAlgorithm
 from tests.support.machines import EVERY_SHAPE, NATIVE, WIDEST, Emulated, Interpreter, name_of
 from tests.support.softmax import assert_close, reference, sample
 
@@ -28,7 +28,10 @@ def launch_for(operator, shape, dtype, target):
 def check(machine, kind, dtype, shapes, beta=1.0, plan=None, out_dtype=None):
     """Along axis 1. Returns the algorithms that ran."""
     quantization = Quantization(0.05 if dtype.bits == 8 else 3e-4, 3) if dtype.is_integer else None
-    operator, calls = Softmax(Kind(kind), (1,), beta, quantization, out_dtype), defaultdict(list)
+    operator, calls = (
+        SoftmaxOperator(Kind(kind), (1,), beta, quantization, out_dtype),
+        defaultdict(list),
+    )
     for shape in shapes:
         launch, result = launch_for(operator, shape, dtype, machine.target)
         x = sample(shape, dtype.numpy, seed=sum(shape))
@@ -52,7 +55,9 @@ def check(machine, kind, dtype, shapes, beta=1.0, plan=None, out_dtype=None):
 @pytest.mark.parametrize("machine", [*EVERY_SHAPE, Interpreter(WIDEST)], ids=name_of)
 @pytest.mark.parametrize("kind", list(Kind))
 def test_every_float_plan(machine, kind):
-    assert check(machine, kind, DType.float32, ROWS + COLUMNS) == set(Algorithm) - {Algorithm.table}
+    assert check(machine, kind, DType.float32, ROWS + COLUMNS) == set(SoftmaxAlgorithm) - {
+        SoftmaxAlgorithm.table
+    }
 
 
 @pytest.mark.parametrize("machine", EVERY_SHAPE, ids=name_of)
@@ -93,9 +98,9 @@ def test_every_tail(machine):
     ("dtype", "out_dtype"), [(DType.uint8, DType.uint8), (DType.int8, DType.uint8)]
 )
 def test_table(machine, kind, dtype, out_dtype):
-    operator = Softmax(Kind(kind), (1,), 1.0, Quantization(0.05, 0))
+    operator = SoftmaxOperator(Kind(kind), (1,), 1.0, Quantization(0.05, 0))
     plan = launch_for(operator, (3, 256), dtype, WIDEST)[0].recipe.plan
-    assert plan.algorithm is Algorithm.table
+    assert plan.algorithm is SoftmaxAlgorithm.table
     shapes = [(2, length) for length in range(256, 321, 1 if isinstance(machine, Emulated) else 7)]
     beta = 0.1 if dtype is out_dtype else 4.0
     check(machine, kind, dtype, [*shapes, (1, 2**15)], beta, plan, out_dtype)
@@ -105,6 +110,6 @@ def test_table(machine, kind, dtype, out_dtype):
 def test_lengths_share_kernels(target):
     shapes = [(1 + length * 7 % 50, length) for length in range(1, 2001)]
     for axis in (0, 1):
-        operator = Softmax(Kind.softmax, (axis,))
+        operator = SoftmaxOperator(Kind.softmax, (axis,))
         recipes = {launch_for(operator, shape, "float32", target)[0].recipe for shape in shapes}
         assert len(recipes) <= 60

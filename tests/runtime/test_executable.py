@@ -20,7 +20,7 @@ from lanewise.ops.primitives.elementwise import elementwise
 from lanewise.ops.primitives.sources import constant, iota, literal
 from lanewise.runtime.devices import CPU
 from lanewise.runtime.entry import MOST_ARGUMENTS, OVERLAP, Span
-from lanewise.runtime.executable import Call, Executable
+from lanewise.runtime.executable import Executable, KernelCall
 from lanewise.runtime.launch import Launch
 from lanewise.runtime.workspaces import Workspace
 from lanewise.transforms.interface import Argument, Output
@@ -145,7 +145,9 @@ def _total(terms):
 
 
 def one_call(launches, symbols=()):
-    return Executable(CPU.target, 0, frozenset(), symbols, [Call(launches, [], "", {}, [])], [], 0)
+    return Executable(
+        CPU.target, 0, frozenset(), symbols, [KernelCall(launches, [], "", {}, [])], [], 0
+    )
 
 
 def test_a_failure_is_that_of_the_variant_that_ran():

@@ -14,7 +14,7 @@ import lanewise as lw
 from lanewise import te
 from lanewise.codegen.choices import Choices
 from lanewise.driver.targets import any_target
-from lanewise.scheduling.analysis import Sizes
+from lanewise.scheduling.analysis import TypicalSizes
 from lanewise.scheduling.automatic import draft
 from lanewise.scheduling.measuring import arguments_of
 from tests.support.guard import guarded
@@ -106,9 +106,11 @@ def with_random_options(outputs, target, generator):
     picked = {}
     for _ in range(2):
         choices = Choices(picked)
-        draft(outputs, any_target(target).with_choices(choices), Sizes({}))
+        draft(outputs, any_target(target).with_choices(choices), TypicalSizes({}))
         picked = {knob: generator.choice(x) for knob, x in choices.offered.items()} | picked
-    return draft(outputs, any_target(target).with_choices(Choices(picked)), Sizes({})).schedule
+    return draft(
+        outputs, any_target(target).with_choices(Choices(picked)), TypicalSizes({})
+    ).schedule
 
 
 def check(schedule, inputs, outputs, target="cpu"):

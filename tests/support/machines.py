@@ -1,6 +1,6 @@
 """The ways to run a traced function. Its buffers come before its scalars.
 
-A call is a list of arguments: a flat array or a `Memory` for a buffer, which is updated, and a
+A call is a list of arguments: a flat array or a `FlatArray` for a buffer, which is updated, and a
 number for a scalar. Every array lies against a guard page.
 """
 
@@ -18,7 +18,7 @@ import numpy as np
 from lanewise.codegen.source.c import C99
 from lanewise.codegen.targets import SOURCE_TARGETS, target_named
 from lanewise.ir.dtypes import as_dtype
-from lanewise.ir.interpreter import Memory, interpret
+from lanewise.ir.interpreter import FlatArray, interpret
 from lanewise.ir.memory import Buffer
 from lanewise.ops.geometry import Geometry
 from lanewise.passes.pipeline import lower_for_c
@@ -34,8 +34,8 @@ SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize
 
 
 def _split(call):
-    memories = [Memory(each) if isinstance(each, np.ndarray) else each for each in call]
-    arrays = [each for each in memories if isinstance(each, Memory)]
+    memories = [FlatArray(each) if isinstance(each, np.ndarray) else each for each in call]
+    arrays = [each for each in memories if isinstance(each, FlatArray)]
     return arrays, memories[len(arrays) :]
 
 

@@ -12,7 +12,7 @@ from lanewise.ops.composites.softmax import softmax
 from lanewise.ops.composites.statistics import mean
 from lanewise.ops.primitives.elementwise import elementwise, where
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 from lanewise.runtime.host import host_target
 from lanewise.transforms.pipeline import optimise
 from tests.support.graphs import Compiled, normal
@@ -21,7 +21,7 @@ LOWEST = float(np.finfo("f4").min)
 
 
 def weighed(scores, axis=3):
-    return softmax(scores, options=Softmax(Kind.softmax, (axis,)))
+    return softmax(scores, options=SoftmaxOperator(Kind.softmax, (axis,)))
 
 
 def products(query, key):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lanewise.codegen.choices import Choices, Knob, Layer
+from lanewise.codegen.choices import Choices, Knob, TuningSite
 from lanewise.tuning import measure, search
 
 TIMES = {"large": {"a": 8, "b": 9, "c": 5, "wrong": 1}, "small": {"a": 2, "b": 1}}
@@ -30,7 +30,7 @@ class Program:
     def __init__(self, picked, clock, times=TIMES, times_layers=True, noise=None):
         choices = Choices(picked)
         self.options = {
-            name: Layer(name, choices).choose("kind", "a", options.keys)
+            name: TuningSite(name, choices).choose("kind", "a", options.keys)
             for name, options in times.items()
         }
         self.clock, self.times, self.noise = clock, times, noise

@@ -28,7 +28,7 @@ shortcuts: dict[Hashable, Shortcut] = {}
 device_shortcuts: dict[Hashable, tuple[Any, list[Callable[[], Any]]]] = {}
 
 
-class Call(NamedTuple):
+class PreparedCall(NamedTuple):
     native: Callable[..., Any]
     results: list[Geometry]
     allocators: list[Callable[[], Host]]
@@ -38,7 +38,7 @@ class Call(NamedTuple):
 
 
 class Shortcut(NamedTuple):
-    call: Call
+    call: PreparedCall
     native: Callable[..., int]
     allocate: Callable[[], Host] | None  # If there is just one result.
     as_tensor: Callable[[Host], Any] | None  # If the results are tensors.
@@ -62,7 +62,7 @@ def prepare(
     out: Description | None,
     device: Device,
     *given: Description,
-) -> Call:
+) -> PreparedCall:
     operator, sources = make(len(given[0][0]), *options), []
     for name, description in zip(names, given, strict=True):
         takes_complex = getattr(operator, "takes_complex", False)
@@ -71,7 +71,7 @@ def prepare(
             raise NeedsCopyError(name)
         sources.append(source)
     results = operator.results(*sources)
-    call = Call(lambda *_: 0, results, [result.allocator() for result in results])
+    call = PreparedCall(lambda *_: 0, results, [result.allocator() for result in results])
     if out is not None:
         if (reachable := _checked_out(out, results[0], hasattr(operator, "casts_out"))) is None:
             # Like one that overlaps a source, it is filled from a fresh result.

@@ -10,10 +10,10 @@ import numpy as np
 
 from lanewise.api.calls import (
     MOST_CALLS,
-    Call,
     Maker,
     NeedsCopyError,
     Options,
+    PreparedCall,
     Shortcut,
     prepare,
     shortcuts,
@@ -22,7 +22,7 @@ from lanewise.api.devices import plain_on_device, run_again, run_on_device
 from lanewise.codegen.targets import Target
 from lanewise.ops.geometry import description_of
 from lanewise.ops.launch import Operator
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 from lanewise.runtime import arrays
 from lanewise.runtime.arrays import Deferred
 from lanewise.runtime.devices import CPU
@@ -74,7 +74,7 @@ def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
 
 @lru_cache(MOST_CALLS)
 def _differentiable(make: Maker, options: Options, rank: int) -> Callable[[Any], Any] | None:
-    if not isinstance(operator := make(rank, *options), Softmax):
+    if not isinstance(operator := make(rank, *options), SoftmaxOperator):
         return None
     from lanewise.interop.gradients import with_gradient
 
@@ -89,7 +89,7 @@ def recorded(function: Callable[..., Any], name: str, *arguments: Any, **keyword
 
 
 def _add_shortcut(
-    key: tuple[Any, ...], call: Call, given: Sequence[Any], hosts: Sequence[Any]
+    key: tuple[Any, ...], call: PreparedCall, given: Sequence[Any], hosts: Sequence[Any]
 ) -> None:
     """`given` are the sources and then `out`, and `hosts` their memory."""
     global _describe
@@ -112,7 +112,7 @@ def _stages(operator: Operator, tensor: Any) -> list[Any]:
 
     if isinstance(operator, Order):
         return as_stages(operator, [tensor], "sort")
-    if isinstance(operator, Softmax) and operator.kind != "logsumexp":
+    if isinstance(operator, SoftmaxOperator) and operator.kind != "logsumexp":
         return as_stages(operator, [tensor], operator.kind)
     raise TypeError("this operator does not take a te tensor")
 
@@ -207,7 +207,7 @@ def _given(rank: int, kind: str, operator: Operator) -> Operator:
     return operator
 
 
-def _raise_failure(call: Call, status: int) -> None:
+def _raise_failure(call: PreparedCall, status: int) -> None:
     if status == READ_ONLY:
         raise ValueError("out is read-only, but must be writable")
     if status > 0 and call.error:

@@ -11,7 +11,7 @@ from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.numbers import real_number
 from lanewise.ops.quantization import Quantization
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 from lanewise.runtime.arrays import Deferred, is_lazy, unboxed
 from lanewise.runtime.devices import Array
 from lanewise.runtime.torch_tensors import is_recorded
@@ -99,7 +99,7 @@ def _make(
     quantization: Quantization | None,
     dtype: DType | None,
     any_beta: bool,
-) -> Softmax:
-    return Softmax(
+) -> SoftmaxOperator:
+    return SoftmaxOperator(
         kind, resolve_axes(axis, rank), real_number(beta, "beta"), quantization, dtype, any_beta
     )

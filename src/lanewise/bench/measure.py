@@ -20,7 +20,7 @@ _NEEDS = {
 }
 
 
-class Result(NamedTuple):
+class CaseTimes(NamedTuple):
     """Times are in seconds."""
 
     group: str
@@ -34,7 +34,7 @@ class Result(NamedTuple):
     independent_gain: float  # What as many separate calls gain, each on one core.
 
 
-def measure(case: Case, threads: int, rounds: int) -> Result:
+def measure(case: Case, threads: int, rounds: int) -> CaseTimes:
     """The comparison gives each contender `threads`."""
     contest, cores = case.prepare(), get_num_threads()
     ours = contest.ours()
@@ -65,4 +65,4 @@ def measure(case: Case, threads: int, rounds: int) -> Result:
     rivals = [time for name, time in times.items() if name in contest.peers]
     ratio = min(rivals) / own if rivals else None
     gains = (scaling["one"] / scaling[name] for name in ("all", "separate"))
-    return Result(case.group, case.name, own, times, copy, ratio, scaling["all"], *gains)
+    return CaseTimes(case.group, case.name, own, times, copy, ratio, scaling["all"], *gains)

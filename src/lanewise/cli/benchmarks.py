@@ -17,7 +17,7 @@ from lanewise.runtime.arrays import Host
 from lanewise.runtime.cores import checked_threads
 
 if TYPE_CHECKING:
-    from lanewise.bench.models.measure import Subject
+    from lanewise.bench.models.measure import TimedModel
 
 
 def demo(options: argparse.Namespace) -> str:
@@ -92,12 +92,12 @@ def _bench_operators(options: argparse.Namespace) -> str:
     return json.dumps(results, indent=2) if options.json else report.text(results)
 
 
-def _catalogued(names: Sequence[str]) -> list[Subject]:
+def _catalogued(names: Sequence[str]) -> list[TimedModel]:
     from lanewise.bench.models import catalogue
-    from lanewise.bench.models.measure import Subject
+    from lanewise.bench.models.measure import TimedModel
 
     return [
-        Subject(entry.name, entry.path, partial(_catalogued_feeds, entry))
+        TimedModel(entry.name, entry.path, partial(_catalogued_feeds, entry))
         for entry in catalogue.select(names)
     ]
 
@@ -106,8 +106,8 @@ def _catalogued_feeds(entry: Any, model: Any) -> dict[str, dict[str, Host]]:
     return {label: entry.inputs(**sizes) for label, sizes in entry.timed.items()}
 
 
-def _files(options: argparse.Namespace) -> list[Subject]:
-    from lanewise.bench.models.measure import Subject
+def _files(options: argparse.Namespace) -> list[TimedModel]:
+    from lanewise.bench.models.measure import TimedModel
 
     assignments = [word for word in options.words if "=" in word and not Path(word).is_file()]
     paths = [word for word in options.words if word not in assignments]
@@ -121,10 +121,10 @@ def _files(options: argparse.Namespace) -> list[Subject]:
         shapes = [str(feed[declared.name].shape) for declared in model.inputs]
         return {shapes[0] if shapes else "none": feed}
 
-    return [Subject(path, partial(Path, path), feeds_of) for path in paths]
+    return [TimedModel(path, partial(Path, path), feeds_of) for path in paths]
 
 
-def _bench_models(subjects: Sequence[Subject], options: argparse.Namespace) -> str:
+def _bench_models(subjects: Sequence[TimedModel], options: argparse.Namespace) -> str:
     from lanewise.bench.models import report
 
     if options.plot:

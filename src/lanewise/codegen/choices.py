@@ -21,7 +21,7 @@ class Choices:
         self.offered: dict[Knob, list[str]] = {}  # With the default first.
 
 
-class Layer(NamedTuple):
+class TuningSite(NamedTuple):
     """One operator at one size, as a tuning knows it."""
 
     description: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from lanewise.codegen.llvm.gpu import gpu_module_text
-from lanewise.codegen.source.dialects import Cuda, Hip, OpenCl
+from lanewise.codegen.source.dialects import CudaGenerator, Hip, OpenClGenerator
 from lanewise.codegen.source.wgsl import Wgsl
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
@@ -16,7 +16,7 @@ from lanewise.passes.outline_grids import GridProgram
 from lanewise.passes.pipeline import lower_for_gpu
 from lanewise.passes.watch_loops import watch_loops
 
-DIALECTS = {"opencl": OpenCl, "cuda": Cuda, "hip": Hip, "vulkan": Wgsl}
+DIALECTS = {"opencl": OpenClGenerator, "cuda": CudaGenerator, "hip": Hip, "vulkan": Wgsl}
 
 
 def gpu_source(function: Function, target: Target) -> tuple[GridProgram, str]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from lanewise.codegen.choices import Choices, Layer
+from lanewise.codegen.choices import Choices, TuningSite
 from lanewise.ir.groups import Group
 from lanewise.passes.capabilities import Capabilities
 
@@ -28,8 +28,8 @@ class Target:
     def with_choices(self, choices: Choices | None) -> Target:
         return replace(self, choices=choices) if choices else self
 
-    def layer(self, description: str) -> Layer:
-        return Layer(description, self.choices)
+    def layer(self, description: str) -> TuningSite:
+        return TuningSite(description, self.choices)
 
     def has(self, feature: str) -> bool:
         return feature in self.features

@@ -22,11 +22,11 @@ from lanewise.ir.errors import ArgumentError
 from lanewise.ir.statements import Function
 from lanewise.runtime import arrays
 from lanewise.runtime.gpu import discovery
-from lanewise.runtime.gpu.backend import Backend, DeviceArray
+from lanewise.runtime.gpu.backend import DeviceArray, Driver
 from lanewise.runtime.gpu.compilers import compile_offline
 from lanewise.runtime.gpu.functions import DeviceFunction
 from lanewise.runtime.gpu.queues import common_queue
-from lanewise.runtime.gpu.replay import Replay
+from lanewise.runtime.gpu.replay import LaunchReplay
 
 
 class DeviceModule(Callee):
@@ -49,13 +49,13 @@ class DeviceModule(Callee):
         if devices := discovery.backends(self.kind):
             self._compiled(devices[0])
 
-    def _compile(self, backend: Backend) -> DeviceFunction:
+    def _compile(self, backend: Driver) -> DeviceFunction:
         target = backend.target_for(self.target.architecture)
         return DeviceFunction(self._lowered(target), backend, target)
 
     def _bind_on(
-        self, backend: Backend, shapes: tuple[Shape, ...], scalars: tuple[Any, ...]
-    ) -> Replay:
+        self, backend: Driver, shapes: tuple[Shape, ...], scalars: tuple[Any, ...]
+    ) -> LaunchReplay:
         return self._compiled(backend).bind([*self.signature.bind(shapes, scalars).values()])
 
     def __call__(self, *arguments: Any) -> None:

@@ -18,11 +18,11 @@ from lanewise.ir.sizes import evaluate
 from lanewise.ir.statements import Block, Check, Function, Statement
 from lanewise.ir.traversal import rewrite_statements, shift_accesses
 from lanewise.kernel.trace import emit, tracing
-from lanewise.runtime.executable import Call, Executable, Home, Memory, Operand
+from lanewise.runtime.executable import Executable, Home, KernelCall, Memory, Operand
 from lanewise.runtime.launch import Launch
 
 
-class Place(NamedTuple):
+class BufferOffset(NamedTuple):
     buffer: Buffer
     start: int | Expr = 0  # In elements.
 
@@ -68,7 +68,7 @@ class _Places:
             end = max(end, start + evaluate(memory.nbytes, {}))
         return end - removed
 
-    def locate(self, operand: Operand) -> Place:
+    def locate(self, operand: Operand) -> BufferOffset:
         memory, offset = operand.memory, evaluate(operand.offset, {})
         if memory.home is Home.argument:
             buffer = self.arguments[memory.number]
@@ -79,13 +79,13 @@ class _Places:
                 flat = np.ravel(memory.data, "K").view(memory.dtype.numpy)
                 self.buffers[memory] = k.constants(flat).buffer
             buffer = self.buffers[memory]
-        return Place(buffer, offset // memory.dtype.bytes)
+        return BufferOffset(buffer, offset // memory.dtype.bytes)
 
 
-def inline_launch(launch: Launch, places: Sequence[Place], target: Target) -> Block:
+def inline_launch(launch: Launch, places: Sequence[BufferOffset], target: Target) -> Block:
     """The kernel's statements on these arrays. Its scalars may be expressions."""
     function = launch.recipe.trace(target)
-    tables = [Place(k.constants(table).buffer) for table in launch.constants]
+    tables = [BufferOffset(k.constants(table).buffer) for table in launch.constants]
     buffers = [parameter for parameter in function.parameters if isinstance(parameter, Buffer)]
     arguments: dict[object, Expr | Buffer] = {}
     shifts: dict[Buffer, Expr] = {}
@@ -98,7 +98,7 @@ def inline_launch(launch: Launch, places: Sequence[Place], target: Target) -> Bl
     return copy_block(shift_accesses(function.body, shifts), arguments)
 
 
-def _inline_call(call: Call, places: _Places, target: Target) -> Block:
+def _inline_call(call: KernelCall, places: _Places, target: Target) -> Block:
     if not call.launches:
         return ()
     (launch,) = call.launches

@@ -25,7 +25,7 @@ from lanewise.ops.geometry import Geometry
 from lanewise.ops.launch import Operator
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 from lanewise.runtime.threads import alone
 from lanewise.runtime.torch_tensors import is_tensor
 
@@ -55,7 +55,7 @@ def graphs(operator: Operator, sources: Mapping[str, Any], run: Runner) -> list[
     if not _unknown_axes(x) and not any(result.size for result in results):
         return [da.empty_like(x, result.numpy, shape=result.shape, chunks=-1) for result in results]
     if any(x.numblocks[axis] > 1 for axis in axes):
-        if isinstance(operator, Softmax):
+        if isinstance(operator, SoftmaxOperator):
             return [_softmax(operator, x, results[0], run)]
         if isinstance(operator, Order) and operator.kept is not None:
             return _topk(operator, x, run)
@@ -87,7 +87,7 @@ def _check_unknown_sizes(operator: Operator, arrays: Mapping[str, Any]) -> None:
     (first_name, x), *others = arrays.items()
     axes, unknown = _axes(operator), _unknown_axes(x)
     for axis in axes:
-        if axis in unknown and not isinstance(operator, Softmax):
+        if axis in unknown and not isinstance(operator, SoftmaxOperator):
             raise ArgumentError(
                 f"the chunks of {first_name} have unknown sizes along axis {axis}, whose length "
                 "this needs: use compute_chunk_sizes()"
@@ -167,7 +167,7 @@ def _on_lanes(
 
 
 def _result_chunks(operator: Operator, result: Geometry, x: Any) -> Chunks:
-    if isinstance(operator, Softmax) and operator.kind is not Kind.logsumexp:
+    if isinstance(operator, SoftmaxOperator) and operator.kind is not Kind.logsumexp:
         return tuple(x.chunks)  # Even its own axes may have unknown sizes.
     return [
         (size,) if axis in _axes(operator) or axis >= x.ndim else x.chunks[axis]
@@ -218,7 +218,7 @@ def _concatenate(parts: Sequence[Any], axis: int) -> Any:
     return join(parts, axis)
 
 
-def _softmax(operator: Softmax, x: Any, result: Geometry, run: Runner) -> Any:
+def _softmax(operator: SoftmaxOperator, x: Any, result: Geometry, run: Runner) -> Any:
     """Each chunk gives two numbers a lane. They are merged, and then each chunk is finished.
 
     Dask holds the chunks in between, and can spill them.
@@ -241,13 +241,16 @@ def _softmax(operator: Softmax, x: Any, result: Geometry, run: Runner) -> Any:
     return _unpacked(packed, 0, x, result.numpy, arrays[0].chunks)
 
 
-def _summarize(run: Runner, operator: Softmax, *chunks: Any) -> Any:
+def _summarize(run: Runner, operator: SoftmaxOperator, *chunks: Any) -> Any:
     if 0 in chunks[0].shape:  # It has no maximum. Both numbers are -inf, as if it were masked.
-        return run(Softmax(Kind.logsumexp, operator.axes, dtype=DType.float64), x=chunks[0]) * 2
+        return (
+            run(SoftmaxOperator(Kind.logsumexp, operator.axes, dtype=DType.float64), x=chunks[0])
+            * 2
+        )
     return summarizer(operator)(*chunks)
 
 
-def _finish(operator: Softmax, dtype: np.dtype[Any], *chunks: Any) -> Any:
+def _finish(operator: SoftmaxOperator, dtype: np.dtype[Any], *chunks: Any) -> Any:
     """Each worker makes the jitted function for itself, once."""
     return finisher(operator, dtype)(*chunks)
 

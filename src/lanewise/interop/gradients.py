@@ -12,19 +12,21 @@ import torch
 from lanewise.interop.fused import fused, traced_operator
 from lanewise.ir.dtypes import as_dtype
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 
 SECOND_DERIVATIVE = "lanewise's operators cannot be differentiated twice: use torch's"
 
 
-def with_gradient(operator: Softmax, x: Any, forward: Callable[[Any], Any]) -> Any:
+def with_gradient(operator: SoftmaxOperator, x: Any, forward: Callable[[Any], Any]) -> Any:
     """`forward(x)`, which runs the operator, with its gradient recorded."""
     return _Recorded.apply(x, operator, forward)
 
 
 class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, x: Any, operator: Softmax, forward: Callable[[Any], Any]) -> Any:
+    def forward(
+        context: Any, x: Any, operator: SoftmaxOperator, forward: Callable[[Any], Any]
+    ) -> Any:
         result = forward(x)
         context.backward_kernel = _backward_kernel_for(operator, x.dtype)
         context.save_for_backward(x if operator.kind is Kind.logsumexp else result)
@@ -51,16 +53,16 @@ class _Final(torch.autograd.Function):  # type: ignore[misc]
 
 
 @functools.lru_cache(256)
-def _backward_kernel_for(operator: Softmax, dtype: torch.dtype) -> Callable[..., Any]:
+def _backward_kernel_for(operator: SoftmaxOperator, dtype: torch.dtype) -> Callable[..., Any]:
     return backward_kernel(operator, as_dtype(dtype).numpy)
 
 
 @functools.lru_cache(256)
-def backward_kernel(operator: Softmax, dtype: np.dtype[Any]) -> Callable[..., Any]:
+def backward_kernel(operator: SoftmaxOperator, dtype: np.dtype[Any]) -> Callable[..., Any]:
     """From what was saved and the result's gradient, the gradient of an `x` of this dtype."""
     axes, beta = operator.axes, operator.beta
     wide = np.float64 if dtype.itemsize == 8 or operator.dtype == "float64" else np.float32
-    shares_of = traced_operator(Softmax(Kind.softmax, axes))
+    shares_of = traced_operator(SoftmaxOperator(Kind.softmax, axes))
 
     def softmax(result: Any, gradient: Any) -> Any:
         result, gradient = result.astype(wide), gradient.astype(wide)

@@ -16,7 +16,7 @@ from lanewise.interop.fused import fused, traced_operator
 from lanewise.ir.dtypes import as_dtype
 from lanewise.ops.quantization import Convert
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION
 
 
@@ -39,10 +39,10 @@ def _lost(x: Any, rate: float) -> Any:
 
 
 @functools.lru_cache(64)
-def summarizer(operator: Softmax) -> Callable[..., Any]:
+def summarizer(operator: SoftmaxOperator) -> Callable[..., Any]:
     """Of a chunk's elements, or of several summaries side by side."""
     axes, rate = operator.axes, operator.rate
-    logsumexp = traced_operator(Softmax(Kind.logsumexp, axes))
+    logsumexp = traced_operator(SoftmaxOperator(Kind.logsumexp, axes))
 
     def summarize(x: Any, totals: Any = None) -> Any:
         facing = _facing(x, rate) if totals is None else x
@@ -54,7 +54,7 @@ def summarizer(operator: Softmax) -> Callable[..., Any]:
 
 
 @functools.lru_cache(64)
-def finisher(operator: Softmax, dtype: np.dtype[Any]) -> Callable[..., Any]:
+def finisher(operator: SoftmaxOperator, dtype: np.dtype[Any]) -> Callable[..., Any]:
     """The operator's result, from a chunk and its lanes' summaries. Log-sum-exp takes no chunk."""
     kind, rate = operator.kind, operator.rate
     is_softmax, quantize = kind is Kind.softmax, None

@@ -16,7 +16,7 @@ from lanewise.ir.operations import OPERATIONS, Lanes
 from lanewise.ir.traversal import postorder
 
 
-class Memory(NamedTuple):
+class FlatArray(NamedTuple):
     """A flat array. Index 0 is at `origin`, so that negative strides can reach before it."""
 
     data: Lanes
@@ -29,7 +29,7 @@ def interpret(
     arguments: Mapping[Var | Buffer, Any],
     call_back: Callable[[s.Callback, list[Any]], None] | None = None,
 ) -> None:
-    """Run with a number for each scalar, and a `Memory` or a contiguous array for each buffer.
+    """Run with a number for each scalar, and a `FlatArray` or a contiguous array for each buffer.
 
     `call_back` is given a callback's values, with a flat array for each address.
     """
@@ -40,7 +40,7 @@ def interpret(
         if isinstance(parameter, Var):
             machine.values[parameter] = np.array([value], parameter.dtype.numpy)
         else:
-            memory = value if isinstance(value, Memory) else Memory(value.reshape(-1))
+            memory = value if isinstance(value, FlatArray) else FlatArray(value.reshape(-1))
             machine.buffers[parameter] = memory
     with np.errstate(all="ignore"):
         machine.run(function.body)
@@ -58,7 +58,7 @@ def evaluate(node: Expr, variables: Mapping[Var, Any]) -> Lanes:
 class Machine:
     def __init__(self) -> None:
         self.values: dict[Expr, Lanes] = {}
-        self.buffers: dict[Buffer, Memory] = {}
+        self.buffers: dict[Buffer, FlatArray] = {}
         self.routines: dict[Var, s.Routine] = {}
         self.orders: dict[Expr, list[Expr]] = {}
         self.call_back: Callable[[s.Callback, list[Any]], None] | None = None
@@ -81,7 +81,7 @@ class Machine:
             case s.Allocate(buffer, size):
                 count = self.scalar(size)
                 data = np.zeros(count, buffer.dtype.numpy)
-                self.buffers[buffer] = Memory(data, 0, np.zeros(count, bool))
+                self.buffers[buffer] = FlatArray(data, 0, np.zeros(count, bool))
             case s.For(var, begin, end, step, body):
                 for position in range(*map(self.scalar, (begin, end, step))):
                     self.values[var] = np.array([position], np.int64)
@@ -104,14 +104,14 @@ class Machine:
                 self.values.update(zip(routine.parameters, given, strict=True))
                 self.run(routine.body)
             case s.Constants(buffer, contents):
-                self.buffers[buffer] = Memory(np.frombuffer(contents, buffer.dtype.numpy))
+                self.buffers[buffer] = FlatArray(np.frombuffer(contents, buffer.dtype.numpy))
             case s.Check(condition, failure):
                 if not self.scalar(condition):
                     raise failure.error()
             case s.Callback(_, _, values) if self.call_back:
                 for value in values:
                     if value.op == "address":  # What Python writes is not tracked.
-                        self.buffers[value.detail] = Memory(self.buffers[value.detail].data)
+                        self.buffers[value.detail] = FlatArray(self.buffers[value.detail].data)
                 self.call_back(statement, list(map(self.argument, values)))
             case s.Prefetch():
                 pass

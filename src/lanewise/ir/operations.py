@@ -21,7 +21,7 @@ BITS = ("bool", *INTEGERS)
 ANY = ("bool", *NUMBERS)
 
 
-class Operation(NamedTuple):
+class ScalarOperation(NamedTuple):
     """Operands all have one type, which is the result's too unless the operation compares."""
 
     arity: int
@@ -64,42 +64,44 @@ APPROXIMATED: dict[str, tuple[int, Callable[..., Lanes]]] = {
 
 OPERATIONS = {
     # Integers wrap.
-    "add": Operation(2, NUMBERS, np.add, "+"),
-    "subtract": Operation(2, NUMBERS, np.subtract, "-"),
-    "multiply": Operation(2, NUMBERS, np.multiply, "*"),
-    "divide": Operation(2, FLOATS, np.divide, "/"),
-    "negate": Operation(1, NUMBERS, np.negative, "-"),
-    "abs": Operation(1, NUMBERS, np.abs),
+    "add": ScalarOperation(2, NUMBERS, np.add, "+"),
+    "subtract": ScalarOperation(2, NUMBERS, np.subtract, "-"),
+    "multiply": ScalarOperation(2, NUMBERS, np.multiply, "*"),
+    "divide": ScalarOperation(2, FLOATS, np.divide, "/"),
+    "negate": ScalarOperation(1, NUMBERS, np.negative, "-"),
+    "abs": ScalarOperation(1, NUMBERS, np.abs),
     # As in Python, except that dividing by zero gives zero for integers, and for floats an
     # infinity or a NaN.
-    "floor_divide": Operation(2, NUMBERS, np.floor_divide, "//"),
-    "modulo": Operation(2, NUMBERS, np.mod, "%"),
+    "floor_divide": ScalarOperation(2, NUMBERS, np.floor_divide, "//"),
+    "modulo": ScalarOperation(2, NUMBERS, np.mod, "%"),
     # As in C: exact, with the sign of the dividend.
-    "fmod": Operation(2, FLOATS, np.fmod),
+    "fmod": ScalarOperation(2, FLOATS, np.fmod),
     # The machine's division, toward zero. Only passes make it, and never with a divisor of 0 or -1.
-    "quotient": Operation(2, INTEGERS, lambda a, b: (a - np.fmod(a, b)) // b),
+    "quotient": ScalarOperation(2, INTEGERS, lambda a, b: (a - np.fmod(a, b)) // b),
     # A NaN in the second operand is the result. With a NaN in the first alone, or two zeros,
     # a target may give either operand: that leaves one instruction on both x86 and Arm.
-    "minimum": Operation(2, NUMBERS, lambda a, b: _choose(a < b, a, b)),
-    "maximum": Operation(2, NUMBERS, lambda a, b: _choose(a > b, a, b)),
+    "minimum": ScalarOperation(2, NUMBERS, lambda a, b: _choose(a < b, a, b)),
+    "maximum": ScalarOperation(2, NUMBERS, lambda a, b: _choose(a > b, a, b)),
     # Rounded once where the target can, else twice.
-    "multiply_add": Operation(3, FLOATS, _multiply_add),
-    "sqrt": Operation(1, FLOATS, np.sqrt),
-    "floor": Operation(1, FLOATS, np.floor),
-    "ceil": Operation(1, FLOATS, np.ceil),
-    "trunc": Operation(1, FLOATS, np.trunc),
-    "rint": Operation(1, FLOATS, np.rint),
-    **{name: Operation(arity, FLOATS, exact) for name, (arity, exact) in APPROXIMATED.items()},
-    "and": Operation(2, BITS, np.bitwise_and, "&"),
-    "or": Operation(2, BITS, np.bitwise_or, "|"),
-    "xor": Operation(2, BITS, np.bitwise_xor, "^"),
-    "not": Operation(1, BITS, np.invert, "~"),
+    "multiply_add": ScalarOperation(3, FLOATS, _multiply_add),
+    "sqrt": ScalarOperation(1, FLOATS, np.sqrt),
+    "floor": ScalarOperation(1, FLOATS, np.floor),
+    "ceil": ScalarOperation(1, FLOATS, np.ceil),
+    "trunc": ScalarOperation(1, FLOATS, np.trunc),
+    "rint": ScalarOperation(1, FLOATS, np.rint),
+    **{
+        name: ScalarOperation(arity, FLOATS, exact) for name, (arity, exact) in APPROXIMATED.items()
+    },
+    "and": ScalarOperation(2, BITS, np.bitwise_and, "&"),
+    "or": ScalarOperation(2, BITS, np.bitwise_or, "|"),
+    "xor": ScalarOperation(2, BITS, np.bitwise_xor, "^"),
+    "not": ScalarOperation(1, BITS, np.invert, "~"),
     # The distance is taken modulo the width.
-    "shift_left": Operation(2, INTEGERS, lambda a, b: a << (b & (8 * a.itemsize - 1)), "<<"),
-    "shift_right": Operation(2, INTEGERS, lambda a, b: a >> (b & (8 * a.itemsize - 1)), ">>"),
-    "popcount": Operation(1, INTEGERS, _population),
-    "equal": Operation(2, ANY, np.equal, "==", compares=True),
-    "not_equal": Operation(2, ANY, np.not_equal, "!=", compares=True),
-    "less": Operation(2, ANY, np.less, "<", compares=True),
-    "less_equal": Operation(2, ANY, np.less_equal, "<=", compares=True),
+    "shift_left": ScalarOperation(2, INTEGERS, lambda a, b: a << (b & (8 * a.itemsize - 1)), "<<"),
+    "shift_right": ScalarOperation(2, INTEGERS, lambda a, b: a >> (b & (8 * a.itemsize - 1)), ">>"),
+    "popcount": ScalarOperation(1, INTEGERS, _population),
+    "equal": ScalarOperation(2, ANY, np.equal, "==", compares=True),
+    "not_equal": ScalarOperation(2, ANY, np.not_equal, "!=", compares=True),
+    "less": ScalarOperation(2, ANY, np.less, "<", compares=True),
+    "less_equal": ScalarOperation(2, ANY, np.less_equal, "<=", compares=True),
 }

@@ -14,7 +14,7 @@ from lanewise.ir.memory import Buffer
 from lanewise.ir.statements import Assign, Block, Function, Let, Statement
 
 
-class Trace:
+class KernelTrace:
     def __init__(self, vector_bytes: int, group: Group | None) -> None:
         self.vector_bytes, self.group = vector_bytes, group
         self.parameters: list[Var | Buffer] = []
@@ -39,12 +39,12 @@ class Trace:
         return Function(name, tuple(ordered), self.body)
 
 
-_current: ContextVar[Trace] = ContextVar("trace")
+_current: ContextVar[KernelTrace] = ContextVar("trace")
 
 
 @contextmanager
-def tracing(vector_bytes: int = 16, group: Group | None = None) -> Iterator[Trace]:
-    trace = Trace(vector_bytes, group)
+def tracing(vector_bytes: int = 16, group: Group | None = None) -> Iterator[KernelTrace]:
+    trace = KernelTrace(vector_bytes, group)
     token = _current.set(trace)
     try:
         yield trace
@@ -52,7 +52,7 @@ def tracing(vector_bytes: int = 16, group: Group | None = None) -> Iterator[Trac
         _current.reset(token)
 
 
-def current() -> Trace:
+def current() -> KernelTrace:
     trace = _current.get(None)
     if trace is None:
         raise RuntimeError("this works only inside a kernel, while lanewise.build traces it")

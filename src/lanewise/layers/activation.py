@@ -12,7 +12,7 @@ from lanewise.graph.types import Element
 from lanewise.layers.infos import TensorInfo
 from lanewise.layers.network import NetworkLayer
 from lanewise.layers.options import choice
-from lanewise.layers.reals import Operand
+from lanewise.layers.reals import StoredOperand
 from lanewise.ops.composites.activations import clip, elu, gelu, hard_swish, leaky_relu, relu, silu
 from lanewise.ops.numbers import real_number
 from lanewise.ops.primitives.elementwise import elementwise
@@ -70,7 +70,7 @@ class Activation(NetworkLayer):
     def runs_in_place(self) -> bool:
         return True
 
-    def compute(self, sources: Sequence[Operand], dtype: Element) -> Value:
+    def compute(self, sources: Sequence[StoredOperand], dtype: Element) -> Value:
         return self.apply(sources[0].real(dtype))
 
     def apply(self, x: Value) -> Value:

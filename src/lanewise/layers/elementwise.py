@@ -16,7 +16,7 @@ from lanewise.layers.activation import Fused, activated
 from lanewise.layers.infos import TensorInfo
 from lanewise.layers.network import NetworkLayer
 from lanewise.layers.options import choice
-from lanewise.layers.reals import Operand, float_dtype
+from lanewise.layers.reals import StoredOperand, float_dtype
 from lanewise.ops.composites.activations import leaky_relu
 from lanewise.ops.primitives.elementwise import elementwise
 
@@ -76,7 +76,7 @@ class Elementwise(NetworkLayer):
     def runs_in_place(self) -> bool:
         return True
 
-    def compute(self, sources: Sequence[Operand], dtype: Element) -> Value:
+    def compute(self, sources: Sequence[StoredOperand], dtype: Element) -> Value:
         operation = _OPERATIONS[choice(self.operation, "operation", _OPERATIONS)]
         _check_broadcast([source.info.shape for source in sources])
         result = operation.build(*_operands(sources, operation.domain, dtype))
@@ -85,7 +85,7 @@ class Elementwise(NetworkLayer):
         return activated(result, self.activation)
 
 
-def _operands(sources: Sequence[Operand], domain: _Domain, dtype: Element) -> list[Value]:
+def _operands(sources: Sequence[StoredOperand], domain: _Domain, dtype: Element) -> list[Value]:
     """Booleans and plain integers stay as they are, and the others become reals."""
     first, last = sources[0], sources[-1]
     if domain is _Domain.booleans:

@@ -15,7 +15,13 @@ from lanewise.graph.types import BOOL, FLOAT64, Element, is_floating, working_dt
 from lanewise.layers.description import Infos, tensor_type
 from lanewise.layers.infos import TensorInfo
 from lanewise.layers.layer import Layer
-from lanewise.layers.reals import Operand, check_holds_reals, float_dtype, holds_floats, stored
+from lanewise.layers.reals import (
+    StoredOperand,
+    check_holds_reals,
+    float_dtype,
+    holds_floats,
+    stored,
+)
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime.arrays import Host
 
@@ -24,7 +30,7 @@ class NetworkLayer(Layer):
     """It has one result, whose shape is found by building the function."""
 
     @abstractmethod
-    def compute(self, sources: Sequence[Operand], dtype: Element) -> Value:
+    def compute(self, sources: Sequence[StoredOperand], dtype: Element) -> Value:
         """The result before it is stored, with reals in `dtype`. Raises for what will not do."""
 
     def default_quantization(self, source: TensorInfo) -> Quantization | None:
@@ -71,7 +77,7 @@ class NetworkLayer(Layer):
         return evaluate_graph(graph, sources)
 
     def _computed(self, values: Sequence[Value], sources: Infos, dtype: Element) -> Value:
-        return self.compute(list(map(Operand, self.inputs, values, sources)), dtype)
+        return self.compute(list(map(StoredOperand, self.inputs, values, sources)), dtype)
 
 
 def _working_dtype(sources: Infos) -> Element:

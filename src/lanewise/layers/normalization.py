@@ -12,8 +12,8 @@ from lanewise.graph.types import Element
 from lanewise.layers.activation import Fused, activated
 from lanewise.layers.network import NetworkLayer
 from lanewise.layers.options import choice, count, frozen_copy
-from lanewise.layers.reals import Operand, holds_floats
-from lanewise.layers.windows import Layout
+from lanewise.layers.reals import StoredOperand, holds_floats
+from lanewise.layers.windows import AxisLetters
 from lanewise.ops.composites import norms
 from lanewise.ops.composites.activations import clip
 from lanewise.ops.composites.shapes import full
@@ -84,7 +84,7 @@ class Normalization(NetworkLayer):
         """Only a batch norm reads no element but the one that it writes."""
         return self.kind == "batch"
 
-    def compute(self, sources: Sequence[Operand], dtype: Element) -> Value:
+    def compute(self, sources: Sequence[StoredOperand], dtype: Element) -> Value:
         kind = choice(self.kind, "kind", _ARRAYS_OF_KIND)
         for name in ("gain", "bias", "mean", "variance"):
             if getattr(self, name) is not None and name not in _ARRAYS_OF_KIND[kind]:
@@ -94,14 +94,14 @@ class Normalization(NetworkLayer):
         if kind in ("layer", "rms", "l2"):
             result = self._along_axes(x)
         elif kind == "batch" and x.ndim == 2:  # This is what follows a fully connected layer.
-            result = self._by_channel(x, Layout("NC"))
+            result = self._by_channel(x, AxisLetters("NC"))
         elif kind in ("batch", "instance", "group"):
-            result = self._by_channel(x, Layout.of(self.layout, source))
+            result = self._by_channel(x, AxisLetters.of(self.layout, source))
         else:
-            result = self._by_neighbours(x, Layout.of(self.layout, source))
+            result = self._by_neighbours(x, AxisLetters.of(self.layout, source))
         return activated(result, self.activation)
 
-    def _by_neighbours(self, x: Value, layout: Layout) -> Value:
+    def _by_neighbours(self, x: Value, layout: AxisLetters) -> Value:
         size = count(self.size, "size")
         if size % 2 == 0:
             raise ValueError(f"size is {size}, but must be odd")
@@ -123,7 +123,7 @@ class Normalization(NetworkLayer):
             beta=real_number(self.beta, "beta"),
         )
 
-    def _by_channel(self, x: Value, layout: Layout) -> Value:
+    def _by_channel(self, x: Value, layout: AxisLetters) -> Value:
         x = layout.to_channels_at(x, 1)
         channels = int(x.shape[1])
         gain = self._parameter("gain", (channels,), x.dtype, default=1)
@@ -168,7 +168,7 @@ class Normalization(NetworkLayer):
             raise ValueError(f"{name} is None, but the kind {self.kind} needs it")
         if array is None:
             return full(shape, default, dtype)
-        parameter = Operand.of_constant(name, array)
+        parameter = StoredOperand.of_constant(name, array)
         if not holds_floats(parameter.info):
             raise TypeError(f"the dtype of {name} is {array.dtype}, but must be floating")
         if array.shape != shape:

@@ -33,7 +33,7 @@ from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.primitives.sources import literal
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax as SoftmaxOperator
+from lanewise.ops.softmax.operator import SoftmaxOperator as SoftmaxOperator
 from lanewise.ops.softmax.padded import RESULT_STEP, source_step
 from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION
 from lanewise.runtime.arrays import Host

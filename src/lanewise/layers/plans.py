@@ -10,7 +10,7 @@ from lanewise.ir import statements
 from lanewise.ir.expressions import Expr
 from lanewise.ir.memory import Buffer
 from lanewise.ir.traversal import expressions_of, postorder, walk
-from lanewise.runtime.executable import Call, Executable, Home
+from lanewise.runtime.executable import Executable, Home, KernelCall
 from lanewise.runtime.launch import Launch
 
 # These are the only ways in which the threads of a work-group can pass values to each other.
@@ -49,7 +49,7 @@ def plan_of(executable: Executable, first_result: int) -> Plan:
     return Plan(1, shares_row=False, description="no kernel reads the source", kernels=kernels)
 
 
-def _kernel_plan(call: Call, launch: Launch, target: Target, first_result: int) -> KernelPlan:
+def _kernel_plan(call: KernelCall, launch: Launch, target: Target, first_result: int) -> KernelPlan:
     function = launch.recipe.trace(target)
     body = list(walk(function.body))
     sources = _buffers_of_argument(function, call, launch, 0)
@@ -72,7 +72,7 @@ def _kernel_plan(call: Call, launch: Launch, target: Target, first_result: int) 
 
 
 def _buffers_of_argument(
-    function: statements.Function, call: Call, launch: Launch, number: int
+    function: statements.Function, call: KernelCall, launch: Launch, number: int
 ) -> set[Buffer]:
     """A kernel's buffers are its tables, and then the call's operands."""
     buffers = [parameter for parameter in function.parameters if isinstance(parameter, Buffer)]

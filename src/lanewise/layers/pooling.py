@@ -9,8 +9,8 @@ from lanewise.graph.types import Element
 from lanewise.layers.infos import TensorInfo
 from lanewise.layers.network import NetworkLayer
 from lanewise.layers.options import choice
-from lanewise.layers.reals import Operand
-from lanewise.layers.windows import Layout, Padding, PerAxis, Window, windows_of
+from lanewise.layers.reals import StoredOperand
+from lanewise.layers.windows import AxisLetters, LayerWindow, Padding, PerAxis, windows_of
 from lanewise.ops.composites.convolution import average_pool, max_pool
 from lanewise.ops.primitives.elementwise import elementwise
 from lanewise.ops.quantization import Quantization
@@ -43,10 +43,10 @@ class Pooling(NetworkLayer):
         self.exclude_padding = exclude_padding
         self.layout = layout
 
-    def compute(self, sources: Sequence[Operand], dtype: Element) -> Value:
+    def compute(self, sources: Sequence[StoredOperand], dtype: Element) -> Value:
         kind = choice(self.kind, "kind", ("max", "average", "l2"))
         (source,) = sources
-        layout = Layout.of(self.layout, source)
+        layout = AxisLetters.of(self.layout, source)
         windows = self._windows(layout.lengths(source.value))
         x = layout.to_channels_at(source.real(dtype), 1)
         if kind == "max":
@@ -61,7 +61,7 @@ class Pooling(NetworkLayer):
         """A root mean square is positive, so it may lie outside the source's range."""
         return None if self.kind == "l2" else source.quantization
 
-    def _windows(self, lengths: Sequence[int]) -> list[Window]:
+    def _windows(self, lengths: Sequence[int]) -> list[LayerWindow]:
         size = lengths if self.size is None else self.size
         windows = windows_of(lengths, size, self.stride, dilation=1, padding=self.padding)
         for window in windows:
@@ -72,11 +72,11 @@ class Pooling(NetworkLayer):
                 )
         return windows
 
-    def _trimmed(self, windows: Sequence[Window]) -> list[Sliding]:
+    def _trimmed(self, windows: Sequence[LayerWindow]) -> list[Sliding]:
         rounds_up = bool(self.ceil_mode)
         return [window.sliding(rounds_up=rounds_up).trimmed(window.length) for window in windows]
 
-    def _mean(self, x: Value, windows: Sequence[Window]) -> Value:
+    def _mean(self, x: Value, windows: Sequence[LayerWindow]) -> Value:
         if self.exclude_padding:
             inside = [(0, window.length) for window in windows]
             return average_pool(x, self._trimmed(windows), inside)

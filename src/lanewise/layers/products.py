@@ -13,8 +13,8 @@ from lanewise.graph.types import Element
 from lanewise.layers.activation import Fused, activated
 from lanewise.layers.network import NetworkLayer
 from lanewise.layers.options import count, frozen_copy
-from lanewise.layers.reals import Operand, holds_floats, scales_of
-from lanewise.layers.windows import Layout, Padding, PerAxis, windows_of
+from lanewise.layers.reals import StoredOperand, holds_floats, scales_of
+from lanewise.layers.windows import AxisLetters, Padding, PerAxis, windows_of
 from lanewise.ops.composites.convolution import convolve
 from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.quantized import dequantize_bias
@@ -44,18 +44,18 @@ class _WeightedLayer(NetworkLayer):
         return tuple(names)
 
     @abstractmethod
-    def _product(self, source: Operand, weights: Operand, dtype: Element) -> Value:
+    def _product(self, source: StoredOperand, weights: StoredOperand, dtype: Element) -> Value:
         """The sums of products, with an element for each filter along the last axis."""
 
     @abstractmethod
-    def _filter_axis(self, weights: Operand) -> int:
+    def _filter_axis(self, weights: StoredOperand) -> int:
         """The axis of the stored weights that has an element for each filter."""
 
-    def _arranged(self, result: Value, source: Operand) -> Value:
+    def _arranged(self, result: Value, source: StoredOperand) -> Value:
         """The result with its axes as `dst` has them."""
         return result
 
-    def compute(self, sources: Sequence[Operand], dtype: Element) -> Value:
+    def compute(self, sources: Sequence[StoredOperand], dtype: Element) -> Value:
         source, weights, bias = sources[0], self._weights(sources), self._bias(sources)
         if 0 in weights.info.shape:
             raise ValueError(f"the shape of weights is {weights.info.shape}, but must not be empty")
@@ -69,21 +69,21 @@ class _WeightedLayer(NetworkLayer):
             total = total + _real_bias(bias, source, weights, dtype)
         return self._arranged(activated(total, self.activation), source)
 
-    def _weights(self, sources: Sequence[Operand]) -> Operand:
+    def _weights(self, sources: Sequence[StoredOperand]) -> StoredOperand:
         if self.weights is not None:
-            return Operand.of_constant("weights", self.weights, self.weights_quantization)
+            return StoredOperand.of_constant("weights", self.weights, self.weights_quantization)
         if self.weights_quantization is not None:
             raise ValueError(
                 "weights_quantization is for constant weights: a source's is in its TensorInfo"
             )
         return sources[1]
 
-    def _bias(self, sources: Sequence[Operand]) -> Operand | None:
+    def _bias(self, sources: Sequence[StoredOperand]) -> StoredOperand | None:
         if isinstance(self.bias, bool):
             return sources[-1] if self.bias else None
-        return None if self.bias is None else Operand.of_constant("bias", self.bias)
+        return None if self.bias is None else StoredOperand.of_constant("bias", self.bias)
 
-    def _check_channels(self, weights: Operand) -> None:
+    def _check_channels(self, weights: StoredOperand) -> None:
         """A scale that varied within a filter could not be taken out of its sum."""
         quantization = weights.info.quantization
         if not weights.info.is_quantized or quantization is None or quantization.axis is None:
@@ -96,7 +96,9 @@ class _WeightedLayer(NetworkLayer):
             )
 
 
-def _real_bias(bias: Operand, source: Operand, weights: Operand, dtype: Element) -> Value:
+def _real_bias(
+    bias: StoredOperand, source: StoredOperand, weights: StoredOperand, dtype: Element
+) -> Value:
     if holds_floats(bias.info):
         return bias.real(dtype)
     if not (source.info.is_quantized and weights.info.is_quantized):
@@ -123,11 +125,11 @@ class _WindowedLayer(_WeightedLayer):
     layout: str
 
     @abstractmethod
-    def _filters(self, weights: Value, layout: Layout, channels: int) -> Value:
+    def _filters(self, weights: Value, layout: AxisLetters, channels: int) -> Value:
         """The weights as (filters, a group's channels, *taps). Raises unless they fit."""
 
-    def _product(self, source: Operand, weights: Operand, dtype: Element) -> Value:
-        layout = Layout.of(self.layout, source)
+    def _product(self, source: StoredOperand, weights: StoredOperand, dtype: Element) -> Value:
+        layout = AxisLetters.of(self.layout, source)
         channels = source.info.shape[layout.channel_axis]
         filters = self._filters(weights.real(dtype), layout, channels)
         taps = [int(size) for size in filters.shape[2:]]
@@ -140,8 +142,8 @@ class _WindowedLayer(_WeightedLayer):
             groups=channels // int(filters.shape[1]),
         )
 
-    def _arranged(self, result: Value, source: Operand) -> Value:
-        return Layout(self.layout).from_channels_at(result, -1)
+    def _arranged(self, result: Value, source: StoredOperand) -> Value:
+        return AxisLetters(self.layout).from_channels_at(result, -1)
 
 
 class Convolution(_WindowedLayer):
@@ -171,10 +173,10 @@ class Convolution(_WindowedLayer):
         self.groups = groups
         self.layout = layout
 
-    def _filter_axis(self, weights: Operand) -> int:
+    def _filter_axis(self, weights: StoredOperand) -> int:
         return 0
 
-    def _filters(self, weights: Value, layout: Layout, channels: int) -> Value:
+    def _filters(self, weights: Value, layout: AxisLetters, channels: int) -> Value:
         groups = count(self.groups, "groups")
         if channels % groups:
             raise ValueError(f"groups is {groups}, but must divide the {channels} channels of src")
@@ -214,10 +216,10 @@ class DepthwiseConvolution(_WindowedLayer):
         self.depth_multiplier = depth_multiplier
         self.layout = layout
 
-    def _filter_axis(self, weights: Operand) -> int:
-        return 0 if Layout(self.layout).channel_axis == 1 else weights.value.ndim - 1
+    def _filter_axis(self, weights: StoredOperand) -> int:
+        return 0 if AxisLetters(self.layout).channel_axis == 1 else weights.value.ndim - 1
 
-    def _filters(self, weights: Value, layout: Layout, channels: int) -> Value:
+    def _filters(self, weights: Value, layout: AxisLetters, channels: int) -> Value:
         multiplier = count(self.depth_multiplier, "depth_multiplier")
         total, rank = channels * multiplier, len(layout.letters)
         has_channels_first = layout.channel_axis == 1
@@ -238,7 +240,7 @@ class DepthwiseConvolution(_WindowedLayer):
         )
 
 
-def _shape_text(layout: Layout, batch: object, channels: object) -> str:
+def _shape_text(layout: AxisLetters, batch: object, channels: object) -> str:
     sizes = {"N": str(batch), "C": str(channels)}
     return f"({', '.join(sizes.get(letter, letter) for letter in layout.letters)})"
 
@@ -264,10 +266,10 @@ class FullyConnected(_WeightedLayer):
         self.transposed = transposed
         self.keep_dims = keep_dims
 
-    def _filter_axis(self, weights: Operand) -> int:
+    def _filter_axis(self, weights: StoredOperand) -> int:
         return 1 if self.transposed else 0
 
-    def _product(self, source: Operand, weights: Operand, dtype: Element) -> Value:
+    def _product(self, source: StoredOperand, weights: StoredOperand, dtype: Element) -> Value:
         if weights.value.ndim != 2:
             raise ValueError(f"the shape of weights is {weights.info.shape}, but must have 2 axes")
         matrix = weights.real(dtype) if self.transposed else swap_last_axes(weights.real(dtype))

@@ -19,7 +19,7 @@ from lanewise.runtime.arrays import Host
 _QUANTIZED_DTYPES = ("uint8", "int8", "uint16", "int16")
 
 
-class Operand(NamedTuple):
+class StoredOperand(NamedTuple):
     """A source or a constant, as it is stored. `name` is for messages."""
 
     name: str
@@ -29,7 +29,7 @@ class Operand(NamedTuple):
     @classmethod
     def of_constant(
         cls, name: str, array: Host, quantization: Quantization | None = None
-    ) -> Operand:
+    ) -> StoredOperand:
         info = TensorInfo(array.shape, array.dtype, quantization)
         return cls(name, constant(array), info)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from lanewise.graph.nodes import Value
 from lanewise.ir.sizes import Size
 from lanewise.layers.options import choice, count
-from lanewise.layers.reals import Operand
+from lanewise.layers.reals import StoredOperand
 from lanewise.ops.composites.shapes import move_axis
 from lanewise.ops.sliding import Sliding, same_padding
 
@@ -18,13 +18,13 @@ Padding: TypeAlias = str | int | Sequence[int | Sequence[int]]
 LAYOUTS = ("NHWC", "NCHW", "NWC", "NCW", "NDHWC", "NCDHW")
 
 
-class Layout(NamedTuple):
+class AxisLetters(NamedTuple):
     """A letter for each axis: N for the batch, C for the channels, and the others for space."""
 
     letters: str
 
     @classmethod
-    def of(cls, letters: object, source: Operand) -> Layout:
+    def of(cls, letters: object, source: StoredOperand) -> AxisLetters:
         """Raises unless the source has those axes. Only its batch may be empty."""
         layout = cls(choice(letters, "layout", LAYOUTS))
         shape = source.info.shape
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
         return move_axis(x, axis, self.channel_axis)
 
 
-class Window(NamedTuple):
+class LayerWindow(NamedTuple):
     """Along one axis of a source, which has `length` elements."""
 
     length: int
@@ -73,7 +73,7 @@ class Window(NamedTuple):
 
 def windows_of(
     lengths: Sequence[int], size: PerAxis, stride: PerAxis, dilation: PerAxis, padding: Padding
-) -> list[Window]:
+) -> list[LayerWindow]:
     """A window for each spatial axis, from options that may each be one for all the axes."""
     rank = len(lengths)
     sizes = _for_each_axis(size, "size", rank)
@@ -91,7 +91,7 @@ def windows_of(
             widths = same_padding(length, taps, step, spacing) if padding == "same" else (0, 0)
         else:
             widths = _widths(paddings[axis])
-        windows.append(Window(length, taps, step, spacing, *widths))
+        windows.append(LayerWindow(length, taps, step, spacing, *widths))
     return windows
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.models.compiling import open_litert
-from lanewise.frontends.litert.file import ABSENT, Signature
+from lanewise.frontends.litert.file import ABSENT, SignatureDef
 from lanewise.frontends.models.source import MissingFileError, UnreadableFileError
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError, Error
 from lanewise.litert.subgraphs import LiveSubgraph
@@ -173,7 +173,7 @@ class SignatureRunner:
     """What `get_signature_runner` gives. Call it with arrays by name, of any shapes that fit."""
 
     def __init__(
-        self, signature: Signature, live: LiveSubgraph, invoke: Callable[[LiveSubgraph], None]
+        self, signature: SignatureDef, live: LiveSubgraph, invoke: Callable[[LiveSubgraph], None]
     ) -> None:
         self._signature, self._live, self._invoke = signature, live, invoke
 

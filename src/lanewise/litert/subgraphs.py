@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api.models.model import Model
-from lanewise.frontends.litert.file import LiteRtFile, Tensor
+from lanewise.frontends.litert.file import FileTensor, LiteRtFile
 from lanewise.frontends.litert.quantization import zero_point
 from lanewise.frontends.litert.source import LiteRtSource, Wanted
 from lanewise.frontends.litert.variables import names_used, variable_name, variables_in
@@ -37,7 +37,7 @@ class LiveSubgraph:
         self._results = self._result_indices()
         self._variable_names = sorted(names_used(file, [index]) & variables_in(file).keys())
 
-    def tensor(self, index: Any) -> Tensor:
+    def tensor(self, index: Any) -> FileTensor:
         tensors = self.subgraph.tensors
         if not isinstance(index, int | np.integer) or not 0 <= index < len(tensors):
             raise ArgumentError(f"the tensor index is {index!r}, but must be below {len(tensors)}")

@@ -9,7 +9,7 @@ from lanewise.graph.nodes import Value, require_at_least
 from lanewise.ir.errors import ArgumentError
 from lanewise.nn.arguments import PerAxis, choice, floats, integer, parameter, per_axis, same_dtype
 from lanewise.nn.recording import traced
-from lanewise.nn.spatial import Window, check_fit, record_spatial, slidings, spatial_lengths
+from lanewise.nn.spatial import SlidingWindow, check_fit, record_spatial, slidings, spatial_lengths
 from lanewise.ops.composites.convolution import convolution, transposed_convolution
 from lanewise.ops.sliding import Sliding
 
@@ -112,7 +112,9 @@ def _check_channels(x: TracedArray, weights: TracedArray, groups: int, wanted: i
         )
 
 
-def _windows(weights: TracedArray, stride: Any, padding: Any, dilation: Any) -> tuple[Window, ...]:
+def _windows(
+    weights: TracedArray, stride: Any, padding: Any, dilation: Any
+) -> tuple[SlidingWindow, ...]:
     taps, rank = weights._shape[2:], weights.ndim - 2
     strides, dilations = (
         per_axis(stride, "stride", rank, 1),
@@ -128,7 +130,7 @@ def _windows(weights: TracedArray, stride: Any, padding: Any, dilation: Any) -> 
         totals = [(count - 1) * step for count, step in zip(taps, dilations, strict=True)]
         before = tuple(total // 2 for total in totals)
         after = tuple(total - total // 2 for total in totals)
-    return tuple(map(Window, taps, strides, dilations, before, after))
+    return tuple(map(SlidingWindow, taps, strides, dilations, before, after))
 
 
 def _convolve(
@@ -151,7 +153,7 @@ def _convolve(
 
 
 def _convolution(
-    x: Value, weights: Value, bias: Value | None, windows: tuple[Window, ...], groups: int
+    x: Value, weights: Value, bias: Value | None, windows: tuple[SlidingWindow, ...], groups: int
 ) -> Value:
     return convolution(x, weights, bias, slidings(x, windows), groups)
 
@@ -187,7 +189,7 @@ def _transposed_convolution(
     x: Value,
     weights: Value,
     bias: Value | None,
-    windows: tuple[Window, ...],
+    windows: tuple[SlidingWindow, ...],
     extras: tuple[int, ...],
     groups: int,
 ) -> Value:

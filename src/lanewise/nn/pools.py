@@ -10,7 +10,7 @@ from lanewise.ir.errors import ArgumentError
 from lanewise.nn.arguments import PerAxis, floats, integer, per_axis, reals
 from lanewise.nn.positions import position_of_maximum, spatial_positions
 from lanewise.nn.recording import traced
-from lanewise.nn.spatial import Window, check_fit, record_spatial, slidings, spatial_lengths
+from lanewise.nn.spatial import SlidingWindow, check_fit, record_spatial, slidings, spatial_lengths
 from lanewise.ops.composites import convolution
 from lanewise.ops.composites.convolution import channels_first, channels_last, sliding_windows
 from lanewise.ops.composites.shapes import unsqueeze
@@ -124,13 +124,13 @@ def _windows(
     padding: Any,
     dilation: Any,
     ceil_mode: bool,
-) -> tuple[Window, ...]:
+) -> tuple[SlidingWindow, ...]:
     lengths, taps = spatial_lengths(x, rank), per_axis(kernel_size, "kernel_size", rank, 1)
     has_no_stride = stride is None or (isinstance(stride, tuple | list) and not stride)
     strides = taps if has_no_stride else per_axis(stride, "stride", rank, 1)
     margins = per_axis(padding, "padding", rank, 0)
     dilations = per_axis(dilation, "dilation", rank, 1)
-    windows = tuple(map(Window, taps, strides, dilations, margins, margins))
+    windows = tuple(map(SlidingWindow, taps, strides, dilations, margins, margins))
     if any(window.before > window.taps // 2 for window in windows):
         raise ArgumentError(f"padding is {margins}, but must be at most half of kernel_size {taps}")
     check_fit(lengths, windows, "kernel_size", bool(ceil_mode))
@@ -147,7 +147,7 @@ def _divisor(divisor_override: Any) -> int | None:
 
 
 def _max_pool(
-    x: Value, windows: tuple[Window, ...], rounds_up: bool, with_positions: bool
+    x: Value, windows: tuple[SlidingWindow, ...], rounds_up: bool, with_positions: bool
 ) -> list[Value]:
     axes, rank = slidings(x, windows, rounds_up), len(windows)
     maxima = convolution.max_pool(x, axes)
@@ -166,7 +166,7 @@ def _max_pool(
 
 def _average_pool(
     x: Value,
-    windows: tuple[Window, ...],
+    windows: tuple[SlidingWindow, ...],
     rounds_up: bool,
     counts_padding: bool,
     divisor: int | None,

@@ -17,7 +17,7 @@ from lanewise.ops.composites.shapes import squeeze, unsqueeze
 from lanewise.ops.sliding import Sliding
 
 
-class Window(NamedTuple):
+class SlidingWindow(NamedTuple):
     """Along one axis."""
 
     taps: int
@@ -37,7 +37,7 @@ class Window(NamedTuple):
         )
 
 
-def slidings(x: Value, windows: Sequence[Window], rounds_up: bool = False) -> list[Sliding]:
+def slidings(x: Value, windows: Sequence[SlidingWindow], rounds_up: bool = False) -> list[Sliding]:
     pairs = zip(windows, x.shape[2:], strict=True)
     return [window.over(length, rounds_up) for window, length in pairs]
 
@@ -54,7 +54,7 @@ def spatial_lengths(x: TracedArray, rank: int) -> tuple[int, ...]:
 
 
 def check_fit(
-    lengths: Sequence[int], windows: Sequence[Window], name: str, rounds_up: bool = False
+    lengths: Sequence[int], windows: Sequence[SlidingWindow], name: str, rounds_up: bool = False
 ) -> None:
     for length, window in zip(lengths, windows, strict=True):
         try:

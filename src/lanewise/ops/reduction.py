@@ -52,7 +52,7 @@ class Reduce(NamedTuple):
 
 
 @dataclass
-class Combiner:
+class ReductionRule:
     kind: str
     dtype: DType
 
@@ -78,7 +78,9 @@ class Combiner:
         return k.where(first != first, first, extreme)
 
 
-def reduce_row(combine: Combiner, source: View, row: k.Expr, begin: k.Expr, end: k.Expr) -> k.Expr:
+def reduce_row(
+    combine: ReductionRule, source: View, row: k.Expr, begin: k.Expr, end: k.Expr
+) -> k.Expr:
     """Combines a range of a row into one scalar, of the combiner's `total` type."""
     lanes, total = k.lanes(combine.dtype), k.Variable(combine.identity(1).astype(combine.total))
     for start in k.loop(begin, end, _RUN, name="run"):
@@ -109,10 +111,12 @@ class ReduceRecipe(NamedTuple):
             sizes, (source, result) = self.structure.declare(x=self.dtype, out=self.dtype)
             kernel = self._columns if len(sizes) == 3 else self._rows
             kernel = self._on_gpu if self.spread else kernel
-            kernel(Combiner(self.kind, self.dtype), source, result, sizes)
+            kernel(ReductionRule(self.kind, self.dtype), source, result, sizes)
         return trace.kernel(self.kind)
 
-    def _on_gpu(self, combine: Combiner, source: View, result: View, sizes: list[k.Expr]) -> None:
+    def _on_gpu(
+        self, combine: ReductionRule, source: View, result: View, sizes: list[k.Expr]
+    ) -> None:
         plan = self.spread
         assert plan
         outer, length, columns, *_ = *sizes, k.constant(1)
@@ -150,7 +154,9 @@ class ReduceRecipe(NamedTuple):
         for band in k.parallel_loop(bands, name="band") if self.in_bands else [k.constant(0)]:
             yield band, band * length // bands, (band + 1) * length // bands
 
-    def _rows(self, combine: Combiner, source: View, result: View, sizes: list[k.Expr]) -> None:
+    def _rows(
+        self, combine: ReductionRule, source: View, result: View, sizes: list[k.Expr]
+    ) -> None:
         (rows, length), wide = sizes, combine.total
         bands = self._count(length)
         for first, last in row_ranges(rows, streaming(4 * length) + 4, shareable=bands > 1):
@@ -162,7 +168,9 @@ class ReduceRecipe(NamedTuple):
                     totals[0] = combine(totals[0], totals[band])
                 result.store((row,), k.chunk(0, 1), totals[0].astype(self.dtype))
 
-    def _columns(self, combine: Combiner, source: View, result: View, sizes: list[k.Expr]) -> None:
+    def _columns(
+        self, combine: ReductionRule, source: View, result: View, sizes: list[k.Expr]
+    ) -> None:
         (outer, length, columns), lanes, wide = sizes, 2 * k.lanes(self.dtype), combine.total
         across, size = (columns - 1) // _PANEL + 1, length * k.minimum(columns, _PANEL)
         bands = self._count(size)

@@ -14,7 +14,7 @@ from lanewise.ops.fused import View
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.launch import streaming
 from lanewise.ops.layout import Structure, by_rows
-from lanewise.ops.reduction import Combiner, reduce_row
+from lanewise.ops.reduction import ReductionRule, reduce_row
 from lanewise.ops.spread import Share, Spread
 from lanewise.runtime.launch import Launch
 
@@ -71,7 +71,7 @@ def _one_pass(kind: str, source: View, result: View, row: k.Expr, length: k.Expr
     elif kind == ONCE:
         result.store((row,), first, source.load((row,), first))
     else:
-        total = reduce_row(Combiner(kind, source.dtype), source, row, k.constant(0), length)
+        total = reduce_row(ReductionRule(kind, source.dtype), source, row, k.constant(0), length)
         result.store((row,), first, total.astype(source.dtype))
 
 
@@ -86,7 +86,7 @@ def _one_shared_pass(kind: str, source: View, result: View, share: Share) -> Non
         with k.when(share.leads):
             result.store(row, first, source.load(row, first))
     else:
-        combine = Combiner(kind, source.dtype)
+        combine = ReductionRule(kind, source.dtype)
         run = k.Variable(combine.identity(share.plan.lanes), "run")
         with k.when(share.exists):
             for _, piece in share.places():

@@ -13,7 +13,7 @@ from lanewise.kernel.trace import tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.launch import streaming
 from lanewise.ops.layout import Structure, along
-from lanewise.ops.reduction import Combiner
+from lanewise.ops.reduction import ReductionRule
 from lanewise.runtime.launch import Launch
 
 _STRIP_VECTORS = 4
@@ -45,7 +45,7 @@ class ScanRecipe(NamedTuple):
         return "lanes lie across the columns" if is_across else "one element after another"
 
     def trace(self, target: Target) -> Function:
-        combine = Combiner(self.kind, self.dtype)
+        combine = ReductionRule(self.kind, self.dtype)
         with tracing(target.vector_bytes, target.group) as trace:
             sizes, (source, result) = self.structure.declare(x=self.dtype, out=self.dtype)
             outer, length, columns, *_ = *sizes, k.constant(1)

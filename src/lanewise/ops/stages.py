@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from lanewise import kernel as k
 from lanewise import te
 from lanewise.codegen.targets import Target
-from lanewise.driver.inlining import Place, inline_launch
+from lanewise.driver.inlining import BufferOffset, inline_launch
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, as_index
@@ -45,7 +45,7 @@ def as_stages(operator: Operator, tensors: Sequence[te.Tensor], name: str) -> li
 
     def trace(target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as traced:
-            places = [Place(buffer_parameter("array", array.dtype)) for array in arrays]
+            places = [BufferOffset(buffer_parameter("array", array.dtype)) for array in arrays]
             if isinstance(operator, Order) and operator.kept is not None:
                 length = symbols.expression(sources[0].shape[operator.axis])
                 k.check(length >= operator.kept, "k must be at most the length of the axis")

@@ -16,7 +16,7 @@ from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import as_dtype, numpy_dtype
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.gpu import discovery
-from lanewise.runtime.gpu.backend import Backend, DeviceArray
+from lanewise.runtime.gpu.backend import DeviceArray, Driver
 from lanewise.runtime.host import host_target
 from lanewise.runtime.workspaces import aligned_bytes
 
@@ -39,7 +39,7 @@ class Device(NamedTuple):
         return self == CPU or 0 <= self.device_id < len(discovery.backends(self.kind))
 
     @property
-    def backend(self) -> Backend | None:
+    def backend(self) -> Driver | None:
         """None for the CPU. Raises if the device does not exist."""
         return None if self == CPU else discovery.backend(*self)
 

@@ -63,7 +63,7 @@ class Cost(NamedTuple):
 
 
 @dataclass(eq=False)
-class Call:
+class KernelCall:
     """Runs those of its launches whose `condition` holds: one, or none if its result is empty."""
 
     launches: list[Launch]
@@ -105,14 +105,14 @@ class Branch(NamedTuple):
     otherwise: list[Step]
 
 
-class Loop(NamedTuple):
+class WhileLoop(NamedTuple):
     """Repeats while the bool in memory is true."""
 
     condition: Operand
     body: list[Step]
 
 
-Step: TypeAlias = Call | Assume | Reserve | ReadSize | SetSizes | Branch | Loop
+Step: TypeAlias = KernelCall | Assume | Reserve | ReadSize | SetSizes | Branch | WhileLoop
 
 
 class Result(NamedTuple):
@@ -158,13 +158,13 @@ class Executable:
     _hosts: dict[Device, Host] = field(default_factory=dict)
 
     @property
-    def calls(self) -> list[Call]:
-        return [step for step in walk_steps(self.steps) if isinstance(step, Call)]
+    def calls(self) -> list[KernelCall]:
+        return [step for step in walk_steps(self.steps) if isinstance(step, KernelCall)]
 
     @property
     def is_static(self) -> bool:
         """Whether every call runs the same kernels on the same sizes."""
-        return not self.symbols and all(isinstance(step, Call) for step in self.steps)
+        return not self.symbols and all(isinstance(step, KernelCall) for step in self.steps)
 
     def checks_early(self, step: Step) -> bool:
         """Whether `bind` checks one of `steps`. What depends on data must wait for the call."""
@@ -208,7 +208,7 @@ class Executable:
         size = evaluate(self.arena_bytes, sizes)
         return "\n".join([*lines, f"temporaries: {size:,} bytes" if size else "no temporaries"])
 
-    def launches(self, sizes: Sizes) -> list[tuple[Call, Launch]]:
+    def launches(self, sizes: Sizes) -> list[tuple[KernelCall, Launch]]:
         pairs = ((call, launch) for call in self.calls for launch in call.launches)
         return [(call, launch) for call, launch in pairs if may_run(launch, sizes)]
 
@@ -223,7 +223,7 @@ def walk_steps(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         if isinstance(step, Branch):
             yield from walk_steps([*step.then, *step.otherwise])
-        elif isinstance(step, Loop):
+        elif isinstance(step, WhileLoop):
             yield from walk_steps(step.body)
 
 
@@ -232,10 +232,10 @@ def located(message: str, labels: Sequence[str]) -> str:
     return f"in node {', '.join(names)}: {message}" if names else message
 
 
-def as_failure_of(call: Call, kernels_failure: Failure) -> Failure:
+def as_failure_of(call: KernelCall, kernels_failure: Failure) -> Failure:
     failure = call.failure or kernels_failure
     return failure._replace(message=located(failure.message, call.labels))
 
 
-def failure_of(call: Call, kernels_failure: Failure) -> Exception:
+def failure_of(call: KernelCall, kernels_failure: Failure) -> Exception:
     return as_failure_of(call, kernels_failure).error()

@@ -30,16 +30,16 @@ from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.runtime.executable import (
     Assume,
     Branch,
-    Call,
     Executable,
     Home,
-    Loop,
+    KernelCall,
     Memory,
     Operand,
     ReadSize,
     Reserve,
     SetSizes,
     Step,
+    WhileLoop,
     walk_steps,
 )
 from lanewise.runtime.polling import SignalPoller
@@ -103,7 +103,7 @@ class HostFunction:
         reserved = (step.memory for step in self._steps if isinstance(step, Reserve))
         # The caller sets these to 0 before a call, and frees what they hold after it.
         self.heap_slots = [self._unaligned_slot(memory) for memory in dict.fromkeys(reserved)]
-        self.runs: list[list[Call]] = []
+        self.runs: list[list[KernelCall]] = []
         with tracing() as trace:
             self._begin()
             self._emit([step for step in executable.steps if not executable.checks_early(step)])
@@ -193,9 +193,9 @@ class HostFunction:
         return size_expressions(sizes, leaf, dtype)
 
     def _emit(self, steps: Sequence[Step]) -> None:
-        calls: list[Call] = []
+        calls: list[KernelCall] = []
         for step in [*steps, None]:
-            if isinstance(step, Call):
+            if isinstance(step, KernelCall):
                 calls.append(step)
                 continue
             if calls:
@@ -222,7 +222,7 @@ class HostFunction:
                     self._emit(then)
                 with k.otherwise():
                     self._emit(otherwise)
-            case Loop(condition, body):
+            case WhileLoop(condition, body):
                 for _ in k.while_loop(lambda: self._load(condition, DType.bool)):
                     self._poll()
                     self._emit(body)
@@ -245,7 +245,7 @@ class HostFunction:
             return k.constant(operand.memory.data.reshape(-1)[0].item(), dtype)
         return attach(self._frame[base] + self._values([offset])[0], dtype)[0]
 
-    def _run(self, calls: list[Call]) -> None:
+    def _run(self, calls: list[KernelCall]) -> None:
         places = [self._place(operand) for step in calls for operand in step.operands]
         for launch in (launch for step in calls for launch in step.launches):
             places += [(_ZERO, size) for size in (launch.condition, *launch.scalars.values())]

@@ -15,16 +15,16 @@ from lanewise.ir.sizes import Size
 from lanewise.ir.statements import Function
 from lanewise.runtime.entry import SMALL_BYTES as SMALL_BYTES
 from lanewise.runtime.entry import Span
-from lanewise.runtime.gpu.backend import Backend
+from lanewise.runtime.gpu.backend import Driver
 from lanewise.runtime.kernels import Kernel, load_kernel
 
 if TYPE_CHECKING:
     from lanewise.runtime.gpu.functions import DeviceFunction
-    from lanewise.runtime.gpu.replay import Replay
+    from lanewise.runtime.gpu.replay import LaunchReplay
 
 MOST_TABLE_BYTES = 128 << 20
 
-_device_tables: weakref.WeakKeyDictionary[object, dict[Backend, list[Any]]] = (
+_device_tables: weakref.WeakKeyDictionary[object, dict[Driver, list[Any]]] = (
     weakref.WeakKeyDictionary()
 )
 _table_bytes: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
@@ -98,7 +98,7 @@ class Launch(NamedTuple):
             self.spans, scalars, releases_gil=is_large, threaded=is_large, tables=self.constants
         )
 
-    def bind_on(self, backend: Backend) -> Replay:
+    def bind_on(self, backend: Driver) -> LaunchReplay:
         """A function of a queue and the arrays."""
         function = _device_function(self.identity, self.recipe, backend)
         names = [name for name in function.program.host.parameters if isinstance(name, Var)]
@@ -125,7 +125,7 @@ def _kernel(identity: str, recipe: Recipe, target: Target) -> Kernel:
 
 
 @functools.lru_cache(1024)
-def _device_function(identity: str, recipe: Recipe, backend: Backend) -> DeviceFunction:
+def _device_function(identity: str, recipe: Recipe, backend: Driver) -> DeviceFunction:
     from lanewise.runtime.gpu.functions import DeviceFunction
 
     return DeviceFunction(recipe.trace(backend.target), backend, backend.target)

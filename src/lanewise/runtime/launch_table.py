@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.runtime.executable import Call, Home
+from lanewise.runtime.executable import Home, KernelCall
 from lanewise.runtime.host_function import Header, HostFunction, Word, constant_word
 from lanewise.runtime.kernels import Kernel
 
@@ -40,7 +40,7 @@ class LaunchTable:
             words[position] += array.ctypes.data
         return np.array(words, np.int64)
 
-    def _add_row(self, call: Call, variant: int, kernel: Kernel) -> None:
+    def _add_row(self, call: KernelCall, variant: int, kernel: Kernel) -> None:
         function, launch = self._function, call.launches[variant]
         names = kernel.artifact.parameters
         self.kernels[len(self.words)] = kernel

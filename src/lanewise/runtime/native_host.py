@@ -19,13 +19,13 @@ from lanewise.runtime.cores import default_threads
 from lanewise.runtime.entry import SMALL_BYTES, Span
 from lanewise.runtime.executable import (
     Assume,
-    Call,
     Executable,
     Home,
-    Loop,
+    KernelCall,
     Reserve,
     Runner,
     Sizes,
+    WhileLoop,
     as_failure_of,
     located,
     walk_steps,
@@ -100,7 +100,7 @@ class NativeHost:
             self._kernels = {id(launch): launch.kernel(target) for launch in self._launches}
         statuses, assumptions = list[int](), list[int]()
         for step in walk_steps(self._executable.steps):
-            if isinstance(step, Call):
+            if isinstance(step, KernelCall):
                 for variant, launch in enumerate(step.launches):
                     count = len(self._kernels[id(launch)].artifact.failures)
                     first = function.failure_status(step, variant) + 1
@@ -142,7 +142,7 @@ class NativeHost:
         step, variant, kernel_status = self._function.fault_of(status)
         if isinstance(step, Assume):
             return Failure("ValueError", located(step.message, [step.label]))
-        if not isinstance(step, Call):
+        if not isinstance(step, KernelCall):
             message = "a value whose size depends on data does not fit in memory"
             return Failure("MemoryError", located(message, getattr(step, "labels", ())))
         kernel = self._kernels[id(step.launches[variant])]
@@ -151,7 +151,7 @@ class NativeHost:
 
 def _call_layout(executable: Executable, function: HostFunction) -> CallLayout:
     works = [launch.work for call in executable.calls for launch in call.launches]
-    has_loop = any(isinstance(step, Loop) for step in walk_steps(executable.steps))
+    has_loop = any(isinstance(step, WhileLoop) for step in walk_steps(executable.steps))
     is_predictable = not has_loop and symbols_of(works) <= {*executable.symbols}
     results, size_slots = [], dict[Atom, int]()
     for memory, shape, order, dtype in executable.results:

@@ -13,7 +13,16 @@ from lanewise.ir.statements import Function
 from lanewise.kernel.native import call
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.runtime import support
-from lanewise.runtime.executable import Branch, Call, Executable, Home, Loop, Memory, Operand, Step
+from lanewise.runtime.executable import (
+    Branch,
+    Executable,
+    Home,
+    KernelCall,
+    Memory,
+    Operand,
+    Step,
+    WhileLoop,
+)
 from lanewise.runtime.launch import Launch
 
 
@@ -35,18 +44,18 @@ def with_stopwatch(executable: Executable, arguments: int) -> Executable:
     counters = Operand(Memory(Home.argument, INDEX, 0, arguments))
     rows = {call: row for row, call in enumerate(executable.calls, 1)}
 
-    def lap(row: int) -> Call:
+    def lap(row: int) -> KernelCall:
         launch = Launch(_Lap(), {"row": row, "clock": support.clock_address()}, (), 0)
-        return Call([launch], [counters], "lap", {}, [])
+        return KernelCall([launch], [counters], "lap", {}, [])
 
     def timed(steps: Sequence[Step]) -> list[Step]:
         result: list[Step] = []
         for step in steps:
             if isinstance(step, Branch):
                 step = step._replace(then=timed(step.then), otherwise=timed(step.otherwise))
-            elif isinstance(step, Loop):
+            elif isinstance(step, WhileLoop):
                 step = step._replace(body=timed(step.body))
-            result += [step, lap(rows[step])] if isinstance(step, Call) else [step]
+            result += [step, lap(rows[step])] if isinstance(step, KernelCall) else [step]
         return result
 
     steps = [lap(0), *timed(executable.steps)]

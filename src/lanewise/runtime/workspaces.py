@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.runtime.forking import after_fork
-from lanewise.runtime.gpu.backend import Backend
+from lanewise.runtime.gpu.backend import Driver
 
 MOST_KEPT, LARGEST_KEPT_BYTES = 4, 256 << 20
 _ALIGNMENT, _LEAST_BYTES = 64, 4096
@@ -79,7 +79,7 @@ class Workspace:
         self.lock = threading.Lock()
         self._host_memory = aligned_bytes(0)
         self._tenants: weakref.WeakSet[Tenant] = weakref.WeakSet()
-        self._device_buffers: dict[Backend, list[DeviceBuffer]] = {}
+        self._device_buffers: dict[Driver, list[DeviceBuffer]] = {}
         _workspaces.add(self)
 
     @property
@@ -100,7 +100,7 @@ class Workspace:
             self._tenants.add(tenant)
             self._place_tenants()
 
-    def buffers_on(self, backend: Backend, sizes: Sequence[int]) -> list[DeviceBuffer]:
+    def buffers_on(self, backend: Driver, sizes: Sequence[int]) -> list[DeviceBuffer]:
         """A list that begins with buffers of at least these sizes. Larger ones may replace them."""
         with self.lock:
             buffers = self._device_buffers.setdefault(backend, [])

@@ -19,7 +19,7 @@ from lanewise.te.tensors import Operation, Tensor
 _TYPICAL_SIZE = 256  # Stands for an open size.
 
 
-class Sizes(NamedTuple):
+class TypicalSizes(NamedTuple):
     """Typical values for the open sizes, by name."""
 
     given: Mapping[str, int]
@@ -30,12 +30,12 @@ class Sizes(NamedTuple):
         return int(result.detail) if result.op == "constant" else _TYPICAL_SIZE
 
 
-class Access(NamedTuple):
+class TensorAccess(NamedTuple):
     tensor: Tensor
     indices: tuple[Linear, ...]
 
     @classmethod
-    def of(cls, read: Expr) -> Access:
+    def of(cls, read: Expr) -> TensorAccess:
         unchecked = rewriter(lambda node: node.operands[1] if node.op == "checked" else node)
         return cls(read.detail, tuple(Linear.of(unchecked(x)) for x in read.operands[1:]))
 
@@ -72,10 +72,10 @@ class Access(NamedTuple):
 class Work:
     """One compute, with all that is inlined into it."""
 
-    def __init__(self, op: ComputeOp, sizes: Sizes, is_in_scan: bool = False) -> None:
+    def __init__(self, op: ComputeOp, sizes: TypicalSizes, is_in_scan: bool = False) -> None:
         self.op, self.axes, self.reduce_axes = op, list(op.axis), list(op.reduce_axis)
         self.is_in_scan = is_in_scan
-        self.accesses = list(map(Access.of, reads_in(op.expressions)))
+        self.accesses = list(map(TensorAccess.of, reads_in(op.expressions)))
         self.extents = {x: max(sizes.value(x.domain.size), 1) for x in (*op.axis, *op.reduce_axis)}
         if is_in_scan:  # Its first axis is the scan's, of which it sees one step.
             self.extents[op.axis[0]] = 1
@@ -96,11 +96,11 @@ class Work:
         ends = [end for axis in self.reduce_axes for end in axis.domain]
         return not reads_in(ends) and not any(isinstance(x, Counter) for x in variables_of(*ends))
 
-    def shares(self, access: Access) -> bool:
+    def shares(self, access: TensorAccess) -> bool:
         """Whether several elements read the same terms."""
         return any(self.extents[axis] > 1 and not access.uses(axis) for axis in self.axes)
 
-    def reads_of(self, op: Operation) -> list[Access]:
+    def reads_of(self, op: Operation) -> list[TensorAccess]:
         return [access for access in self.accesses if access.tensor.op is op]
 
     def is_elementwise_in(self, op: Operation) -> bool:

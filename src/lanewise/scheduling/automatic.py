@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from lanewise.codegen.choices import Choices, Knob
 from lanewise.codegen.targets import Target
 from lanewise.driver.targets import any_target
-from lanewise.scheduling.analysis import Sizes
+from lanewise.scheduling.analysis import TypicalSizes
 from lanewise.scheduling.cpu import schedule_for_cpu
 from lanewise.scheduling.gpu import schedule_for_gpu
 from lanewise.scheduling.measuring import Examples, ScheduleTrial
@@ -37,7 +37,7 @@ def auto_schedule(
         target: The one that `lw.build` will be given.
         sizes: A typical value for each `te.var`, by name. Measuring needs them all.
     """
-    machine, typical = any_target(str(target)), Sizes(dict(sizes or {}))
+    machine, typical = any_target(str(target)), TypicalSizes(dict(sizes or {}))
     picked: Mapping[Knob, str] = {}
     if budget := checked_seconds(seconds):
         examples = Examples(Schedule(outputs), typical.given, str(target))
@@ -53,7 +53,7 @@ def auto_schedule(
     ).schedule
 
 
-def draft(outputs: Any, target: Target, sizes: Sizes) -> Draft:
+def draft(outputs: Any, target: Target, sizes: TypicalSizes) -> Draft:
     script = Script(outputs)
     left = computations(script, target, sizes)
     (schedule_for_gpu if target.group else schedule_for_cpu)(script, target, left)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from lanewise.codegen.targets import Target
 from lanewise.runtime.cores import cache_bytes
 from lanewise.runtime.threads import get_num_threads
-from lanewise.scheduling.analysis import Access, Work
+from lanewise.scheduling.analysis import TensorAccess, Work
 from lanewise.scheduling.script import Script, tensor_of
 from lanewise.scheduling.stages import Computation
-from lanewise.scheduling.tiles import CostModel, PartialTotals, RegisterTile, Scalar, Sketch
+from lanewise.scheduling.tiles import PartialTotals, RegisterTile, Scalar, Sketch, TileCosts
 from lanewise.te.axes import Axis
 from lanewise.te.stages import Stage
 
@@ -29,14 +29,14 @@ _STENCIL_ROWS, _STENCIL_ROW_BYTES, _MOST_CACHED_BYTES = 32, 1024, 8 << 20
 _MEASURED_SKETCHES = 24
 
 
-class Loop(NamedTuple):
+class ScheduledLoop(NamedTuple):
     axis: Axis
     extent: int
     is_fixed: bool
     origin: Axis  # Of the computation, which it was cut from.
 
 
-class Place(NamedTuple):
+class AttachPoint(NamedTuple):
     stage: Stage
     axis: Axis
 
@@ -51,7 +51,7 @@ class _Scheduler:
     def __init__(self, script: Script, target: Target, left: dict[Stage, Computation]) -> None:
         self.script, self.target, self.left = script, target, left
 
-    def schedule(self, this: Computation, place: Place | None) -> None:
+    def schedule(self, this: Computation, place: AttachPoint | None) -> None:
         """With a place, it is computed there, as part of another stage's task."""
         del self.left[this.stage]
         if place is not None:
@@ -66,7 +66,9 @@ class _Scheduler:
             if source.layer.choose("fusing", True, lambda: [False]):
                 self.schedule(source, place)
 
-    def _reduction_before(self, epilogue: Computation, place: Place | None) -> Computation | None:
+    def _reduction_before(
+        self, epilogue: Computation, place: AttachPoint | None
+    ) -> Computation | None:
         """One whose tiles the epilogue can take straight from the registers."""
         for source in self.left.values() if place is None else ():
             if source.reader is epilogue.stage and source.work.reduce_axes:
@@ -89,7 +91,7 @@ class _Scheduler:
                     result.append(source)
         return result
 
-    def _map(self, this: Computation, *, is_root: bool) -> Place | None:
+    def _map(self, this: Computation, *, is_root: bool) -> AttachPoint | None:
         script, stage, work = self.script, this.stage, this.work
         if not work.axes:
             return None
@@ -123,12 +125,14 @@ class _Scheduler:
         is_cached = work.elements * work.bytes <= _MOST_CACHED_BYTES
         return is_wide and this.layer.choose("tiles", is_cached, lambda: (True, False))
 
-    def _sketch(self, this: Computation, *, is_root: bool) -> tuple[Sketch, CostModel]:
-        costs = CostModel(this.work, self.target, can_add_stages=is_root)
+    def _sketch(self, this: Computation, *, is_root: bool) -> tuple[Sketch, TileCosts]:
+        costs = TileCosts(this.work, self.target, can_add_stages=is_root)
         ranked = costs.ranked(can_factor=this.can_factor)
         return this.layer.choose("tile", ranked[0], lambda: ranked[:_MEASURED_SKETCHES]), costs
 
-    def _reduce(self, this: Computation, epilogue: Computation, *, is_root: bool) -> Place | None:
+    def _reduce(
+        self, this: Computation, epilogue: Computation, *, is_root: bool
+    ) -> AttachPoint | None:
         sketch, costs = self._sketch(this, is_root=is_root)
         match sketch:
             case RegisterTile():
@@ -146,10 +150,10 @@ class _Scheduler:
         this: Computation,
         epilogue: Computation,
         tile: RegisterTile,
-        costs: CostModel,
+        costs: TileCosts,
         *,
         is_root: bool,
-    ) -> Place | None:
+    ) -> AttachPoint | None:
         """The `host` has the outer loops. The `inner` stage sums one tile, and may be the same."""
         script, work, host, inner = self.script, this.work, epilogue.stage, this.stage
         if block := self._block(this, tile, costs):
@@ -176,9 +180,9 @@ class _Scheduler:
             task, tiles = self._tasks(this, host, outer, self._task_tiles(this, tile.sizes))
         if block:
             script.reorder(host, *terms, *tiles, *elements)
-            task = Place(host, terms[0])
+            task = AttachPoint(host, terms[0])
         if inner is not host:
-            place = Place(host, [task.axis, *tiles][-1])
+            place = AttachPoint(host, [task.axis, *tiles][-1])
             terms, elements = self._hand_over(work, tile, elements, inner, place)
         self._sum_tile(this, inner, terms, elements, is_blocked=block > 0)
         for access in packed:
@@ -186,7 +190,7 @@ class _Scheduler:
         return None if packed else task
 
     def _hand_over(
-        self, work: Work, tile: RegisterTile, elements: list[Axis], inner: Stage, place: Place
+        self, work: Work, tile: RegisterTile, elements: list[Axis], inner: Stage, place: AttachPoint
     ) -> tuple[list[Axis], list[Axis]]:
         """The host only stores a tile, which `inner` sums. Gives that one's terms and elements."""
         script, host = self.script, place.stage
@@ -217,14 +221,16 @@ class _Scheduler:
             self.script.apply(stage, "unroll", axis)
         self.script.apply(stage, "vectorize", elements[-1])
 
-    def _packed(self, this: Computation, tile: RegisterTile, costs: CostModel) -> list[Access]:
+    def _packed(
+        self, this: Computation, tile: RegisterTile, costs: TileCosts
+    ) -> list[TensorAccess]:
         direct = [
             x for x in costs.packed(tile.across) if x.tensor in this.stage.origin_op.input_tensors
         ]
         packs = bool(direct) and this.layer.choose("packing", True, lambda: [False])
         return direct if packs else []
 
-    def _block(self, this: Computation, tile: RegisterTile, costs: CostModel) -> int:
+    def _block(self, this: Computation, tile: RegisterTile, costs: TileCosts) -> int:
         """The steps of the first reduction axis whose panel fits the cache, or 0 for them all."""
         work = this.work
         if not this.can_factor or not self._packed(this, tile, costs):
@@ -236,7 +242,7 @@ class _Scheduler:
         )
         return 0 if blocks == 1 else _even(first, -(-first // blocks))
 
-    def _packs_once(self, this: Computation, packed: list[Access]) -> bool:
+    def _packs_once(self, this: Computation, packed: list[TensorAccess]) -> bool:
         """Panels that all stay in the cache let a larger result be written row by row."""
         work = this.work
         extents = {axis.variable: extent for axis, extent in work.extents.items()}
@@ -244,7 +250,9 @@ class _Scheduler:
         repays = nbytes <= cache_bytes() // 2 < work.elements * work.bytes
         return this.layer.choose("packing once", repays, lambda: (True, False))
 
-    def _pack(self, access: Access, tile: RegisterTile, reader: Stage, place: Place | None) -> None:
+    def _pack(
+        self, access: TensorAccess, tile: RegisterTile, reader: Stage, place: AttachPoint | None
+    ) -> None:
         """With no place, all the panels are packed in advance."""
         script = self.script
         scope = "local" if place else "global"
@@ -297,7 +305,7 @@ class _Scheduler:
 
     def _tiled(
         self, stage: Stage, work: Work, axes: Sequence[Axis], sizes: dict[Axis, int]
-    ) -> tuple[list[Loop], list[Axis]]:
+    ) -> tuple[list[ScheduledLoop], list[Axis]]:
         """The loops over the tiles, and those within one. `axes` stand for those of `work`."""
         outer, inner = [], {}
         for axis, original in zip(axes, work.axes, strict=True):
@@ -308,7 +316,7 @@ class _Scheduler:
             if original in sizes:
                 loop, inner[original] = self.script.split(stage, axis, size)
             steps = -(-work.extents[original] // size)
-            outer.append(Loop(loop, steps, work.is_fixed(original), original))
+            outer.append(ScheduledLoop(loop, steps, work.is_fixed(original), original))
         return outer, [inner[axis] for axis in sizes]
 
     def _task_tiles(self, this: Computation, sizes: dict[Axis, int]) -> int:
@@ -319,7 +327,9 @@ class _Scheduler:
         elements = min(nbytes // work.bytes, work.elements // _tasks_for(work))
         return max(elements // math.prod(sizes.values()), 1)
 
-    def _panel_tiles(self, this: Computation, outer: list[Loop], shared: list[Loop]) -> int:
+    def _panel_tiles(
+        self, this: Computation, outer: list[ScheduledLoop], shared: list[ScheduledLoop]
+    ) -> int:
         """Each task packs its panel anew, so there are only as many as the threads need."""
         tiles, sharing = (math.prod(loop.extent for loop in loops) for loops in (outer, shared))
         threads = min(get_num_threads(), _tasks_for(this.work))
@@ -330,8 +340,8 @@ class _Scheduler:
         return -(-sharing // parts)
 
     def _tasks(
-        self, this: Computation, stage: Stage, loops: list[Loop], steps: int
-    ) -> tuple[Place, list[Axis]]:
+        self, this: Computation, stage: Stage, loops: list[ScheduledLoop], steps: int
+    ) -> tuple[AttachPoint, list[Axis]]:
         """Makes one loop of the outer ones, with about so many steps of the others inside it."""
         outer, inner = list(loops), list[Axis]()
         while outer and outer[-1].is_fixed and outer[-1].extent <= steps:
@@ -345,7 +355,7 @@ class _Scheduler:
         task = self.script.fuse(stage, *axes)
         if axes and _tasks_for(this.work) > 1:
             self.script.apply(stage, "parallel", task)
-        return Place(stage, task), inner
+        return AttachPoint(stage, task), inner
 
 
 def _is_one_tile(work: Work, axis: Axis, sizes: dict[Axis, int]) -> bool:

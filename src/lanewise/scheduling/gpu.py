@@ -6,7 +6,7 @@ import itertools
 from typing import NamedTuple
 
 from lanewise.codegen.targets import Target
-from lanewise.scheduling.analysis import Access, Work
+from lanewise.scheduling.analysis import TensorAccess, Work
 from lanewise.scheduling.script import Script, tensor_of
 from lanewise.scheduling.stages import Computation
 from lanewise.te.axes import Axis
@@ -59,7 +59,7 @@ def _tiling(this: Computation, shared_bytes: int) -> _Tiling | None:
     return this.layer.choose("tile", fitting[0], lambda: [*fitting, None]) if fitting else None
 
 
-def _staged(this: Computation) -> list[Access]:
+def _staged(this: Computation) -> list[TensorAccess]:
     work, direct = this.work, this.stage.op.input_tensors
     return [
         access

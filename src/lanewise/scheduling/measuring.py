@@ -14,7 +14,7 @@ from lanewise.driver.targets import any_target, device_kind
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.traversal import variables_of
 from lanewise.runtime.arrays import to_device
-from lanewise.scheduling.analysis import Sizes
+from lanewise.scheduling.analysis import TypicalSizes
 from lanewise.te.scans import ScanOp
 from lanewise.te.schedules import Schedule
 from lanewise.te.tensors import PlaceholderOp, Tensor
@@ -38,7 +38,7 @@ class Examples:
         self.device = device_kind(machine) if machine.group else "cpu"
         self.hosts = []
         for tensor in self.tensors:
-            shape = [Sizes(sizes).value(size) for size in tensor.sizes]
+            shape = [TypicalSizes(sizes).value(size) for size in tensor.sizes]
             values = rng.random(shape) if tensor.dtype.is_float else rng.integers(0, 2, shape)
             self.hosts.append(np.asarray(values, tensor.dtype.numpy))
         self.arrays = self.fresh()

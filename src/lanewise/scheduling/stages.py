@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from lanewise.codegen.choices import Layer
+from lanewise.codegen.choices import TuningSite
 from lanewise.codegen.targets import Target
-from lanewise.scheduling.analysis import Sizes, Work, scan_cells
+from lanewise.scheduling.analysis import TypicalSizes, Work, scan_cells
 from lanewise.scheduling.script import Script
 from lanewise.te.computes import ComputeOp
 from lanewise.te.inlining import inlined_computes
@@ -21,12 +21,12 @@ _MOST_REPEATS = 32  # Beyond this, inlining is not even measured.
 class Computation(NamedTuple):
     stage: Stage
     work: Work
-    layer: Layer
+    layer: TuningSite
     reader: Stage | None  # Its only one, if that may compute it piece by piece.
     can_factor: bool  # Its terms may be regrouped.
 
 
-def computations(script: Script, target: Target, sizes: Sizes) -> dict[Stage, Computation]:
+def computations(script: Script, target: Target, sizes: TypicalSizes) -> dict[Stage, Computation]:
     """Consumers come first."""
     schedule = script.schedule
     stages, cells = schedule.stages, scan_cells(schedule)
@@ -61,7 +61,9 @@ def _can_factor(stage: Stage, work: Work) -> bool:
     return free is not None and free.num_outputs == 1
 
 
-def _inline(script: Script, sizes: Sizes, layers: dict[Stage, Layer], pinned: set[Stage]) -> None:
+def _inline(
+    script: Script, sizes: TypicalSizes, layers: dict[Stage, TuningSite], pinned: set[Stage]
+) -> None:
     # How many times each stage's body would run, if it were inlined.
     evaluations: dict[Stage, int] = defaultdict(int)
     for stage in reversed(layers):

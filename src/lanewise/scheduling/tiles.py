@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lanewise.codegen.targets import Target
-from lanewise.scheduling.analysis import Access, Work
+from lanewise.scheduling.analysis import TensorAccess, Work
 from lanewise.te.axes import Axis
 
 _MOST_ROWS, _MOST_VECTORS = 14, 8
@@ -50,7 +50,7 @@ class Scalar(NamedTuple):
 Sketch = RegisterTile | PartialTotals | Scalar
 
 
-class CostModel:
+class TileCosts:
     def __init__(self, work: Work, target: Target, *, can_add_stages: bool) -> None:
         self.work, self.registers, self.can_add_stages = work, target.registers, can_add_stages
         self.lanes = max(target.vector_bytes // work.bytes, 1)
@@ -68,11 +68,11 @@ class CostModel:
             cycles.update(self._partial_totals())
         return sorted(cycles, key=cycles.__getitem__)
 
-    def packed(self, across: Axis) -> list[Access]:
+    def packed(self, across: Axis) -> list[TensorAccess]:
         """The operands that are first copied into panels, with this axis innermost."""
         return self._packed[across]
 
-    def _worth_packing(self, across: Axis) -> list[Access]:
+    def _worth_packing(self, across: Axis) -> list[TensorAccess]:
         work, result = self.work, []
         for access in work.accesses if self.can_add_stages and not work.is_in_scan else ():
             reuse = math.prod(work.extents[x] for x in work.axes if not access.uses(x))

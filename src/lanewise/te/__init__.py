@@ -59,7 +59,7 @@ from lanewise.te.scans import ScanOp, scan
 from lanewise.te.schedules import Schedule
 from lanewise.te.stages import Stage
 from lanewise.te.tensors import Operation, PlaceholderOp, Tensor, placeholder
-from lanewise.te.values import Value, const, var
+from lanewise.te.values import ScalarValue, const, var
 
 abs, round, all, any = functions.absolute, functions.round_away, functions.all_of, functions.any_of
 sum, max, min = reducers.sum_of, reducers.max_of, reducers.min_of
@@ -72,12 +72,12 @@ __all__ = [
     "ExternOp",
     "Operation",
     "PlaceholderOp",
+    "ScalarValue",
     "ScanOp",
     "Schedule",
     "Stage",
     "Tensor",
     "TensorIntrin",
-    "Value",
     "abs",
     "acos",
     "acosh",

@@ -12,7 +12,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, Var, constant
 from lanewise.ir.linear import Linear
-from lanewise.te.values import Size, Symbol, Value, as_position, from_position
+from lanewise.te.values import ScalarValue, Size, Symbol, as_position, from_position
 
 
 class Counter(Var):
@@ -30,11 +30,11 @@ class Domain(NamedTuple):
         return Linear.of(self.begin + self.size - 1).expr
 
     @property
-    def min(self) -> Value | Size:
+    def min(self) -> ScalarValue | Size:
         return from_position(self.begin)
 
     @property
-    def extent(self) -> Value | Size:
+    def extent(self) -> ScalarValue | Size:
         return from_position(self.size)
 
 
@@ -62,11 +62,11 @@ class Axis(Symbol):
         result = super().__eq__(other)
         return _Comparison(result, self is other) if isinstance(other, Axis) else result
 
-    __hash__ = Value.__hash__
+    __hash__ = ScalarValue.__hash__
 
 
-class _Comparison(Value):
-    def __init__(self, value: Value, same: bool) -> None:
+class _Comparison(ScalarValue):
+    def __init__(self, value: ScalarValue, same: bool) -> None:
         super().__init__(value.node)
         self.same = same
 

@@ -16,7 +16,7 @@ from lanewise.te.computes import compute
 from lanewise.te.functions import all_of, any_of, if_then_else, isnan
 from lanewise.te.reducers import Reducer, highest, lowest
 from lanewise.te.tensors import Tensor, sizes_of
-from lanewise.te.values import Value, as_value, const, from_position
+from lanewise.te.values import ScalarValue, as_value, const, from_position
 
 
 def elementwise(function: Callable[..., Any], *operands: Any, name: str, shape: Any = None) -> Any:
@@ -29,7 +29,7 @@ def elementwise(function: Callable[..., Any], *operands: Any, name: str, shape: 
     if wanted and (len(sizes) != len(wanted[0]) or any(map(operator.is_not, sizes, wanted[0]))):
         raise ProgramError(f"{tensors[0]} cannot be broadcast to {wanted[0]}")
 
-    def element(operand: Any, indices: Sequence[Value]) -> Any:
+    def element(operand: Any, indices: Sequence[ScalarValue]) -> Any:
         if not isinstance(operand, Tensor):
             return operand
         own = zip(operand.sizes, indices[len(indices) - operand.ndim :], strict=True)
@@ -62,14 +62,18 @@ def resolve_axes(axis: Any, rank: int) -> list[int]:
 
 
 def reduce(
-    body: Callable[[Value, list[Any]], Any], tensor: Tensor, axis: Any, keepdims: bool, name: str
+    body: Callable[[ScalarValue, list[Any]], Any],
+    tensor: Tensor,
+    axis: Any,
+    keepdims: bool,
+    name: str,
 ) -> Any:
     """`body(element, axes)` gives the reduction of an element over those axes."""
     chosen = resolve_axes(axis, tensor.ndim)
     axes = {at: reduce_axis((0, tensor.shape[at]), f"k{at}") for at in chosen}
     kept = [at for at in range(tensor.ndim) if keepdims or at not in axes]
 
-    def element(*indices: Value) -> Any:
+    def element(*indices: ScalarValue) -> Any:
         places = dict(zip(kept, indices, strict=True)) | axes
         return body(tensor(*(places[at] for at in range(tensor.ndim))), list(axes.values()))
 
@@ -93,7 +97,9 @@ def position_of_extreme(largest: bool) -> Callable[..., Any]:
     def function(
         data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False
     ) -> Any:
-        def combine(a: tuple[Value, Value], b: tuple[Value, Value]) -> tuple[Value, Value]:
+        def combine(
+            a: tuple[ScalarValue, ScalarValue], b: tuple[ScalarValue, ScalarValue]
+        ) -> tuple[ScalarValue, ScalarValue]:
             better = any_of(
                 a[1] > b[1] if largest else a[1] < b[1], all_of(isnan(a[1]), ~isnan(b[1]))
             )
@@ -101,12 +107,12 @@ def position_of_extreme(largest: bool) -> Callable[..., Any]:
             wins = any_of(better, all_of(tied, a[0] > b[0] if select_last_index else a[0] < b[0]))
             return if_then_else(wins, a[0], b[0]), if_then_else(wins, a[1], b[1])
 
-        def identity(index: DType, value: DType) -> tuple[Value, Value]:
+        def identity(index: DType, value: DType) -> tuple[ScalarValue, ScalarValue]:
             return const(-1 if select_last_index else index.highest, index), (
                 lowest if largest else highest
             )(value)
 
-        def body(value: Value, axes: list[Any]) -> Any:
+        def body(value: ScalarValue, axes: list[Any]) -> Any:
             flat = const(0)
             for each in axes:
                 flat = flat * each.domain.extent + each

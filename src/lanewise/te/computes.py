@@ -14,7 +14,7 @@ from lanewise.te.bounds import Demand, Inspector
 from lanewise.te.reads import ALWAYS, reads_in
 from lanewise.te.reducers import Reduced, Reduction
 from lanewise.te.tensors import Operation, sizes_of
-from lanewise.te.values import Value, as_value
+from lanewise.te.values import ScalarValue, as_value
 
 MOST_OPERATIONS = 20_000  # In one compute, with all that is inlined into it.
 
@@ -43,9 +43,9 @@ class ComputeOp(Operation):
         return [*self.values, *(self.reduction.expressions if self.reduction else ())]
 
     @property
-    def body(self) -> list[Value]:
+    def body(self) -> list[ScalarValue]:
         if self.reduction is None:
-            return list(map(Value, self.values))
+            return list(map(ScalarValue, self.values))
         return [Reduced(self.reduction, self.values, at) for at in range(len(self.values))]
 
     def map(self, change: Callable[[Expr], Expr]) -> ComputeOp:
@@ -114,7 +114,7 @@ def _axis_names(
     ]
 
 
-def _separate(bodies: list[Value], name: str) -> tuple[Sequence[Expr], Reduction | None]:
+def _separate(bodies: list[ScalarValue], name: str) -> tuple[Sequence[Expr], Reduction | None]:
     reduced = [body for body in bodies if isinstance(body, Reduced)]
     if not bodies:
         raise ProgramError(f"the function of {name!r} gives no value")

@@ -14,20 +14,20 @@ from lanewise.ir.traversal import free_names, rewriter, variables_of
 from lanewise.te.computes import ComputeOp
 from lanewise.te.externs import ExternOp
 from lanewise.te.intrinsic_trials import Role
-from lanewise.te.nests import Guard, Loop, Nest
+from lanewise.te.nests import Guard, Nest, NestLoop
 from lanewise.te.placement import Placement
 from lanewise.te.prefetching import prefetches
 from lanewise.te.reads import ALWAYS, guarded, reads_in
 from lanewise.te.reducers import Reduction
 from lanewise.te.sections import Extern, Gather, Indivisible, IntrinsicCall, Section
-from lanewise.te.storage import Storage
+from lanewise.te.storage import RegionBuffer
 from lanewise.te.tensorization import Match, match_intrinsic
 
 _MOST_TOTALS = 1024  # In a tile that is kept apart.
 
 Statements: TypeAlias = list[s.Statement]
 Place: TypeAlias = tuple[Buffer, Expr]
-_LoopOrGuard = TypeVar("_LoopOrGuard", Loop, Guard)
+_LoopOrGuard = TypeVar("_LoopOrGuard", NestLoop, Guard)
 
 
 class Emitter:
@@ -68,7 +68,7 @@ class _StageWriter:
         }
         self.prefetches = prefetches(emitter.placement, nest)
 
-    def statements(self, outputs: list[Storage]) -> Statements:
+    def statements(self, outputs: list[RegionBuffer]) -> Statements:
         nest, op = self.nest, self.nest.op
         if op is None:  # A scan, whose work is all in the stages inside it.
             return self.loops(nest.loops, nest.guards, [])
@@ -88,7 +88,7 @@ class _StageWriter:
         reduction: Reduction,
         values: Sequence[Expr],
         results: list[Place],
-        loops: list[Loop],
+        loops: list[NestLoop],
         guards: list[Guard],
     ) -> Statements:
         """The spatial loops inside a reduction are its tile."""
@@ -210,7 +210,7 @@ class _StageWriter:
         return [*checks, s.If(condition, (call,), tuple(plain))]
 
     def loops(
-        self, loops: list[Loop], guards: list[Guard], body: Statements, *, bare: bool = False
+        self, loops: list[NestLoop], guards: list[Guard], body: Statements, *, bare: bool = False
     ) -> Statements:
         """Each guard goes as far out as it can. `bare` loops leave out the attached stages."""
         conditions: dict[int, list[Expr]] = {at: [] for at in range(-1, len(loops))}
@@ -276,7 +276,7 @@ def _steps(reduction: Reduction, values: Sequence[Expr], so_far: list[Expr]) -> 
     return [where(reduction.condition, known(value), old) for value, old in pairs]
 
 
-def _resets_alone(match: Match, between: list[Loop]) -> bool:
+def _resets_alone(match: Match, between: list[NestLoop]) -> bool:
     """Whether a reset kernel can run outside the reduction's loops, where its inputs are not."""
     inside = {loop.var for loop in between if loop.reduces}
     inputs = {tile.buffer for tile in match.intrinsic.declaration.inputs}
@@ -294,7 +294,7 @@ def _spatial(parts: list[_LoopOrGuard]) -> list[_LoopOrGuard]:
     return [part for part in parts if not part.reduces]
 
 
-def _divide_guards(guards: list[Guard], inner: list[Loop]) -> tuple[list[Guard], list[Guard]]:
+def _divide_guards(guards: list[Guard], inner: list[NestLoop]) -> tuple[list[Guard], list[Guard]]:
     """Those that can be applied outside the `inner` loops, and the rest."""
     early, late = list[Guard](), list[Guard]()
     for guard in guards:
@@ -302,12 +302,12 @@ def _divide_guards(guards: list[Guard], inner: list[Loop]) -> tuple[list[Guard],
     return early, late
 
 
-def _last_used(loops: list[Loop], guard: Guard) -> int:
+def _last_used(loops: list[NestLoop], guard: Guard) -> int:
     used = set(variables_of(guard.condition))
     return max((at for at, loop in enumerate(loops) if loop.var in used), default=-1)
 
 
-def _places_in_registers(tile: list[Loop], results: list[Place]) -> list[Place]:
+def _places_in_registers(tile: list[NestLoop], results: list[Place]) -> list[Place]:
     """Small buffers for a tile's totals, if it has no real loop, so that they become registers."""
     index, sizes = constant(0), []
     for var, extent, kind, *_ in tile:
@@ -323,7 +323,7 @@ def _places_in_registers(tile: list[Loop], results: list[Place]) -> list[Place]:
     return [(Buffer(f"{buffer.name}.total", buffer.dtype, [size]), index) for buffer, _ in results]
 
 
-def _throughout(tile: list[Loop], conditions: list[Expr]) -> Expr:
+def _throughout(tile: list[NestLoop], conditions: list[Expr]) -> Expr:
     """True only if the conditions hold at every step of a tile."""
     result = ALWAYS
     for condition in conditions:
@@ -339,7 +339,7 @@ def _throughout(tile: list[Loop], conditions: list[Expr]) -> Expr:
     return result
 
 
-def _tightened(loop: Loop, conditions: list[Expr]) -> tuple[Expr, Expr, list[Expr]]:
+def _tightened(loop: NestLoop, conditions: list[Expr]) -> tuple[Expr, Expr, list[Expr]]:
     """A loop's bounds, narrowed by the conditions that allow it, and the other conditions."""
     begin, end, rest = constant(0), loop.extent, []
     for condition in conditions:

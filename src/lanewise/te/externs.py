@@ -17,7 +17,7 @@ from lanewise.kernel.arrays import Array
 from lanewise.kernel.definition import Definition
 from lanewise.kernel.trace import buffer_parameter, emit, tracing
 from lanewise.te.tensors import Operation, Tensor, sizes_of
-from lanewise.te.values import Value
+from lanewise.te.values import ScalarValue
 
 
 class ExternOp(Operation):
@@ -133,9 +133,9 @@ def call_packed(name: str, *arguments: Any) -> Callback:
         if isinstance(each, Array):
             kinds.append(ArrayArgument(len(each.shape), written=False))
             values += [address(each.buffer), *each.shape]
-        elif isinstance(each, Value | Expr):
+        elif isinstance(each, ScalarValue | Expr):
             kinds.append(...)
-            values.append(each.node if isinstance(each, Value) else each)
+            values.append(each.node if isinstance(each, ScalarValue) else each)
         elif isinstance(each, Tensor):
             raise ProgramError(
                 f"pass the function's own `ins` and `outs`, not the tensor {each.name!r}"

@@ -12,52 +12,56 @@ from lanewise.ir.errors import ArgumentTypeError
 from lanewise.ir.expressions import Expr, apply, where
 from lanewise.kernel import derived
 from lanewise.te.reads import guarded
-from lanewise.te.values import Value, as_value, const, operate, unified
+from lanewise.te.values import ScalarValue, as_value, const, operate, unified
 
 
 def condition_of(value: Any) -> Expr:
     return as_value(value).node.astype(DType.bool)
 
 
-def if_then_else(condition: Any, if_true: Any, if_false: Any) -> Value:
+def if_then_else(condition: Any, if_true: Any, if_false: Any) -> ScalarValue:
     """Choose a value. The side that is not chosen reads no memory, so it may be out of bounds."""
     test, (first, second) = condition_of(condition), unified(if_true, if_false)
     node = where(test, guarded(first.node, test), guarded(second.node, ~test))
     if first.position is None or second.position is None:
-        return Value(node)
-    return Value(node, where(test, guarded(first.position, test), guarded(second.position, ~test)))
+        return ScalarValue(node)
+    return ScalarValue(
+        node, where(test, guarded(first.position, test), guarded(second.position, ~test))
+    )
 
 
-def all_of(*conditions: Any) -> Value:
+def all_of(*conditions: Any) -> ScalarValue:
     """Like `and`: a condition reads memory only if those before it hold."""
     tests = map(condition_of, conditions or [True])
-    return Value(functools.reduce(lambda so_far, test: so_far & guarded(test, so_far), tests))
+    return ScalarValue(functools.reduce(lambda so_far, test: so_far & guarded(test, so_far), tests))
 
 
-def any_of(*conditions: Any) -> Value:
+def any_of(*conditions: Any) -> ScalarValue:
     """Like `or`: a condition reads memory only if those before it fail."""
     tests = map(condition_of, conditions or [False])
-    return Value(functools.reduce(lambda so_far, test: so_far | guarded(test, ~so_far), tests))
+    return ScalarValue(
+        functools.reduce(lambda so_far, test: so_far | guarded(test, ~so_far), tests)
+    )
 
 
-def min_value(dtype: Any) -> Value:
+def min_value(dtype: Any) -> ScalarValue:
     """The most negative finite value."""
     return const(as_dtype(dtype).lowest, dtype)
 
 
-def max_value(dtype: Any) -> Value:
+def max_value(dtype: Any) -> ScalarValue:
     """The largest finite value."""
     return const(as_dtype(dtype).highest, dtype)
 
 
-def _extreme(name: str) -> Callable[[Any, Any], Value]:
-    def function(first: Any, second: Any) -> Value:
+def _extreme(name: str) -> Callable[[Any, Any], ScalarValue]:
+    def function(first: Any, second: Any) -> ScalarValue:
         a, b = unified(first, second)
         if a.dtype is DType.bool:
             return a | b if name == "maximum" else a & b
         if not a.dtype.is_float:
             return operate(name, a, b)
-        return Value(derived.extreme(name, a.node, b.node))
+        return ScalarValue(derived.extreme(name, a.node, b.node))
 
     return function
 
@@ -65,26 +69,26 @@ def _extreme(name: str) -> Callable[[Any, Any], Value]:
 minimum, maximum = _extreme("minimum"), _extreme("maximum")
 
 
-def _operation(name: str) -> Callable[..., Value]:
+def _operation(name: str) -> Callable[..., ScalarValue]:
     return lambda *operands: operate(name, *operands)
 
 
-def _real(function: Callable[[Expr], Expr]) -> Callable[[Any], Value]:
+def _real(function: Callable[[Expr], Expr]) -> Callable[[Any], ScalarValue]:
     """Integers are taken as float32. The 16-bit floats are computed in it, and rounded once."""
 
-    def real(x: Any) -> Value:
+    def real(x: Any) -> ScalarValue:
         node = as_value(x).node
         floating = node if node.dtype.is_float else node.astype(DType.float32)
-        return Value(derived.widened(function)(floating))
+        return ScalarValue(derived.widened(function)(floating))
 
     return real
 
 
-def _rounding(function: Callable[[Expr], Expr]) -> Callable[[Any], Value]:
+def _rounding(function: Callable[[Expr], Expr]) -> Callable[[Any], ScalarValue]:
     return lambda x: _real(function)(x) if as_value(x).dtype.is_float else as_value(x)
 
 
-def truncdiv(first: Any, second: Any) -> Value:
+def truncdiv(first: Any, second: Any) -> ScalarValue:
     """Integer division toward zero, as in C."""
     a, b = unified(first, second)
     if not a.dtype.is_integer:
@@ -92,7 +96,7 @@ def truncdiv(first: Any, second: Any) -> Value:
     return if_then_else(all_of(a % b != 0, (a < 0) ^ (b < 0)), a // b + const(1, a.dtype), a // b)
 
 
-def truncmod(first: Any, second: Any) -> Value:
+def truncmod(first: Any, second: Any) -> ScalarValue:
     """The remainder with the dividend's sign. As with `%`, an integer divisor of 0 gives 0."""
     a, b = unified(first, second)
     if a.dtype.is_float:
@@ -100,25 +104,25 @@ def truncmod(first: Any, second: Any) -> Value:
     return if_then_else(b != 0, a - truncdiv(a, b) * b, const(0, a.dtype))
 
 
-def div(first: Any, second: Any) -> Value:
+def div(first: Any, second: Any) -> ScalarValue:
     a, b = unified(first, second)
     return a / b if a.dtype.is_float else truncdiv(a, b)
 
 
-def isnan(x: Any) -> Value:
+def isnan(x: Any) -> ScalarValue:
     return operate("not_equal", x, x)
 
 
-def isinf(x: Any) -> Value:
+def isinf(x: Any) -> ScalarValue:
     value = as_value(x)
     return abs(value).equal(math.inf) if value.dtype.is_float else const(False)
 
 
-def isfinite(x: Any) -> Value:
+def isfinite(x: Any) -> ScalarValue:
     return ~(isnan(x) | isinf(x))
 
 
-def _primitive(name: str) -> Callable[[Any], Value]:
+def _primitive(name: str) -> Callable[[Any], ScalarValue]:
     return _real(functools.partial(apply, name))
 
 

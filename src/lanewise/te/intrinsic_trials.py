@@ -17,12 +17,12 @@ import numpy as np
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError, ProgramError
 from lanewise.ir.expressions import Expr, Var
-from lanewise.ir.interpreter import Machine, Memory
+from lanewise.ir.interpreter import FlatArray, Machine
 from lanewise.ir.operations import Lanes
 from lanewise.ir.statements import Block
 from lanewise.te.computes import ComputeOp
 from lanewise.te.tensors import Tensor
-from lanewise.te.tiles import Tile
+from lanewise.te.tiles import IntrinsicTile
 
 _OPEN_SIZES = (32, 19, 3)  # Tried for a size that is known only at the call.
 _SIZE_PERIOD = 64  # A long axis is shortened by a multiple of this, which keeps its vector tail.
@@ -40,8 +40,8 @@ class Declaration(NamedTuple):
 
     name: str
     op: ComputeOp
-    inputs: list[Tile]
-    outputs: list[Tile]
+    inputs: list[IntrinsicTile]
+    outputs: list[IntrinsicTile]
     sizes: list[Var]
     scalars: list[Var]
 
@@ -107,7 +107,7 @@ class _Trial(Machine):
             shape = [max(self.scalar(size), 0) for size in tile.shape]
             data = self.sample(tile.dtype, math.prod(shape))
             self.samples[tile.tensor] = data.reshape(shape).copy()
-            self.buffers[tile.buffer] = Memory(data)
+            self.buffers[tile.buffer] = FlatArray(data)
             self.values[tile.origin] = np.array([0])
             for dimension, stride in enumerate(tile.strides):
                 self.values[stride] = np.array([math.prod(shape[dimension + 1 :])])

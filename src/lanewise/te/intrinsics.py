@@ -18,7 +18,7 @@ from lanewise.te.computes import ComputeOp
 from lanewise.te.intrinsic_trials import Declaration, Role, check_kernel
 from lanewise.te.reads import ALWAYS, reads_in
 from lanewise.te.tensors import PlaceholderOp, Tensor
-from lanewise.te.tiles import Tile
+from lanewise.te.tiles import IntrinsicTile
 from lanewise.te.values import Symbol
 
 
@@ -94,11 +94,13 @@ def _declare(name: str, op: ComputeOp, scalar_params: list[Any]) -> Declaration:
     for given, scalar in zip(scalar_params, scalars, strict=True):
         renamed[given.variable] = scalar.astype(given.variable.dtype)
         renamed[given.node] = scalar
-    inputs = list(map(Tile, op.input_tensors))
+    inputs = list(map(IntrinsicTile, op.input_tensors))
     op = op.map(rewriter(done=renamed))
     extents = [axis.domain.size for axis in (*op.axis, *op.reduce_axis)]
     sizes = list(dict.fromkeys(size for size in extents if isinstance(size, Var)))
-    declaration = Declaration(name, op, inputs, list(map(Tile, op.outputs)), sizes, scalars)
+    declaration = Declaration(
+        name, op, inputs, list(map(IntrinsicTile, op.outputs)), sizes, scalars
+    )
 
     if not all(isinstance(tensor.op, PlaceholderOp) for tensor in op.input_tensors):
         declaration.refuse("its compute may read only placeholders")

@@ -27,7 +27,7 @@ from lanewise.te.scans import ScanOp
 from lanewise.te.schedules import Schedule
 from lanewise.te.sections import Extern, Gather, Indivisible, IntrinsicCall, Section
 from lanewise.te.stages import Stage
-from lanewise.te.storage import Storage
+from lanewise.te.storage import RegionBuffer
 from lanewise.te.tensors import Operation, PlaceholderOp, Tensor
 from lanewise.te.threads import as_grid
 from lanewise.te.tiles import without_bounds_checks
@@ -80,7 +80,7 @@ def lower_schedule(
     if len(set(given)) < len(given):
         raise ProgramError(f"the arguments name something twice: {list(arguments)}")
     schedule, given = _with_whole_arguments(schedule, given)
-    tensors = {each: Storage.of(each) for each in given if isinstance(each, Tensor)}
+    tensors = {each: RegionBuffer.of(each) for each in given if isinstance(each, Tensor)}
     parameters = [tensors[each].buffer if each in tensors else _variable(each) for each in given]
     results = [each.op for each in tensors if not isinstance(each.op, PlaceholderOp)]
     stages = schedule.behind(schedule[op] for op in (*schedule.outputs, *results))

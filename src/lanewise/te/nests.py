@@ -14,7 +14,7 @@ from lanewise.ir.traversal import rewriter, variables_of
 from lanewise.te.axes import Axis, Domain
 from lanewise.te.computes import ComputeOp
 from lanewise.te.reads import ALWAYS, reads_in
-from lanewise.te.regions import Window
+from lanewise.te.regions import AxisSpan
 from lanewise.te.relations import Relation, Split, extents_of, toward_roots
 from lanewise.te.scans import ScanOp
 from lanewise.te.stages import Stage
@@ -23,7 +23,7 @@ MOST_LOOPS = 64  # One inside another.
 _LONGEST_VECTOR = 64
 
 
-class Loop(NamedTuple):
+class NestLoop(NamedTuple):
     """It counts from 0."""
 
     var: Var
@@ -45,8 +45,8 @@ class Nest:
         self,
         stage: Stage,
         op: ComputeOp | None,
-        region: Sequence[Window],
-        outer: list[Loop],
+        region: Sequence[AxisSpan],
+        outer: list[NestLoop],
         sizes: Ranges,
         attached_at: Sequence[Axis],
     ) -> None:
@@ -68,7 +68,7 @@ class Nest:
         for leaf, var in counters.items():
             kind, reduces = kinds.get(leaf, "serial"), leaf.role == "reduction"
             is_trivial = leaf in single and "Idx" not in kind
-            self.loops.append(Loop(var, place(extents[leaf]), kind, reduces, is_trivial))
+            self.loops.append(NestLoop(var, place(extents[leaf]), kind, reduces, is_trivial))
         around = (*outer, *self.loops)
         self.ranges = sizes.inside({each.var: (constant(0), each.extent - 1) for each in around})
         self.simplify = simplifier(self.ranges)
@@ -139,7 +139,7 @@ class Nest:
                 stage.refuse(f"{axis.name!r} has {extent} steps, which is more than {thread.name}")
 
 
-def _domains(stage: Stage, op: ComputeOp | None, region: Sequence[Window]) -> dict[Axis, Domain]:
+def _domains(stage: Stage, op: ComputeOp | None, region: Sequence[AxisSpan]) -> dict[Axis, Domain]:
     if isinstance(stage.op, ScanOp):
         return {stage.op.scan_axis: stage.op.scan_axis.domain}
     domains = {axis: Domain(*window) for axis, window in zip(stage.op.axis, region, strict=False)}

@@ -13,13 +13,13 @@ from lanewise.te.axes import Axis
 from lanewise.te.computes import ComputeOp
 from lanewise.te.externs import ExternOp
 from lanewise.te.inlining import inlined_computes
-from lanewise.te.nests import Loop, Nest
+from lanewise.te.nests import Nest, NestLoop
 from lanewise.te.reads import ALWAYS, reads_in
-from lanewise.te.regions import Window, fitted, union, window_of
+from lanewise.te.regions import AxisSpan, fitted, union, window_of
 from lanewise.te.scans import ScanOp
 from lanewise.te.schedules import Schedule
 from lanewise.te.stages import Stage
-from lanewise.te.storage import Storage
+from lanewise.te.storage import RegionBuffer
 from lanewise.te.tensors import PlaceholderOp, Tensor
 
 
@@ -30,12 +30,12 @@ class Placement:
         self,
         schedule: Schedule,
         stages: list[Stage],
-        arguments: Mapping[Tensor, Storage],
+        arguments: Mapping[Tensor, RegionBuffer],
         sizes: Ranges,
     ) -> None:
         self.schedule, self.arguments, self.sizes = schedule, arguments, sizes
         self.storage = dict(arguments)
-        self.extra_results: dict[Stage, list[Storage]] = {}
+        self.extra_results: dict[Stage, list[RegionBuffer]] = {}
         self.nests: dict[Stage, Nest] = {}
         self.roots: list[Nest] = []
         self.ops = inlined_computes(schedule, stages)
@@ -70,7 +70,7 @@ class Placement:
         for tensor in stage.origin_op.outputs:
             if tensor not in self.storage:
                 held = region if nest.op else None
-                self.storage[tensor] = Storage.of(tensor, held, stage.alignments)
+                self.storage[tensor] = RegionBuffer.of(tensor, held, stage.alignments)
         if nest.op is not None:
             self._add_extra_results(stage, nest.op)
         if isinstance(stage.op, ScanOp):
@@ -177,11 +177,11 @@ class Placement:
         elif stage.op.output(0) not in self.storage:
             stage.refuse("it is a placeholder, so must be among the arguments")
 
-    def _region(self, stage: Stage, parent: Nest | None, outer: list[Loop]) -> list[Window]:
+    def _region(self, stage: Stage, parent: Nest | None, outer: list[NestLoop]) -> list[AxisSpan]:
         outputs, readers = stage.origin_op.outputs, self.readers[stage]
-        whole = list(map(Window.whole, outputs[0].sizes))
+        whole = list(map(AxisSpan.whole, outputs[0].sizes))
         if stage in self.cells and any(tensor in self.storage for tensor in outputs):
-            return [Window(self.nests[self.cells[stage]].indices[0], constant(1)), *whole[1:]]
+            return [AxisSpan(self.nests[self.cells[stage]].indices[0], constant(1)), *whole[1:]]
         needed = not readers or any(indices is None for _, indices in readers)
         if needed or stage not in self.ops or any(tensor in self.storage for tensor in outputs):
             return whole
@@ -219,5 +219,5 @@ def _check_store_predicate(nest: Nest) -> None:
         )
 
 
-def is_inside(loop: Loop, loops: Sequence[Loop]) -> bool:
+def is_inside(loop: NestLoop, loops: Sequence[NestLoop]) -> bool:
     return any(each.var is loop.var for each in loops)

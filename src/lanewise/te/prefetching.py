@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from lanewise.ir import statements as s
 from lanewise.ir.expressions import Expr, Var, constant, is_constant
 from lanewise.ir.traversal import substitute
-from lanewise.te.nests import Loop, Nest
+from lanewise.te.nests import Nest, NestLoop
 from lanewise.te.placement import Placement, is_inside
 from lanewise.te.reads import reads_in
-from lanewise.te.regions import Window, fitted, union, window_of
+from lanewise.te.regions import AxisSpan, fitted, union, window_of
 from lanewise.te.stages import PrefetchRequest
-from lanewise.te.storage import Storage
+from lanewise.te.storage import RegionBuffer
 
 _LINE_BYTES = 64
 
@@ -41,7 +41,7 @@ def _lower_request(
         accesses = [(nest, nest.indices)]
     fixed = {outer.var for outer in (*nest.outer, *nest.loops[: position + 1])}
 
-    boxes: list[list[Window]] = []
+    boxes: list[list[AxisSpan]] = []
     for reader, indices in accesses:
         loops = (*reader.outer, *reader.loops)
         if indices is None or not is_inside(loop, loops):
@@ -69,7 +69,7 @@ def _lower_request(
     ]
 
 
-def _add_box(boxes: list[list[Window]], box: list[Window], nest: Nest) -> None:
+def _add_box(boxes: list[list[AxisSpan]], box: list[AxisSpan], nest: Nest) -> None:
     """Boxes that overlap or touch, as a stencil's do, are merged so that no line is asked twice."""
     for number, other in enumerate(boxes):
         merged = []
@@ -83,12 +83,14 @@ def _add_box(boxes: list[list[Window]], box: list[Window], nest: Nest) -> None:
     boxes.append(box)
 
 
-def _ahead(box: Sequence[Window], loop: Loop, steps: int) -> list[Window]:
+def _ahead(box: Sequence[AxisSpan], loop: NestLoop, steps: int) -> list[AxisSpan]:
     later = {loop.var: loop.var + steps}
-    return [Window(substitute(window.base, later), window.extent) for window in box]
+    return [AxisSpan(substitute(window.base, later), window.extent) for window in box]
 
 
-def _touch_lines(storage: Storage, box: list[Window], nest: Nest, *, write: bool) -> s.Statement:
+def _touch_lines(
+    storage: RegionBuffer, box: list[AxisSpan], nest: Nest, *, write: bool
+) -> s.Statement:
     indices: list[Expr] = []
     counts: dict[Var, Expr] = {}
     for dimension, window in enumerate(box):

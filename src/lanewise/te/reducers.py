@@ -14,7 +14,7 @@ from lanewise.ir.traversal import rewriter
 from lanewise.te.axes import Axis, Domain
 from lanewise.te.functions import condition_of, maximum, minimum
 from lanewise.te.reads import ALWAYS, guarded
-from lanewise.te.values import Value, as_value, const
+from lanewise.te.values import ScalarValue, as_value, const
 
 
 class Combiner(NamedTuple):
@@ -65,7 +65,7 @@ class Reduction(NamedTuple):
         return [self.condition, *self.initial, *ends, *self.combiner.results]
 
 
-class Reduced(Value):
+class Reduced(ScalarValue):
     """One result of a reduction. It can be a compute's body, and nothing else."""
 
     def __init__(self, reduction: Reduction, terms: tuple[Expr, ...], index: int) -> None:
@@ -136,7 +136,9 @@ class Reducer:
 
         left, right = (tuple(Var(name, term.dtype) for term in terms) for name in "xy")
         sides = [
-            tuple(map(Value, side)) if isinstance(expr, tuple | list) else Value(side[0])
+            tuple(map(ScalarValue, side))
+            if isinstance(expr, tuple | list)
+            else ScalarValue(side[0])
             for side in (left, right)
         ]
         identity = typed(self.fidentity(*(term.dtype for term in terms)), "the identity")
@@ -154,11 +156,11 @@ def _is_reduction_axis(value: object) -> bool:
     return isinstance(value, Axis) and value.role == "reduction"
 
 
-def lowest(dtype: DType) -> Value:
+def lowest(dtype: DType) -> ScalarValue:
     return const(-math.inf if dtype.is_float else dtype.lowest, dtype)
 
 
-def highest(dtype: DType) -> Value:
+def highest(dtype: DType) -> ScalarValue:
     return const(math.inf if dtype.is_float else dtype.highest, dtype)
 
 

@@ -20,18 +20,18 @@ _DEEPEST = 40
 _LARGE = 4096  # A larger window is cut to its tensor, at the price of a harder base.
 
 
-class Window(NamedTuple):
+class AxisSpan(NamedTuple):
     base: Expr
     extent: Expr
 
     @classmethod
-    def whole(cls, size: Expr) -> Window:
+    def whole(cls, size: Expr) -> AxisSpan:
         return cls(constant(0), size)
 
 
 def window_of(
     index: Expr, sweeping: Mapping[Var, Expr], ranges: Ranges, depth: int = 0
-) -> Window | None:
+) -> AxisSpan | None:
     """What an index covers as each of the `sweeping` variables runs from 0 up to its extent."""
     linear = Linear.of(index)
     base, extent = constant(linear.constant), constant(1)
@@ -41,10 +41,10 @@ def window_of(
             least, most = (ranges.extreme(atom, upper) for upper in (False, True))
             if least is None or most is None:
                 return None
-            part = Window(least, most - least + 1)
+            part = AxisSpan(least, most - least + 1)
         base += factor * (part.base if factor > 0 else part.base + part.extent - 1)
         extent += abs(factor) * (part.extent - 1)
-    return Window(Linear.of(base).expr, Linear.of(extent).expr)
+    return AxisSpan(Linear.of(base).expr, Linear.of(extent).expr)
 
 
 def _moves(node: Expr, sweeping: Mapping[Var, Expr]) -> bool:
@@ -53,12 +53,12 @@ def _moves(node: Expr, sweeping: Mapping[Var, Expr]) -> bool:
 
 def _atom_window(
     atom: Expr, sweeping: Mapping[Var, Expr], ranges: Ranges, depth: int
-) -> Window | None:
+) -> AxisSpan | None:
     if not _moves(atom, sweeping):
-        return Window(atom, constant(1))
+        return AxisSpan(atom, constant(1))
     if isinstance(atom, Var):
         extent = ranges.extreme(sweeping[atom], upper=True)
-        return None if extent is None else Window.whole(extent)
+        return None if extent is None else AxisSpan.whole(extent)
     if atom.op == "checked":
         return window_of(atom.operands[1], sweeping, ranges, depth)
     if atom.op == "where":
@@ -75,15 +75,15 @@ def _atom_window(
         return None
     base, extent = inner
     if atom.op in ("minimum", "maximum"):
-        return Window(apply(atom.op, base, still), extent)
+        return AxisSpan(apply(atom.op, base, still), extent)
     if not ranges.is_fixed(still) or ranges.interval(still)[0] < 0:
         return None
     if atom.op == "multiply":
-        return Window(base * still, (extent - 1) * still + 1)
+        return AxisSpan(base * still, (extent - 1) * still + 1)
     reach = _furthest_offset(base, still) + (extent - 1)
     if atom.op == "floor_divide":
-        return Window(base // still, reach // still + 1)
-    return Window(base % still, extent) if ranges.proves(reach < still) else None
+        return AxisSpan(base // still, reach // still + 1)
+    return AxisSpan(base % still, extent) if ranges.proves(reach < still) else None
 
 
 def _furthest_offset(base: Expr, period: Expr) -> Expr:
@@ -95,7 +95,7 @@ def _furthest_offset(base: Expr, period: Expr) -> Expr:
     return period - step + linear.constant % step
 
 
-def union(windows: Iterable[Window | None], ranges: Ranges) -> Window | None:
+def union(windows: Iterable[AxisSpan | None], ranges: Ranges) -> AxisSpan | None:
     """None unless they keep a fixed distance from each other."""
     simplify, result = simplifier(ranges), None
     for window in windows:
@@ -108,19 +108,19 @@ def union(windows: Iterable[Window | None], ranges: Ranges) -> Window | None:
         if not ranges.is_fixed(offset):
             return None
         start, end = minimum(offset, 0), maximum(result.extent, offset + window.extent)
-        result = Window(simplify(result.base + start), simplify(end - start))
+        result = AxisSpan(simplify(result.base + start), simplify(end - start))
     return result
 
 
-def fitted(window: Window | None, size: Expr, ranges: Ranges) -> Window:
+def fitted(window: AxisSpan | None, size: Expr, ranges: Ranges) -> AxisSpan:
     """The whole dimension, unless the window may be smaller."""
     if window is None or ranges.proves(window.extent >= size):
-        return Window.whole(size)
+        return AxisSpan.whole(size)
     numbers = (node.detail for node in postorder([window.extent]) if node.op == "constant")
     if max(numbers, default=0) > _LARGE and not ranges.proves(window.extent <= size):
         extent = minimum(maximum(window.extent, 0), size)
-        return Window(maximum(minimum(window.base, size - extent), 0), extent)
+        return AxisSpan(maximum(minimum(window.base, size - extent), 0), extent)
     # The extent is also used outside the loops, so what they imply must not simplify it.
-    return Window(
+    return AxisSpan(
         simplifier(ranges)(window.base), simplifier(Ranges(ranges.sizes))(maximum(window.extent, 0))
     )

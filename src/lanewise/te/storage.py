@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from lanewise.ir.expressions import Expr, constant
 from lanewise.ir.memory import Buffer
-from lanewise.te.regions import Window
+from lanewise.te.regions import AxisSpan
 from lanewise.te.stages import Alignment
 from lanewise.te.tensors import Tensor
 
 
-class Storage(NamedTuple):
+class RegionBuffer(NamedTuple):
     """A row-major buffer that holds a `region` of a tensor. Its `strides` count elements."""
 
     buffer: Buffer
-    region: tuple[Window, ...]
+    region: tuple[AxisSpan, ...]
     strides: tuple[Expr, ...]
     is_padded: bool
 
@@ -24,10 +24,10 @@ class Storage(NamedTuple):
     def of(
         cls,
         tensor: Tensor,
-        region: Sequence[Window] | None = None,
+        region: Sequence[AxisSpan] | None = None,
         alignments: Mapping[int, Alignment] | None = None,
-    ) -> Storage:
-        windows = tuple(map(Window.whole, tensor.sizes) if region is None else region)
+    ) -> RegionBuffer:
+        windows = tuple(map(AxisSpan.whole, tensor.sizes) if region is None else region)
         strides: list[Expr] = []
         span = constant(1)
         for dimension in reversed(range(len(windows))):

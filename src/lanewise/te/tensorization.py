@@ -18,9 +18,9 @@ from lanewise.ir.memory import Buffer
 from lanewise.ir.traversal import rewriter, variables_of
 from lanewise.te.axes import Axis
 from lanewise.te.intrinsics import TensorIntrin
-from lanewise.te.nests import Loop, Nest
+from lanewise.te.nests import Nest, NestLoop
 from lanewise.te.reads import ALWAYS, read
-from lanewise.te.storage import Storage
+from lanewise.te.storage import RegionBuffer
 from lanewise.te.tensors import Tensor
 
 _COMMUTATIVE = ("add", "multiply", "and", "or", "xor", "equal", "not_equal")
@@ -66,13 +66,13 @@ class _Attempt:
         )
 
 
-def match_intrinsic(nest: Nest, storage: Mapping[Tensor, Storage]) -> Match:
+def match_intrinsic(nest: Nest, storage: Mapping[Tensor, RegionBuffer]) -> Match:
     """The match for a tensorized stage. Raises if there is none."""
     return _Matcher(nest, storage).match()
 
 
 class _Matcher:
-    def __init__(self, nest: Nest, storage: Mapping[Tensor, Storage]) -> None:
+    def __init__(self, nest: Nest, storage: Mapping[Tensor, RegionBuffer]) -> None:
         assert nest.op is not None and nest.stage.tensorized is not None
         self.nest, self.op, self.storage = nest, nest.op, storage
         axis, self.intrinsic = nest.stage.tensorized
@@ -165,7 +165,7 @@ class _Matcher:
                     places.update(zip(*totals, strict=True))
                 yield places, sizes
 
-    def has_extent(self, loop: Loop, extent: Expr) -> bool:
+    def has_extent(self, loop: NestLoop, extent: Expr) -> bool:
         return self.is_fixed(extent) and is_constant(self.nest.simplify(loop.extent - extent), 0)
 
     def wrong_extents(self) -> str:

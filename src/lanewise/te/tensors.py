@@ -16,7 +16,7 @@ from lanewise.ir.expressions import Expr
 from lanewise.ir.traversal import postorder, producers_first
 from lanewise.te.axes import Axis, Counter
 from lanewise.te.reads import read
-from lanewise.te.values import Size, Value, as_position, from_position
+from lanewise.te.values import ScalarValue, Size, as_position, from_position
 
 _MOST_BYTES = 2**62
 
@@ -107,13 +107,13 @@ class Tensor:
         return elementwise(operator.neg, self, name="T_negative")
 
     @property
-    def shape(self) -> tuple[Value | Size, ...]:
+    def shape(self) -> tuple[ScalarValue | Size, ...]:
         return tuple(map(from_position, self.sizes))
 
-    def __call__(self, *indices: Any) -> Value:
+    def __call__(self, *indices: Any) -> ScalarValue:
         if len(indices) != self.ndim:
             raise ProgramError(f"{self.name!r} needs {self.ndim} indices, but got {len(indices)}")
-        return Value(
+        return ScalarValue(
             read(self, [as_position(each, f"an index of {self.name!r}") for each in indices])
         )
 
@@ -123,7 +123,7 @@ class Tensor:
     def __iter__(self) -> Any:
         raise ArgumentTypeError(f"{self.name!r} is one tensor, and cannot be iterated over")
 
-    def as_scalar(self) -> Value:
+    def as_scalar(self) -> ScalarValue:
         return self()
 
     def astype(self, dtype: Any) -> Any:
@@ -152,7 +152,7 @@ class _Slice:
             else self.tensor(*indices)
         )
 
-    def as_scalar(self) -> Value:
+    def as_scalar(self) -> ScalarValue:
         return self.tensor(*self.indices)
 
 

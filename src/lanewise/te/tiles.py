@@ -14,7 +14,7 @@ from lanewise.passes.check_bounds import inside_bounds
 from lanewise.te.tensors import Tensor
 
 
-class Tile(Array):
+class IntrinsicTile(Array):
     """Its rows are consecutive elements. Each use gives the `origin` and the other `strides`."""
 
     def __init__(self, tensor: Tensor) -> None:

@@ -31,16 +31,16 @@ _POSITIONAL = (
 )
 
 
-def _binary(name: str, *, swap: bool = False) -> Callable[[Value, Any], Value]:
-    def method(self: Value, other: Any) -> Value:
-        if not isinstance(other, Value | int | float | np.generic):
+def _binary(name: str, *, swap: bool = False) -> Callable[[ScalarValue, Any], ScalarValue]:
+    def method(self: ScalarValue, other: Any) -> ScalarValue:
+        if not isinstance(other, ScalarValue | int | float | np.generic):
             return NotImplemented  # type: ignore[no-any-return]
         return operate(name, other, self) if swap else operate(name, self, other)
 
     return method
 
 
-class Value:
+class ScalarValue:
     __array_ufunc__ = None
 
     def __init__(self, node: Expr, position: Expr | None = None) -> None:
@@ -70,13 +70,13 @@ class Value:
     __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
     __hash__ = object.__hash__
 
-    def __neg__(self) -> Value:
+    def __neg__(self) -> ScalarValue:
         return operate("negate", self)
 
-    def __abs__(self) -> Value:
+    def __abs__(self) -> ScalarValue:
         return operate("abs", self)
 
-    def __invert__(self) -> Value:
+    def __invert__(self) -> ScalarValue:
         return operate("not", self)
 
     def __bool__(self) -> bool:
@@ -116,21 +116,21 @@ class Value:
         number: int | float = known.detail
         return number
 
-    def astype(self, dtype: Any) -> Value:
+    def astype(self, dtype: Any) -> ScalarValue:
         target = as_dtype(dtype)
         exact = target in (DType.int32, INDEX) and self.position is not None
         if self.position is not None and target.bits == 64:  # An index past 2**31 stays whole.
-            return Value(self.position.astype(target), self.position if exact else None)
-        return Value(self.node.astype(target), self.position if exact else None)
+            return ScalarValue(self.position.astype(target), self.position if exact else None)
+        return ScalarValue(self.node.astype(target), self.position if exact else None)
 
-    def equal(self, other: Any) -> Value:
+    def equal(self, other: Any) -> ScalarValue:
         return operate("equal", self, other)
 
     def same_as(self, other: object) -> bool:
-        return isinstance(other, Value) and self.node is other.node
+        return isinstance(other, ScalarValue) and self.node is other.node
 
 
-class Symbol(Value):
+class Symbol(ScalarValue):
     """A size or a scalar argument, which gets its value at the call."""
 
     def __init__(self, variable: Var, dtype: DType) -> None:
@@ -147,7 +147,7 @@ class Size(int):
     def value(self) -> int:
         return int(self)
 
-    def astype(self, dtype: Any) -> Value:
+    def astype(self, dtype: Any) -> ScalarValue:
         return const(int(self), dtype)
 
 
@@ -157,15 +157,15 @@ def var(name: str = "n", dtype: Any = "int32") -> Symbol:
     return Symbol(Var(str(name), INDEX if kind in (DType.int32, INDEX) else kind), kind)
 
 
-def const(value: Any, dtype: Any = None) -> Value:
-    number = value.value if isinstance(value, Value) else value
+def const(value: Any, dtype: Any = None) -> ScalarValue:
+    number = value.value if isinstance(value, ScalarValue) else value
     kind = _literal_dtype(value) if dtype is None else as_dtype(dtype)
     number = number.item() if isinstance(number, np.generic) else number
-    return Value(constant(number if kind.is_float else int(number), kind))
+    return ScalarValue(constant(number if kind.is_float else int(number), kind))
 
 
 def _literal_dtype(value: Any) -> DType:
-    if isinstance(value, Value | np.generic):
+    if isinstance(value, ScalarValue | np.generic):
         return as_dtype(value.dtype)
     if isinstance(value, bool):
         return DType.bool
@@ -178,13 +178,13 @@ def _literal_dtype(value: Any) -> DType:
     raise ArgumentTypeError(f"expected a number or an expression, not a {type(value).__name__}")
 
 
-def as_value(value: Any) -> Value:
+def as_value(value: Any) -> ScalarValue:
     if hasattr(value, "as_scalar"):
         value = value.as_scalar()
-    return value if isinstance(value, Value) else const(value)
+    return value if isinstance(value, ScalarValue) else const(value)
 
 
-def unified(*operands: Any) -> list[Value]:
+def unified(*operands: Any) -> list[ScalarValue]:
     """Operands in their common type. A Python float beside a float64 keeps all its digits."""
     values = list(map(as_value, operands))
     dtype = functools.reduce(promote, [value.dtype for value in values])
@@ -194,22 +194,22 @@ def unified(*operands: Any) -> list[Value]:
     ]
 
 
-def operate(name: str, *operands: Any) -> Value:
+def operate(name: str, *operands: Any) -> ScalarValue:
     """One of the IR's operations."""
     values = unified(*operands)
     nodes, dtype = [value.node for value in values], values[0].dtype
     if dtype.is_float and name == "pow" and nodes[1].op == "constant" and nodes[1].detail == 2:
-        return Value(nodes[0] * nodes[0])
+        return ScalarValue(nodes[0] * nodes[0])
     if dtype.kind not in OPERATIONS[name].kinds:
         hint = "it is ambiguous, so use // or astype()" if name == "divide" else "use astype()"
         raise ArgumentTypeError(f"{name} is not defined on {dtype}: {hint}")
     positions = [value.position for value in values if value.position is not None]
     if len(positions) == len(values) and dtype in (DType.int32, INDEX):
         if OPERATIONS[name].compares:
-            return Value(apply(name, *positions))
+            return ScalarValue(apply(name, *positions))
         if name in _POSITIONAL:
-            return Value(apply(name, *nodes), Linear.of(apply(name, *positions)).expr)
-    return Value(apply(name, *nodes))
+            return ScalarValue(apply(name, *nodes), Linear.of(apply(name, *positions)).expr)
+    return ScalarValue(apply(name, *nodes))
 
 
 def as_position(value: Any, role: str = "an index") -> Expr:
@@ -221,11 +221,11 @@ def as_position(value: Any, role: str = "an index") -> Expr:
     return known.node.astype(INDEX) if known.position is None else known.position
 
 
-def from_position(position: Expr) -> Value | Size:
+def from_position(position: Expr) -> ScalarValue | Size:
     if position.op == "constant":
         return Size(position.detail)
     return (
         Symbol(position, DType.int32)
         if isinstance(position, Var)
-        else Value(position.astype(DType.int32), position)
+        else ScalarValue(position.astype(DType.int32), position)
     )

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lanewise.codegen.choices import Layer
+from lanewise.codegen.choices import TuningSite
 from lanewise.ir.sizes import Shape, is_fixed
 from lanewise.ops.products.cook_toom import CookToom
 from lanewise.ops.products.operator import PackedProduct
@@ -57,7 +57,7 @@ class _Costs(NamedTuple):
 
 
 def choose_winograd(
-    shape: Shape, direct: PackedProduct, layer: Layer, *, is_packed: bool
+    shape: Shape, direct: PackedProduct, layer: TuningSite, *, is_packed: bool
 ) -> Winograd | None:
     """For an input of (batch, height, width, channels). None stands for the direct kernel."""
     costs, axes = _Costs(direct, int(shape[-1]), is_packed), direct.axes

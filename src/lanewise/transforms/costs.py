@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from lanewise.ir.sizes import Size
 from lanewise.ops.formulas import Formula
 from lanewise.runtime.executable import Cost
-from lanewise.transforms.tasks import KernelTask, Map, Rows
+from lanewise.transforms.tasks import KernelTask, Map, RowTask
 
 
 def cost_of(task: KernelTask) -> Cost:
     """A product counts by its definition, however few operations its kernel really needs."""
-    if isinstance(task, Rows):
+    if isinstance(task, RowTask):
         costs = list(map(cost_of, task.members))
         return Cost(sum(cost.flops for cost in costs), max(costs, key=_roughly).bytes)
     if isinstance(task, Map):

@@ -15,8 +15,8 @@ from lanewise.transforms.tasks import (
     Epilogue,
     KernelTask,
     Map,
-    Schedule,
     Task,
+    TaskList,
     Tuned,
     blocks_of,
     reads_of,
@@ -26,7 +26,7 @@ from lanewise.transforms.tasks import (
 _MOST_WINDOWS = 30  # Of a tuned kernel's prologue and epilogue together.
 
 
-def fuse_epilogues(schedule: Schedule) -> None:
+def fuse_epilogues(schedule: TaskList) -> None:
     users: Counter[Storage] = Counter(result.storage for result in schedule.results)
     blocks = list(blocks_of(schedule.tasks))
     for task in (task for block in blocks for task in block):

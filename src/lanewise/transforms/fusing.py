@@ -14,7 +14,7 @@ from lanewise.ir.sizes import Shape, Size
 from lanewise.ops.formulas import ALWAYS, Formula, Window, bound, coordinate, moved
 from lanewise.ops.primitives.elementwise import on_elements
 from lanewise.ops.primitives.movement import IndexMap
-from lanewise.ops.reduction import Combiner
+from lanewise.ops.reduction import ReductionRule
 from lanewise.transforms.readers import cost_of_node
 
 
@@ -59,7 +59,7 @@ def unrolled(node: Node, operand: Formula) -> Formula:
     counts = (range(size if axis in axes else 1) for axis, size in enumerate(operand.shape))
     slices = (identity._replace(starts=starts) for starts in itertools.product(*counts))
     first, *others = (viewed(operand, shape, index).parts[0] for index in slices)
-    combine = Combiner(node.attributes["kind"], first.dtype)
+    combine = ReductionRule(node.attributes["kind"], first.dtype)
     total = combine(combine.identity(1), first)  # As in NumPy, a sum of -0.0 is 0.0.
     for term in others:
         total = combine(total, term)

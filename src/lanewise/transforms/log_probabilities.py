@@ -18,7 +18,7 @@ from lanewise.ops.composites.softmax import scaled_gaps, softmax
 from lanewise.ops.primitives.elementwise import ELEMENTWISE, cast
 from lanewise.ops.primitives.movement import RESHAPE, VIEW
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 
 
 def recompute_log_probabilities(graph: Graph) -> Graph:
@@ -45,7 +45,7 @@ def recompute_log_probabilities(graph: Graph) -> Graph:
         # Each pass gets its own copy of the arithmetic, so that none of it has two readers.
         first, second, third = (cast(copy, wide) for copy in _copies(x, 3))
         gap = scaled_gaps(first, options)
-        total = softmax(gap(second), options=Softmax(Kind.logsumexp, options.axes))
+        total = softmax(gap(second), options=SoftmaxOperator(Kind.logsumexp, options.axes))
         return [cast(gap(third) - total, result.dtype)]
 
     return rewrite(graph, rule)

@@ -16,7 +16,7 @@ from lanewise.ops.geometry import Geometry
 from lanewise.ops.maps.plan import launch_map
 from lanewise.ops.rows import EACH_ELEMENT, ONCE, launch_rows
 from lanewise.runtime import executable as steps
-from lanewise.runtime.executable import Call, Executable, Home, Memory, Operand, Result, Step
+from lanewise.runtime.executable import Executable, Home, KernelCall, Memory, Operand, Result, Step
 from lanewise.runtime.launch import Launch
 from lanewise.transforms import tasks
 from lanewise.transforms.costs import cost_of
@@ -26,13 +26,13 @@ from lanewise.transforms.memory import (
     place_in_arena,
     stretches,
 )
-from lanewise.transforms.tasks import Map, Rows, Schedule, Task, Tuned
+from lanewise.transforms.tasks import Map, RowTask, Task, TaskList, Tuned
 
 # An array as an operator sees it, with the memory behind each of its members.
 Placed = tuple[Geometry, list[Operand]]
 
 
-def lower(schedule: Schedule, target: Target, symbols: tuple[Atom, ...]) -> Executable:
+def lower(schedule: TaskList, target: Target, symbols: tuple[Atom, ...]) -> Executable:
     lowering = _Lowering(schedule, target, frozenset(symbols))
     spans = lifetimes(schedule.tasks)
     if not target.group:
@@ -56,7 +56,7 @@ def lower(schedule: Schedule, target: Target, symbols: tuple[Atom, ...]) -> Exec
 
 
 class _Lowering:
-    def __init__(self, schedule: Schedule, target: Target, symbols: frozenset[Atom]) -> None:
+    def __init__(self, schedule: TaskList, target: Target, symbols: frozenset[Atom]) -> None:
         self.schedule, self.target, self.symbols = schedule, target, symbols
         self.returned = {result.storage for result in schedule.results}
         self.memories: dict[Storage, Memory] = {}
@@ -95,7 +95,7 @@ class _Lowering:
     def block(self, block: Sequence[Task]) -> list[Step]:
         result: list[Step] = []
         for task in block:
-            step = None if isinstance(task, tasks.Allocate) else self._step(task)
+            step = None if isinstance(task, tasks.AllocateStorage) else self._step(task)
             for written in map(self.memory, tasks.writes_of(task)):
                 memory = written.block or written
                 if memory.home is Home.heap and (memory not in self.reserved or step is None):
@@ -111,7 +111,7 @@ class _Lowering:
                 return self._map(task)
             case Tuned():
                 return self._tuned(task)
-            case Rows():
+            case RowTask():
                 return self._rows(task)
             case tasks.Measure(symbol, source):
                 return steps.ReadSize(symbol, Operand(self.memory(source)))
@@ -121,14 +121,14 @@ class _Lowering:
                 self.reserved = before  # The other side must allocate the results too.
                 return steps.Branch(Operand(self.memory(condition)), first, self.block(otherwise))
             case tasks.Repeat(condition, body):
-                return steps.Loop(Operand(self.memory(condition)), self.block(body))
+                return steps.WhileLoop(Operand(self.memory(condition)), self.block(body))
         assert isinstance(task, steps.Assume | steps.SetSizes)
         return task
 
-    def _map(self, task: Map) -> Call:
+    def _map(self, task: Map) -> KernelCall:
         launch, storages = launch_map(task.formula, task.destination, self.target)
         nodes = [*task.formula.steps, *filter(None, [task.node])]
-        return Call(
+        return KernelCall(
             _unless_empty([launch], task.formula.shape),
             [Operand(self.memory(storage)) for storage in storages],
             "check" if task.destination is None else "elementwise" if nodes else "copy",
@@ -138,7 +138,7 @@ class _Lowering:
             functools.partial(cost_of, task),
         )
 
-    def _tuned(self, task: Tuned) -> Call:
+    def _tuned(self, task: Tuned) -> KernelCall:
         takes_origins = hasattr(task.operator, "accepts")
         placed = [self._source(source, takes_origins) for source in task.sources]
         placed += [self._result(task, result) for result in task.results]
@@ -151,7 +151,7 @@ class _Lowering:
             launch.make_room()
         before = [node for source in task.sources for node in source.steps]
         after = [node for epilogue in task.epilogues.values() for node in epilogue.formula.steps]
-        return Call(
+        return KernelCall(
             _unless_empty(launches, task.results[0].geometry.shape),
             [operand for _, operands in placed for operand in operands],
             _name(task.node),
@@ -160,7 +160,7 @@ class _Lowering:
             cost=functools.partial(cost_of, task),
         )
 
-    def _rows(self, group: Rows) -> Call:
+    def _rows(self, group: RowTask) -> KernelCall:
         kinds: list[str] = []
         placed: list[Placed] = []
         nodes: list[Node] = []
@@ -180,7 +180,7 @@ class _Lowering:
         arrays = [_spread(_marked(*array, changing), group.shape) for array in placed]
         # A row may be empty, and still have a result.
         rows = tuple(size for axis, size in enumerate(group.shape) if axis not in group.axes)
-        return Call(
+        return KernelCall(
             _unless_empty([launch_rows(kinds, group.axes, arrays, self.target)], rows),
             [operand for _, operands in placed for operand in operands],
             "rows",

@@ -22,7 +22,7 @@ from lanewise.ops.primitives.reductions import MATMUL
 from lanewise.ops.primitives.sources import known_number, literal
 from lanewise.ops.products.attention import Attending
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 
 _MOST_STEPS = 8
 _MASKING = -1e34  # A fill below this still masks after any usual scale.
@@ -74,7 +74,7 @@ def _match(weights: Value) -> _Match | None:
     node = weights.comes_from(operation_of(softmax))
     if node is None or weights.ndim > 4 or weights.dtype not in (FLOAT32, FLOAT64):
         return None
-    if node.attributes["options"] != Softmax(Kind.softmax, (weights.ndim - 1,)):
+    if node.attributes["options"] != SoftmaxOperator(Kind.softmax, (weights.ndim - 1,)):
         return None
     found = _steps_to_product(node.operands[0], _MOST_STEPS)
     if found is None:

@@ -34,14 +34,14 @@ from lanewise.transforms.decompose import tuned_operator
 from lanewise.transforms.interface import Argument, Output
 from lanewise.transforms.readers import FOREVER, Readers, is_box, is_unrolled
 from lanewise.transforms.tasks import (
-    Allocate,
+    AllocateStorage,
     Choose,
     Map,
     Measure,
     Repeat,
     Returned,
-    Schedule,
     Task,
+    TaskList,
     Tuned,
 )
 
@@ -51,7 +51,7 @@ _MOST_COST, _MOST_WINDOWS = 400, 24
 
 def partition(
     graph: Graph, arguments: Sequence[Argument], outputs: Sequence[Output], target: Target
-) -> Schedule:
+) -> TaskList:
     numbers: dict[Storage, int] = {}
     shared: dict[int, Storage] = {}
     inputs = []
@@ -73,7 +73,7 @@ def partition(
             results.append(Returned(block.returned(formula, order), formula.shape, order))
     changes = [formula for formula, order in zip(formulas, orders, strict=True) if order is None]
     block.write_back(changes, [shared[arguments[number].number] for number in replaced])
-    return Schedule(block.tasks, numbers, results)
+    return TaskList(block.tasks, numbers, results)
 
 
 def _geometry(type_: TensorType) -> Geometry:
@@ -316,7 +316,7 @@ class _Block:
             self.tasks.append(SetSizes(dict(sizes)))
         for formula, storage, is_resized in pending:
             if is_resized:
-                self.tasks.append(Allocate(storage))
+                self.tasks.append(AllocateStorage(storage))
             if storage.geometry.size != 0:
                 self.tasks.append(Map(formula, Destination(storage.whole)))
 

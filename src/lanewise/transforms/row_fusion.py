@@ -9,17 +9,17 @@ from lanewise.ir.sizes import estimate
 from lanewise.ops.formulas import Storage, Window
 from lanewise.ops.launch import FEW_ROWS
 from lanewise.ops.reduction import Reduce
-from lanewise.transforms.tasks import Map, Rows, Schedule, Task, Tuned, blocks_of
+from lanewise.transforms.tasks import Map, RowTask, Task, TaskList, Tuned, blocks_of
 
 _LONGEST_UNSHARED_ROW = 1 << 16  # If there are few longer rows, threads do better to share each.
 _MOST_MEMBERS, _MOST_WINDOWS = 8, 48
 
 
-def fuse_rows(schedule: Schedule, target: Target) -> None:
+def fuse_rows(schedule: TaskList, target: Target) -> None:
     most = min(_MOST_WINDOWS, target.group.arrays) if target.group else _MOST_WINDOWS
     for block in list(blocks_of(schedule.tasks)):
         tasks: list[Task] = []
-        group: Rows | None = None
+        group: RowTask | None = None
         for task in block:
             if group and isinstance(task, Map | Tuned) and _can_join(group, task, most):
                 group.members.append(task)
@@ -29,14 +29,14 @@ def fuse_rows(schedule: Schedule, target: Target) -> None:
             group = _started_by(task)
             # A map that comes just before, such as a residual sum, can be the first pass.
             if group and len(tasks) > 1 and isinstance(before := tasks[-2], Map):
-                longer = Rows([before], group.shape, group.axes)
+                longer = RowTask([before], group.shape, group.axes)
                 if _fits(longer, before) and _can_join(longer, group.members[0], most):
                     group.members.insert(0, before)
                     tasks[-2:] = [group]
         block[:] = tasks
 
 
-def _started_by(task: Task) -> Rows | None:
+def _started_by(task: Task) -> RowTask | None:
     if not (isinstance(task, Tuned) and isinstance(task.operator, Reduce)):
         return None
     (source,), axes = task.sources, task.operator.axes
@@ -45,14 +45,14 @@ def _started_by(task: Task) -> Rows | None:
     order = [axis for axis in source.dense().order if source.shape[axis] != 1]
     if order[-1] not in axes or (rows < FEW_ROWS and length > _LONGEST_UNSHARED_ROW):
         return None
-    return Rows([task], source.shape, axes)
+    return RowTask([task], source.shape, axes)
 
 
-def reduced_shape(group: Rows) -> tuple[object, ...]:
+def reduced_shape(group: RowTask) -> tuple[object, ...]:
     return tuple(1 if axis in group.axes else size for axis, size in enumerate(group.shape))
 
 
-def _fits(group: Rows, task: Map | Tuned) -> bool:
+def _fits(group: RowTask, task: Map | Tuned) -> bool:
     """Whether it works on the group's rows, and its vectors can lie along them."""
     if isinstance(task, Tuned):
         other = _started_by(task)
@@ -80,7 +80,7 @@ def _windows(task: Map | Tuned) -> tuple[list[Window], list[Window]]:
     return [*source.windows, *others], [epilogue.window]
 
 
-def _can_join(group: Rows, task: Map | Tuned, most_windows: int) -> bool:
+def _can_join(group: RowTask, task: Map | Tuned, most_windows: int) -> bool:
     """Each row must read only what the same row wrote, so any shared storage has one window."""
     if not _fits(group, task) or len(group.members) == _MOST_MEMBERS:
         return False

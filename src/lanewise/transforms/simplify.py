@@ -13,7 +13,7 @@ from lanewise.ops.composites.shapes import full
 from lanewise.ops.primitives.control import CHECK
 from lanewise.ops.primitives.movement import RESHAPE, VIEW, reshape, view
 from lanewise.ops.primitives.reductions import REDUCE
-from lanewise.ops.reduction import Combiner
+from lanewise.ops.reduction import ReductionRule
 
 
 def simplify(graph: Graph) -> Graph:
@@ -33,6 +33,6 @@ def _simplified(node: Node, operands: tuple[Value, ...]) -> Sequence[Value] | No
     if operation is operation_of(convolve) and operands[1].size == 0:
         return [full(node.results[0].shape, 0, operands[0].dtype)]
     if operation is REDUCE and operands[0].size == 0:
-        identity = Combiner(attributes["kind"], part_dtype(operands[0].dtype)).identity(1)
+        identity = ReductionRule(attributes["kind"], part_dtype(operands[0].dtype)).identity(1)
         return [full(node.results[0].shape, identity.detail, operands[0].dtype)]
     return None

@@ -64,7 +64,7 @@ class Tuned:
 
 
 @dataclass(eq=False)
-class Rows:
+class RowTask:
     """Reductions and maps that one kernel does in turn for each row of a shape."""
 
     members: list[Map | Tuned]
@@ -80,7 +80,7 @@ class Rows:
         return [storage for member in self.members for storage in member.writes]
 
 
-class Allocate(NamedTuple):
+class AllocateStorage(NamedTuple):
     """The storage's size has just been set by control flow."""
 
     storage: Storage
@@ -104,8 +104,8 @@ class Repeat(NamedTuple):
     body: list[Task]
 
 
-KernelTask: TypeAlias = Map | Tuned | Rows
-Task: TypeAlias = KernelTask | Allocate | Measure | Choose | Repeat | Assume | SetSizes
+KernelTask: TypeAlias = Map | Tuned | RowTask
+Task: TypeAlias = KernelTask | AllocateStorage | Measure | Choose | Repeat | Assume | SetSizes
 
 
 class Returned(NamedTuple):
@@ -117,7 +117,7 @@ class Returned(NamedTuple):
 
 
 @dataclass
-class Schedule:
+class TaskList:
     tasks: list[Task]
     arguments: dict[Storage, int]  # Each input's storage, with the number of the call's array.
     results: list[Returned]
@@ -147,6 +147,6 @@ def reads_of(task: Task) -> Sequence[Storage]:
 
 
 def writes_of(task: Task) -> Sequence[Storage]:
-    if isinstance(task, Allocate):
+    if isinstance(task, AllocateStorage):
         return [task.storage]
     return task.writes if isinstance(task, KernelTask) else []

@@ -7,7 +7,7 @@ from lanewise.te import *  # noqa: F403
 from lanewise.te.values import Size, Symbol, as_value
 from lanewise.tvm.aliasing import missing
 
-Select, PrimExpr, IterVar = _te.if_then_else, _te.Value, _te.Axis
+Select, PrimExpr, IterVar = _te.if_then_else, _te.ScalarValue, _te.Axis
 Min, Max, And, Or = _te.min, _te.max, _te.all, _te.any
 pow = _te.power
 
@@ -15,11 +15,11 @@ pow = _te.power
 class _Constant(type):
     """Constants have no class of their own, but programs make them and test for them by one."""
 
-    def __call__(cls, dtype: str, value: Any) -> _te.Value:
+    def __call__(cls, dtype: str, value: Any) -> _te.ScalarValue:
         return _te.const(value, dtype)
 
     def __instancecheck__(cls, value: object) -> bool:
-        if not isinstance(value, _te.Value | Size) or as_value(value).node.op != "constant":
+        if not isinstance(value, _te.ScalarValue | Size) or as_value(value).node.op != "constant":
             return False
         return value.dtype.is_float == (cls is FloatImm)
 
@@ -41,7 +41,7 @@ class _Variable(type):
 class Var(metaclass=_Variable): ...
 
 
-def Cast(dtype: str, value: Any) -> _te.Value:  # noqa: N802
+def Cast(dtype: str, value: Any) -> _te.ScalarValue:  # noqa: N802
     return as_value(value).astype(dtype)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from lanewise.frontends.models.planning import Plan
+from lanewise.frontends.models.planning import ModelPlan
 from lanewise.frontends.onnx.reading import read_model
 from lanewise.frontends.onnx.source import OnnxSource
 from lanewise.graph.rewriting import all_nodes, subgraphs
@@ -119,7 +119,7 @@ def test_local_functions():
 
 
 def open_graph(model, shape):
-    return Plan(OnnxSource(read_model(model)), [shape], {}, host_target()).optimised
+    return ModelPlan(OnnxSource(read_model(model)), [shape], {}, host_target()).optimised
 
 
 SHAPE_ARITHMETIC = {

@@ -9,12 +9,12 @@ import numpy as np
 
 from lanewise.api.models.inputs import converted, in_order
 from lanewise.codegen.targets import Target
-from lanewise.driver.executables.interface import Export, Limit, Parameter
+from lanewise.driver.executables.interface import CParameter, Export, Limit
 from lanewise.driver.executables.modules import module_for
 from lanewise.driver.module import Module
 from lanewise.driver.source_module import SourceModule
 from lanewise.driver.targets import cpu_target
-from lanewise.frontends.models.planning import ENTROPY_TYPE, Plan, TooGeneralError
+from lanewise.frontends.models.planning import ENTROPY_TYPE, ModelPlan, TooGeneralError
 from lanewise.frontends.models.size_limits import MOST_VALUE_ELEMENTS, TOO_LARGE
 from lanewise.graph.rewriting import size_nodes
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
@@ -33,11 +33,11 @@ def build(
     model, machine = model.accepting(named), cpu_target(str(target))
     plan = _plan(model, _shapes(model, examples, named, name), machine, name)
     arguments = [
-        Parameter(port.name, shape, np.dtype(port.dtype))
+        CParameter(port.name, shape, np.dtype(port.dtype))
         for port, shape in zip(model.inputs, plan.shapes, strict=True)
     ]
     if model.source.draws_random_numbers:
-        arguments.append(Parameter("entropy", *ENTROPY_TYPE))
+        arguments.append(CParameter("entropy", *ENTROPY_TYPE))
     limits = [
         Limit(size, MOST_VALUE_ELEMENTS, located(TOO_LARGE, [label]))
         for size, label in plan.limits.given
@@ -65,12 +65,12 @@ def _shapes(
     )
 
 
-def _plan(model: Model, shapes: Sequence[Shape], target: Target, name: str) -> Plan:
+def _plan(model: Model, shapes: Sequence[Shape], target: Target, name: str) -> ModelPlan:
     known = model.plans.open_plan
     if known is not None and known.target == target and list(known.shapes) == list(shapes):
         return known
     try:
-        return Plan(model.source, shapes, {}, target)
+        return ModelPlan(model.source, shapes, {}, target)
     except TooGeneralError as error:
         names = ", ".join(repr(model.inputs[number].name) for number in sorted(error.inputs))
         needs = f"the elements of the input {names}" if names else "the values of its open sizes"

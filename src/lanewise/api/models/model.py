@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from lanewise.api.models.base_model import BaseModel
 from lanewise.api.models.inputs import in_order
 from lanewise.codegen.choices import Choices
-from lanewise.frontends.models.planning import Plan
+from lanewise.frontends.models.planning import ModelPlan
 from lanewise.frontends.models.plans import Plans
 from lanewise.frontends.models.routes import Binding, planning_lock
 from lanewise.frontends.models.source import Port, Source
@@ -107,7 +107,7 @@ class Model(BaseModel, Traceable):
                 )
         return self.overriding[overridden]
 
-    def binding_for(self, prepared: Sequence[Any]) -> Binding[Plan]:
+    def binding_for(self, prepared: Sequence[Any]) -> Binding[ModelPlan]:
         """It runs the model, since only that shows whether a plan suits the data."""
         return self.plans.choose(prepared, lambda binding: binding.run(prepared))[0]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.frontends.models.planning import Plan
+from lanewise.frontends.models.planning import ModelPlan
 from lanewise.frontends.models.routes import Binding
 from lanewise.frontends.models.source import UnsupportedError
 from lanewise.ir.sizes import Size, evaluate, symbols_of
@@ -58,7 +58,7 @@ class Profile:
         return "\n".join(lines)
 
 
-def profile(binding: Binding[Plan], arrays: Sequence[Any], device: Device) -> Profile:
+def profile(binding: Binding[ModelPlan], arrays: Sequence[Any], device: Device) -> Profile:
     if device != CPU:
         raise UnsupportedError(f"only a model on the CPU can be profiled, and this is on {device}")
     executable, sizes = binding.plan.executable, binding.sizes

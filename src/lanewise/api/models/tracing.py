@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.api.models.base_model import BaseModel
 from lanewise.api.models.inputs import check_shape, converted
 from lanewise.api.models.model import Model
-from lanewise.frontends.models.planning import Plan, TooGeneralError
+from lanewise.frontends.models.planning import ModelPlan, TooGeneralError
 from lanewise.frontends.models.source import Port
 from lanewise.frontends.numpy.arrays import TracedArray, from_slot, kind_of
 from lanewise.frontends.numpy.dispatch import dispatch
@@ -92,7 +92,7 @@ def _step_for(model: Model, shapes: tuple[Shape, ...], tape: Tape) -> Inference:
 
 def _new_step(model: Model, shapes: tuple[Shape, ...]) -> Inference | str:
     try:
-        graph = Plan(model.source, shapes, {}, CPU.target).graph
+        graph = ModelPlan(model.source, shapes, {}, CPU.target).graph
     except TooGeneralError:
         return "its graph depends on the elements of an input"
     nodes = size_nodes(graph)

@@ -27,7 +27,7 @@ from lanewise.interop.gradients import backward_kernel
 from lanewise.ir.dtypes import as_dtype, numpy_dtype
 from lanewise.ops.quantization import Quantization
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 
 
 def _define_softmax(kind: Kind) -> None:
@@ -52,7 +52,7 @@ def _logsumexp_shapes(x: Tensor, axes: Any) -> Tensor:
 def _softmax_backward(
     saved: Any, gradient: Any, kind: str, axes: Any, beta: float, dtype: Any
 ) -> Any:
-    forward = Softmax(Kind(kind), tuple(axes), beta, dtype=as_dtype(gradient.dtype))
+    forward = SoftmaxOperator(Kind(kind), tuple(axes), beta, dtype=as_dtype(gradient.dtype))
     return backward_kernel(forward, numpy_dtype(as_dtype(dtype)))(saved, gradient)
 
 

@@ -23,19 +23,19 @@ from lanewise.runtime.arrays import Host
 Inference: TypeAlias = Callable[[], Sequence[Host]]
 
 
-class Task(NamedTuple):
+class EngineRequest(NamedTuple):
     path: Path
     feed: Feed
     outputs: list[str]
     threads: int
 
 
-def _onnxruntime(task: Task) -> Inference:
+def _onnxruntime(task: EngineRequest) -> Inference:
     session = onnxruntime_session(str(task.path), task.threads)
     return lambda: session.run(task.outputs, task.feed)
 
 
-def without_shortcuts(task: Task) -> Sequence[Host] | None:
+def without_shortcuts(task: EngineRequest) -> Sequence[Host] | None:
     """ONNX Runtime's answer in float arithmetic, if the file allows it to round activations."""
     import onnx
 
@@ -51,7 +51,7 @@ def without_shortcuts(task: Task) -> Sequence[Host] | None:
     return answer
 
 
-def _litert(task: Task) -> Inference:
+def _litert(task: EngineRequest) -> Inference:
     """With its default delegate, XNNPACK."""
     from ai_edge_litert.interpreter import Interpreter
 
@@ -71,7 +71,7 @@ def _litert(task: Task) -> Inference:
     return infer
 
 
-def _openvino(task: Task) -> Inference:
+def _openvino(task: EngineRequest) -> Inference:
     # Importing OpenVINO reports usage through this module, and does without it if it is missing.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
@@ -101,7 +101,7 @@ converted_mnn(pickle.load(sys.stdin.buffer))()
 """
 
 
-def _mnn(task: Task) -> Inference:
+def _mnn(task: EngineRequest) -> Inference:
     """MNN can crash on a model that it does not support, so a child process tries it first."""
     with tempfile.TemporaryDirectory() as folder:
         converted = task._replace(path=Path(folder) / "model.mnn")
@@ -120,7 +120,7 @@ def _mnn(task: Task) -> Inference:
         return inference
 
 
-def converted_mnn(task: Task) -> Inference:
+def converted_mnn(task: EngineRequest) -> Inference:
     from MNN import expr, nn
 
     settings = {"backend": 0, "precision": "high", "numThread": task.threads}
@@ -169,18 +169,18 @@ def _without_native_output() -> Iterator[None]:
 
 REFERENCE = "onnxruntime"
 # The first of each is the one whose answers every other engine's are compared with.
-_ONNX_PEERS: dict[str, Callable[[Task], Inference]] = {
+_ONNX_PEERS: dict[str, Callable[[EngineRequest], Inference]] = {
     REFERENCE: _onnxruntime,
     "openvino": _openvino,
     "MNN": _mnn,
 }
-_LITERT_PEERS: dict[str, Callable[[Task], Inference]] = {
+_LITERT_PEERS: dict[str, Callable[[EngineRequest], Inference]] = {
     "ai_edge_litert": _litert,
     "openvino": _openvino,
 }
 
 
-def peers_for(path: Path) -> dict[str, Callable[[Task], Inference]]:
+def peers_for(path: Path) -> dict[str, Callable[[EngineRequest], Inference]]:
     """By the name of the module, whether or not it is installed."""
     with path.open("rb") as file:
         return _LITERT_PEERS if file.read(8)[4:] == b"TFL3" else _ONNX_PEERS

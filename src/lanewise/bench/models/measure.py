@@ -13,7 +13,7 @@ import numpy as np
 from lanewise.bench.cases import Call
 from lanewise.bench.models import engines
 from lanewise.bench.models.accuracy import largest_error, tolerance
-from lanewise.bench.models.engines import REFERENCE, Inference, Task
+from lanewise.bench.models.engines import REFERENCE, EngineRequest, Inference
 from lanewise.bench.models.inputs import Feed
 from lanewise.bench.models.limits import least_seconds
 from lanewise.bench.timing import medians, timer, wait_until_idle
@@ -23,13 +23,13 @@ from lanewise.runtime.threads import get_num_threads, set_num_threads
 from lanewise.transforms.quantized import is_quantized
 
 
-class Subject(NamedTuple):
+class TimedModel(NamedTuple):
     name: str
     path: Callable[[], Path]  # This may download or export the model.
     feeds: Callable[[Any], Mapping[str, Feed]]  # Gives the compiled model's inputs, by label.
 
 
-class Result(NamedTuple):
+class ModelTimes(NamedTuple):
     """Times are in seconds."""
 
     lanewise: float
@@ -41,13 +41,13 @@ class Result(NamedTuple):
     left_out: dict[str, str]  # Why each installed peer that has no time has none.
 
 
-def measure(model: Any, path: Path, feed: Feed, threads: int, rounds: int) -> Result:
+def measure(model: Any, path: Path, feed: Feed, threads: int, rounds: int) -> ModelTimes:
     """Raises if our answer is wrong. A peer that fails or is wrong is left out."""
     threads_before = get_num_threads()
     set_num_threads(threads)
     try:
         ours = model.run(feed)
-        task = Task(path, feed, list(ours), threads)
+        task = EngineRequest(path, feed, list(ours), threads)
         peers, answers, left_out = _prepare_peers(task)
         arrays = model.prepared([feed[port.name] for port in model.inputs])
         rounds_often = is_quantized(model.binding_for(arrays).plan.graph)
@@ -74,11 +74,11 @@ def measure(model: Any, path: Path, feed: Feed, threads: int, rounds: int) -> Re
         set_num_threads(threads_before)
     seconds = times.pop("lanewise")
     ratio = min(times.values()) / seconds if times else None
-    return Result(seconds, times, ratio, flops, limit, error, left_out)
+    return ModelTimes(seconds, times, ratio, flops, limit, error, left_out)
 
 
 def _prepare_peers(
-    task: Task,
+    task: EngineRequest,
 ) -> tuple[dict[str, Inference], dict[str, Sequence[Host]], dict[str, str]]:
     """The call and the answer of each peer that works, and the complaint of each that does not."""
     calls: dict[str, Inference] = {}

@@ -10,7 +10,7 @@ from typing import Any
 import lanewise
 from lanewise.bench.models import engines
 from lanewise.bench.models.engines import REFERENCE
-from lanewise.bench.models.measure import Subject, measure
+from lanewise.bench.models.measure import TimedModel, measure
 from lanewise.bench.models.startup import startup
 from lanewise.bench.tables import milliseconds, ratio, table
 from lanewise.runtime.host import host_target
@@ -20,7 +20,7 @@ _MOST_STARTUP_ROUNDS = 3  # Each one compiles the whole model again.
 
 
 def run(
-    subjects: Sequence[Subject], threads: int, rounds: int, with_startup: bool = False
+    subjects: Sequence[TimedModel], threads: int, rounds: int, with_startup: bool = False
 ) -> dict[str, Any]:
     """The report, as JSON holds it. A model that fails is listed, and the rest still run."""
     cases: list[dict[str, Any]] = []
@@ -45,7 +45,7 @@ def run(
 
 
 def _cases(
-    subject: Subject, title: str, threads: int, rounds: int, with_startup: bool
+    subject: TimedModel, title: str, threads: int, rounds: int, with_startup: bool
 ) -> Iterator[dict[str, Any]]:
     with progress(f"{title}: getting the file"):
         path = subject.path()

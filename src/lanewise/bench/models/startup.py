@@ -55,12 +55,14 @@ os._exit(0)
 """
 
 
-class Cost(NamedTuple):
+class StartupCost(NamedTuple):
     seconds: float
     peak_bytes: int  # Resident memory, or 0 on a system where it is not measured.
 
 
-def startup(model: Model, path: Path, feed: Feed, threads: int, rounds: int) -> dict[str, Cost]:
+def startup(
+    model: Model, path: Path, feed: Feed, threads: int, rounds: int
+) -> dict[str, StartupCost]:
     """The medians with a `warm` and a `cold` kernel cache, from a `saved` file, and ONNX Runtime's.
 
     The `model` is compiled from the `path`, and has already run on the `feed`.
@@ -71,7 +73,7 @@ def startup(model: Model, path: Path, feed: Feed, threads: int, rounds: int) -> 
         arguments = [str(path), arrays, str(threads), *feed]
         saved = os.path.join(root, "model.lw")
         model.save(saved)
-        contenders: dict[str, Callable[[], Cost]] = {
+        contenders: dict[str, Callable[[], StartupCost]] = {
             "warm": lambda: _run(_LANEWISE, arguments, root),
             "cold": lambda: _run(_LANEWISE, arguments, tempfile.mkdtemp(dir=root)),
             "saved": lambda: _run(_SAVED, [saved, *arguments[1:]], tempfile.mkdtemp(dir=root)),
@@ -81,7 +83,7 @@ def startup(model: Model, path: Path, feed: Feed, threads: int, rounds: int) -> 
         contenders["warm"]()
         samples = [{name: run() for name, run in contenders.items()} for _ in range(rounds)]
     return {
-        name: Cost(
+        name: StartupCost(
             statistics.median(sample[name].seconds for sample in samples),
             statistics.median_low(sample[name].peak_bytes for sample in samples),
         )
@@ -89,7 +91,7 @@ def startup(model: Model, path: Path, feed: Feed, threads: int, rounds: int) -> 
     }
 
 
-def _run(program: str, arguments: list[str], cache: str) -> Cost:
+def _run(program: str, arguments: list[str], cache: str) -> StartupCost:
     command = [sys.executable, "-c", _PROLOGUE + program + _EPILOGUE, *arguments]
     environment = {**os.environ, "LANEWISE_CACHE_DIR": cache, "ORT_DISABLE_TELEMETRY": "1"}
     start = time.perf_counter()
@@ -98,4 +100,4 @@ def _run(program: str, arguments: list[str], cache: str) -> Cost:
     if child.returncode:
         reason = child.stderr.strip().rpartition("\n")[2] or f"status {child.returncode}"
         raise Error(f"a new process failed: {reason}")
-    return Cost(seconds, int(child.stdout.split()[-1]))
+    return StartupCost(seconds, int(child.stdout.split()[-1]))

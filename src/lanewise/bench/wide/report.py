@@ -28,7 +28,7 @@ _HOPELESS = 4  # A peer that is so many times slower than another is timed only 
 _LEAST_RATIO, _SHORT_SECONDS = 0.9, 2e-6
 
 
-class Case(NamedTuple):
+class WideCase(NamedTuple):
     subject: Subject
     interface: str
     dtype: str
@@ -39,7 +39,7 @@ class Case(NamedTuple):
         return self.subject.name, self.interface, self.dtype, self.regime
 
 
-class Result(NamedTuple):
+class WideTimes(NamedTuple):
     """Times are in seconds."""
 
     function: str
@@ -60,10 +60,10 @@ class Result(NamedTuple):
         return self.ratio < _LEAST_RATIO and self.lanewise > _SHORT_SECONDS
 
 
-def select(words: Sequence[str]) -> list[Case]:
+def select(words: Sequence[str]) -> list[WideCase]:
     """A word names a function, an interface, a dtype or a regime. Words of one kind add up."""
     cases = [
-        Case(subject, *rest)
+        WideCase(subject, *rest)
         for subject in SUBJECTS
         for rest in itertools.product(subject.interfaces, subject.dtypes, REGIMES)
     ]
@@ -80,7 +80,7 @@ def select(words: Sequence[str]) -> list[Case]:
     ]
 
 
-def run(cases: Sequence[Case], seed: int, threads: int, rounds: int) -> list[Result]:
+def run(cases: Sequence[WideCase], seed: int, threads: int, rounds: int) -> list[WideTimes]:
     from threadpoolctl import threadpool_limits
 
     cores, results = get_num_threads(), []
@@ -101,7 +101,7 @@ def run(cases: Sequence[Case], seed: int, threads: int, rounds: int) -> list[Res
     return sorted(results, key=lambda result: result.ratio)
 
 
-def _measure(case: Case, seed: int, rounds: int) -> Result:
+def _measure(case: WideCase, seed: int, rounds: int) -> WideTimes:
     # A case's sizes do not depend on which others were chosen.
     random = np.random.default_rng([seed, zlib.crc32(" ".join(case.words).encode())])
     arguments = case.subject.arguments(Draw(random, case.regime, case.dtype))
@@ -114,7 +114,7 @@ def _measure(case: Case, seed: int, rounds: int) -> Result:
     timers = {name: timers[name] for name in first if first[name] < _HOPELESS * min(first.values())}
     times = medians({**timers, "lanewise": timer(calls.ours, seconds=_BATCH_SECONDS)}, rounds)
     ours, fastest = times.pop("lanewise"), min(times, key=times.__getitem__)
-    return Result(
+    return WideTimes(
         case.subject.name, case.interface, case.dtype, sizes, ours, fastest, times[fastest]
     )
 
@@ -135,7 +135,7 @@ def _first_array(result: Any) -> Any:
     return np.asarray(array)
 
 
-def text(results: Sequence[Result], seed: int) -> str:
+def text(results: Sequence[WideTimes], seed: int) -> str:
     rows = [["function", "interface", "dtype", "sizes", "lanewise", "peer", "", "ratio"]]
     for result in results:
         times = microseconds(result.lanewise), result.peer, microseconds(result.peer_seconds)

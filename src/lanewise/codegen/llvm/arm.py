@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise.codegen.llvm.builder import VOID, WORD, Builder, Type, Value, uniform
+from lanewise.codegen.llvm.builder import VOID, WORD, Builder, LlvmValue, Type, uniform
 from lanewise.codegen.llvm.instructions import mask_bits, partition_order
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr
@@ -12,7 +12,7 @@ from lanewise.ir.expressions import Expr
 _BYTES = Type("i8", 16)
 
 
-def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value | None:
+def override(builder: Builder, node: Expr, operands: Sequence[LlvmValue]) -> LlvmValue | None:
     match node.op:
         case "minimum" | "maximum" if node.dtype.is_float:
             return builder.intrinsic(node.op, *operands)
@@ -30,20 +30,20 @@ def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value |
     return None
 
 
-def pause(builder: Builder) -> Value:
+def pause(builder: Builder) -> LlvmValue:
     # An instruction barrier: `yield` takes no time on most cores.
     return builder.call(VOID, "llvm.aarch64.isb", uniform(Type("i32"), 15))
 
 
-def get_float_mode(builder: Builder) -> Value:
+def get_float_mode(builder: Builder) -> LlvmValue:
     return builder.call(WORD, "llvm.aarch64.get.fpcr")
 
 
-def set_float_mode(builder: Builder, mode: Value) -> Value:
+def set_float_mode(builder: Builder, mode: LlvmValue) -> LlvmValue:
     return builder.call(VOID, "llvm.aarch64.set.fpcr", mode)
 
 
-def _lookup(builder: Builder, table: Value, indices: Value) -> Value:
+def _lookup(builder: Builder, table: LlvmValue, indices: LlvmValue) -> LlvmValue:
     """Each instruction covers 64 entries, and leaves alone the lanes that point elsewhere."""
     parts = builder.split(table, 16)
     result = builder.call(_BYTES, "llvm.aarch64.neon.tbl4.v16i8", *parts[:4], indices)
@@ -54,7 +54,7 @@ def _lookup(builder: Builder, table: Value, indices: Value) -> Value:
     return result
 
 
-def _byte_sums(builder: Builder, value: Value) -> Value:
+def _byte_sums(builder: Builder, value: LlvmValue) -> LlvmValue:
     for bits in (16, 32, 64):
         kind = Type(f"i{bits}", 128 // bits)
         name = f"llvm.aarch64.neon.uaddlp.{kind.suffix}.{value.type.suffix}"
@@ -63,8 +63,8 @@ def _byte_sums(builder: Builder, value: Value) -> Value:
 
 
 def _dot_add(
-    builder: Builder, node: Expr, total: Value, first: Value, second: Value
-) -> Value | None:
+    builder: Builder, node: Expr, total: LlvmValue, first: LlvmValue, second: LlvmValue
+) -> LlvmValue | None:
     dtype, kind = node.operands[1].dtype, total.type
     if dtype is DType.int8 and builder.target.has("dotprod"):
         return builder.call(kind, "llvm.aarch64.neon.sdot.v4i32.v16i8", total, first, second)

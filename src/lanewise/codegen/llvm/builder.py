@@ -29,7 +29,7 @@ class Type(NamedTuple):
         return Type(element, self.lanes)
 
 
-class Value(NamedTuple):
+class LlvmValue(NamedTuple):
     type: Type
     name: str
 
@@ -49,11 +49,11 @@ def type_of(node: Expr) -> Type:
     return Type(element_of(node.dtype), node.lanes)
 
 
-def uniform(kind: Type, text: object) -> Value:
-    return Value(kind, str(text) if kind.lanes == 1 else f"splat ({kind.element} {text})")
+def uniform(kind: Type, text: object) -> LlvmValue:
+    return LlvmValue(kind, str(text) if kind.lanes == 1 else f"splat ({kind.element} {text})")
 
 
-def literal(node: Expr) -> Value:
+def literal(node: Expr) -> LlvmValue:
     kind, lanes = type_of(node), constant_lanes(node)
     if node.op == "constant":
         lanes = lanes[:1]
@@ -66,7 +66,7 @@ def literal(node: Expr) -> Value:
         texts = list(map(str, bits))
     if len(texts) == 1:
         return uniform(kind, texts[0])
-    return Value(kind, f"<{', '.join(f'{kind.element} {text}' for text in texts)}>")
+    return LlvmValue(kind, f"<{', '.join(f'{kind.element} {text}' for text in texts)}>")
 
 
 def constant_bytes(data: bytes | bytearray) -> str:
@@ -99,29 +99,29 @@ class Builder:
     def label(self, name: str) -> None:
         self.lines.append(f"{name}:")
 
-    def value(self, kind: Type, text: str) -> Value:
+    def value(self, kind: Type, text: str) -> LlvmValue:
         name = self.fresh("%v")
         self.lines.append(f"  {name} = {text}")
-        return Value(kind, name)
+        return LlvmValue(kind, name)
 
-    def slot(self, kind: object, alignment: int = 64) -> Value:
+    def slot(self, kind: object, alignment: int = 64) -> LlvmValue:
         """Stack memory. It goes at the top of the function, where LLVM can make it registers."""
         name = self.fresh("%slot")
         space = f", {self.stack_space}" * bool(self.stack_space)
         self.slots.append(f"  {name} = alloca {kind}, align {alignment}{space}")
-        return Value(Type(f"ptr {self.stack_space}") if space else POINTER, name)
+        return LlvmValue(Type(f"ptr {self.stack_space}") if space else POINTER, name)
 
-    def binary(self, instruction: str, left: Value, right: Value) -> Value:
+    def binary(self, instruction: str, left: LlvmValue, right: LlvmValue) -> LlvmValue:
         kind = left.type.of("i1") if "cmp" in instruction else left.type
         return self.value(kind, f"{instruction} {left}, {right.name}")
 
-    def convert(self, instruction: str, value: Value, kind: Type) -> Value:
+    def convert(self, instruction: str, value: LlvmValue, kind: Type) -> LlvmValue:
         return value if value.type == kind else self.value(kind, f"{instruction} {value} to {kind}")
 
-    def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+    def select(self, condition: LlvmValue, if_true: LlvmValue, if_false: LlvmValue) -> LlvmValue:
         return self.value(if_true.type, f"select {condition}, {if_true}, {if_false}")
 
-    def call(self, kind: Type, name: str, *arguments: Value) -> Value:
+    def call(self, kind: Type, name: str, *arguments: LlvmValue) -> LlvmValue:
         types = ", ".join(str(argument.type) for argument in arguments)
         self.declarations[name] = f"declare {kind} @{name}({types})"
         text = f"call {kind} @{name}({', '.join(map(str, arguments))})"
@@ -130,12 +130,12 @@ class Builder:
             return uniform(WORD, 0)
         return self.value(kind, text)
 
-    def intrinsic(self, name: str, *arguments: Value) -> Value:
+    def intrinsic(self, name: str, *arguments: LlvmValue) -> LlvmValue:
         """One of LLVM's that is overloaded on its first argument, and gives the same type."""
         kind = arguments[0].type
         return self.call(kind, f"llvm.{name}.{kind.suffix}", *arguments)
 
-    def shuffle(self, sources: Sequence[Value], picks: Iterable[int]) -> Value:
+    def shuffle(self, sources: Sequence[LlvmValue], picks: Iterable[int]) -> LlvmValue:
         """Like the IR's. LLVM's own takes exactly two vectors, of one type."""
         picks, element = list(picks), sources[0].type.element
         if len(sources) > 2:
@@ -149,21 +149,21 @@ class Builder:
             return self.value(Type(element), f"extractelement {source}, i32 {lane}")
         width = max(2, *(source.type.lanes for source in sources))
         padded = [self._pad(source, width) for source in sources]
-        second = padded[1] if len(padded) > 1 else Value(padded[0].type, "poison")
+        second = padded[1] if len(padded) > 1 else LlvmValue(padded[0].type, "poison")
         order = [pick if pick < first else pick - first + width for pick in picks]
         return self._shufflevector(padded[0], second, order)
 
-    def concatenate(self, parts: Sequence[Value]) -> Value:
+    def concatenate(self, parts: Sequence[LlvmValue]) -> LlvmValue:
         if len(parts) == 1:
             return parts[0]
         return self.shuffle(parts, range(sum(part.type.lanes for part in parts)))
 
-    def split(self, value: Value, lanes: int) -> list[Value]:
+    def split(self, value: LlvmValue, lanes: int) -> list[LlvmValue]:
         return [
             self.shuffle([value], range(at, at + lanes)) for at in range(0, value.type.lanes, lanes)
         ]
 
-    def _pad(self, value: Value, width: int) -> Value:
+    def _pad(self, value: LlvmValue, width: int) -> LlvmValue:
         element, lanes = value.type
         if lanes == width:
             return value
@@ -171,9 +171,11 @@ class Builder:
             kind = Type(element, width)
             return self.value(kind, f"insertelement {kind} poison, {value}, i32 0")
         picks = [*range(lanes), *["poison"] * (width - lanes)]
-        return self._shufflevector(value, Value(value.type, "poison"), picks)
+        return self._shufflevector(value, LlvmValue(value.type, "poison"), picks)
 
-    def _shufflevector(self, first: Value, second: Value, picks: Sequence[object]) -> Value:
+    def _shufflevector(
+        self, first: LlvmValue, second: LlvmValue, picks: Sequence[object]
+    ) -> LlvmValue:
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
         kind = Type(first.type.element, len(picks))
         return self.value(kind, f"shufflevector {first}, {second}, {mask}")

@@ -11,8 +11,8 @@ from lanewise.codegen.llvm.builder import (
     VOID,
     WORD,
     Builder,
+    LlvmValue,
     Type,
-    Value,
     constant_bytes,
     element_of,
     literal,
@@ -70,8 +70,8 @@ class Writer(Builder):
 
     def definition(self, function: s.Function, kind: str, attributes: str, result: str) -> str:
         self.architecture = x86 if self.target.architecture == "x86_64" else arm
-        self.names: dict[Var | Buffer, Value] = {
-            name: Value(
+        self.names: dict[Var | Buffer, LlvmValue] = {
+            name: LlvmValue(
                 type_of(name) if isinstance(name, Var) else POINTER, self.fresh("%argument")
             )
             for name in function.parameters
@@ -103,7 +103,7 @@ class Writer(Builder):
             case s.Constants(buffer, data):
                 name = f"constants.{len(self.declarations)}"
                 self.declarations[name] = f"@{name} = private {constant_bytes(data)}, align 64"
-                self.names[buffer] = Value(POINTER, f"@{name}")
+                self.names[buffer] = LlvmValue(POINTER, f"@{name}")
             case s.Attach(buffer, address):
                 self.names[buffer] = self.convert("inttoptr", self.expression(address), POINTER)
             case s.For():
@@ -129,7 +129,7 @@ class Writer(Builder):
             case _:
                 raise NotImplementedError(f"{type(statement).__name__} should have been lowered")
 
-    def branch(self, condition: Value, if_true: str, if_false: str, following: str) -> None:
+    def branch(self, condition: LlvmValue, if_true: str, if_false: str, following: str) -> None:
         self.line(f"br {condition}, label %{if_true}, label %{if_false}")
         self.label(following)
 
@@ -144,9 +144,9 @@ class Writer(Builder):
         self.line(f"store {following}, {counter}")
         self.branch(self.binary("icmp slt", following, end), inside, after, after)
 
-    def invoke(self, kind: Type, callee: str | None, values: list[Value]) -> Value:
+    def invoke(self, kind: Type, callee: str | None, values: list[LlvmValue]) -> LlvmValue:
         if callee in ("pause", "get_float_mode", "set_float_mode"):
-            result: Value = getattr(self.architecture, callee)(self, *values)
+            result: LlvmValue = getattr(self.architecture, callee)(self, *values)
             return result
         if callee is not None and callee not in s.INTRINSICS:
             return self.call(kind, callee, *values)
@@ -163,7 +163,7 @@ class Writer(Builder):
                 return self.value(WORD, f"extractvalue {pair}, 0")
         return self.value(kind, f"call {kind} {pointer.name}({rest})")
 
-    def expression(self, node: Expr) -> Value:
+    def expression(self, node: Expr) -> LlvmValue:
         if isinstance(node, Var):
             named = self.names[node]
             return (
@@ -178,37 +178,37 @@ class Writer(Builder):
                 return self.convert("ptrtoint", self.names[node.detail], WORD)
             case "symbol":
                 self.declarations.setdefault(node.detail, f"@{node.detail} = external global i8")
-                return self.convert("ptrtoint", Value(POINTER, f"@{node.detail}"), WORD)
+                return self.convert("ptrtoint", LlvmValue(POINTER, f"@{node.detail}"), WORD)
         return self.operation(node, [self.expression(operand) for operand in node.operands])
 
-    def operation(self, node: Expr, operands: list[Value]) -> Value:
+    def operation(self, node: Expr, operands: list[LlvmValue]) -> LlvmValue:
         return self.architecture.override(self, node, operands) or generic(self, node, operands)
 
     def alignment(self, node: Expr) -> int:
         """Of an access that moves such a value."""
         return 1
 
-    def pointer(self, buffer: Buffer, index: Expr) -> Value:
+    def pointer(self, buffer: Buffer, index: Expr) -> LlvmValue:
         element, offset = _stored_type(buffer.dtype), self.expression(index)
         text = f"getelementptr {element}, {self.names[buffer]}, {offset}"
         return self.value(Type(self.names[buffer].type.element, index.lanes), text)
 
     def masked(
-        self, names: tuple[str, str], kind: Type, pointer: Value, active: Expr | None
-    ) -> tuple[str, Value, Value, Value]:
+        self, names: tuple[str, str], kind: Type, pointer: LlvmValue, active: Expr | None
+    ) -> tuple[str, LlvmValue, LlvmValue, LlvmValue]:
         """The intrinsic's name, then its pointer, alignment and mask arguments."""
         name = f"llvm.masked.{names[pointer.type.lanes > 1]}.{kind.suffix}.{pointer.type.suffix}"
         mask = uniform(kind.of("i1"), 1) if active is None else self.expression(active)
         return name, pointer, uniform(_INT, 1), mask
 
-    def load(self, node: Expr) -> Value:
+    def load(self, node: Expr) -> LlvmValue:
         index, active = access_of(node)
         kind, pointer = _stored_type(node.dtype, node.lanes), self.pointer(node.detail, index)
         if active is None and index.lanes == 1:
             value = self.value(kind, f"load {kind}, {pointer}, align {self.alignment(node)}")
         else:
             name, *arguments = self.masked(("load", "gather"), kind, pointer, active)
-            value = self.call(kind, name, *arguments, Value(kind, "zeroinitializer"))
+            value = self.call(kind, name, *arguments, LlvmValue(kind, "zeroinitializer"))
         return (
             self.binary("icmp ne", value, uniform(kind, 0)) if node.dtype is DType.bool else value
         )

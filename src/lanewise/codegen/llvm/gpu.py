@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import ClassVar
 
-from lanewise.codegen.llvm.builder import POINTER, VOID, WORD, Type, Value, uniform
+from lanewise.codegen.llvm.builder import POINTER, VOID, WORD, LlvmValue, Type, uniform
 from lanewise.codegen.llvm.generator import Writer
 from lanewise.codegen.llvm.instructions import generic
 from lanewise.codegen.targets import Target
@@ -37,10 +37,10 @@ class _GpuWriter(Writer):
         """The name of the kernel's shared memory."""
         raise NotImplementedError
 
-    def barrier(self) -> Value:
+    def barrier(self) -> LlvmValue:
         raise NotImplementedError
 
-    def exchange(self, value: Value, mask: Value) -> Value:
+    def exchange(self, value: LlvmValue, mask: LlvmValue) -> LlvmValue:
         raise NotImplementedError
 
     def statement(self, statement: s.Statement) -> None:
@@ -56,12 +56,12 @@ class _GpuWriter(Writer):
     def alignment(self, node: Expr) -> int:
         return node.lanes * node.dtype.bytes
 
-    def operation(self, node: Expr, operands: list[Value]) -> Value:
+    def operation(self, node: Expr, operands: list[LlvmValue]) -> LlvmValue:
         if node.op == "multiply_add":
             return self.intrinsic("fma", *operands)
         return generic(self, node, operands)
 
-    def invoke(self, kind: Type, callee: str | None, values: list[Value]) -> Value:
+    def invoke(self, kind: Type, callee: str | None, values: list[LlvmValue]) -> LlvmValue:
         if callee in self.indices:
             return self.convert("zext", self.call(_INT, self.indices[callee]), WORD)
         if callee == "barrier":
@@ -80,10 +80,10 @@ class _Nvidia(_GpuWriter):
     def block_memory(self, kernel: GridKernel) -> str:
         return "block_memory"  # The launch gives its size.
 
-    def barrier(self) -> Value:
+    def barrier(self) -> LlvmValue:
         return self.call(VOID, "llvm.nvvm.barrier.cta.sync.aligned.all", uniform(_INT, 0))
 
-    def exchange(self, value: Value, mask: Value) -> Value:
+    def exchange(self, value: LlvmValue, mask: LlvmValue) -> LlvmValue:
         arguments = uniform(_INT, -1), value, mask, uniform(_INT, 31)
         return self.call(_INT, "llvm.nvvm.shfl.sync.bfly.i32", *arguments)
 
@@ -108,13 +108,13 @@ class _Amd(_GpuWriter):
             )
         return name
 
-    def barrier(self) -> Value:
+    def barrier(self) -> LlvmValue:
         self.line('fence syncscope("workgroup") release')
         result = self.call(VOID, "llvm.amdgcn.s.barrier")
         self.line('fence syncscope("workgroup") acquire')
         return result
 
-    def exchange(self, value: Value, mask: Value) -> Value:
+    def exchange(self, value: LlvmValue, mask: LlvmValue) -> LlvmValue:
         """The instruction takes the other lane's number in bytes, modulo the wavefront."""
         other = self.binary("xor", self.call(_INT, self.indices["thread_index"]), mask)
         place = self.binary("shl", other, uniform(_INT, 2))

@@ -8,8 +8,8 @@ from lanewise.codegen.llvm.builder import (
     POINTER,
     WORD,
     Builder,
+    LlvmValue,
     Type,
-    Value,
     constant_bytes,
     type_of,
     uniform,
@@ -46,7 +46,7 @@ _SPELLINGS = {
 }
 
 
-def generic(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
+def generic(builder: Builder, node: Expr, operands: Sequence[LlvmValue]) -> LlvmValue:
     dtype, first, kind = node.operands[0].dtype, operands[0], type_of(node)
     if node.op in ("shift_left", "shift_right"):
         operands = [first, builder.binary("and", operands[1], uniform(kind, dtype.bits - 1))]
@@ -91,7 +91,9 @@ def generic(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value:
     raise NotImplementedError(f"{node.op} on {dtype} should have been expanded by a pass")
 
 
-def _cast(builder: Builder, value: Value, source: DType, result: DType, kind: Type) -> Value:
+def _cast(
+    builder: Builder, value: LlvmValue, source: DType, result: DType, kind: Type
+) -> LlvmValue:
     convert = builder.convert
     if source.is_half:
         return convert("fpext", convert("bitcast", value, kind.of("half")), kind)
@@ -99,7 +101,7 @@ def _cast(builder: Builder, value: Value, source: DType, result: DType, kind: Ty
         return convert("bitcast", convert("fptrunc", value, kind.of("half")), kind)
     if result is DType.bool:
         test = "fcmp une" if source.is_float else "icmp ne"
-        return builder.binary(test, value, Value(value.type, "zeroinitializer"))
+        return builder.binary(test, value, LlvmValue(value.type, "zeroinitializer"))
     if source.is_float and result.is_float:
         return convert("fpext" if result.bits > source.bits else "fptrunc", value, kind)
     if source.is_float:
@@ -113,24 +115,24 @@ def _cast(builder: Builder, value: Value, source: DType, result: DType, kind: Ty
     return convert("sext" if source.kind == "int" else "zext", value, kind)
 
 
-def mask_bits(builder: Builder, mask: Value) -> Value:
+def mask_bits(builder: Builder, mask: LlvmValue) -> LlvmValue:
     return builder.convert(
         "zext", builder.convert("bitcast", mask, Type(f"i{mask.type.lanes}")), WORD
     )
 
 
-def _partition(builder: Builder, value: Value, mask: Value) -> Value:
+def _partition(builder: Builder, value: LlvmValue, mask: LlvmValue) -> LlvmValue:
     """Three instructions with AVX-512. Elsewhere LLVM goes through the stack, a lane at a time."""
     others, zero = (
         builder.binary("xor", mask, uniform(mask.type, 1)),
-        Value(value.type, "zeroinitializer"),
+        LlvmValue(value.type, "zeroinitializer"),
     )
     rest = builder.intrinsic("experimental.vector.compress", value, others, zero)
     rest = builder.shuffle([rest], reversed(range(value.type.lanes)))
     return builder.intrinsic("experimental.vector.compress", value, mask, rest)
 
 
-def partition_order(builder: Builder, bits: Value, lanes: int, kind: Type) -> Value:
+def partition_order(builder: Builder, bits: LlvmValue, lanes: int, kind: Type) -> LlvmValue:
     """From a table, the indices of the pieces that a partition by these mask bits takes."""
     name, pieces = f"partition.{lanes}.{kind.suffix}", kind.lanes // lanes
     if name not in builder.declarations:
@@ -144,7 +146,7 @@ def partition_order(builder: Builder, bits: Value, lanes: int, kind: Type) -> Va
     return builder.value(kind, f"load {kind}, {row}")
 
 
-def _lookup(builder: Builder, table: Value, indices: Value) -> Value:
+def _lookup(builder: Builder, table: LlvmValue, indices: LlvmValue) -> LlvmValue:
     wrapped = builder.binary("and", indices, uniform(indices.type, table.type.lanes - 1))
     each = builder.split(wrapped, 1) if indices.type.lanes > 1 else [wrapped]
     scalar = Type(table.type.element)
@@ -153,7 +155,7 @@ def _lookup(builder: Builder, table: Value, indices: Value) -> Value:
     )
 
 
-def _byte_sums(builder: Builder, value: Value) -> Value:
+def _byte_sums(builder: Builder, value: LlvmValue) -> LlvmValue:
     for bits in (16, 32, 64):
         lanes = value.type.lanes
         even, odd = (
@@ -166,7 +168,7 @@ def _byte_sums(builder: Builder, value: Value) -> Value:
     return value
 
 
-def _dot_add(builder: Builder, node: Expr, total: Value, *factors: Value) -> Value:
+def _dot_add(builder: Builder, node: Expr, total: LlvmValue, *factors: LlvmValue) -> LlvmValue:
     kind = Type("i32", factors[0].type.lanes)
     dtypes = (operand.dtype for operand in node.operands[1:])
     wide = (

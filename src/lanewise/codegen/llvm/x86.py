@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise.codegen.llvm.builder import VOID, WORD, Builder, Type, Value, uniform
+from lanewise.codegen.llvm.builder import VOID, WORD, Builder, LlvmValue, Type, uniform
 from lanewise.codegen.llvm.instructions import mask_bits, partition_order
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr
@@ -17,7 +17,7 @@ _PAIR_SUMS = {
 }
 
 
-def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value | None:
+def override(builder: Builder, node: Expr, operands: Sequence[LlvmValue]) -> LlvmValue | None:
     match node.op:
         case "lookup":
             return _lookup(builder, *operands)
@@ -30,24 +30,24 @@ def override(builder: Builder, node: Expr, operands: Sequence[Value]) -> Value |
     return None
 
 
-def pause(builder: Builder) -> Value:
+def pause(builder: Builder) -> LlvmValue:
     return builder.call(VOID, "llvm.x86.sse2.pause")
 
 
-def get_float_mode(builder: Builder) -> Value:
+def get_float_mode(builder: Builder) -> LlvmValue:
     """MXCSR, which can only be moved through memory."""
     slot = builder.slot(Type("i32"), 4)
     builder.call(VOID, "llvm.x86.sse.stmxcsr", slot)
     return builder.convert("zext", builder.value(Type("i32"), f"load i32, {slot}"), WORD)
 
 
-def set_float_mode(builder: Builder, mode: Value) -> Value:
+def set_float_mode(builder: Builder, mode: LlvmValue) -> LlvmValue:
     slot = builder.slot(Type("i32"), 4)
     builder.line(f"store {builder.convert('trunc', mode, Type('i32'))}, {slot}")
     return builder.call(VOID, "llvm.x86.sse.ldmxcsr", slot)
 
 
-def _partition(builder: Builder, node: Expr, value: Value, mask: Value) -> Value | None:
+def _partition(builder: Builder, node: Expr, value: LlvmValue, mask: LlvmValue) -> LlvmValue | None:
     size = node.lanes * node.dtype.bytes
     if size == 32 and builder.target.has("avx2"):
         kind, name = Type("i32", 8), "llvm.x86.avx2.permd"
@@ -60,7 +60,7 @@ def _partition(builder: Builder, node: Expr, value: Value, mask: Value) -> Value
     return builder.convert("bitcast", moved, value.type)
 
 
-def _lookup(builder: Builder, table: Value, indices: Value) -> Value | None:
+def _lookup(builder: Builder, table: LlvmValue, indices: LlvmValue) -> LlvmValue | None:
     if table.type == Type("float", 16) and indices.type == Type("i32", 16):
         name = "llvm.x86.avx512.permvar.sf.512"
         return (
@@ -79,7 +79,7 @@ def _lookup(builder: Builder, table: Value, indices: Value) -> Value | None:
     return builder.select(builder.binary("icmp slt", indices, uniform(indices.type, 0)), high, low)
 
 
-def _byte_sums(builder: Builder, value: Value) -> Value | None:
+def _byte_sums(builder: Builder, value: LlvmValue) -> LlvmValue | None:
     lanes = value.type.lanes
     names = {16: "sse2.psad.bw", 32: "avx2.psad.bw", 64: "avx512.psad.bw.512"}
     if lanes not in names or lanes > builder.target.vector_bytes:
@@ -89,8 +89,8 @@ def _byte_sums(builder: Builder, value: Value) -> Value | None:
 
 
 def _dot_add(
-    builder: Builder, node: Expr, total: Value, first: Value, second: Value
-) -> Value | None:
+    builder: Builder, node: Expr, total: LlvmValue, first: LlvmValue, second: LlvmValue
+) -> LlvmValue | None:
     size, dtype, target = node.lanes * node.dtype.bytes, node.operands[1].dtype, builder.target
     if size not in _PAIR_SUMS or size > target.vector_bytes or dtype is DType.int8:
         return None

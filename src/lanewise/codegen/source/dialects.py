@@ -12,7 +12,7 @@ _SIGNED = {"int8": "char", "int16": "short", "int32": "int", "int64": "long"}
 _OTHERS = {"bool": "bool", "float32": "float", "float64": "double"}
 
 
-class OpenCl(Generator):
+class OpenClGenerator(Generator):
     prelude = """\
 #pragma OPENCL FP_CONTRACT OFF
 #ifdef cl_khr_fp64
@@ -64,7 +64,7 @@ __device__ inline u16 float_to_half(float x) { return view<u16>((_Float16)x); }
 """
 
 
-class Cuda(Generator):
+class CudaGenerator(Generator):
     """It includes no header, since NVRTC finds none by default."""
 
     prelude = f"""{_CUDA_TYPES}\
@@ -111,13 +111,13 @@ __device__ inline u16 float_to_half(float x) {{
         return f"{self.wide_type(node)}{{{{{', '.join(typed)}}}}}"
 
 
-class Hip(Cuda):
+class Hip(CudaGenerator):
     prelude = (
         "#include <hip/hip_runtime.h>\n#pragma clang fp contract(off)\n"
         + _CUDA_TYPES
         + _PLAIN_HALVES
     )
-    intrinsics: ClassVar = {**Cuda.intrinsics, "exchange": "__shfl_xor({}, (int){})"}
+    intrinsics: ClassVar = {**CudaGenerator.intrinsics, "exchange": "__shfl_xor({}, (int){})"}
 
     def shared(self, buffer: Buffer) -> str:
         return f"__shared__ {self.array(buffer, self.kernel.shared[buffer].elements)}"

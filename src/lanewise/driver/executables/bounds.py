@@ -14,7 +14,15 @@ from lanewise.ir.expressions import Expr, Var, constant, maximum
 from lanewise.ir.intervals import Interval, hull, interval_of, tighter
 from lanewise.ir.sizes import Atom, Size, size_of, symbols_of
 from lanewise.ir.traversal import variables_of
-from lanewise.runtime.executable import Assume, Branch, Executable, Loop, ReadSize, SetSizes, Step
+from lanewise.runtime.executable import (
+    Assume,
+    Branch,
+    Executable,
+    ReadSize,
+    SetSizes,
+    Step,
+    WhileLoop,
+)
 from lanewise.runtime.host_function import size_expressions
 
 _ANY_SIZE = Interval(constant(0), None)
@@ -93,5 +101,5 @@ class Bounds:
                 case Branch(_, then, otherwise):
                     self._collect(then)
                     self._collect(otherwise)
-                case Loop(_, body):
+                case WhileLoop(_, body):
                     self._collect(body)

@@ -11,7 +11,7 @@ from typing import Any
 
 from lanewise import kernel as k
 from lanewise.driver.executables.hosts import ARENA, ExportedHost, argument_slot, capacity_slot
-from lanewise.driver.executables.interface import Export, Interface
+from lanewise.driver.executables.interface import CInterface, Export
 from lanewise.driver.executables.kernels import POOL, SCRATCH, THREADS, Kernels
 from lanewise.driver.export import SERIAL_FOR, size_checks, symbol_of
 from lanewise.driver.header import declaration, header
@@ -36,7 +36,7 @@ _TOO_SMALL = s.Failure("ValueError", "the workspace is too small for these sizes
 
 class Entries:
     def __init__(
-        self, export: Export, interface: Interface, kernels: Kernels, host: ExportedHost
+        self, export: Export, interface: CInterface, kernels: Kernels, host: ExportedHost
     ) -> None:
         self.symbol = symbol_of(export.name)
         self.workspace = Buffer("workspace", DType.uint8)

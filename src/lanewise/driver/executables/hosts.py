@@ -26,9 +26,9 @@ from lanewise.kernel.trace import scalar_parameter
 from lanewise.passes.manage_memory import NO_MEMORY
 from lanewise.runtime.executable import (
     Assume,
-    Call,
     Executable,
     Home,
+    KernelCall,
     Memory,
     Operand,
     Reserve,
@@ -88,7 +88,7 @@ class ExportedHost(HostFunction):
 
     def _failures_of_step(self, step: Step, variant: int) -> list[Failure]:
         match step:
-            case Call() if kernel := self._kernels.of(step.launches[variant]):
+            case KernelCall() if kernel := self._kernels.of(step.launches[variant]):
                 return [as_failure_of(step, failure) for failure in self._failures_of(kernel)]
             case Assume(_, message, label):
                 return [Failure("ValueError", located(message, [label]))]
@@ -118,7 +118,7 @@ class ExportedHost(HostFunction):
         with k.when(self._values([memory.nbytes], DType.float64)[0] > capacity):
             leave(failure)
 
-    def _runnable(self, step: Call) -> list[tuple[int, Launch, SharedKernel]]:
+    def _runnable(self, step: KernelCall) -> list[tuple[int, Launch, SharedKernel]]:
         """Each variant that a call can choose, with its number."""
         kernels = map(self._kernels.of, step.launches)
         variants = enumerate(zip(step.launches, kernels, strict=True))
@@ -173,7 +173,7 @@ class TableHost(ExportedHost):
             table.append(0)
         return np.array(table, np.int64)
 
-    def _words(self, step: Call, launch: Launch, kernel: SharedKernel) -> list[Word]:
+    def _words(self, step: KernelCall, launch: Launch, kernel: SharedKernel) -> list[Word]:
         weights = self._slot(WEIGHTS_SYMBOL)
         words = [Word(weights, self.weights.offset_of(table)) for table in launch.constants]
         words += map(self.address_word, step.operands)
@@ -188,7 +188,7 @@ class TableHost(ExportedHost):
 class CallingHost(ExportedHost):
     """For C. Each launch is a plain call, whose constant arguments a C compiler can see."""
 
-    def _run(self, calls: list[Call]) -> None:
+    def _run(self, calls: list[KernelCall]) -> None:
         for step in calls:
             for variant, launch, kernel in self._runnable(step):
                 with k.when(self._values([launch.condition])[0] > 0):
@@ -196,7 +196,7 @@ class CallingHost(ExportedHost):
                     with k.when(status != 0):
                         leave(self.failure_status(step, variant) + status)
 
-    def _arguments(self, step: Call, launch: Launch, kernel: SharedKernel) -> list[k.Expr]:
+    def _arguments(self, step: KernelCall, launch: Launch, kernel: SharedKernel) -> list[k.Expr]:
         arguments = [self._constant(table) for table in launch.constants]
         arguments += map(self._address, step.operands)
         for parameter in kernel.scalars:

@@ -16,7 +16,7 @@ from lanewise.ir.sizes import Atom, Shape, Size, symbols_of
 from lanewise.runtime.executable import Executable, Result
 
 
-class Parameter(NamedTuple):
+class CParameter(NamedTuple):
     name: str
     shape: Shape
     dtype: np.dtype[Any]
@@ -35,7 +35,7 @@ class Export(NamedTuple):
 
     name: str
     executable: Executable
-    arguments: Sequence[Parameter]
+    arguments: Sequence[CParameter]
     result_names: Sequence[str]
     limits: Sequence[Limit] = ()
     size_nodes: Mapping[Atom, str] = {}  # The node that sets each size that depends on data.
@@ -43,23 +43,23 @@ class Export(NamedTuple):
     overflow_message: str = ""
 
 
-class Output(NamedTuple):
+class COutput(NamedTuple):
     result: Result
     buffer: Buffer  # If the shape depends on data, this has the largest that it can be.
     shape: Buffer | None  # The real shape then goes here.
 
 
-class Interface:
+class CInterface:
     def __init__(self, export: Export) -> None:
         executable = export.executable
         self.bounds = Bounds(executable, export.name, export.size_nodes, export.overflow_message)
         self.arguments = [self._buffer(parameter) for parameter in export.arguments]
         self.outputs = []
         for name, result in zip(export.result_names, executable.results, strict=True):
-            buffer = self._buffer(Parameter(name, result.shape, result.dtype))
+            buffer = self._buffer(CParameter(name, result.shape, result.dtype))
             is_known = symbols_of(result.shape).issubset(executable.symbols)
             shape = None if is_known else Buffer(f"{name}_shape", INDEX, [len(result.shape)])
-            self.outputs.append(Output(result, buffer, shape))
+            self.outputs.append(COutput(result, buffer, shape))
         results = [output.buffer for output in self.outputs]
         results += [output.shape for output in self.outputs if output.shape is not None]
         changed = [self.arguments[number] for number in executable.changed]
@@ -69,7 +69,7 @@ class Interface:
             frozenset([*changed, *results]),
         )
 
-    def _buffer(self, parameter: Parameter) -> Buffer:
+    def _buffer(self, parameter: CParameter) -> Buffer:
         """A complex array has a last axis of 2."""
         shape: list[Expr] = [self.bounds.most(size) for size in parameter.shape]
         if parameter.dtype.kind != "c":

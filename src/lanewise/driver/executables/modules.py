@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise.driver.build import module_of
-from lanewise.driver.executables.interface import Export, Interface
+from lanewise.driver.executables.interface import CInterface, Export
 from lanewise.driver.executables.native import NativeModule
 from lanewise.driver.executables.portable import portable_module
 from lanewise.driver.inlining import as_function
@@ -18,7 +18,7 @@ def module_for(export: Export, target: str) -> Module | SourceModule:
     """`target` is the name of the executable's."""
     machine = export.executable.target
     if machine.name == "hls" or is_interpreter(target):  # Neither has addresses to pass around.
-        interface = Interface(export)
+        interface = CInterface(export)
         function = as_function(export.name, export.executable, interface.signature.buffers)
         return module_of(function, target, interface.signature)
     return portable_module(export) if machine.is_source else NativeModule(export)

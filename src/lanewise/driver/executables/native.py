@@ -16,7 +16,7 @@ from lanewise.codegen.llvm.generator import ModuleText
 from lanewise.driver import capsule
 from lanewise.driver.executables.entries import Entries
 from lanewise.driver.executables.hosts import WEIGHTS_SYMBOL, TableHost
-from lanewise.driver.executables.interface import Export, Interface
+from lanewise.driver.executables.interface import CInterface, Export
 from lanewise.driver.executables.kernels import POOL, Kernels
 from lanewise.driver.executables.rooms import Filled, Room
 from lanewise.driver.export import serial_for
@@ -44,7 +44,7 @@ class _Capsule(NamedTuple):
 
 class NativeModule(Module):
     def __init__(self, export: Export) -> None:
-        target, interface = export.executable.target, Interface(export)
+        target, interface = export.executable.target, CInterface(export)
         self.target, self._kernels = target, Kernels(export.executable, interface.bounds)
         lowered = {}
         for kernel in self._kernels.all:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from lanewise.codegen.source.c_program import CProgram
 from lanewise.driver.executables.entries import STATIC_ARENA, Entries
 from lanewise.driver.executables.hosts import WEIGHTS_SYMBOL, CallingHost
-from lanewise.driver.executables.interface import Export, Interface
+from lanewise.driver.executables.interface import CInterface, Export
 from lanewise.driver.executables.kernels import Kernels
 from lanewise.driver.source_module import SourceModule, SourceText
 from lanewise.ir.expressions import constant
@@ -17,7 +17,7 @@ from lanewise.passes.pipeline import lower_for_c
 
 
 def portable_module(export: Export) -> SourceModule:
-    interface, writer = Interface(export), CProgram()
+    interface, writer = CInterface(export), CProgram()
     kernels = Kernels(export.executable, interface.bounds)
     failures = {
         kernel.function.name: writer.define(lower_for_c(kernel.function)) for kernel in kernels.all

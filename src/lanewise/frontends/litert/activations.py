@@ -7,7 +7,7 @@ import math
 import numpy as np
 from tflite import ActivationFunctionType as Activation
 
-from lanewise.frontends.litert.file import Tensor
+from lanewise.frontends.litert.file import FileTensor
 from lanewise.frontends.litert.quantization import zero_point
 from lanewise.frontends.models.source import ModelError
 from lanewise.graph.nodes import Value
@@ -33,7 +33,7 @@ def activated(x: Value, activation: int) -> Value:
     return clip(x, *_BOUNDS[activation])
 
 
-def clamped(x: Value, activation: int, tensor: Tensor) -> Value:
+def clamped(x: Value, activation: int, tensor: FileTensor) -> Value:
     """As the other operators apply it. `x` is real, or else already stored as the tensor is."""
     if activation not in _BOUNDS:
         raise ModelError(f"its fused activation is {activation}, but must be a kind of RELU")

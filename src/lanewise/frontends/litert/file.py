@@ -26,7 +26,7 @@ class Steps(NamedTuple):
 
 
 @dataclass(eq=False)
-class Tensor:
+class FileTensor:
     name: str  # The file's, which may be empty or repeated.
     shape: tuple[int, ...]
     signature: tuple[int, ...]  # The shape, with -1 for each open size.
@@ -42,7 +42,7 @@ class Tensor:
         return self.steps is not None and self.dtype is not None and self.dtype.kind in "iu"
 
 
-class Operator(NamedTuple):
+class FileOperator(NamedTuple):
     title: str  # A builtin's name, or a custom operator's own.
     label: str
     inputs: tuple[int, ...]
@@ -56,13 +56,13 @@ class Operator(NamedTuple):
 
 
 class Subgraph(NamedTuple):
-    tensors: list[Tensor]
+    tensors: list[FileTensor]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    operators: list[Operator]  # In the order in which they run.
+    operators: list[FileOperator]  # In the order in which they run.
 
 
-class Signature(NamedTuple):
+class SignatureDef(NamedTuple):
     """An entry point, with its own names for the tensors of a subgraph."""
 
     subgraph: int
@@ -72,4 +72,4 @@ class Signature(NamedTuple):
 
 class LiteRtFile(NamedTuple):
     subgraphs: list[Subgraph]  # The first is the main one.
-    signatures: dict[str, Signature]
+    signatures: dict[str, SignatureDef]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from lanewise.frontends.litert.file import Steps, Tensor
+from lanewise.frontends.litert.file import FileTensor, Steps
 from lanewise.frontends.models.source import ModelError
 from lanewise.graph.nodes import Value
 from lanewise.graph.types import FLOAT32, is_floating
@@ -18,7 +18,7 @@ from lanewise.ops.primitives.sources import constant
 from lanewise.ops.quantization import Quantization
 
 
-def real(stored: Value, tensor: Tensor) -> Value:
+def real(stored: Value, tensor: FileTensor) -> Value:
     """A tensor that is not quantized stays as it is."""
     steps = tensor.steps
     if steps is None or not tensor.is_quantized:
@@ -30,7 +30,7 @@ def real(stored: Value, tensor: Tensor) -> Value:
     return reshape(dequantize_linear(blocks, scales, zero_points), stored.shape)
 
 
-def stored(result: Value, tensor: Tensor) -> Value:
+def stored(result: Value, tensor: FileTensor) -> Value:
     """A result that is already of integers stays as it is."""
     steps = tensor.steps
     if steps is None or not tensor.is_quantized or not is_floating(result.dtype):
@@ -38,7 +38,7 @@ def stored(result: Value, tensor: Tensor) -> Value:
     return quantize_linear(result, constant(steps.scales), constant(steps.zero_points))
 
 
-def real_bias(bias: Value, x: Tensor, weights: Tensor) -> Value:
+def real_bias(bias: Value, x: FileTensor, weights: FileTensor) -> Value:
     """An integer bias is added to the sum of integer products, whatever scale the file gives it."""
     if is_floating(bias.dtype):
         return cast(bias, FLOAT32)
@@ -47,12 +47,12 @@ def real_bias(bias: Value, x: Tensor, weights: Tensor) -> Value:
     return dequantize_bias(bias, x.steps.scales, weights.steps.scales)
 
 
-def zero_point(tensor: Tensor) -> int:
+def zero_point(tensor: FileTensor) -> int:
     """The stored element that stands for 0."""
     return tensor.steps.zero_points.item(0) if tensor.steps and tensor.is_quantized else 0
 
 
-def have_same_steps(first: Tensor, second: Tensor) -> bool:
+def have_same_steps(first: FileTensor, second: FileTensor) -> bool:
     if first.steps is None or second.steps is None:
         return True
     return np.array_equal(first.steps.scales, second.steps.scales) and np.array_equal(

@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tflite
 
-from lanewise.frontends.litert.file import ABSENT, LiteRtFile, Operator, Signature, Subgraph, Tensor
+from lanewise.frontends.litert.file import (
+    ABSENT,
+    FileOperator,
+    FileTensor,
+    LiteRtFile,
+    SignatureDef,
+    Subgraph,
+)
 from lanewise.frontends.litert.options import custom_bytes, read_options
 from lanewise.frontends.litert.tables import Flatbuffer, int32_field, names_by_code, refuse, text
 from lanewise.frontends.litert.tensors import TensorReader
@@ -70,7 +77,7 @@ def _title(table: Any) -> _Title:
 
 
 def _subgraph(
-    file: Flatbuffer, table: Any, tensors: list[Tensor], titles: list[_Title]
+    file: Flatbuffer, table: Any, tensors: list[FileTensor], titles: list[_Title]
 ) -> Subgraph:
     def indices(vector: Any, least: int = 0) -> tuple[int, ...]:
         chosen = file.integers(vector)
@@ -85,7 +92,7 @@ def _subgraph(
         title, is_custom = titles[operator.OpcodeIndex()]
         outputs = indices(operator.OutputsAsNumpy())
         operators.append(
-            Operator(
+            FileOperator(
                 title=title,
                 label=tensors[outputs[0]].key if outputs else f"operator {number}",
                 inputs=indices(operator.InputsAsNumpy(), ABSENT),
@@ -159,7 +166,7 @@ def _measure(
     return extent
 
 
-def _signature(file: Flatbuffer, table: Any, subgraphs: list[Subgraph]) -> Signature:
+def _signature(file: Flatbuffer, table: Any, subgraphs: list[Subgraph]) -> SignatureDef:
     inputs, outputs = (
         dict(sorted((text(entry.Name()), entry.TensorIndex()) for entry in entries))
         for entries in (
@@ -175,4 +182,4 @@ def _signature(file: Flatbuffer, table: Any, subgraphs: list[Subgraph]) -> Signa
     are_outputs_there = max(outputs.values(), default=-1) < len(subgraph.tensors)
     if not (are_outputs_there and set(inputs.values()) <= set(subgraph.inputs)):
         refuse(f"the signature {text(table.SignatureKey())!r} does not fit its subgraph")
-    return Signature(number, inputs, outputs)
+    return SignatureDef(number, inputs, outputs)

@@ -12,20 +12,20 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from lanewise.frontends.litert.file import Operator, Subgraph
+from lanewise.frontends.litert.file import FileOperator, Subgraph
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Translation(NamedTuple):
+class LiteRtTranslation(NamedTuple):
     function: Callable[..., Any]
     keywords: Mapping[str, str]  # Each with its annotation.
     on_reals: bool  # Its quantized operands are dequantized first.
     uses_scope: bool  # It has subgraphs or state, so it takes items and is never folded.
 
 
-TRANSLATIONS: dict[str, Translation] = {}
-_OF_INT16: dict[str, Translation] = {}  # For a first operand that is quantized to 16 bits.
+TRANSLATIONS: dict[str, LiteRtTranslation] = {}
+_OF_INT16: dict[str, LiteRtTranslation] = {}  # For a first operand that is quantized to 16 bits.
 
 
 def translates(
@@ -36,13 +36,13 @@ def translates(
         keywords = {x.name: x.annotation for x in parameters if x.kind is x.KEYWORD_ONLY}
         table = _OF_INT16 if of_int16 else TRANSLATIONS
         for title in titles:
-            table[title] = Translation(function, keywords, on_reals, uses_scope)
+            table[title] = LiteRtTranslation(function, keywords, on_reals, uses_scope)
         return function
 
     return register
 
 
-def translation_of(operator: Operator, subgraph: Subgraph) -> Translation:
+def translation_of(operator: FileOperator, subgraph: Subgraph) -> LiteRtTranslation:
     if operator.title in _OF_INT16 and operator.inputs:
         first = subgraph.tensors[operator.inputs[0]]
         if first.type_name == "INT16" and first.is_quantized:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lanewise.frontends.litert import quantization
 from lanewise.frontends.litert.activations import clamped
-from lanewise.frontends.litert.file import ABSENT, LiteRtFile, Operator, Subgraph, Tensor
+from lanewise.frontends.litert.file import ABSENT, FileOperator, FileTensor, LiteRtFile, Subgraph
 from lanewise.frontends.litert.options import custom_options
-from lanewise.frontends.litert.registry import Translation, translation_of
+from lanewise.frontends.litert.registry import LiteRtTranslation, translation_of
 from lanewise.frontends.litert.variables import Handle, may_change_state, variable_name
 from lanewise.frontends.models.known import Known, evaluate_known
 from lanewise.frontends.models.nodes import MOST_NODES, NODE_FAULTS, at_node, checked_result
@@ -25,16 +25,16 @@ _ACTIVATION = "fused_activation_function"
 
 
 @dataclass
-class Progress:
+class LiteRtProgress:
     """What the scopes of one translation share."""
 
     file: LiteRtFile
-    variables: dict[str, Tensor]
+    variables: dict[str, FileTensor]
     nodes: int = 0  # A loop whose sizes change is translated again, so this is counted here too.
 
 
-class Scope:
-    def __init__(self, progress: Progress, index: int, state: dict[str, Item]) -> None:
+class SubgraphScope:
+    def __init__(self, progress: LiteRtProgress, index: int, state: dict[str, Item]) -> None:
         """`state` has the variables that are no longer as LiteRT first makes them."""
         self.progress, self.index, self.state = progress, index, state
         self.subgraph = progress.file.subgraphs[index]
@@ -42,7 +42,7 @@ class Scope:
 
     def inline(self, index: int, inputs: Sequence[Item], state: dict[str, Item]) -> list[Item]:
         """Translates another subgraph, which may change the state that it is given."""
-        scope = Scope(self.progress, index, state)
+        scope = SubgraphScope(self.progress, index, state)
         declared = scope.subgraph.inputs
         if len(inputs) != len(declared):
             raise ModelError(
@@ -101,11 +101,11 @@ class Scope:
         zero = quantization.zero_point(tensor)
         return full(tensor.shape if shape is None else shape, zero, tensor.dtype)
 
-    def _visit(self, operator: Operator) -> None:
+    def _visit(self, operator: FileOperator) -> None:
         self.progress.nodes += 1
         if self.progress.nodes > MOST_NODES:
             raise UnsupportedError(f"with its subgraphs, the model has over {MOST_NODES:,} nodes")
-        call = Call(self, operator, translation_of(operator, self.subgraph))
+        call = OperatorCall(self, operator, translation_of(operator, self.subgraph))
         operands = [None if index == ABSENT else self.item(index) for index in operator.inputs]
         are_small = all(x is None or (isinstance(x, Known) and x.is_small) for x in operands)
         results: Sequence[Item] | None = None
@@ -119,17 +119,17 @@ class Scope:
             self.assign(index, result)
 
 
-class Call(NamedTuple):
+class OperatorCall(NamedTuple):
     """An operator that is being translated. A position counts its inputs, or its outputs."""
 
-    scope: Scope
-    operator: Operator
-    translation: Translation
+    scope: SubgraphScope
+    operator: FileOperator
+    translation: LiteRtTranslation
 
-    def input(self, position: int) -> Tensor:
+    def input(self, position: int) -> FileTensor:
         return self.scope.subgraph.tensors[self.operator.inputs[position]]
 
-    def output(self, position: int = 0) -> Tensor:
+    def output(self, position: int = 0) -> FileTensor:
         return self.scope.subgraph.tensors[self.operator.outputs[position]]
 
     def real(self, position: int, operand: Value) -> Value:
@@ -157,7 +157,7 @@ class Call(NamedTuple):
         ]
 
 
-def _folded(call: Call, operands: Sequence[Item | None]) -> list[Known] | None:
+def _folded(call: OperatorCall, operands: Sequence[Item | None]) -> list[Known] | None:
     """This is how arithmetic on shapes becomes sizes."""
     with building() as scratch:
         scratch.outputs = values(call.results(operands))
@@ -168,7 +168,7 @@ def _folded(call: Call, operands: Sequence[Item | None]) -> list[Known] | None:
     return known
 
 
-def needed_operators(subgraph: Subgraph, outputs: Iterable[int]) -> list[Operator]:
+def needed_operators(subgraph: Subgraph, outputs: Iterable[int]) -> list[FileOperator]:
     used, operators = set(outputs), []
     for operator in reversed(subgraph.operators):
         if not used.isdisjoint(operator.outputs) or may_change_state(operator, subgraph):
@@ -187,5 +187,5 @@ def values(items: Iterable[Item | None]) -> list[Any]:
     return result
 
 
-def unsupported_type(tensor: Tensor) -> UnsupportedError:
+def unsupported_type(tensor: FileTensor) -> UnsupportedError:
     return UnsupportedError(f"{tensor.key!r} is of {tensor.type_name}, which is not supported")

@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 import lanewise.frontends.litert.operators  # noqa: F401  It fills the table of translations.
-from lanewise.frontends.litert.file import LiteRtFile, Tensor
+from lanewise.frontends.litert.file import FileTensor, LiteRtFile
 from lanewise.frontends.litert.quantization import described
 from lanewise.frontends.litert.registry import TRANSLATIONS
 from lanewise.frontends.litert.scope import (
     Item,
-    Progress,
-    Scope,
+    LiteRtProgress,
+    SubgraphScope,
     needed_operators,
     unsupported_type,
     values,
@@ -119,9 +119,9 @@ class LiteRtSource:
         }
         return {index: tuple(map(int, shape)) for index, shape in shapes.items() if is_fixed(shape)}
 
-    def _translated_scope(self, inputs: Mapping[str, Value | NDArray[Any]]) -> Scope:
+    def _translated_scope(self, inputs: Mapping[str, Value | NDArray[Any]]) -> SubgraphScope:
         """It has every tensor that the outputs depend on."""
-        scope = Scope(Progress(self.file, self._variables), self._index, {})
+        scope = SubgraphScope(LiteRtProgress(self.file, self._variables), self._index, {})
         for name, given in inputs.items():
             item: Item = given if isinstance(given, Value) else Known(given)
             if name in self._inputs:
@@ -149,7 +149,7 @@ class LiteRtSource:
             raise lacking_error(lacking)
 
 
-def _port(name: str, tensor: Tensor) -> Port:
+def _port(name: str, tensor: FileTensor) -> Port:
     """The file names no open size, but that of a first axis is nearly always the batch."""
     if tensor.dtype is None:
         raise unsupported_type(tensor)

@@ -13,14 +13,14 @@ import numpy as np
 import tflite
 from numpy.typing import NDArray
 
-from lanewise.frontends.litert.file import Tensor
+from lanewise.frontends.litert.file import FileTensor
 from lanewise.frontends.litert.tables import Flatbuffer, names_by_code, refuse
 
 _VECTOR_KINDS = names_by_code(tflite.SparseIndexVector)
 
 
 def densified(
-    file: Flatbuffer, sparsity: Any, stored: NDArray[Any], tensor: Tensor
+    file: Flatbuffer, sparsity: Any, stored: NDArray[Any], tensor: FileTensor
 ) -> NDArray[Any]:
     order = file.integers(sparsity.TraversalOrderAsNumpy())
     blocked_axes = file.integers(sparsity.BlockMapAsNumpy())
@@ -70,5 +70,5 @@ def _indices(file: Flatbuffer, kind: int, union: Any) -> NDArray[np.int64]:
     return file.array(vector.ValuesAsNumpy() if vector else 0).astype(np.int64)
 
 
-def _refuse(tensor: Tensor) -> NoReturn:
+def _refuse(tensor: FileTensor) -> NoReturn:
     refuse(f"the sparse tensor {tensor.name!r} has indices that do not fit its shape or elements")

@@ -10,7 +10,7 @@ import numpy as np
 import tflite
 from numpy.typing import NDArray
 
-from lanewise.frontends.litert.file import Steps, Tensor
+from lanewise.frontends.litert.file import FileTensor, Steps
 from lanewise.frontends.litert.sparse import densified
 from lanewise.frontends.litert.tables import Flatbuffer, int32_field, names_by_code, refuse, text
 from lanewise.frontends.models.operands import MOST_AXES
@@ -53,7 +53,7 @@ class TensorReader:
         self._room = _FREE_BYTES + _MOST_GROWTH * len(file.content)
         self._decoded: dict[tuple[int, str], NDArray[Any]] = {}
 
-    def tensors(self, subgraph: Any) -> list[Tensor]:
+    def tensors(self, subgraph: Any) -> list[FileTensor]:
         tables = self._file.tables(subgraph.Tensors, subgraph.TensorsLength())
         tensors = list(map(self._tensor, tables))
         taken: set[str] = set()
@@ -71,7 +71,7 @@ class TensorReader:
         data = table.DataAsNumpy()
         return np.empty(0, np.uint8) if isinstance(data, int) else data
 
-    def _tensor(self, table: Any) -> Tensor:
+    def _tensor(self, table: Any) -> FileTensor:
         name, shape = text(table.Name()), self._file.integers(table.ShapeAsNumpy())
         if len(shape) > MOST_AXES:
             raise UnsupportedError(f"{name!r} has {len(shape)} axes, and the limit is {MOST_AXES}")
@@ -90,12 +90,12 @@ class TensorReader:
         if int32_field(table, _EXTERNAL_BUFFER):
             raise UnsupportedError(f"the elements of {name!r} are in another file")
         dtype, is_variable = DTYPES.get(type_name), table.IsVariable()
-        tensor = Tensor(name, shape, signature, type_name, dtype, None, None, is_variable)
+        tensor = FileTensor(name, shape, signature, type_name, dtype, None, None, is_variable)
         if dtype is not None and not is_variable:
             tensor.data = self._data(table, tensor)
         return tensor
 
-    def _data(self, table: Any, tensor: Tensor) -> NDArray[Any] | None:
+    def _data(self, table: Any, tensor: FileTensor) -> NDArray[Any] | None:
         """None unless the tensor is a constant."""
         number, sparsity = table.Buffer(), self._file.checked(table.Sparsity())
         if not number or not self._buffers[number].size:
@@ -132,7 +132,7 @@ class TensorReader:
                 f"the model's weights would unpack to over {_MOST_GROWTH} times the file's size"
             )
 
-    def _steps(self, table: Any, tensor: Tensor, tensors: list[Tensor]) -> Steps | None:
+    def _steps(self, table: Any, tensor: FileTensor, tensors: list[FileTensor]) -> Steps | None:
         if table is None:
             return None
         if table.DetailsType() == _BLOCKWISE:
@@ -154,7 +154,7 @@ class TensorReader:
             refuse(f"a zero point of {tensor.name!r} is outside {tensor.dtype}")
         return steps._replace(zero_points=zero_points)
 
-    def _blockwise_steps(self, table: Any, tensor: Tensor, tensors: list[Tensor]) -> Steps:
+    def _blockwise_steps(self, table: Any, tensor: FileTensor, tensors: list[FileTensor]) -> Steps:
         # The bindings lack this table, so any of theirs serves to hold its place.
         details = self._file.member(tflite.CustomQuantization, table.Details())
         size = int32_field(details, _BLOCKWISE_SIZE) if details else 0
@@ -177,7 +177,7 @@ class TensorReader:
 
 
 def _channel_steps(
-    scales: NDArray[Any], zero_points: NDArray[Any], axis: int, tensor: Tensor
+    scales: NDArray[Any], zero_points: NDArray[Any], axis: int, tensor: FileTensor
 ) -> Steps:
     """The scales and zero points take the shape in which they broadcast against the tensor."""
     if zero_points.size not in (0, 1, scales.size):

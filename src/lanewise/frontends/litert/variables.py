@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from lanewise.frontends.litert.file import ABSENT, LiteRtFile, Operator, Subgraph, Tensor
+from lanewise.frontends.litert.file import ABSENT, FileOperator, FileTensor, LiteRtFile, Subgraph
 
 
 class Handle(NamedTuple):
@@ -21,7 +21,7 @@ def handle_for(options: Mapping[str, Any]) -> Handle:
     return Handle(":".join(filter(None, parts)))
 
 
-def variable_name(subgraph_index: int, tensor: Tensor) -> str:
+def variable_name(subgraph_index: int, tensor: FileTensor) -> str:
     return f"{subgraph_index}:{tensor.key}" if subgraph_index else tensor.key
 
 
@@ -35,9 +35,9 @@ def reachable_subgraphs(file: LiteRtFile, roots: Iterable[int]) -> list[int]:
     return found
 
 
-def variables_in(file: LiteRtFile) -> dict[str, Tensor]:
+def variables_in(file: LiteRtFile) -> dict[str, FileTensor]:
     """By name, a tensor that has each variable's type and declared shape."""
-    variables: dict[str, Tensor] = {}
+    variables: dict[str, FileTensor] = {}
     for index, subgraph in enumerate(file.subgraphs):
         handles: dict[int, Handle] = {}
         for tensor in subgraph.tensors:
@@ -64,7 +64,7 @@ def names_used(file: LiteRtFile, roots: Iterable[int]) -> set[str]:
     return names
 
 
-def may_change_state(operator: Operator, subgraph: Subgraph) -> bool:
+def may_change_state(operator: FileOperator, subgraph: Subgraph) -> bool:
     """Such an operator runs even if nothing reads its results."""
     operands = (subgraph.tensors[index] for index in operator.inputs if index != ABSENT)
     is_recurrent = any(tensor.is_variable for tensor in operands)

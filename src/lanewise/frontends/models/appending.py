@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.frontends.models.base_plan import WRITES_THE_PAST, Append, AppendingPlan, Feedback
-from lanewise.frontends.models.planning import Plan, compile_dense
+from lanewise.frontends.models.planning import ModelPlan, compile_dense
 from lanewise.frontends.models.routes import planning_lock
 from lanewise.graph.nodes import Graph, Node, Value, building
 from lanewise.graph.rewriting import inline
@@ -34,7 +34,7 @@ class _Found(NamedTuple):
     writes: tuple[Node, ...]  # The scatters of the new parts, in order.
 
 
-def possible_feedbacks(plan: Plan) -> tuple[Feedback, ...]:
+def possible_feedbacks(plan: ModelPlan) -> tuple[Feedback, ...]:
     """Each output that is an input with something joined to its end, as a decoder's cache is."""
     numbers = {value: number for number, value in enumerate(plan.graph.inputs)}
     feedbacks: dict[int, Feedback] = {}  # By the input, which only one output can feed.
@@ -46,7 +46,7 @@ def possible_feedbacks(plan: Plan) -> tuple[Feedback, ...]:
     return tuple(feedbacks.values())
 
 
-def appending_plan(plan: Plan, feedbacks: tuple[Feedback, ...]) -> AppendingPlan:
+def appending_plan(plan: ModelPlan, feedbacks: tuple[Feedback, ...]) -> AppendingPlan:
     """It is made once, and kept with the plan."""
     if feedbacks not in plan.variants:
         with planning_lock(), np.errstate(all="ignore"):
@@ -56,7 +56,7 @@ def appending_plan(plan: Plan, feedbacks: tuple[Feedback, ...]) -> AppendingPlan
     return variant
 
 
-def _compiled(plan: Plan, feedbacks: Sequence[Feedback]) -> AppendingPlan:
+def _compiled(plan: ModelPlan, feedbacks: Sequence[Feedback]) -> AppendingPlan:
     capacities: dict[Size, Atom] = {}
     matches = [found for x in feedbacks if (found := _find_append(plan, x, capacities))]
     appends = [found.append for found in matches]
@@ -78,7 +78,9 @@ def _scatters_behind(value: Value) -> list[Node]:
     return chain if value.comes_from(UNDEFINED) else []
 
 
-def _find_append(plan: Plan, feedback: Feedback, capacities: dict[Size, Atom]) -> _Found | None:
+def _find_append(
+    plan: ModelPlan, feedback: Feedback, capacities: dict[Size, Atom]
+) -> _Found | None:
     past, present = plan.graph.inputs[feedback.input], plan.graph.outputs[feedback.output]
     chain = _scatters_behind(present)
     if len(chain) < 2 or chain[0].operands[1] is not past:

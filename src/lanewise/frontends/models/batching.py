@@ -1,8 +1,9 @@
 """Proves that a plan treats the examples of a batch separately, so that a call can be split.
 
-Each value is *shared* if it depends on neither the examples nor their number, has `Rows` if each of
-its elements belongs to one example and depends on no other, and is otherwise *mixed*. Only the
-primitives have rules, and a composite is judged by its definition. What is not proved is mixed.
+Each value is *shared* if it depends on neither the examples nor their number, has a `BatchedAxis`
+if each of its elements belongs to one example and depends on no other, and is otherwise *mixed*.
+Only primitives have rules, and a composite is judged by its definition. What is not proved is
+mixed.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import numpy as np
 
 from lanewise.frontends.models.affine_values import affine_form
 from lanewise.frontends.models.base_plan import Batch
-from lanewise.frontends.models.planning import Plan
+from lanewise.frontends.models.planning import ModelPlan
 from lanewise.frontends.models.size_limits import TOO_LARGE
 from lanewise.graph.definitions import as_list
 from lanewise.graph.nodes import Graph, Node, Operation, Value, building, defined_symbols
@@ -40,7 +41,7 @@ from lanewise.ops.primitives.reductions import MATMUL, REDUCE, SCAN
 from lanewise.ops.primitives.sources import COORDINATE, UNDEFINED
 
 
-class Rows(NamedTuple):
+class BatchedAxis(NamedTuple):
     """Position `i` along the axis belongs to the example `i // run % examples`.
 
     A run is longer than 1 where a reshape has merged the batch with later axes, such as the heads.
@@ -50,21 +51,21 @@ class Rows(NamedTuple):
     run: Size | None  # None if the value is the same all along the axis, so that any run fits.
 
 
-class Whole(Enum):
+class Unbatched(Enum):
     shared = auto()
     mixed = auto()
 
 
-Role: TypeAlias = Rows | Whole
+Role: TypeAlias = BatchedAxis | Unbatched
 
 
-def find_batches(plan: Plan) -> list[Batch]:
+def find_batches(plan: ModelPlan) -> list[Batch]:
     """One for each open size that is proved to count independent examples."""
     batches = []
     for symbols in _equal_symbols(plan):
         analysis = _Analysis(symbols)
         inputs = [analysis.uniform(shape) for shape in plan.shapes]
-        if Whole.mixed in inputs:
+        if Unbatched.mixed in inputs:
             continue
         with np.errstate(all="ignore"):
             outputs = analysis.outputs_of(plan.graph, inputs)
@@ -75,10 +76,10 @@ def find_batches(plan: Plan) -> list[Batch]:
 
 
 def _axes(roles: Sequence[Role]) -> tuple[int | None, ...]:
-    return tuple(role.axis if isinstance(role, Rows) else None for role in roles)
+    return tuple(role.axis if isinstance(role, BatchedAxis) else None for role in roles)
 
 
-def _equal_symbols(plan: Plan) -> list[list[Atom]]:
+def _equal_symbols(plan: ModelPlan) -> list[list[Atom]]:
     """Files often give each input's batch its own name, and the plan then assumes them equal."""
     margins = {assumption.margin for assumption in plan.graph.assumptions}
     for node in plan.graph.nodes:
@@ -120,56 +121,56 @@ class _Analysis:
         """Of a value whose rows are all alike, or of an input, whose batch is a whole axis."""
         axes = [axis for axis, size in enumerate(shape) if self._mentions([size])]
         if len(axes) != 1:
-            return Whole.mixed if axes else Whole.shared
+            return Unbatched.mixed if axes else Unbatched.shared
         run = exact_quotient(self._renamed(shape[axes[0]]), self._examples)
         if run is None or self._mentions([run]):
-            return Whole.mixed
-        return Rows(axes[0], 1 if run == 1 else None)
+            return Unbatched.mixed
+        return BatchedAxis(axes[0], 1 if run == 1 else None)
 
     def can_be_joined(self, output: Value, role: Role) -> bool:
         """Whether concatenating the parts' results gives the whole call's."""
-        if isinstance(role, Rows):
+        if isinstance(role, BatchedAxis):
             return self._renamed(output.shape[role.axis]) == self._examples
-        return role is Whole.shared
+        return role is Unbatched.shared
 
     def outputs_of(self, graph: Graph, inputs: Sequence[Role]) -> list[Role]:
         roles = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             results = self._results(node, [roles[operand] for operand in node.operands])
-            if node.operation is GATHER and results == [Whole.mixed]:
-                results = [self._own_rows(node, roles) or Whole.mixed]
-            if defined_symbols(node) and Whole.mixed in results:
+            if node.operation is GATHER and results == [Unbatched.mixed]:
+                results = [self._own_rows(node, roles) or Unbatched.mixed]
+            if defined_symbols(node) and Unbatched.mixed in results:
                 # Types can use the size that it sets without reading the node.
-                return [Whole.mixed] * len(graph.outputs)
+                return [Unbatched.mixed] * len(graph.outputs)
             for value, role in zip(node.results, results, strict=True):
-                roles[value] = role if self._fits(value.shape, role) else Whole.mixed
+                roles[value] = role if self._fits(value.shape, role) else Unbatched.mixed
         return [roles[output] for output in graph.outputs]
 
     def _results(self, node: Node, roles: list[Role]) -> list[Role]:
-        all_mixed: list[Role] = [Whole.mixed] * len(node.results)
+        all_mixed: list[Role] = [Unbatched.mixed] * len(node.results)
         if node.operation is BRANCH:
             return self._branch(node, roles) or all_mixed
         if node.operation is LOOP:
             return self._loop(node, roles) or all_mixed
-        if Whole.mixed in roles or not node.results:
+        if Unbatched.mixed in roles or not node.results:
             return all_mixed
         if node.operation.decompose is not None:
             return self._composite(node, roles) or all_mixed
         if node.operation in self._rules:
             return [self._rules[node.operation](node, roles)]
         # A constant or a range remains, and neither has rows.
-        return [Whole.shared] if {*roles} <= {Whole.shared} else all_mixed
+        return [Unbatched.shared] if {*roles} <= {Unbatched.shared} else all_mixed
 
     def _fits(self, shape: Shape, role: Role) -> bool:
         """Whether the shape has the number of examples where the role says, and nowhere else."""
         found = self.uniform(shape)
-        if not isinstance(found, Rows) or not isinstance(role, Rows):
+        if not isinstance(found, BatchedAxis) or not isinstance(role, BatchedAxis):
             return found == role
         if found.axis != role.axis:
             return False
         return exact_quotient(self._longest_run(shape, role), role.run or 1) is not None
 
-    def _longest_run(self, shape: Shape, role: Rows) -> Size:
+    def _longest_run(self, shape: Shape, role: BatchedAxis) -> Size:
         return self._renamed(shape[role.axis]) // self._examples
 
     def _renamed(self, size: Size) -> Size:
@@ -199,11 +200,11 @@ class _Analysis:
             if assumption.message != TOO_LARGE and self._mentions([margin]):
                 some = dict.fromkeys(self._renaming, self._examples + 1)
                 if not is_at_least(substitute(margin, some), 0):
-                    return [Whole.mixed] * len(body.outputs)
+                    return [Unbatched.mixed] * len(body.outputs)
         return self.outputs_of(body, roles)
 
     def _branch(self, node: Node, roles: list[Role]) -> list[Role] | None:
-        if roles[0] is not Whole.shared:
+        if roles[0] is not Unbatched.shared:
             return None
         then, otherwise = (self._body(body, roles[1:]) for body in subgraphs(node))
         return [_agreed(pair) for pair in zip(then, otherwise, strict=True)]
@@ -212,13 +213,13 @@ class _Analysis:
         """The condition must stay shared, and each carried value must keep its role."""
         before = roles[: 1 + len(node.results)]
         after = self._body(node.attributes["body"], roles[1:])
-        return before[1:] if before[0] is Whole.shared and after == before else None
+        return before[1:] if before[0] is Unbatched.shared and after == before else None
 
     def _coordinate(self, node: Node, roles: list[Role]) -> Role:
         role, steps = self.uniform(node.results[0].shape), node.attributes["steps"]
-        counts_rows = isinstance(role, Rows) and steps[role.axis] != 0
+        counts_rows = isinstance(role, BatchedAxis) and steps[role.axis] != 0
         is_mixed = counts_rows or self._mentions([node.attributes["start"], *steps])
-        return Whole.mixed if is_mixed else role
+        return Unbatched.mixed if is_mixed else role
 
     def _view(self, node: Node, roles: list[Role]) -> Role:
         array, window = node.operands[0].shape, node.results[0].shape
@@ -228,52 +229,54 @@ class _Analysis:
         """The role of a window on an array. It must take the array's rows whole and in order."""
         distances = [move.distance for moves in index.moves for move in moves]
         if self._mentions([*index.starts, *distances]):
-            return Whole.mixed
-        if not isinstance(role, Rows):
+            return Unbatched.mixed
+        if not isinstance(role, BatchedAxis):
             broadcast = self.uniform(window)
-            is_slice = isinstance(broadcast, Rows) and index.moves[broadcast.axis]
-            return Whole.mixed if is_slice else broadcast
+            is_slice = isinstance(broadcast, BatchedAxis) and index.moves[broadcast.axis]
+            return Unbatched.mixed if is_slice else broadcast
         moving = [
             axis
             for axis, moves in enumerate(index.moves)
             if any(move.axis == role.axis for move in moves)
         ]
         if len(moving) != 1 or index.moves[moving[0]] != (Move(role.axis),):
-            return Whole.mixed
+            return Unbatched.mixed
         is_whole = self._renamed(window[moving[0]]) == self._renamed(array[role.axis])
         return (
-            Rows(moving[0], role.run) if is_whole and not index.starts[role.axis] else Whole.mixed
+            BatchedAxis(moving[0], role.run)
+            if is_whole and not index.starts[role.axis]
+            else Unbatched.mixed
         )
 
     def _reshape(self, node: Node, roles: list[Role]) -> Role:
         (role,), before, after = roles, node.operands[0].shape, node.results[0].shape
-        if not isinstance(role, Rows):
+        if not isinstance(role, BatchedAxis):
             return role
-        if not isinstance(found := self.uniform(after), Rows):
-            return Whole.mixed
+        if not isinstance(found := self.uniform(after), BatchedAxis):
+            return Unbatched.mixed
         # The distance in memory from one example to the next does not change.
         stride = (role.run or self._longest_run(before, role)) * math.prod(before[role.axis + 1 :])
         run = exact_quotient(stride, math.prod(after[found.axis + 1 :]))
-        return Whole.mixed if run is None else Rows(found.axis, run)
+        return Unbatched.mixed if run is None else BatchedAxis(found.axis, run)
 
     def _scatter(self, node: Node, roles: list[Role]) -> Role:
         base, patch = (operand.shape for operand in node.operands[:2])
         written = self._through(node.attributes["index"], base, patch, roles[0])
         agreed = _agreed([written, *roles[1:]])
-        if isinstance(agreed, Rows) and isinstance(roles[0], Rows):
-            return _unless_along(node.attributes["axes"], Rows(roles[0].axis, agreed.run))
+        if isinstance(agreed, BatchedAxis) and isinstance(roles[0], BatchedAxis):
+            return _unless_along(node.attributes["axes"], BatchedAxis(roles[0].axis, agreed.run))
         # With rows in the patch alone, every example would write to the same elements.
-        return Whole.shared if agreed is Whole.shared else Whole.mixed
+        return Unbatched.shared if agreed is Unbatched.shared else Unbatched.mixed
 
-    def _own_rows(self, node: Node, roles: Mapping[Value, Role]) -> Rows | None:
+    def _own_rows(self, node: Node, roles: Mapping[Value, Role]) -> BatchedAxis | None:
         """Of a gather whose first index keeps each example in its own rows, as masks are read."""
         table, first, *others = node.operands
         view, form, result = table.comes_from(VIEW), affine_form(first), self.uniform(first.shape)
-        if not (view and form and isinstance(result, Rows) and result.run == 1):
+        if not (view and form and isinstance(result, BatchedAxis) and result.run == 1):
             return None
         array, index = view.operands[0], view.attributes["index"]
         role = roles[array]
-        if not isinstance(role, Rows) or role.run is None:
+        if not isinstance(role, BatchedAxis) or role.run is None:
             return None
         if role.run != self._longest_run(array.shape, role):
             return None
@@ -281,7 +284,11 @@ class _Analysis:
         batch_axis = 1 + len(others) + result.axis
         window = tuple(1 if axis == batch_axis else size for axis, size in enumerate(table.shape))
         seen = self._through(index, array.shape, window, role)
-        if index.moves[batch_axis] or seen != Rows(0, role.run) or not self._fits(window, seen):
+        if (
+            index.moves[batch_axis]
+            or seen != BatchedAxis(0, role.run)
+            or not self._fits(window, seen)
+        ):
             return None
         steps = {axis: step for axis, step in enumerate(form.steps) if axis != result.axis}
         last = form.start + sum(step * (first.shape[axis] - 1) for axis, step in steps.items())
@@ -291,7 +298,7 @@ class _Analysis:
             return None
         return result if all(self._is_own(x, roles[x], result) for x in others) else None
 
-    def _is_own(self, index: Value, role: Role, rows: Rows) -> bool:
+    def _is_own(self, index: Value, role: Role, rows: BatchedAxis) -> bool:
         """Whether an index depends on no other example. One that was stacked has lost its role."""
         if (form := affine_form(index)) is None:
             return role == rows
@@ -301,26 +308,26 @@ class _Analysis:
 def _agreed(roles: Sequence[Role]) -> Role:
     distinct = set(roles)
     for role in roles:
-        if isinstance(role, Rows) and role.run is not None:
-            distinct.discard(Rows(role.axis, None))
-    return distinct.pop() if len(distinct) == 1 else Whole.mixed
+        if isinstance(role, BatchedAxis) and role.run is not None:
+            distinct.discard(BatchedAxis(role.axis, None))
+    return distinct.pop() if len(distinct) == 1 else Unbatched.mixed
 
 
 def _unless_along(axes: Iterable[int], role: Role) -> Role:
-    return Whole.mixed if isinstance(role, Rows) and role.axis in axes else role
+    return Unbatched.mixed if isinstance(role, BatchedAxis) and role.axis in axes else role
 
 
 def _elementwise(node: Node, roles: list[Role]) -> Role:
     """A scalar operand is shared, since no mixed one gets here."""
     arrays = [role for operand, role in zip(node.operands, roles, strict=True) if operand.ndim]
-    return _agreed(arrays) if arrays else Whole.shared
+    return _agreed(arrays) if arrays else Unbatched.shared
 
 
 def _gather(node: Node, roles: list[Role]) -> Role:
     table, *indices = roles
-    if isinstance(table, Rows):
+    if isinstance(table, BatchedAxis):
         if table.axis < len(indices):
-            return Whole.mixed
+            return Unbatched.mixed
         table = table._replace(axis=table.axis - len(indices))
     return _agreed([table, *indices])
 
@@ -328,8 +335,8 @@ def _gather(node: Node, roles: list[Role]) -> Role:
 def _matmul(node: Node, roles: list[Role]) -> Role:
     left, right = roles
     rows, columns = node.results[0].ndim - 2, node.results[0].ndim - 1
-    if isinstance(left, Rows) and left.axis == rows and right is Whole.shared:
+    if isinstance(left, BatchedAxis) and left.axis == rows and right is Unbatched.shared:
         return left
-    if isinstance(right, Rows) and right.axis == columns and left is Whole.shared:
+    if isinstance(right, BatchedAxis) and right.axis == columns and left is Unbatched.shared:
         return right
     return _unless_along([rows, columns], _agreed(roles))

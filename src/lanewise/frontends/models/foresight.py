@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from lanewise.frontends.models.planning import Plan
+from lanewise.frontends.models.planning import ModelPlan
 from lanewise.frontends.models.plans import Plans
 from lanewise.ir.sizes import Atom, OpenSize, Shape, Size, estimate, substitute
 from lanewise.runtime.executable import Assume, walk_steps
@@ -51,7 +51,7 @@ def _with_pattern(shapes: Sequence[Shape], pattern: Pattern) -> tuple[Shape, ...
 class _Margins:
     """A plan's assumptions, each of which is that a size is not negative."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: ModelPlan) -> None:
         steps = walk_steps(plan.executable.steps)
         margins = {step.margin for step in steps if isinstance(step, Assume)}
         equalities = {margin for margin in margins if -margin in margins}

@@ -35,7 +35,7 @@ class TooGeneralError(Exception):
         self.inputs = inputs
 
 
-class Plan(BasePlan):
+class ModelPlan(BasePlan):
     """A model's graph for inputs of some shapes, and perhaps with some of their elements fixed."""
 
     executable: Executable

@@ -18,7 +18,7 @@ import numpy as np
 from lanewise.codegen.choices import Choices
 from lanewise.frontends.models.appending import appending_plan
 from lanewise.frontends.models.base_plan import AppendingPlan, Batch, Feedback
-from lanewise.frontends.models.planning import Plan, TooGeneralError
+from lanewise.frontends.models.planning import ModelPlan, TooGeneralError
 from lanewise.frontends.models.routes import (
     Elements,
     PlanSearch,
@@ -32,14 +32,14 @@ from lanewise.ir.errors import ArgumentError, Error
 from lanewise.ir.sizes import Shape, Size, symbol
 from lanewise.runtime.devices import Device
 
-Outcome: TypeAlias = Plan | TooGeneralError | Error
+Outcome: TypeAlias = ModelPlan | TooGeneralError | Error
 
 # A model's plans are kept until they have this many nodes. Each counts as at least the second.
 _MOST_KEPT_NODES, _LEAST_NODES = 200_000, 100
 _UNNAMED = ("?", "-1")  # Some exporters call every open size so.
 
 
-class Plans(PlanSearch[Plan]):
+class Plans(PlanSearch[ModelPlan]):
     def __init__(self, source: Source, device: Device, choices: Choices | None = None) -> None:
         """Raises whatever is wrong with the model for every size."""
         super().__init__(source.inputs, device, source.draws_random_numbers)
@@ -52,7 +52,7 @@ class Plans(PlanSearch[Plan]):
         if all(port.shape is not None for port in source.inputs):
             self.open_plan = self._first_plan()
 
-    def appending(self, plan: Plan, feedbacks: tuple[Feedback, ...]) -> AppendingPlan:
+    def appending(self, plan: ModelPlan, feedbacks: tuple[Feedback, ...]) -> AppendingPlan:
         return appending_plan(plan, feedbacks)
 
     def batches(self) -> Sequence[Batch]:
@@ -64,17 +64,17 @@ class Plans(PlanSearch[Plan]):
             self._batches = [] if plan is None else find_batches(plan)
         return self._batches
 
-    def plan_for(self, shapes: tuple[Shape, ...]) -> Plan | None:
+    def plan_for(self, shapes: tuple[Shape, ...]) -> ModelPlan | None:
         """None if the model cannot be planned for such inputs."""
         outcome = self._outcome(shapes, ())
-        return outcome if isinstance(outcome, Plan) else None
+        return outcome if isinstance(outcome, ModelPlan) else None
 
-    def kept(self) -> list[tuple[Plan, Elements]]:
+    def kept(self) -> list[tuple[ModelPlan, Elements]]:
         """The plans that calls have needed, oldest first, with the elements that each is for."""
         outcomes = list(self._outcomes.items())
-        return [(plan, elements) for (_, elements), plan in outcomes if isinstance(plan, Plan)]
+        return [(plan, elements) for (_, elements), plan in outcomes if isinstance(plan, ModelPlan)]
 
-    def _first_plan(self) -> Plan | None:
+    def _first_plan(self) -> ModelPlan | None:
         planned = self._open_shapes(None, fixes_small=False)
         outcome = self._outcome(planned, ())
         if isinstance(outcome, ArgumentError):
@@ -84,9 +84,9 @@ class Plans(PlanSearch[Plan]):
                 return None
         if isinstance(outcome, Error) and not isinstance(outcome, MemoryError):
             raise outcome
-        return outcome if isinstance(outcome, Plan) else None
+        return outcome if isinstance(outcome, ModelPlan) else None
 
-    def _candidates(self, arrays: Sequence[Any], shapes: Shapes) -> Iterator[Plan | Error]:
+    def _candidates(self, arrays: Sequence[Any], shapes: Shapes) -> Iterator[ModelPlan | Error]:
         if self.open_plan is not None:  # Most calls end here, so they skip the work below.
             yield self.open_plan
         levels = [self._open_shapes(shapes, fixes_small=small) for small in (False, True)]
@@ -97,7 +97,7 @@ class Plans(PlanSearch[Plan]):
                 wanted = outcome.inputs if isinstance(outcome, TooGeneralError) else frozenset()
                 if not isinstance(outcome, TooGeneralError) and outcome is not self.open_plan:
                     yield outcome
-                if isinstance(outcome, Plan) and planned == shapes:
+                if isinstance(outcome, ModelPlan) and planned == shapes:
                     wanted = outcome.steering
                 if wanted <= known:
                     break
@@ -143,7 +143,9 @@ class Plans(PlanSearch[Plan]):
         }
         self.made += 1
         try:
-            return Plan(self.source, shapes, arrays, self.device.target.with_choices(self.choices))
+            return ModelPlan(
+                self.source, shapes, arrays, self.device.target.with_choices(self.choices)
+            )
         except (TooGeneralError, Error) as error:
             error.__context__ = None  # It and the traceback would keep the graph alive.
             return error.with_traceback(None)
@@ -159,4 +161,4 @@ class Plans(PlanSearch[Plan]):
 
 
 def _weight(outcome: Outcome) -> int:
-    return max(len(outcome.graph.nodes) if isinstance(outcome, Plan) else 0, _LEAST_NODES)
+    return max(len(outcome.graph.nodes) if isinstance(outcome, ModelPlan) else 0, _LEAST_NODES)

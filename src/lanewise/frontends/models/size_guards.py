@@ -24,7 +24,7 @@ from lanewise.ops.primitives.movement import GATHER, VIEW
 from lanewise.runtime.executable import located
 
 
-class Product(NamedTuple):
+class SizeProduct(NamedTuple):
     """Where a product of open sizes first appears, and the largest coefficient that it has."""
 
     coefficient: int
@@ -70,7 +70,7 @@ def _value_bytes(graph: Graph, given: frozenset[Atom]) -> list[NodeSize]:
     ]
 
 
-def _assume_small(graph: Graph, factors: Monomial, product: Product) -> None:
+def _assume_small(graph: Graph, factors: Monomial, product: SizeProduct) -> None:
     """It divides the limit by each factor in turn, since multiplying them could overflow."""
     room: Size = MOST_VALUE_ELEMENTS // product.coefficient
     for factor in map(size_of, factors):
@@ -79,8 +79,8 @@ def _assume_small(graph: Graph, factors: Monomial, product: Product) -> None:
         room = room // larger(factor, 1)
 
 
-def _products(graph: Graph) -> dict[Monomial, Product]:
-    products: dict[Monomial, Product] = {}
+def _products(graph: Graph) -> dict[Monomial, SizeProduct]:
+    products: dict[Monomial, SizeProduct] = {}
     seen, live = set(), live_nodes(graph)
     tables = {node.operands[0] for node in graph.nodes if node.operation is GATHER}
     for position, node in enumerate(graph.nodes):
@@ -92,9 +92,9 @@ def _products(graph: Graph) -> dict[Monomial, Product]:
             size = math.prod(length for length in value.shape if length != 0)
             terms = size.terms if isinstance(size, OpenSize) else {(): size}
             for factors, coefficient in terms.items():
-                first = products.get(factors, Product(0, position, node.label))
+                first = products.get(factors, SizeProduct(0, position, node.label))
                 if abs(coefficient) > first.coefficient:
-                    products[factors] = Product(abs(coefficient), first.position, node.label)
+                    products[factors] = SizeProduct(abs(coefficient), first.position, node.label)
     return products
 
 

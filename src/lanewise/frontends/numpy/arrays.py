@@ -13,8 +13,8 @@ from lanewise.frontends.numpy import layouts
 from lanewise.frontends.numpy.interruptions import called_operator
 from lanewise.frontends.numpy.kinds import is_tensor_kind, is_traceable
 from lanewise.frontends.numpy.layouts import Integers, Order
-from lanewise.frontends.numpy.trace import Buffer, Trace, active
-from lanewise.frontends.numpy.views import Picked, Strided, ViewStep, strides_after
+from lanewise.frontends.numpy.trace import BaseMemory, Trace, active
+from lanewise.frontends.numpy.views import Picked, StridedView, ViewStep, strides_after
 from lanewise.graph.types import Element
 from lanewise.ops.primitives.movement import IndexMap
 from lanewise.runtime.arrays import Deferred, as_kind, readable
@@ -44,7 +44,7 @@ class TracedArray(Deferred):
     __array_priority__ = 1000
 
     def __init__(
-        self, buffer: Buffer, shape: Integers, dtype: Element, strides: Integers, kind: type
+        self, buffer: BaseMemory, shape: Integers, dtype: Element, strides: Integers, kind: type
     ) -> None:
         """`kind` is the class that the array would have undecorated."""
         self._buffer = buffer
@@ -103,7 +103,7 @@ class TracedArray(Deferred):
 
     def _strided(self, shape: Sequence[int], index: IndexMap) -> TracedArray:
         starts: Any = index.starts
-        step = Strided(tuple(shape), starts, index.moves)
+        step = StridedView(tuple(shape), starts, index.moves)
         return self._view(step, step.shape, strides_after(step.moves, self._strides))
 
     def _exposed_base(self) -> tuple[Any, tuple[ViewStep, ...]]:
@@ -133,7 +133,9 @@ class TracedArray(Deferred):
             raise ValueError("assignment destination is read-only")
         base, steps = self._exposed_base() if trace.is_exposed(buffer) else (None, self._steps)
         if not steps and buffer.array is not None:  # A scatter over all of it can work in place.
-            steps = (Strided(self._shape, (0,) * self.ndim, IndexMap.identity(self.ndim).moves),)
+            steps = (
+                StridedView(self._shape, (0,) * self.ndim, IndexMap.identity(self.ndim).moves),
+            )
         if steps:
             parents = [trace.read(buffer) if base is None else trace.in_place(base)]
             for step in steps[:-1]:
@@ -238,7 +240,7 @@ def from_slot(
     if unboxes and not shape and (kind is np.ndarray or (kind is Array and trace.device != CPU)):
         kind = dtype.type
     strides = layouts.dense_strides(shape, order)
-    return TracedArray(Buffer(trace, slot, order), shape, dtype, strides, kind)
+    return TracedArray(BaseMemory(trace, slot, order), shape, dtype, strides, kind)
 
 
 def copied(x: TracedArray, order: Order = None, kind: type | None = None) -> TracedArray:

@@ -10,13 +10,13 @@ from lanewise.frontends.numpy.arrays import TracedArray, copied
 from lanewise.frontends.numpy.containers import map_tuples
 from lanewise.frontends.numpy.interruptions import DeviceRefusalError, RefusalError
 from lanewise.frontends.numpy.kinds import is_tensor_kind, is_traceable
-from lanewise.frontends.numpy.programs import Program
+from lanewise.frontends.numpy.programs import SizedExecutable
 from lanewise.frontends.numpy.trace import Break, Trace, active
 from lanewise.runtime.arrays import readable
 from lanewise.runtime.devices import CPU, Device, device_of
 
 
-class Call(NamedTuple):
+class NumpyCall(NamedTuple):
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
@@ -29,10 +29,10 @@ class Call(NamedTuple):
         """Those of the arguments that are arrays."""
         return {device_of(readable(x, "an argument")) for x in self.values if is_traceable(x)}
 
-    def mapped(self, convert: Callable[[Any], Any]) -> Call:
+    def mapped(self, convert: Callable[[Any], Any]) -> NumpyCall:
         """With each argument converted, and each item of one that is a tuple."""
         keywords = {name: map_tuples(convert, value) for name, value in self.keywords.items()}
-        return Call(self.function, map_tuples(convert, self.arguments), keywords)
+        return NumpyCall(self.function, map_tuples(convert, self.arguments), keywords)
 
     def run(self) -> Any:
         return self.function(*self.arguments, **self.keywords)
@@ -40,7 +40,7 @@ class Call(NamedTuple):
 
 class Report(NamedTuple):
     result: Any
-    programs: Sequence[Program] = ()
+    programs: Sequence[SizedExecutable] = ()
     breaks: Sequence[Break] = ()
     objection: str = ""  # Why the function runs on every call, if it does.
 
@@ -54,13 +54,13 @@ def tracing(trace: Trace | None) -> Iterator[None]:
         active.reset(token)
 
 
-def run_undecorated(call: Call, reason: str, forbids_breaks: str, *, is_dry: bool) -> Report:
+def run_undecorated(call: NumpyCall, reason: str, forbids_breaks: str, *, is_dry: bool) -> Report:
     if forbids_breaks:
         raise RefusalError(f"{forbids_breaks}, but the function must run undecorated: {reason}")
     return Report(None if is_dry else call.run(), objection=f"it runs undecorated, since {reason}")
 
 
-def check_devices(trace: Trace, call: Call) -> None:
+def check_devices(trace: Trace, call: NumpyCall) -> None:
     if trace.device != CPU and CPU in call.devices():
         raise DeviceRefusalError(
             f"the arguments are on {trace.device} and {CPU}, but must be on one device"

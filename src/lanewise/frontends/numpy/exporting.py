@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lanewise.driver.executables.interface import Export, Parameter
+from lanewise.driver.executables.interface import CParameter, Export
 from lanewise.driver.executables.modules import module_for
 from lanewise.driver.module import Module
 from lanewise.driver.source_module import SourceModule
 from lanewise.driver.targets import cpu_target
 from lanewise.frontends.models.size_limits import TOO_LARGE
 from lanewise.frontends.numpy.arrays import TracedArray, from_memory
-from lanewise.frontends.numpy.calls import Call, tracing
+from lanewise.frontends.numpy.calls import NumpyCall, tracing
 from lanewise.frontends.numpy.containers import leaves, map_nested
 from lanewise.frontends.numpy.counted import counted_of, shape_array
 from lanewise.frontends.numpy.interruptions import NotPure, RefusalError
@@ -45,19 +45,19 @@ def as_module(
     name: str, function: Any, bound: inspect.BoundArguments, target: str
 ) -> Module | SourceModule:
     examples: list[Any] = []
-    declared: list[Parameter] = []
+    declared: list[CParameter] = []
 
     def example(parameter: str, value: Any) -> Any:
         if not is_array(value):
             return value
         memory = readable(value, "an argument")
         examples.append(np.zeros(memory.shape, memory.dtype.newbyteorder("=")))
-        declared.append(Parameter(parameter, memory.shape, examples[-1].dtype))
+        declared.append(CParameter(parameter, memory.shape, examples[-1].dtype))
         return examples[-1]
 
     for parameter, value in bound.arguments.items():
         bound.arguments[parameter] = map_nested(functools.partial(example, parameter), value)
-    call, refused = Call(function, bound.args, bound.kwargs), f"cannot export {name!r}"
+    call, refused = NumpyCall(function, bound.args, bound.kwargs), f"cannot export {name!r}"
     try:
         traced = _sealed(call, examples, refused) or _unsealed(call, examples, refused)
         recording, results = _recording(traced, refused)
@@ -68,7 +68,7 @@ def as_module(
     return module_for(export, target)
 
 
-def _sealed(call: Call, examples: list[Any], refused: str) -> _Traced | None:
+def _sealed(call: NumpyCall, examples: list[Any], refused: str) -> _Traced | None:
     watcher = Watcher(Trace(Programs(), is_sealed=True, forbids_breaks=refused, is_export=True))
     try:
         with tracing(watcher.trace):
@@ -81,7 +81,7 @@ def _sealed(call: Call, examples: list[Any], refused: str) -> _Traced | None:
     return _Traced(watcher.trace, [found[id(example)] for example in examples], result)
 
 
-def _unsealed(call: Call, examples: list[Any], refused: str) -> _Traced:
+def _unsealed(call: NumpyCall, examples: list[Any], refused: str) -> _Traced:
     if reason := reason_to_run_undecorated(call):
         raise RefusalError(f"{refused}: {reason}")
     trace = Trace(Programs(), is_sealed=False, forbids_breaks=refused, is_export=True)

@@ -32,7 +32,7 @@ class NotPure(BaseException):
         self.is_lasting = is_lasting
 
 
-class Place(NamedTuple):
+class SourceLine(NamedTuple):
     file: str
     line: int
 
@@ -52,9 +52,9 @@ def _package_of(frame: FrameType) -> str:
     return str(dict.get(frame.f_globals, "__name__", "")).partition(".")[0]
 
 
-def users_place() -> Place:
+def users_place() -> SourceLine:
     frame = _users_frame()
-    return Place(frame.f_code.co_filename, frame.f_lineno)
+    return SourceLine(frame.f_code.co_filename, frame.f_lineno)
 
 
 def called_operator() -> str:

@@ -20,7 +20,7 @@ import numpy as np
 from lanewise.codegen.choices import Choices
 from lanewise.frontends.numpy import vocabulary
 from lanewise.frontends.numpy.arrays import TracedArray, real_array
-from lanewise.frontends.numpy.calls import Call, Report, run_undecorated
+from lanewise.frontends.numpy.calls import NumpyCall, Report, run_undecorated
 from lanewise.frontends.numpy.containers import leaves
 from lanewise.frontends.numpy.float_errors import are_trapped
 from lanewise.frontends.numpy.guards import Check
@@ -96,7 +96,7 @@ def _is_autocast(tensor: Any) -> bool:
     return bool(_modules["torch"].is_autocast_enabled("cuda" if tensor.is_cuda else "cpu"))
 
 
-def _reason_not_to_trace(call: Call) -> str:
+def _reason_not_to_trace(call: NumpyCall) -> str:
     for value in call.values:
         if is_tensor(value):
             readable(value, "an argument")  # A graph of torch's must not take the call apart.
@@ -109,7 +109,7 @@ def _reason_not_to_trace(call: Call) -> str:
     return ""
 
 
-def _can_run_undecorated(call: Call) -> bool:
+def _can_run_undecorated(call: NumpyCall) -> bool:
     """Unlike torch's and CuPy's, lanewise's arrays on a device have no operators of their own."""
     has_bare_arrays = any(type(value) in (Array, DeviceArray) for value in call.values)
     return not has_bare_arrays or call.devices() <= {CPU}
@@ -158,16 +158,16 @@ class Jitted(Decorated, Generic[Parameters, Result]):
                     replay = replays.get((_layouts(arrays, memories), keys))
                 if replay is not None and (result := replay.run(memories, arrays)) is not DECLINED:
                     return result
-        call = Call(self.function, arguments, keywords)
+        call = NumpyCall(self.function, arguments, keywords)
         if active.get() and TracedArray in map(type, leaves(call.values)):
             return call.run()  # It becomes part of its caller.
         return self._trace(call, is_dry=False).result
 
     def report(self, /, *arguments: Any, **keywords: Any) -> Report:
         """What a call would run. It changes none of its arguments' arrays."""
-        return self._trace(Call(self.function, arguments, keywords), is_dry=True)
+        return self._trace(NumpyCall(self.function, arguments, keywords), is_dry=True)
 
-    def _trace(self, call: Call, *, is_dry: bool) -> Report:
+    def _trace(self, call: NumpyCall, *, is_dry: bool) -> Report:
         # An earlier call may have stored a traced array.
         call = call.mapped(lambda value: with_operators(real_array(value)))
         forbids = "fullgraph=True forbids a break" if self.fullgraph and not is_dry else ""
@@ -193,7 +193,7 @@ class Jitted(Decorated, Generic[Parameters, Result]):
             self._objections[kinds] = objection._replace(calls=objection.calls + 1)
         return report
 
-    def _run_sealed(self, call: Call, forbids: str, is_dry: bool) -> Report | NotPure:
+    def _run_sealed(self, call: NumpyCall, forbids: str, is_dry: bool) -> Report | NotPure:
         """If the function is not proved pure, nothing has changed, so it can run again."""
         watcher = Watcher(Trace(self._programs, is_sealed=True, forbids_breaks=forbids), self)
         try:

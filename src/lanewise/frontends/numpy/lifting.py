@@ -12,7 +12,7 @@ from lanewise.frontends.numpy.interruptions import UntraceableError
 from lanewise.frontends.numpy.kinds import DTYPES, is_foreign, is_traceable
 from lanewise.frontends.numpy.layouts import Order
 from lanewise.frontends.numpy.tape import Sizes
-from lanewise.frontends.numpy.trace import Buffer, active, current
+from lanewise.frontends.numpy.trace import BaseMemory, active, current
 
 _PYTHON_VALUES = (int, float, complex, np.generic, list, tuple, range)
 
@@ -38,7 +38,7 @@ def lift(value: Any, dtype: Any = None) -> TracedArray:
         raise UntraceableError(f"kernels have no {array.dtype}")
     if array.ndim:
         return known(array)
-    buffer = Buffer(trace, trace.tape.number(array[()], array.dtype), None)
+    buffer = BaseMemory(trace, trace.tape.number(array[()], array.dtype), None)
     return TracedArray(buffer, (), array.dtype, (), array.dtype.type)
 
 

@@ -25,7 +25,7 @@ _MOST_OUTLINES = 256
 _MOST_GENERALISATIONS = 4  # If an outline's sizes still fit no pattern, they stay fixed.
 
 
-class Program(NamedTuple):
+class SizedExecutable(NamedTuple):
     """An executable with the sizes of one call."""
 
     run: Runner
@@ -51,9 +51,9 @@ class _Family:
         self._target = device.target.with_choices(choices)
         self._samples: list[tuple[int, ...]] = []
         self._general: _Compiled | None = None
-        self._programs: dict[tuple[int, ...], Program] = {}
+        self._programs: dict[tuple[int, ...], SizedExecutable] = {}
 
-    def program(self, integers: tuple[int, ...], arrays: Sequence[Any]) -> Program:
+    def program(self, integers: tuple[int, ...], arrays: Sequence[Any]) -> SizedExecutable:
         program = self._programs.get(integers)
         if program is None:
             program = self._with_open_sizes(integers, arrays)
@@ -64,7 +64,9 @@ class _Family:
             self._programs[integers] = program
         return program
 
-    def _with_open_sizes(self, integers: tuple[int, ...], arrays: Sequence[Any]) -> Program | None:
+    def _with_open_sizes(
+        self, integers: tuple[int, ...], arrays: Sequence[Any]
+    ) -> SizedExecutable | None:
         general = self._general
         sizes = general.pattern.match(integers) if general else None
         if sizes is None:
@@ -94,9 +96,13 @@ class _Family:
         outputs, target = self._outline.outputs, self._target
         return _Compiled(pattern, compile_graph(graph, arguments, outputs, target, pattern.symbols))
 
-    def _bound(self, compiled: _Compiled, sizes: dict[Atom, int], arrays: Sequence[Any]) -> Program:
+    def _bound(
+        self, compiled: _Compiled, sizes: dict[Atom, int], arrays: Sequence[Any]
+    ) -> SizedExecutable:
         run = compiled.executable.bind(sizes, arrays, self._device)
-        return Program(run, compiled.executable, sizes, self._outline, compiled.pattern.sizes)
+        return SizedExecutable(
+            run, compiled.executable, sizes, self._outline, compiled.pattern.sizes
+        )
 
 
 class Programs:
@@ -112,7 +118,7 @@ class Programs:
 
     def program(
         self, outline: Outline, integers: tuple[int, ...], device: Device, arrays: Sequence[Any]
-    ) -> Program:
+    ) -> SizedExecutable:
         family = self._families.get((outline, device))
         if family is None:
             if len(self._families) >= _MOST_OUTLINES:

@@ -147,20 +147,20 @@ def is_numpy_function(value: Any) -> bool:
     return id(value) in _NUMPY
 
 
-class Verdict(NamedTuple):
+class Purity(NamedTuple):
     objection: str  # Why the code is not harmless, or nothing.
     tests_identity: bool  # It uses `is` on something other than a constant.
 
 
 @functools.lru_cache(4096)
-def examine(code: CodeType) -> Verdict:
+def examine(code: CodeType) -> Purity:
     steps = list(instructions(code))
     objections = (_objection(code, *pair) for pair in itertools.pairwise([*steps, steps[0]]))
     tests_identity = any(
         step.opname == "IS_OP" and (previous.opname != "LOAD_CONST" or step.is_jump_target)
         for previous, step in itertools.pairwise(steps)
     )
-    return Verdict(next(filter(None, objections), ""), tests_identity)
+    return Purity(next(filter(None, objections), ""), tests_identity)
 
 
 def _objection(code: CodeType, step: dis.Instruction, following: dis.Instruction) -> str:

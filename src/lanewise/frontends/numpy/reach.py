@@ -18,6 +18,7 @@ import sys
 import types
 import typing
 from collections.abc import Collection, Iterable
+from operator import attrgetter
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
@@ -25,11 +26,11 @@ import numpy as np
 
 from lanewise.frontends.numpy import libraries
 from lanewise.frontends.numpy.arrays import TracedArray
-from lanewise.frontends.numpy.calls import Call
+from lanewise.frontends.numpy.calls import NumpyCall
 from lanewise.frontends.numpy.containers import cell_contents, leaves
 from lanewise.frontends.numpy.kinds import is_foreign
 from lanewise.frontends.numpy.purity import Decorated
-from lanewise.frontends.numpy.usage import Import, Variable, usage_of
+from lanewise.frontends.numpy.usage import Import, OuterVariable, usage_of
 from lanewise.runtime.torch_tensors import is_tensor
 
 # The search runs at every call, so past these it gives up.
@@ -69,7 +70,7 @@ class _Holder(NamedTuple):
     tried_logs: set[str]
 
 
-def reason_to_run_undecorated(call: Call) -> str:
+def reason_to_run_undecorated(call: NumpyCall) -> str:
     """It is empty if the function can run on traced arrays."""
     function = call.function
     if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
@@ -189,7 +190,8 @@ class _Search:
             if not variable.is_global:
                 value = cells.get(variable.name)
             elif (value := function.__globals__.get(variable.name)) is None:
-                value = function.__builtins__.get(variable.name)
+                # mypy's cache loses this attribute, so a plain read would pass only some runs.
+                value = attrgetter("__builtins__")(function).get(variable.name)
             if value is type or value is id:
                 raise _TellingError(
                     f"{function.__name__} tests types or identities, and is not proved pure"
@@ -201,7 +203,7 @@ class _Search:
         if vars(function):
             self._add_holder(function, [])
 
-    def _add_variable(self, value: Any, variable: Variable) -> None:
+    def _add_variable(self, value: Any, variable: OuterVariable) -> None:
         """After `np.fft.fft`, only that function is in reach, and not the rest of its modules."""
         for name in variable.path:
             if type(value) is list and name == "append":

@@ -12,7 +12,7 @@ from lanewise.frontends.numpy.arrays import Counted, TracedArray, read_only
 from lanewise.frontends.numpy.breaks import PLAIN_VALUES
 from lanewise.frontends.numpy.containers import leaves, remade
 from lanewise.frontends.numpy.interruptions import NotPure
-from lanewise.frontends.numpy.trace import Buffer
+from lanewise.frontends.numpy.trace import BaseMemory
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime.arrays import as_kind, readable
 from lanewise.runtime.devices import CPU
@@ -42,8 +42,8 @@ class ResultTemplate:
     def __init__(
         self,
         result: Any,
-        computed: Sequence[Buffer],
-        found: Sequence[Buffer],
+        computed: Sequence[BaseMemory],
+        found: Sequence[BaseMemory],
         originals: Mapping[int, Any],
     ) -> None:
         """`originals` are the caller's objects, by the id of what stood in for each."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from lanewise.frontends.numpy.arrays import TracedArray
-from lanewise.frontends.numpy.calls import Call, Report, check_devices, returnable, tracing
+from lanewise.frontends.numpy.calls import NumpyCall, Report, check_devices, returnable, tracing
 from lanewise.frontends.numpy.containers import map_nested
 from lanewise.frontends.numpy.results import ResultTemplate, traced_in
 from lanewise.frontends.numpy.views import Picked
@@ -81,7 +81,7 @@ class Replay:
 class SealedCall:
     """A sealed function that has returned, and whose last kernels have yet to run."""
 
-    def __init__(self, watcher: Watcher, call: Call) -> None:
+    def __init__(self, watcher: Watcher, call: NumpyCall) -> None:
         trace = self._trace = watcher.trace
         with tracing(trace):
             result = map_nested(returnable, watcher.call(call))

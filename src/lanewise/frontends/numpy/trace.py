@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lanewise.frontends.numpy import constants
-from lanewise.frontends.numpy.interruptions import NotPure, Place, refusal, users_place
+from lanewise.frontends.numpy.interruptions import NotPure, SourceLine, refusal, users_place
 from lanewise.frontends.numpy.layouts import Order
 from lanewise.frontends.numpy.outlines import Delivery
-from lanewise.frontends.numpy.programs import Program, Programs
+from lanewise.frontends.numpy.programs import Programs, SizedExecutable
 from lanewise.frontends.numpy.tape import Recording, Tape
 from lanewise.ir.errors import ArgumentError
 from lanewise.runtime.arrays import mark_written
@@ -34,7 +34,7 @@ _DEVICE_SNAPSHOT_BYTES = 16 << 20
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
-class Buffer:
+class BaseMemory:
     """The memory that an array and its views share. Its elements are in `array` or on the tape."""
 
     __slots__ = (
@@ -74,13 +74,13 @@ class Buffer:
 
 class Break(NamedTuple):
     reason: str
-    place: Place
+    place: SourceLine
 
 
 class _OutsideWrite(NamedTuple):
     value: int
     replaced: int
-    buffer: Buffer
+    buffer: BaseMemory
 
 
 class Trace:
@@ -100,9 +100,9 @@ class Trace:
         self.tape = Tape()
         self.device = CPU
         self.breaks: dict[Break, None] = {}
-        self.ran: list[Program] = []
-        self.buffers: list[weakref.ref[Buffer]] = []
-        self.outside: list[Buffer] = []  # Only a sealed trace knows them all.
+        self.ran: list[SizedExecutable] = []
+        self.buffers: list[weakref.ref[BaseMemory]] = []
+        self.outside: list[BaseMemory] = []  # Only a sealed trace knows them all.
         self.is_open = True
         self.has_counted_arrays = False
         self.no_replay = ""  # Why a later call cannot just run the same program, if it cannot.
@@ -111,14 +111,14 @@ class Trace:
         self.numpy: Callable[[], Any] = lambda: np  # The module, as the function may see it.
         self._writes: list[_OutsideWrite] = []
         self._slots_in_place: dict[int, int] = {}  # By the id of an outside array.
-        self._slots_before_checks: dict[Buffer, int | None] = {}
+        self._slots_before_checks: dict[BaseMemory, int | None] = {}
         self._thread = threading.get_ident()
 
-    def holding(self, array: Any, order: Order, original: Any) -> Buffer:
+    def holding(self, array: Any, order: Order, original: Any) -> BaseMemory:
         """A buffer for an array in memory. It is an outside one if it has an `original`."""
         if isinstance(array, DeviceArray):
             self._move_to(device_of(array))
-        buffer = Buffer(self, None, order)
+        buffer = BaseMemory(self, None, order)
         buffer.array = buffer.home = array
         buffer.original = original
         buffer.is_outside = original is not None
@@ -131,11 +131,11 @@ class Trace:
             raise ArgumentError(f"the arrays are on {self.device} and {device}, but must be on one")
         self.device = device
 
-    def is_exposed(self, buffer: Buffer) -> bool:
+    def is_exposed(self, buffer: BaseMemory) -> bool:
         """Whether Python code could change it behind the trace's back."""
         return buffer.is_outside and not self.is_sealed
 
-    def read(self, buffer: Buffer) -> int:
+    def read(self, buffer: BaseMemory) -> int:
         if buffer.slot is None:
             if constants.is_constant(buffer.array):
                 buffer.slot = self._read_constant(buffer.array)
@@ -147,7 +147,7 @@ class Trace:
     def _read_constant(self, array: Any) -> int:
         return self.tape.constant(constants.alias_for(self.programs, array))
 
-    def write(self, buffer: Buffer, value: int) -> None:
+    def write(self, buffer: BaseMemory, value: int) -> None:
         if self.tape.checks and not self.is_sealed:
             self._slots_before_checks.setdefault(buffer, buffer.slot)
         buffer.slot = value
@@ -163,7 +163,7 @@ class Trace:
             return self.tape.array(self.copy(array), is_variable=True)
         return self.in_place(array)
 
-    def write_exposed(self, buffer: Buffer, array: Any, value: int) -> None:
+    def write_exposed(self, buffer: BaseMemory, array: Any, value: int) -> None:
         """Replaces the elements of an outside array, or of a view of one."""
         if self.is_export:
             raise refusal(f"{self.forbids_breaks}: it changes an array that is not an argument")
@@ -195,7 +195,7 @@ class Trace:
         self.no_replay = "it has a break"
         self.breaks[Break(reason, users_place())] = None
 
-    def live_buffers(self) -> list[Buffer]:
+    def live_buffers(self) -> list[BaseMemory]:
         return [buffer for reference in self.buffers if (buffer := reference()) is not None]
 
     def flush(self) -> None:
@@ -223,7 +223,7 @@ class Trace:
         self.buffers = list(map(weakref.ref, live))
         self.tape = Tape(self.tape.operations)
 
-    def _compute(self, buffers: Sequence[Buffer]) -> None:
+    def _compute(self, buffers: Sequence[BaseMemory]) -> None:
         if not (buffers or self._writes or self.tape.checks):
             return
         reused = {buffer for buffer in buffers if self._can_reuse_memory(buffer)}
@@ -244,7 +244,7 @@ class Trace:
         for write in self._writes:
             mark_written(write.buffer.original)
 
-    def _can_reuse_memory(self, buffer: Buffer) -> bool:
+    def _can_reuse_memory(self, buffer: BaseMemory) -> bool:
         """After a check has failed, the same work is done again from the old elements."""
         if self.is_sealed or self.tape.checks or buffer.array is None:
             return False
@@ -264,10 +264,10 @@ class Trace:
                 if other is not changed and _may_overlap(changed.home, other.home):
                     raise NotPure("it changes an array that may overlap another", is_lasting=False)
 
-    def changed_buffers(self) -> list[Buffer]:
+    def changed_buffers(self) -> list[BaseMemory]:
         return [buffer for buffer in self.outside if buffer.is_changed]
 
-    def final_recording(self, results: Sequence[Buffer]) -> Recording | None:
+    def final_recording(self, results: Sequence[BaseMemory]) -> Recording | None:
         """What ends a sealed call: new arrays for the results, and the changes to the caller's."""
         deliveries = [Delivery(self.read(buffer), Output(buffer.order)) for buffer in results]
         for buffer in self.changed_buffers():
@@ -280,7 +280,7 @@ class Trace:
             return None
         return self.tape.extract(deliveries, with_checks=True)
 
-    def plan(self, recording: Recording, device: Device) -> tuple[Program, list[Any]]:
+    def plan(self, recording: Recording, device: Device) -> tuple[SizedExecutable, list[Any]]:
         """The program, and the arrays to run it on."""
         arrays = recording.arguments()
         for output in recording.outline.outputs:
@@ -304,7 +304,7 @@ def current() -> Trace:
     return trace
 
 
-def _run(program: Program, arrays: Sequence[Any]) -> list[Any]:
+def _run(program: SizedExecutable, arrays: Sequence[Any]) -> list[Any]:
     results = program.run(arrays)
     if results is None:
         raise ValueError("assignment destination is read-only")

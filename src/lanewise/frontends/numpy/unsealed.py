@@ -6,13 +6,13 @@ from typing import Any
 
 from lanewise.frontends.numpy import stored
 from lanewise.frontends.numpy.arrays import TracedArray, from_memory
-from lanewise.frontends.numpy.calls import Call, Report, check_devices, returnable, tracing
+from lanewise.frontends.numpy.calls import NumpyCall, Report, check_devices, returnable, tracing
 from lanewise.frontends.numpy.containers import map_tuples
 from lanewise.frontends.numpy.kinds import is_traceable
 from lanewise.frontends.numpy.trace import Trace
 
 
-def run_unsealed(trace: Trace, call: Call, objection: str, *, is_dry: bool) -> Report:
+def run_unsealed(trace: Trace, call: NumpyCall, objection: str, *, is_dry: bool) -> Report:
     results = [_traced(trace, call, is_dry)]
     stored.replace_stand_ins([results], deepest=64)
     if trace.live_buffers():
@@ -21,7 +21,7 @@ def run_unsealed(trace: Trace, call: Call, objection: str, *, is_dry: bool) -> R
     return Report(results[0], trace.ran, list(trace.breaks), objection)
 
 
-def _traced(trace: Trace, call: Call, is_dry: bool) -> Any:
+def _traced(trace: Trace, call: NumpyCall, is_dry: bool) -> Any:
     stand_ins: dict[int, TracedArray] = {}
 
     def stand_in(value: Any) -> Any:

@@ -23,7 +23,7 @@ _OWN_CLASS_NAME = (["type", "self", 1, "__name__"], ["self", "__class__", "__nam
 _FIELD_ATTRIBUTE = re.compile(r"\.(\w+)(?=[^{}]*})")  # As in "{0.shape}".
 
 
-class Variable(NamedTuple):
+class OuterVariable(NamedTuple):
     """A variable from outside, and the attributes that are read from it at once: `np.fft.fft`."""
 
     name: str
@@ -38,7 +38,7 @@ class Import(NamedTuple):
 
 @dataclass
 class Usage:
-    variables: set[Variable] = field(default_factory=set)
+    variables: set[OuterVariable] = field(default_factory=set)
     imports: set[Import] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
     # In `self.history.append(x)`, no item of `history` is read, so a long log needs no search.
@@ -79,7 +79,7 @@ def _note(usage: Usage, steps: Sequence[dis.Instruction], position: int) -> None
             usage.attributes.add(name)
             usage.probes.add(name)
         elif step.argval != "__class__":  # Newer Pythons load it for `super()`.
-            usage.variables.add(Variable(step.argval, is_global, _path_after(steps, position)))
+            usage.variables.add(OuterVariable(step.argval, is_global, _path_after(steps, position)))
     elif step.opname == "IMPORT_NAME":
         level, names = steps[position - 2].argval, steps[position - 1].argval
         usage.imports.add(Import("." * level + step.argval, names or ()))

@@ -33,7 +33,7 @@ def strides_after(moves: tuple[Moves, ...], strides: Integers) -> Integers:
     return moved
 
 
-class Strided(NamedTuple):
+class StridedView(NamedTuple):
     """A slice, transpose, broadcast, diagonal or sliding window."""
 
     shape: Integers
@@ -115,4 +115,4 @@ class Picked(NamedTuple):
         return array[(*[slice(None)] * self.axis, int(self.position._memory()), ...)]
 
 
-ViewStep: TypeAlias = Strided | Reshaped | Part | Picked
+ViewStep: TypeAlias = StridedView | Reshaped | Part | Picked

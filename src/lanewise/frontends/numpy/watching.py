@@ -16,7 +16,7 @@ import numpy as np
 
 from lanewise.frontends.numpy import constants, purity
 from lanewise.frontends.numpy.arrays import TracedArray, from_memory
-from lanewise.frontends.numpy.calls import Call
+from lanewise.frontends.numpy.calls import NumpyCall
 from lanewise.frontends.numpy.containers import are_identical, map_tuples, remade
 from lanewise.frontends.numpy.guards import MISSING, GuardWriter
 from lanewise.frontends.numpy.interruptions import NotPure
@@ -47,7 +47,7 @@ class Watcher:
         self._seen: dict[int, _Seen] = {}
         self._copies: list[tuple[Any, list[Any]]] = []  # Each with the items that it began with.
 
-    def call(self, call: Call) -> Any:
+    def call(self, call: NumpyCall) -> Any:
         self.trace.numpy = lambda: self.watch(np, self.guard.constant(np))
         arguments = self._watch_items(call.arguments, "arguments")
         keywords = self._watch_entries(call.keywords, "keywords")

@@ -24,7 +24,7 @@ OLDEST_OPSET = 7
 _KINDS: dict[str, type] = {"int": int, "float": float, "str": str, "Sequence[int]": tuple}
 
 
-class Translation(NamedTuple):
+class OnnxTranslation(NamedTuple):
     function: Callable[..., Any]
     since: int
     # Whether a node of it needs entropy, which is in the scope.
@@ -48,7 +48,7 @@ class Translation(NamedTuple):
         return _keywords(self.function)
 
 
-TRANSLATIONS: dict[str, list[Translation]] = defaultdict(list)
+TRANSLATIONS: dict[str, list[OnnxTranslation]] = defaultdict(list)
 
 
 def translates(
@@ -58,14 +58,14 @@ def translates(
 
     def register(function: Function) -> Function:
         for title in titles:
-            TRANSLATIONS[title].append(Translation(function, since, is_random))
+            TRANSLATIONS[title].append(OnnxTranslation(function, since, is_random))
             TRANSLATIONS[title].sort(key=lambda translation: -translation.since)
         return function
 
     return register
 
 
-def translation_of(title: str, opset: int) -> Translation | None:
+def translation_of(title: str, opset: int) -> OnnxTranslation | None:
     return next((entry for entry in TRANSLATIONS.get(title, ()) if entry.since <= opset), None)
 
 

@@ -32,7 +32,7 @@ _TYPE_NAMES = {
 }
 
 
-class Parameter(NamedTuple):
+class FormalParameter(NamedTuple):
     name: str
     variable: str | None  # Operands that share one have the same type.
     types: frozenset[str]
@@ -49,7 +49,7 @@ class Schema:
         self._input_counts = range(schema.min_input, schema.max_input + 1)
         self._most_outputs = schema.max_output
         self._parameters = [
-            Parameter(
+            FormalParameter(
                 entry.name,
                 entry.type_str if entry.is_homogeneous else None,
                 frozenset(entry.types),

@@ -17,7 +17,7 @@ from lanewise.frontends.models.nodes import (
 )
 from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.file import OnnxFile, OnnxFunction, OnnxGraph, OnnxNode, Reference
-from lanewise.frontends.onnx.registry import Translation, keyword_of, translation_of
+from lanewise.frontends.onnx.registry import OnnxTranslation, keyword_of, translation_of
 from lanewise.frontends.onnx.schemas import schema_of
 from lanewise.graph.nodes import Value, building, current_graph
 
@@ -28,7 +28,7 @@ ENTROPY = "\0entropy"  # No file has such a name.
 
 
 @dataclass
-class Progress:
+class OnnxProgress:
     """What the scopes of one translation share."""
 
     file: OnnxFile
@@ -45,7 +45,7 @@ class Progress:
 
 @dataclass
 class Scope:
-    progress: Progress
+    progress: OnnxProgress
     opsets: Mapping[str, int]
     items: dict[str, Item]
     arguments: Mapping[str, Any] = field(default_factory=dict)  # The attributes of a function call.
@@ -130,7 +130,7 @@ class Scope:
 
     def _translated(
         self,
-        translation: Translation,
+        translation: OnnxTranslation,
         operands: list[Item],
         attributes: Mapping[str, Any],
         wanted: tuple[bool, ...],
@@ -148,7 +148,7 @@ class Scope:
         return results if results is NotImplemented else list(map(_item, _as_tuple(results)))
 
     def _folded(
-        self, translation: Translation, operands: list[Item], keywords: dict[str, Any]
+        self, translation: OnnxTranslation, operands: list[Item], keywords: dict[str, Any]
     ) -> list[Item] | None:
         """Layers repeat their arithmetic on shapes, so each result is remembered."""
         elements = [x.key if isinstance(x, Known) else None for x in operands]

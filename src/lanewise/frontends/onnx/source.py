@@ -15,7 +15,7 @@ from lanewise.frontends.models.source import ModelError, Port, UnsupportedError
 from lanewise.frontends.onnx.file import OnnxFile, OnnxNode
 from lanewise.frontends.onnx.registry import OLDEST_OPSET, translation_of
 from lanewise.frontends.onnx.schemas import NEWEST_OPSET, schema_of
-from lanewise.frontends.onnx.scope import ENTROPY, Item, Progress, Scope, needed_nodes, values
+from lanewise.frontends.onnx.scope import ENTROPY, Item, OnnxProgress, Scope, needed_nodes, values
 from lanewise.graph.nodes import Value
 from lanewise.ir.errors import ArgumentError
 
@@ -41,7 +41,7 @@ class OnnxSource:
         items: dict[str, Item] = {ENTROPY: entropy}
         items |= {name: x if isinstance(x, Value) else Known(x) for name, x in inputs.items()}
         names = [port.name for port in self.outputs]
-        scope = Scope(Progress(self.file), self.file.opsets, items)
+        scope = Scope(OnnxProgress(self.file), self.file.opsets, items)
         results = values(scope.run(self.file.graph, names))
         for name, result in zip(names, results, strict=True):
             if not isinstance(result, Value):

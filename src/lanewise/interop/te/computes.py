@@ -46,7 +46,7 @@ class SummedAxis(NamedTuple):
     """One of the axes that were flattened into a matrix product's depth."""
 
     name: str
-    size: int | te.Value
+    size: int | te.ScalarValue
     place: int  # Among the stage's reduction axes.
 
 
@@ -57,7 +57,7 @@ class Naming(NamedTuple):
 
 
 class _Elements(NamedTuple):
-    element: Callable[[Index], te.Value]
+    element: Callable[[Index], te.ScalarValue]
     is_reduction: bool = False  # Its element can then only be the whole body of a stage.
 
 
@@ -98,19 +98,19 @@ class _Translation:
         number = self.names[role]
         return f"{self.naming.name}_{role}{number if number > 1 else ''}"
 
-    def extents(self, shape: Shape) -> list[int | te.Value]:
+    def extents(self, shape: Shape) -> list[int | te.ScalarValue]:
         return [from_position(self.symbols.expression(size)) for size in shape]
 
     def reader(self, tensor: te.Tensor, order: Sequence[int]) -> _Elements:
         """`order` gives the value's axis for each of the tensor's."""
         return _Elements(
-            lambda index: te.Value(
+            lambda index: te.ScalarValue(
                 read(tensor, [flattened(index[axis], self.symbols) for axis in order])
             )
         )
 
     def stage(self, value: Value, order: Sequence[int], name: str, tag: str) -> te.Tensor:
-        def body(*axes: te.Axis) -> te.Value:
+        def body(*axes: te.Axis) -> te.ScalarValue:
             positions = [axes[order.index(axis)].variable for axis in range(value.ndim)]
             return self.elements[value].element(index_of(positions, value.shape))
 
@@ -151,11 +151,11 @@ class _Translation:
         return _Elements(lambda index: te.const(0, part_dtype(result.dtype)))
 
     def _coordinate(self, result: Value, shape: Shape, start: Size, steps: Shape) -> _Elements:
-        def element(index: Index) -> te.Value:
+        def element(index: Index) -> te.ScalarValue:
             total = self.symbols.expression(start)
             for position, step in zip(index, steps, strict=True):
                 total += flattened(position, self.symbols) * self.symbols.expression(step)
-            return te.Value(total)
+            return te.ScalarValue(total)
 
         return _Elements(element)
 
@@ -164,9 +164,9 @@ class _Translation:
     ) -> _Elements:
         sources = list(map(self.operand, operands))
 
-        def element(index: Index) -> te.Value:
+        def element(index: Index) -> te.ScalarValue:
             parts = [[source(index)] for source in sources]
-            return te.Value(on_elements(function, parts, result.dtype)[0])
+            return te.ScalarValue(on_elements(function, parts, result.dtype)[0])
 
         return _Elements(element)
 
@@ -190,13 +190,13 @@ class _Translation:
     def _gather(self, result: Value, x: Value, *indices: Value) -> _Elements:
         source, choosers = self.operand(x), list(map(self.operand, indices))
 
-        def element(index: Index) -> te.Value:
+        def element(index: Index) -> te.ScalarValue:
             leading = []
             for chooser, size in zip(choosers, x.shape, strict=False):
                 chosen, length = chooser(index), self.symbols.expression(size)
                 from_start = where(chosen < 0, chosen + length, chosen)
                 leading.append([Digit(minimum(maximum(from_start, 0), length - 1), size)])
-            return te.Value(source([*leading, *index]))
+            return te.ScalarValue(source([*leading, *index]))
 
         return _Elements(element)
 
@@ -218,7 +218,7 @@ class _Translation:
             raise ProgramError("only a write to a slice has a tensor expression")
         old, new = self.operand(base), self.operand(patch)
 
-        def element(outer: Index) -> te.Value:
+        def element(outer: Index) -> te.ScalarValue:
             is_inside, inner = ALWAYS, list(outer)
             for axis, (start, moves) in enumerate(zip(index.starts, index.moves, strict=True)):
                 size, step = patch.shape[axis], moves[0].distance if moves else 1
@@ -230,19 +230,19 @@ class _Translation:
                     offset //= self.symbols.expression(step)
                 is_inside &= (offset >= 0) & (offset < self.symbols.expression(size))
                 inner[axis] = [Digit(offset, size)]
-            return te.Value(where(is_inside, guarded(new(inner), is_inside), old(outer)))
+            return te.ScalarValue(where(is_inside, guarded(new(inner), is_inside), old(outer)))
 
         return _Elements(element)
 
     def _reduce(self, result: Value, x: Value, kind: str, axes: tuple[int, ...]) -> _Elements:
         source = self.operand(x)
 
-        def element(index: Index) -> te.Value:
+        def element(index: Index) -> te.ScalarValue:
             inner, loops = list(index), []
             for number, axis in enumerate(axes):
                 loops.append(self.reduction_axis(x.shape[axis], f"k{number}"))
                 inner[axis] = [Digit(loops[-1].variable, x.shape[axis])]
-            total: te.Value = _REDUCERS[kind](te.Value(source(inner)), axis=loops)
+            total: te.ScalarValue = _REDUCERS[kind](te.ScalarValue(source(inner)), axis=loops)
             return total
 
         return _Elements(element, is_reduction=True)
@@ -252,7 +252,7 @@ class _Translation:
         (depth,) = self.extents(left.shape[-1:])
         summed = self.naming.summed or [SummedAxis("k", depth, 0)]
 
-        def element(index: Index) -> te.Value:
+        def element(index: Index) -> te.ScalarValue:
             loops = {axis.place: te.reduce_axis((0, axis.size), axis.name) for axis in summed}
             inner = [
                 Digit(loops[axis.place].variable, self.symbols.size_of(as_position(axis.size)))
@@ -260,7 +260,9 @@ class _Translation:
             ]
             *batch, row, column = index
             term = rows([*batch, row, inner]) * columns([*batch, inner, column])
-            total: te.Value = te.sum(te.Value(term), axis=[loops[place] for place in sorted(loops)])
+            total: te.ScalarValue = te.sum(
+                te.ScalarValue(term), axis=[loops[place] for place in sorted(loops)]
+            )
             return total
 
         return _Elements(element, is_reduction=True)
@@ -274,11 +276,11 @@ class _Translation:
         name = self.name_for("scan")
         state = te.placeholder([steps, *row], dtype, f"{name}_state")
 
-        def advance(step: te.Axis, *rest: te.Axis) -> te.Value:
+        def advance(step: te.Axis, *rest: te.Axis) -> te.ScalarValue:
             positions: list[Expr] = [other.variable for other in rest]
             positions.insert(axis, step.variable - 1)
-            term = te.Value(source(index_of(positions, x.shape)))
-            total: te.Value = reducer(state(step - 1, *rest), term)
+            term = te.ScalarValue(source(index_of(positions, x.shape)))
+            total: te.ScalarValue = reducer(state(step - 1, *rest), term)
             return total
 
         first = te.compute([1, *row], lambda *index: reducer.fidentity(dtype), f"{name}_init")
@@ -286,9 +288,9 @@ class _Translation:
             first, te.compute([steps, *row], advance, f"{name}_step"), state, name=name
         )
 
-        def element(index: Index) -> te.Value:
+        def element(index: Index) -> te.ScalarValue:
             step, *rest = (flattened(index[other], self.symbols) for other in (axis, *others))
-            return te.Value(read(totals, [step + as_index(1), *rest]))
+            return te.ScalarValue(read(totals, [step + as_index(1), *rest]))
 
         return _Elements(element)
 

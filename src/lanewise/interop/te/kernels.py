@@ -13,7 +13,7 @@ from typing import NamedTuple
 from lanewise import kernel as k
 from lanewise import te
 from lanewise.codegen.targets import Target
-from lanewise.driver.inlining import Place, inline_launch
+from lanewise.driver.inlining import BufferOffset, inline_launch
 from lanewise.graph.nodes import Graph, Value, building
 from lanewise.interop.te.derivations import derivation_of, type_of
 from lanewise.ir.memory import Buffer
@@ -24,7 +24,7 @@ from lanewise.kernel.trace import buffer_parameter, emit, tracing
 from lanewise.ops.geometry import dense_strides
 from lanewise.ops.primitives.reductions import MATMUL, REDUCE, SCAN
 from lanewise.ops.stages import Symbols
-from lanewise.runtime.executable import Assume, Call, Executable, Home, Memory, Operand
+from lanewise.runtime.executable import Assume, Executable, Home, KernelCall, Memory, Operand
 from lanewise.runtime.host import host_target
 from lanewise.te.tensors import operations_behind
 from lanewise.transforms.interface import Argument, Output
@@ -135,7 +135,7 @@ def _inline(executable: Executable, parameters: Sequence[Buffer], symbols: Symbo
     """The parameters are the arguments, and then the result."""
     buffers: dict[Memory, Buffer] = {executable.results[0].memory: parameters[-1]}
 
-    def locate(operand: Operand) -> Place:
+    def locate(operand: Operand) -> BufferOffset:
         memory, width = operand.memory, operand.memory.dtype.bytes
         if memory.home is Home.argument:
             buffers[memory] = parameters[memory.number]
@@ -144,13 +144,13 @@ def _inline(executable: Executable, parameters: Sequence[Buffer], symbols: Symbo
         elif memory not in buffers:
             length = symbols.expression(memory.nbytes // width)
             buffers[memory] = k.allocate(memory.dtype, length, "temporary").buffer
-        return Place(buffers[memory], symbols.expression(operand.offset // width))
+        return BufferOffset(buffers[memory], symbols.expression(operand.offset // width))
 
     for step in executable.steps:
         if isinstance(step, Assume):
             k.check(symbols.expression(step.margin) >= 0, step.message)
             continue
-        assert isinstance(step, Call), "a derived operator has no control flow"
+        assert isinstance(step, KernelCall), "a derived operator has no control flow"
         places = list(map(locate, step.operands))
         for launch in step.launches:
             with k.when(symbols.expression(launch.condition) > 0):

@@ -26,7 +26,7 @@ from lanewise.ops.products.attention import Attending as Attending
 from lanewise.ops.products.attention_kernels import MASKING_BIAS
 from lanewise.ops.products.gpu.attention import Strips
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 
 
 @composite
@@ -54,7 +54,7 @@ def attend(query: Value, key: Value, value: Value, *bias: Value, options: Attend
     if options.causal_offset is not None:
         is_seen = iota([keys], 0) <= iota([queries, 1], 0, options.causal_offset)
         scores = where(is_seen, scores, -math.inf)
-    weights = softmax(scores, options=Softmax(Kind.softmax, (3,)))
+    weights = softmax(scores, options=SoftmaxOperator(Kind.softmax, (3,)))
     if options.zeroes_masked_rows:
         weights = where(elementwise("equal", reduce(scores, "max", [3]), -math.inf), 0, weights)
     return matmul(weights, value)

@@ -32,7 +32,7 @@ from lanewise.ops.primitives.elementwise import cast, elementwise
 from lanewise.ops.primitives.movement import IndexMap, Move, reshape, scatter, view
 from lanewise.ops.primitives.sources import iota, literal, size_value, undefined
 from lanewise.ops.products.channelwise import Channelwise
-from lanewise.ops.reduction import Combiner
+from lanewise.ops.reduction import ReductionRule
 from lanewise.ops.sliding import Sliding
 
 
@@ -88,7 +88,7 @@ def packed_later(node: Node, target: Target) -> bool | None:
 def pool(x: Value, *, options: Channelwise) -> Value:
     """The max or the sum of each window, without its padding. Channels are last."""
     kind, axes = options
-    identity = Combiner(kind, part_dtype(x.dtype)).identity(1).detail
+    identity = ReductionRule(kind, part_dtype(x.dtype)).identity(1).detail
     taps = range(1 + len(axes), 1 + 2 * len(axes))
     return squeeze(reduce(sliding_windows(x, axes, literal(identity, x.dtype)), kind, taps), taps)
 

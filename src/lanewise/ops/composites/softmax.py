@@ -16,7 +16,7 @@ from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.sources import constant, literal
 from lanewise.ops.quantization import ConvertChannels
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION
 
 
@@ -38,7 +38,7 @@ def convert_channels(
     return quantize(x, scales, zero_points, options.dtype)
 
 
-def scaled_gaps(x: Value, options: Softmax) -> Callable[[Value], Value]:
+def scaled_gaps(x: Value, options: SoftmaxOperator) -> Callable[[Value], Value]:
     """Gives the function that takes an element of `x` to `beta * x` less its largest on the axes.
 
     An infinity keeps its sign at every beta.
@@ -60,7 +60,7 @@ def scaled_gaps(x: Value, options: Softmax) -> Callable[[Value], Value]:
 
 
 @composite
-def softmax(x: Value, *, options: Softmax) -> Value:
+def softmax(x: Value, *, options: SoftmaxOperator) -> Value:
     """Softmax, log-softmax or log-sum-exp, as the options say. The last keeps its axes."""
     dtype, wide = options.result_dtype(part_dtype(x.dtype)), cast(x, FLOAT64)
     if options.kind is Kind.logsumexp:

@@ -13,16 +13,18 @@ from lanewise.kernel.grids import divided
 from lanewise.kernel.trace import scalar_parameter
 from lanewise.ops.fourier.codelets import Complex, transform
 from lanewise.ops.fourier.gpu_ends import Ends
-from lanewise.ops.fourier.job import Job
+from lanewise.ops.fourier.job import FourierJob
 from lanewise.ops.fourier.passes import Planes
-from lanewise.ops.fourier.plan import FINE_BITS, MOST_STAGES, Algorithm, Plan
+from lanewise.ops.fourier.plan import FINE_BITS, MOST_STAGES, FourierAlgorithm, FourierPlan
 
 Point = tuple[k.Expr, k.Expr, k.Expr]  # A row, a position in it, and where the row's points start.
 
 
-def on_gpu(job: Job, plan: Plan) -> None:
+def on_gpu(job: FourierJob, plan: FourierPlan) -> None:
     ends = Ends(job, plan.chirps)
-    spaces = _in_shared(job, plan) if plan.algorithm is Algorithm.shared else [_Global(job, plan)]
+    spaces = (
+        _in_shared(job, plan) if plan.algorithm is FourierAlgorithm.shared else [_Global(job, plan)]
+    )
     for space in spaces:
         if ends.is_complex is not None:
             for row, _, _ in space.points(k.constant(1)):
@@ -47,7 +49,7 @@ def on_gpu(job: Job, plan: Plan) -> None:
 class _Block:
     """Some transforms abreast: point i of number j is in slot `base + i * abreast + j`."""
 
-    def __init__(self, job: Job, plan: Plan, thread: k.Expr, abreast: k.Expr) -> None:
+    def __init__(self, job: FourierJob, plan: FourierPlan, thread: k.Expr, abreast: k.Expr) -> None:
         self.job, self.plan, self.thread, self.abreast = job, plan, thread, abreast
         memory = k.shared(job.dtype, 4 * plan.capacity, "work")
         self.planes, self.base = (
@@ -99,7 +101,7 @@ class _Shared(_Block):
         self.run_passes(self.passes)
 
 
-def _in_shared(job: Job, plan: Plan) -> Iterator[_Shared]:
+def _in_shared(job: FourierJob, plan: FourierPlan) -> Iterator[_Shared]:
     passes, abreast = (
         scalar_parameter("passes"),
         k.let(k.minimum(plan.capacity // job.inner, job.outer)),
@@ -111,7 +113,7 @@ def _in_shared(job: Job, plan: Plan) -> Iterator[_Shared]:
 
 
 class _Global:
-    def __init__(self, job: Job, plan: Plan) -> None:
+    def __init__(self, job: FourierJob, plan: FourierPlan) -> None:
         self.job, self.plan, self.half, self.base = job, plan, job.outer * job.inner, k.constant(0)
         self.planes = Planes(
             k.allocate(job.dtype, 4 * self.half, "work"), k.constant(0), 2 * self.half

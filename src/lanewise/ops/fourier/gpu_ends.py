@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from lanewise import kernel as k
 from lanewise.ops.fourier.codelets import Complex, untangle
-from lanewise.ops.fourier.job import Form, Job
+from lanewise.ops.fourier.job import Form, FourierJob
 
 
 class Ends:
-    def __init__(self, job: Job, has_chirps: bool) -> None:
+    def __init__(self, job: FourierJob, has_chirps: bool) -> None:
         self.job = job
         self.roots, self.chirps = job.tables(has_chirps)
         # Whether each row has an imaginary part, where that must be found out.

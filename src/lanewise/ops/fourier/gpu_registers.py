@@ -13,9 +13,9 @@ from typing import NamedTuple
 from lanewise import kernel as k
 from lanewise.ops.fourier.codelets import Complex, transform
 from lanewise.ops.fourier.gpu_ends import Ends
-from lanewise.ops.fourier.job import Job
+from lanewise.ops.fourier.job import FourierJob
 from lanewise.ops.fourier.passes import Planes
-from lanewise.ops.fourier.plan import BANKS, Plan
+from lanewise.ops.fourier.plan import BANKS, FourierPlan
 
 # A position is given in two parts, since the constant one may show that a point is padding.
 Load = Callable[[k.Expr, k.Expr, int], Complex]
@@ -30,7 +30,7 @@ class _Work(NamedTuple):
     position: k.Expr
 
 
-def in_registers(job: Job, plan: Plan) -> None:
+def in_registers(job: FourierJob, plan: FourierPlan) -> None:
     length = math.prod(plan.unrolled)
     if not plan.chirps:
         job = job._replace(points=k.constant(length))
@@ -42,7 +42,12 @@ def in_registers(job: Job, plan: Plan) -> None:
 
 class _Block:
     def __init__(
-        self, ends: Ends, plan: Plan, twiddles: list[Planes], thread: k.Expr, first_row: k.Expr
+        self,
+        ends: Ends,
+        plan: FourierPlan,
+        twiddles: list[Planes],
+        thread: k.Expr,
+        first_row: k.Expr,
     ) -> None:
         self.ends, self.job, self.plan, self.twiddles = ends, ends.job, plan, twiddles
         self.thread, self.first_row, self.length = thread, first_row, math.prod(plan.unrolled)

@@ -24,7 +24,7 @@ class Form(StrEnum):
     to_odd_real = "to_odd_real"  # The missing half of the spectrum is filled in.
 
 
-class Port(NamedTuple):
+class TransformSide(NamedTuple):
     """One side of a transform: `points` complex numbers to a problem.
 
     Each of `planes` loads or stores floats. With two, they are the real and the imaginary parts.
@@ -70,13 +70,13 @@ class Port(NamedTuple):
                 plane(at, piece, part)
 
 
-class Job(NamedTuple):
+class FourierJob(NamedTuple):
     """`outer * columns` transforms of `points` complex numbers."""
 
     form: Form
     dtype: DType
-    source: Port
-    result: Port
+    source: TransformSide
+    result: TransformSide
     twiddles: Twiddles
     outer: k.Expr
     columns: k.Expr

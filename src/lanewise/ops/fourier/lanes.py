@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from lanewise import kernel as k
 from lanewise.kernel.trace import scalar_parameter
 from lanewise.ops.fourier.codelets import Complex, untangle
-from lanewise.ops.fourier.job import LINES_AHEAD, Form, Job, Port
-from lanewise.ops.fourier.passes import Workspace
-from lanewise.ops.fourier.plan import Plan
+from lanewise.ops.fourier.job import LINES_AHEAD, Form, FourierJob, TransformSide
+from lanewise.ops.fourier.passes import ComplexSlots
+from lanewise.ops.fourier.plan import FourierPlan
 
 _GROUP_BYTES = 4 << 10  # Short transforms go several vectors abreast, up to this much.
 
 
-def in_lanes(job: Job, plan: Plan, by_columns: bool) -> None:
+def in_lanes(job: FourierJob, plan: FourierPlan, by_columns: bool) -> None:
     lanes, passes = k.lanes(job.dtype), scalar_parameter("passes")
     roots, chirps = job.tables(plan.chirps)
     problems, slot_bytes = job.columns if by_columns else job.outer, 2 * lanes * job.dtype.bytes
@@ -24,7 +24,7 @@ def in_lanes(job: Job, plan: Plan, by_columns: bool) -> None:
     half = (job.inner + lanes + 1) * abreast
     groups, cost = across * job.outer if by_columns else across, job.cost * abreast * lanes
     for begin, end in k.parallel_ranges(groups, cost=cost):
-        work = Workspace(job.dtype, 2 * half, job.twiddles, plan)
+        work = ComplexSlots(job.dtype, 2 * half, job.twiddles, plan)
         mover = (_Columns if by_columns else _Rows)(job, work, abreast, across)
 
         def slots(base: k.Expr, first: k.Expr, last: k.Expr) -> Iterator[tuple[k.Expr, k.Expr]]:
@@ -84,7 +84,7 @@ def in_lanes(job: Job, plan: Plan, by_columns: bool) -> None:
 class _RealRows:
     """Remembers which of a group's problems had no imaginary parts."""
 
-    def __init__(self, job: Job, work: Workspace, abreast: k.Expr) -> None:
+    def __init__(self, job: FourierJob, work: ComplexSlots, abreast: k.Expr) -> None:
         self.job, self.work, self.abreast = job, work, abreast
         # For each problem, a sum of the imaginary parts' sizes, which is zero only if all are.
         self.sizes = k.allocate(job.dtype, (abreast, work.lanes), "imaginary")
@@ -110,11 +110,13 @@ class _RealRows:
 class _Columns:
     """Reals that are taken in pairs come from two positions. Complex parts alternate in one."""
 
-    def __init__(self, job: Job, work: Workspace, abreast: k.Expr, across: k.Expr) -> None:
+    def __init__(
+        self, job: FourierJob, work: ComplexSlots, abreast: k.Expr, across: k.Expr
+    ) -> None:
         self.job, self.work, self.abreast, self.across = job, work, abreast, across
 
     def _places(
-        self, group: k.Expr, port: Port, in_pairs: bool
+        self, group: k.Expr, port: TransformSide, in_pairs: bool
     ) -> Iterator[tuple[k.Expr, k.Expr, k.Chunk, k.Expr]]:
         lanes, outer = self.work.lanes, group // self.across
         left = group % self.across * self.abreast * lanes
@@ -158,7 +160,9 @@ class _Rows:
     Rows whose access is not cheap go through a staging area, so that it is traced only twice.
     """
 
-    def __init__(self, job: Job, work: Workspace, abreast: k.Expr, across: k.Expr) -> None:
+    def __init__(
+        self, job: FourierJob, work: ComplexSlots, abreast: k.Expr, across: k.Expr
+    ) -> None:
         self.job, self.work, self.abreast, self.lanes = job, work, abreast, work.lanes
         is_cheap = job.source.is_cheap and job.result.is_cheap
         width = self.lanes if is_cheap else 2 * job.points + 4 * self.lanes & -self.lanes
@@ -171,7 +175,7 @@ class _Rows:
             yield vector, lambda lane: (k.minimum(first + lane, self.job.outer - 1),)
 
     def _tiles(
-        self, port: Port, plane: int, base: k.Expr
+        self, port: TransformSide, plane: int, base: k.Expr
     ) -> Iterator[tuple[k.Chunk, list[tuple[k.Chunk, int]]]]:
         """Each tile's chunk of floats, with the place of each column and the part that it is."""
         lanes, floats = self.lanes, port.points << port.paired
@@ -181,7 +185,7 @@ class _Rows:
             points = (divmod(at, 2) if port.paired else (at, plane) for at in range(lanes))
             yield piece, [(self.work.part(slot + at * self.abreast, p), p) for at, p in points]
 
-    def _staging(self, port: Port) -> Iterator[tuple[k.Expr, k.Chunk]]:
+    def _staging(self, port: TransformSide) -> Iterator[tuple[k.Expr, k.Chunk]]:
         for lane in k.loop(self.lanes, name="lane"):
             for piece in k.vector_loop(port.points << port.paired, lanes=2 * self.lanes):
                 yield lane, piece

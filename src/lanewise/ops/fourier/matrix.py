@@ -13,9 +13,9 @@ from typing import TypeAlias
 from lanewise import kernel as k
 from lanewise.kernel.trace import scalar_parameter
 from lanewise.ops.fourier.codelets import Complex, untangle
-from lanewise.ops.fourier.job import LINES_AHEAD, Form, Job, Port
-from lanewise.ops.fourier.passes import Planes, Workspace
-from lanewise.ops.fourier.plan import Plan
+from lanewise.ops.fourier.job import LINES_AHEAD, Form, FourierJob, TransformSide
+from lanewise.ops.fourier.passes import ComplexSlots, Planes
+from lanewise.ops.fourier.plan import FourierPlan
 from lanewise.ops.launch import row_ranges
 
 Source: TypeAlias = Callable[[k.Chunk], Complex]
@@ -25,7 +25,7 @@ PANEL_VECTORS = 4
 MOST_PARTS = 32  # Of a transform that threads share. Each has a work area, touched only if used.
 
 
-def as_matrices(job: Job, plan: Plan) -> None:
+def as_matrices(job: FourierJob, plan: FourierPlan) -> None:
     shape, lanes = _Shape(job, plan), k.lanes(job.dtype)
     roots, chirps = job.tables(plan.chirps)
     for begin, end in row_ranges(job.outer, job.cost, shareable=k.constant(plan.in_panels)):
@@ -76,7 +76,7 @@ def as_matrices(job: Job, plan: Plan) -> None:
                     transform(lambda piece: held[piece].plus(mirrored(piece).conjugate), store)
 
 
-def _is_real(job: Job, load: Source) -> k.Expr:
+def _is_real(job: FourierJob, load: Source) -> k.Expr:
     """Whether a row has no imaginary parts. For most rows, the first vector settles it."""
     lanes = k.lanes(job.dtype)
     start, is_real = k.Variable(0, "start"), k.Variable(True, "is_real")
@@ -88,7 +88,7 @@ def _is_real(job: Job, load: Source) -> k.Expr:
 
 
 def _store_with_real_start(
-    job: Job, store: Sink, is_real: k.Expr, piece: k.Chunk, value: Complex
+    job: FourierJob, store: Sink, is_real: k.Expr, piece: k.Chunk, value: Complex
 ) -> None:
     """Only one vector holds the first bin, so a branch costs less than a mask on every vector."""
     im = k.Variable(value.im, "im")
@@ -97,7 +97,7 @@ def _store_with_real_start(
     store(piece, value._replace(im=im.get()))
 
 
-def _row_buffer(job: Job, length: k.Expr) -> Planes:
+def _row_buffer(job: FourierJob, length: k.Expr) -> Planes:
     """With a vector of zeros on each side, so that whole vectors can be read anywhere in it."""
     lanes = k.lanes(job.dtype)
     pitch = length + 3 * lanes & -lanes
@@ -107,7 +107,7 @@ def _row_buffer(job: Job, length: k.Expr) -> Planes:
     return planes
 
 
-def _pieces(length: k.Expr, lanes: int, plan: Plan) -> Iterator[k.Chunk]:
+def _pieces(length: k.Expr, lanes: int, plan: FourierPlan) -> Iterator[k.Chunk]:
     if not plan.in_panels:
         yield from k.vector_loop(length, lanes=lanes)
         return
@@ -116,7 +116,7 @@ def _pieces(length: k.Expr, lanes: int, plan: Plan) -> Iterator[k.Chunk]:
 
 
 def _convolve(
-    job: Job,
+    job: FourierJob,
     transform: Callable[[Source, Sink], None],
     held: Planes,
     tables: list[Planes],
@@ -155,7 +155,7 @@ def _convolve(
 class _Shape:
     """Sizes are in slots. A panel is some vectors of columns, or later of rows."""
 
-    def __init__(self, job: Job, plan: Plan) -> None:
+    def __init__(self, job: FourierJob, plan: FourierPlan) -> None:
         lanes, names = (
             k.lanes(job.dtype),
             ("height", "width", "first_passes", "second_passes", "fine"),
@@ -176,7 +176,7 @@ class _Shape:
 
 
 class _Matrix:
-    def __init__(self, job: Job, plan: Plan, shape: _Shape) -> None:
+    def __init__(self, job: FourierJob, plan: FourierPlan, shape: _Shape) -> None:
         self.job, self.shape, self.in_panels = job, shape, plan.in_panels
         self.second_panels = (
             (shape.down + PANEL_VECTORS - 1) // PANEL_VECTORS if plan.in_panels else 1
@@ -184,7 +184,7 @@ class _Matrix:
         # With panels, the transposed matrix comes first, and then the areas.
         self.areas = self.second_panels * shape.second_panel * plan.in_panels
         slots = self.areas + 2 * shape.area * (MOST_PARTS if plan.in_panels else 1)
-        self.work = Workspace(job.dtype, slots, job.twiddles, plan)
+        self.work = ComplexSlots(job.dtype, slots, job.twiddles, plan)
 
     def _panels(self, vectors: k.Expr) -> Iterator[tuple[k.Expr, k.Expr]]:
         """The number of each panel, and the first of two areas that it may use."""
@@ -198,7 +198,13 @@ class _Matrix:
                 yield panel, self.areas + 2 * first * self.shape.area
 
     def _cells(
-        self, port: Port, row: k.Expr, lines: k.Expr, length: k.Expr, panel: k.Expr, abreast: k.Expr
+        self,
+        port: TransformSide,
+        row: k.Expr,
+        lines: k.Expr,
+        length: k.Expr,
+        panel: k.Expr,
+        abreast: k.Expr,
     ) -> Iterator[tuple[k.Expr, k.Chunk]]:
         """Where each slot of a panel starts, after its first, with its chunk of the transform."""
         lanes = self.work.lanes

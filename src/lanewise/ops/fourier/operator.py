@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ops.fourier.job import Form
-from lanewise.ops.fourier.plan import MOST_POINTS, Algorithm, Plan, choose
+from lanewise.ops.fourier.plan import MOST_POINTS, FourierAlgorithm, FourierPlan, choose
 from lanewise.ops.fourier.recipe import Side, TransformRecipe
 from lanewise.ops.fourier.tables import Numbers, Tables, tables_for
 from lanewise.ops.geometry import Geometry, spans_in_place
@@ -79,7 +79,7 @@ class Transform(NamedTuple):
         if by_columns and target.group:
             problems *= layout.estimates[0]
         plan, tables = planned(form, length, problems, by_columns, compute, target)
-        if by_columns and plan.algorithm is not Algorithm.lanes:
+        if by_columns and plan.algorithm is not FourierAlgorithm.lanes:
             layout = by_rows([self.axis], *alike)
             if not target.group:
                 plan, tables = planned(form, length, layout.estimates[0], False, compute, target)
@@ -132,7 +132,7 @@ def form_of(kind: str, length: int) -> Form:
 
 def planned(
     form: Form, length: int, problems: int, by_columns: bool, dtype: DType, target: Target
-) -> tuple[Plan, Tables]:
+) -> tuple[FourierPlan, Tables]:
     halved, lanes = form in (Form.from_real, Form.to_real), target.vector_bytes // dtype.bytes
     plan, inner = choose(length >> halved, problems, by_columns, lanes, dtype.bytes, target.group)
     return plan, tables_for(plan, length >> halved, inner, halved, dtype, lanes, _transform_table)

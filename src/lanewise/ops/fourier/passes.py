@@ -7,7 +7,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Operand, as_index
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter
 from lanewise.ops.fourier.codelets import Complex, transform, turned_pair
-from lanewise.ops.fourier.plan import LARGEST_LOOPED_PRIME, LOOPED_OUTPUTS, Plan
+from lanewise.ops.fourier.plan import LARGEST_LOOPED_PRIME, LOOPED_OUTPUTS, FourierPlan
 
 
 class Twiddles:
@@ -39,10 +39,10 @@ class Planes:
             self.memory[piece.moved(offset)] = part
 
 
-class Workspace:
+class ComplexSlots:
     """Slots that each hold a vector of real parts, then one of imaginary parts."""
 
-    def __init__(self, dtype: DType, slots: k.Expr, twiddles: Twiddles, plan: Plan) -> None:
+    def __init__(self, dtype: DType, slots: k.Expr, twiddles: Twiddles, plan: FourierPlan) -> None:
         self.lanes, self.twiddles, self.plan = k.lanes(dtype), twiddles, plan
         self.memory = k.allocate(dtype, 2 * self.lanes * slots, "work")
         self.zero = Complex(*[k.constant(0, dtype, self.lanes)] * 2)

@@ -23,7 +23,7 @@ LEAST_UNROLLED_POINTS = 1 << 17  # Fewer would not repay compiling a kernel for 
 _HELD_BYTES, _BLOCK_BYTES = 160, 16 << 10  # Of a butterfly in registers, and of a usual block.
 
 
-class Algorithm(StrEnum):
+class FourierAlgorithm(StrEnum):
     lanes = "one transform a lane, in Stockham passes"
     matrix = "a transform is a matrix: passes down its columns, twiddles, a transpose, passes again"
     # For a GPU:
@@ -32,8 +32,8 @@ class Algorithm(StrEnum):
     stages = "Stockham passes through global memory, whose butterflies are transforms of a block's"
 
 
-class Plan(NamedTuple):
-    algorithm: Algorithm
+class FourierPlan(NamedTuple):
+    algorithm: FourierAlgorithm
     largest_prime: int  # That the kernel has a pass for.
     chirps: bool  # Bluestein's method: a convolution of a convenient length.
     in_panels: bool = False  # Which fit the cache, and which threads share.
@@ -117,7 +117,7 @@ def stages_of(length: int, capacity: int) -> list[int]:
     return balanced_factors(length, capacity // _ABREAST)
 
 
-def _unrolled(plan: Plan, length: int, element: int, group: Group) -> Plan | None:
+def _unrolled(plan: FourierPlan, length: int, element: int, group: Group) -> FourierPlan | None:
     """None if a block cannot hold one transform."""
     point, most = 2 * element, min(group.shared_bytes * (BANKS - 1) // BANKS, _SHARED_BYTES)
     if length < 2 or length * point > most:
@@ -145,7 +145,7 @@ def _is_convolution_better(length: int, lanes: int, group: Group | None) -> bool
 
 def choose(
     length: int, problems: int, by_columns: bool, lanes: int, element: int, group: Group | None
-) -> tuple[Plan, int]:
+) -> tuple[FourierPlan, int]:
     """For complex transforms of a length. Also gives the length that the passes have."""
     chirps = _is_convolution_better(length, lanes, group)
     inner = convolution_length(length, lanes) if chirps else length
@@ -154,18 +154,20 @@ def choose(
     largest = max((radix for radix in odd if radix <= (7 if loops else 13)), default=2)
     prime = next(limit for limit in (2, 5, 7, 13) if limit >= largest)
     if group and problems * inner >= LEAST_UNROLLED_POINTS:
-        general = Plan(Algorithm.registers, prime, chirps, across=by_columns)
+        general = FourierPlan(FourierAlgorithm.registers, prime, chirps, across=by_columns)
         if plan := _unrolled(general, inner, element, group):
             return plan, inner
     if group:
         most = 1 << (min(group.shared_bytes, _SHARED_BYTES) // (4 * element)).bit_length() - 1
         if inner > most:
-            return Plan(Algorithm.stages, prime, chirps, capacity=min(most, 2048)), inner
+            return FourierPlan(
+                FourierAlgorithm.stages, prime, chirps, capacity=min(most, 2048)
+            ), inner
         wanted = max(
             1 << (inner * (_ABREAST if by_columns else 1) - 1).bit_length(), _LEAST_CAPACITY
         )
-        return Plan(
-            Algorithm.shared, prime, chirps, capacity=min(wanted, most), across=by_columns
+        return FourierPlan(
+            FourierAlgorithm.shared, prime, chirps, capacity=min(wanted, most), across=by_columns
         ), inner
     size, spare = 2 * inner * element, (problems + -problems % lanes) / problems
     if by_columns:
@@ -179,5 +181,7 @@ def choose(
             <= as_matrix(inner, lanes)[0] + 30 * lanes
         )
     if in_lanes:
-        return Plan(Algorithm.lanes, prime, chirps, loops=loops), inner
-    return Plan(Algorithm.matrix, prime, chirps, size > ONE_PANEL_BYTES, loops=loops), inner
+        return FourierPlan(FourierAlgorithm.lanes, prime, chirps, loops=loops), inner
+    return FourierPlan(
+        FourierAlgorithm.matrix, prime, chirps, size > ONE_PANEL_BYTES, loops=loops
+    ), inner

@@ -11,9 +11,9 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.kernel.views import Indices, Strided
-from lanewise.ops.fourier.job import Form, Job, Port
+from lanewise.ops.fourier.job import Form, FourierJob, TransformSide
 from lanewise.ops.fourier.passes import Twiddles
-from lanewise.ops.fourier.plan import Algorithm, Plan
+from lanewise.ops.fourier.plan import FourierAlgorithm, FourierPlan
 from lanewise.ops.fused import View
 from lanewise.ops.layout import Structure
 
@@ -32,7 +32,7 @@ class Side(NamedTuple):
 
     def port(
         self, name: str, views: Sequence[View], compute: DType, in_pairs: bool, by_columns: bool
-    ) -> Port:
+    ) -> TransformSide:
         """Adds its parameters. Reals may be taken `in_pairs`, as complex numbers."""
         size = scalar_parameter(f"{name}_size") if self.is_short else None
 
@@ -63,7 +63,9 @@ class Side(NamedTuple):
             isinstance(view, Strided) and view.contiguous for view in views
         )
         count, factors = scalar_parameter(f"{name}_count"), self.factors(name, compute)
-        return Port(planes, self.is_complex or in_pairs, count, factors, is_cheap, prefetch)
+        return TransformSide(
+            planes, self.is_complex or in_pairs, count, factors, is_cheap, prefetch
+        )
 
     def factors(self, name: str, compute: DType) -> tuple[k.Expr | None, k.Expr | None]:
         if not self.has_factors:
@@ -79,7 +81,7 @@ class TransformRecipe(NamedTuple):
     source: Side
     result: Side
     structure: Structure
-    plan: Plan
+    plan: FourierPlan
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
@@ -98,13 +100,15 @@ class TransformRecipe(NamedTuple):
             lengths = scalar_parameter("points"), scalar_parameter("inner")
             run(
                 self.plan,
-                Job(self.form, self.compute, source, result, twiddles, outer, columns, *lengths),
+                FourierJob(
+                    self.form, self.compute, source, result, twiddles, outer, columns, *lengths
+                ),
                 by_columns,
             )
         return trace.kernel("fft")
 
 
-def run(plan: Plan, job: Job, by_columns: bool) -> None:
+def run(plan: FourierPlan, job: FourierJob, by_columns: bool) -> None:
     if plan.unrolled:
         from lanewise.ops.fourier.gpu_registers import in_registers
 
@@ -113,7 +117,7 @@ def run(plan: Plan, job: Job, by_columns: bool) -> None:
         from lanewise.ops.fourier.gpu import on_gpu
 
         on_gpu(job, plan)
-    elif plan.algorithm is Algorithm.lanes:
+    elif plan.algorithm is FourierAlgorithm.lanes:
         from lanewise.ops.fourier.lanes import in_lanes
 
         in_lanes(job, plan, by_columns)

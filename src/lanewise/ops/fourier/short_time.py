@@ -11,10 +11,10 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.kernel.views import Indices, Strided
-from lanewise.ops.fourier.job import Form, Job, Port
+from lanewise.ops.fourier.job import Form, FourierJob, TransformSide
 from lanewise.ops.fourier.operator import form_of, planned
 from lanewise.ops.fourier.passes import Twiddles
-from lanewise.ops.fourier.plan import Plan
+from lanewise.ops.fourier.plan import FourierPlan
 from lanewise.ops.fourier.recipe import run
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Layout, Structure, runs_of
@@ -66,7 +66,7 @@ class FramesRecipe(NamedTuple):
     compute: DType
     mode: str
     structures: tuple[Structure, ...]
-    plan: Plan
+    plan: FourierPlan
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
@@ -100,10 +100,16 @@ class FramesRecipe(NamedTuple):
                 out.in_pairs().store(at, piece, value)
 
             half = k.constant(0.5, self.compute) if halved else None
-            source = Port([load], halved, points, (None, None), False)
-            result = Port([store], True, bins, (half, half), halved and isinstance(out, Strided))
+            source = TransformSide([load], halved, points, (None, None), False)
+            result = TransformSide(
+                [store], True, bins, (half, half), halved and isinstance(out, Strided)
+            )
             sizes = rows, k.constant(1), points, inner
-            run(self.plan, Job(self.form, self.compute, source, result, twiddles, *sizes), False)
+            run(
+                self.plan,
+                FourierJob(self.form, self.compute, source, result, twiddles, *sizes),
+                False,
+            )
         return trace.kernel("stft")
 
     def _padded(self, place: k.Expr, samples: k.Expr) -> k.Expr:

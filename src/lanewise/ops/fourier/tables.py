@@ -15,8 +15,8 @@ from lanewise.ops.fourier.plan import (
     FINE_BITS,
     LOOPED_OUTPUTS,
     MOST_STAGES,
-    Algorithm,
-    Plan,
+    FourierAlgorithm,
+    FourierPlan,
     as_matrix,
     radices_of,
     stages_of,
@@ -47,7 +47,7 @@ class Tables:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: FourierPlan,
         length: int,
         inner: int,
         halved: bool,
@@ -62,9 +62,9 @@ class Tables:
         self._twiddles: list[Numbers] = []
         if plan.unrolled:
             self._add_unrolled(inner, plan.unrolled)
-        elif plan.algorithm is Algorithm.stages:
+        elif plan.algorithm is FourierAlgorithm.stages:
             self._add_stages(inner, stages_of(inner, plan.capacity))
-        elif plan.algorithm is not Algorithm.matrix:
+        elif plan.algorithm is not FourierAlgorithm.matrix:
             self._add_passes("passes", inner)
         else:
             self._add_matrix(inner, plan.in_panels)

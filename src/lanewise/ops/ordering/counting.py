@@ -12,7 +12,7 @@ from typing import NamedTuple
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
 from lanewise.ops.launch import row_ranges
-from lanewise.ops.ordering.job import Job
+from lanewise.ops.ordering.job import OrderingJob
 from lanewise.ops.ordering.ranking import shared_chunks
 from lanewise.ops.ordering.words import Words
 
@@ -25,7 +25,7 @@ class _Element(NamedTuple):
     bucket: k.Expr
 
 
-def by_counting(job: Job, bits: int) -> None:
+def by_counting(job: OrderingJob, bits: int) -> None:
     parts = k.minimum(job.length // (_PART_PER_BUCKET << bits) + 1, _MOST_PARTS)
     for begin, end in row_ranges(job.outer, job.length * 4, shareable=parts > 1):
         counter = _Counter(job, bits, parts)
@@ -40,7 +40,7 @@ def by_counting(job: Job, bits: int) -> None:
 
 
 class _Counter:
-    def __init__(self, job: Job, bits: int, parts: k.Expr) -> None:
+    def __init__(self, job: OrderingJob, bits: int, parts: k.Expr) -> None:
         self.job, self.parts, self.least_key = job, parts, -(1 << bits - 1)
         # The last bucket is for the elements past a `valid_count`, whose key is the highest.
         self.buckets = (1 << bits) + 1

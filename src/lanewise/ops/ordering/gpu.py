@@ -8,14 +8,14 @@ from operator import or_
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
-from lanewise.ops.ordering.job import Job
-from lanewise.ops.ordering.plan import ITEMS, SEGMENT, Algorithm, Plan
+from lanewise.ops.ordering.job import OrderingJob
+from lanewise.ops.ordering.plan import ITEMS, SEGMENT, OrderingAlgorithm, OrderingPlan
 from lanewise.ops.ordering.tiles import (
     Held,
     Item,
     Items,
+    SharedTile,
     Shelf,
-    Tile,
     choose,
     precedes,
     taken_from_first,
@@ -24,20 +24,20 @@ from lanewise.ops.ordering.tiles import (
 _MOST_SEGMENTS = 256
 
 
-def on_gpu(job: Job, plan: Plan) -> None:
-    kernel = {Algorithm.tiles: _in_tiles, Algorithm.merges: _by_merges}.get(
+def on_gpu(job: OrderingJob, plan: OrderingPlan) -> None:
+    kernel = {OrderingAlgorithm.tiles: _in_tiles, OrderingAlgorithm.merges: _by_merges}.get(
         plan.algorithm, _by_bounds
     )
     kernel(job, plan, Items(job, plan.fits))
 
 
-def _in_tiles(job: Job, plan: Plan, items: Items) -> None:
+def _in_tiles(job: OrderingJob, plan: OrderingPlan, items: Items) -> None:
     """A block takes as many rows as fill its tile, each padded to a power of two."""
     rounds = k.let(k.bit_length((job.length - 1) // ITEMS), "rounds")
     bits = rounds + (ITEMS.bit_length() - 1)
     rows = k.let(k.constant(plan.threads * ITEMS) >> bits, "rows")
     for block, thread in k.grid((job.outer + rows - 1) // rows, plan.threads):
-        tile = Tile(items, thread, plan.threads)
+        tile = SharedTile(items, thread, plan.threads)
 
         def place(at: k.Expr) -> tuple[k.Expr, k.Expr, k.Expr]:
             """A row, a position and a slot, so that neighbouring threads touch nearby memory."""
@@ -56,14 +56,14 @@ def _in_tiles(job: Job, plan: Plan, items: Items) -> None:
                 items.store(row, position, tile[slot])
 
 
-def _by_merges(job: Job, plan: Plan, items: Items) -> None:
+def _by_merges(job: OrderingJob, plan: OrderingPlan, items: Items) -> None:
     """Sorted tiles are merged in pairs, between the two halves of a buffer."""
     size = plan.threads * ITEMS
     tiles = k.let((job.length + size - 1) // size, "tiles")
     half, levels = job.outer * tiles * size, k.let(k.bit_length(tiles - 1), "levels")
     shelf = Shelf(items.dtypes, lambda dtype: k.allocate(dtype, 2 * half, "runs"))
     for block, thread in k.grid(job.outer * tiles, plan.threads):
-        tile, first = Tile(items, thread, plan.threads), block % tiles * size
+        tile, first = SharedTile(items, thread, plan.threads), block % tiles * size
         for at in tile.positions():
             tile[at] = items.padding
             with k.when(first + at < job.length):
@@ -74,7 +74,11 @@ def _by_merges(job: Job, plan: Plan, items: Items) -> None:
 
     for level in k.loop(levels, name="level"):
         for block, thread in k.grid(job.outer * tiles, plan.threads):
-            tile, own, cuts = Tile(items, thread, plan.threads), block % tiles, k.shared(INDEX, 2)
+            tile, own, cuts = (
+                SharedTile(items, thread, plan.threads),
+                block % tiles,
+                k.shared(INDEX, 2),
+            )
             pair, row = own & -2 << level, level % 2 * half + (block - own) * size
             runs = [
                 row + k.minimum(pair + (k.constant(at) << level), tiles) * size for at in range(3)
@@ -97,7 +101,7 @@ def _by_merges(job: Job, plan: Plan, items: Items) -> None:
         items.store(row, position, shelf[levels % 2 * half + row * tiles * size + position])
 
 
-def _by_bounds(job: Job, plan: Plan, items: Items) -> None:
+def _by_bounds(job: OrderingJob, plan: OrderingPlan, items: Items) -> None:
     """A block selects from each segment of a row, and then one selects from what they kept."""
     load: Callable[[k.Expr, k.Expr], Item] = items.load
     length = job.length
@@ -107,7 +111,7 @@ def _by_bounds(job: Job, plan: Plan, items: Items) -> None:
             items.dtypes, lambda dtype: k.allocate(dtype, job.outer * parts * job.kept, "best")
         )
         for block, thread in k.grid(job.outer * parts, plan.threads):
-            tile, part = Tile(items, thread, plan.threads), block % parts
+            tile, part = SharedTile(items, thread, plan.threads), block % parts
             begin, end = (each * job.length // parts for each in (part, part + 1))
             _select(tile, items, partial(items.load, block // parts), begin, end, job.kept)
             for at in tile.positions(job.kept):
@@ -115,14 +119,14 @@ def _by_bounds(job: Job, plan: Plan, items: Items) -> None:
         length = parts * job.kept
         load = lambda row, at: shelf[row * length + at]  # noqa: E731
     for row, thread in k.grid(job.outer, plan.threads):
-        tile = Tile(items, thread, plan.threads)
+        tile = SharedTile(items, thread, plan.threads)
         _select(tile, items, partial(load, row), k.constant(0), length, job.kept)
         for at in tile.positions(job.kept):
             items.store(row, at, tile[at])
 
 
 def _select(
-    tile: Tile,
+    tile: SharedTile,
     items: Items,
     load: Callable[[k.Expr], Item],
     begin: k.Expr,

@@ -10,7 +10,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ops.ordering.words import Words
 
 
-class Job(NamedTuple):
+class OrderingJob(NamedTuple):
     """`outer * columns` problems of `length` elements, of whose order the first `kept` are stored.
 
     `load` gives keys, to be put in rising order. `store` takes keys, or if the job `ranks`, the

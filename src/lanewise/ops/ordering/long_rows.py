@@ -7,13 +7,13 @@ from functools import partial
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
 from lanewise.ops.launch import row_ranges
-from lanewise.ops.ordering.job import Job
+from lanewise.ops.ordering.job import OrderingJob
 from lanewise.ops.ordering.quicksort import SHARED_BYTES, Needed, sorter
 from lanewise.ops.ordering.ranking import rank, shared_chunks
 from lanewise.ops.ordering.words import Words
 
 
-def by_quicksort(job: Job, fits: bool, needed: Needed) -> None:
+def by_quicksort(job: OrderingJob, fits: bool, needed: Needed) -> None:
     word = INDEX if job.ranks else job.key
     size = job.length * word.bytes
     for begin, end in row_ranges(job.outer, size, shareable=size >= 2 * SHARED_BYTES):

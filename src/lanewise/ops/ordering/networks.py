@@ -43,7 +43,7 @@ def _cleaners(places: range) -> Iterator[tuple[int, int]]:
         yield from _cleaners(places[half:])
 
 
-class Network:
+class SortingNetwork:
     """`packed` words come from a `Packing`."""
 
     def __init__(self, word: DType, vectors: k.Expr | int, packed: bool) -> None:

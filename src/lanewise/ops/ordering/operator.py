@@ -11,7 +11,7 @@ from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.sizes import Size, is_fixed, smaller
 from lanewise.ops.geometry import Geometry, spans_in_place
 from lanewise.ops.layout import Structure, along, by_rows
-from lanewise.ops.ordering.plan import Algorithm, Plan, choose, plan_limits
+from lanewise.ops.ordering.plan import OrderingAlgorithm, OrderingPlan, choose, plan_limits
 from lanewise.ops.ordering.recipe import OrderRecipe
 from lanewise.runtime.launch import Launch
 
@@ -92,7 +92,7 @@ class Order(NamedTuple):
         plan = choose(
             layout.estimates[-1 if by_columns else 0], length, count, x.dtype, by_columns, target
         )
-        if by_columns and plan.algorithm is not Algorithm.lanes:
+        if by_columns and plan.algorithm is not OrderingAlgorithm.lanes:
             layout = by_rows([self.axis], *aligned)
             if not target.group:
                 plan = choose(layout.estimates[0], length, count, x.dtype, False, target)
@@ -112,7 +112,9 @@ class Order(NamedTuple):
             recipe, scalars, tuple(spans) if recipe.ranks else spans_in_place(*arrays), 16 * x.size
         )
 
-    def recipe(self, dtypes: Sequence[DType], structure: Structure, plan: Plan) -> OrderRecipe:
+    def recipe(
+        self, dtypes: Sequence[DType], structure: Structure, plan: OrderingPlan
+    ) -> OrderRecipe:
         named = tuple(zip((*self.sources, *self.outputs), dtypes, strict=True))
         ranks = (
             self.outputs != ("sorted",)

@@ -21,7 +21,7 @@ SHORTEST_SELECTED, LONGEST_UNSELECTED = 128, 256
 LONGEST_UNCOUNTED = {8: LONGEST_IN_LANES, 16: 1 << 17}  # By the bits of an element.
 
 
-class Algorithm(StrEnum):
+class OrderingAlgorithm(StrEnum):
     lanes = "one problem a lane, through a sorting network or one scan"
     quicksort = "vector quicksort, down to pieces that a network finishes"
     threshold = "the best of each group give a bound, and a second scan collects what meets it"
@@ -32,8 +32,8 @@ class Algorithm(StrEnum):
     bounds = "the best of each thread give a bound, and a block sorts only what meets it"
 
 
-class Plan(NamedTuple):
-    algorithm: Algorithm
+class OrderingPlan(NamedTuple):
+    algorithm: OrderingAlgorithm
     run: int = 0
     merges: bool = False
     fits: bool = False  # A whole key and its index fit one word.
@@ -51,7 +51,7 @@ def fits_a_word(element: DType, length: int) -> bool:
 
 def choose(
     problems: int, length: int, kept: int, element: DType, by_columns: bool, target: Target
-) -> Plan:
+) -> OrderingPlan:
     """`problems` is how many could share a vector."""
     if target.group:
         return _for_gpu(length, kept, element, by_columns, target.group)
@@ -65,14 +65,15 @@ def choose(
         and kept <= MOST_HELD
         and (by_columns or length <= longest)
     ):
-        return Plan(Algorithm.lanes, held=1 << max(kept - 1, 0).bit_length())
+        return OrderingPlan(OrderingAlgorithm.lanes, held=1 << max(kept - 1, 0).bit_length())
     if kept == length > LONGEST_UNCOUNTED.get(element.bits, length) and not by_columns:
-        return Plan(Algorithm.counting)
+        return OrderingPlan(OrderingAlgorithm.counting)
     if fills_lanes and length <= longest:
         run = min(1 << max(length - 1, 1).bit_length(), RUN)
-        return Plan(Algorithm.lanes, run, merges=length > RUN)
-    return Plan(
-        Algorithm.threshold if selects else Algorithm.quicksort, fits=fits_a_word(element, length)
+        return OrderingPlan(OrderingAlgorithm.lanes, run, merges=length > RUN)
+    return OrderingPlan(
+        OrderingAlgorithm.threshold if selects else OrderingAlgorithm.quicksort,
+        fits=fits_a_word(element, length),
     )
 
 
@@ -87,12 +88,16 @@ def plan_limits(kept: int | None, target: Target) -> list[int]:
     return sorted(limit for limit in {*limits, 2**29, 2**31 - 1, 2**62} if limit >= (kept or 1))
 
 
-def _for_gpu(length: int, kept: int, element: DType, by_columns: bool, group: Group) -> Plan:
+def _for_gpu(
+    length: int, kept: int, element: DType, by_columns: bool, group: Group
+) -> OrderingPlan:
     fits = fits_a_word(element, length)
     room = group.shared_bytes // ((ITEMS + 2) * (8 if fits else 16))
     threads = min(group.usual, 1 << room.bit_length() - 1)
     if length <= threads * ITEMS:
-        return Plan(Algorithm.tiles, fits=fits, threads=threads, across=by_columns)
+        return OrderingPlan(OrderingAlgorithm.tiles, fits=fits, threads=threads, across=by_columns)
     if kept <= threads * ITEMS // 4:
-        return Plan(Algorithm.bounds, merges=length > SEGMENT, fits=fits, threads=threads)
-    return Plan(Algorithm.merges, fits=fits, threads=threads)
+        return OrderingPlan(
+            OrderingAlgorithm.bounds, merges=length > SEGMENT, fits=fits, threads=threads
+        )
+    return OrderingPlan(OrderingAlgorithm.merges, fits=fits, threads=threads)

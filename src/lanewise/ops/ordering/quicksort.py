@@ -13,7 +13,7 @@ from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.expressions import Operand
 from lanewise.kernel.bits import power_of_two_above
-from lanewise.ops.ordering.networks import Network
+from lanewise.ops.ordering.networks import SortingNetwork
 from lanewise.ops.ordering.partitions import partition, sampled_pivot
 from lanewise.ops.ordering.words import Words
 
@@ -78,7 +78,7 @@ def _in_levels(words: Words, packed: bool, needed: Needed, whole: _Piece) -> Non
     for level in k.loop(levels + 1, name="level"):
         cost = k.where(level < levels, size >> 4, size) >> level
         for first, last in k.parallel_ranges(1 << level, cost=cost):
-            network = Network(words.dtype, MOST_LEAF_VECTORS, packed)
+            network = SortingNetwork(words.dtype, MOST_LEAF_VECTORS, packed)
             stack = _Pieces(_DEEPEST, "stack")
             for number in k.loop((1 << level) + first, (1 << level) + last, name="piece"):
                 stack[0] = stack[1] = shared[number]
@@ -93,7 +93,9 @@ def _in_levels(words: Words, packed: bool, needed: Needed, whole: _Piece) -> Non
                     height.set(k.where(splits & (level == levels), top + 2, top))
 
 
-def _advance(words: Words, network: Network, needed: Needed, stack: _Pieces, top: k.Expr) -> k.Expr:
+def _advance(
+    words: Words, network: SortingNetwork, needed: Needed, stack: _Pieces, top: k.Expr
+) -> k.Expr:
     """Finish the top piece, or replace it by its two parts. Says whether it did the latter."""
     begin, end, least, most, depth = stack[top]
     count, lanes = end - begin, network.lanes

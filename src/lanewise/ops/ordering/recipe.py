@@ -14,7 +14,7 @@ from lanewise.kernel.views import Indices, Strided
 from lanewise.ops.fused import View
 from lanewise.ops.layout import Structure
 from lanewise.ops.ordering.keys import key_dtype, to_element, to_key, with_ties
-from lanewise.ops.ordering.plan import Algorithm, Plan
+from lanewise.ops.ordering.plan import OrderingAlgorithm, OrderingPlan
 from lanewise.ops.ordering.words import Words
 
 
@@ -30,7 +30,7 @@ class OrderRecipe(NamedTuple):
     ranks: bool
     truncates: bool
     structure: Structure
-    plan: Plan
+    plan: OrderingPlan
     are_times: bool = False
 
     def trace(self, target: Target) -> Function:
@@ -41,24 +41,24 @@ class OrderRecipe(NamedTuple):
             sizes, views = self.structure.declare(**dict(self.arrays))
             outer, length, columns, *_ = *sizes, k.constant(1)
             access = _Access(self, dict(zip(dict(self.arrays), views, strict=True)))
-            work = job.Job(
+            work = job.OrderingJob(
                 key_dtype(access.element), self.ranks, access.load, access.store,
                 outer, length, columns, scalar_parameter("kept"),
             )  # fmt: skip
             access.check_counts(outer, length, columns)
             match self.plan.algorithm:
-                case Algorithm.lanes if self.plan.held:
+                case OrderingAlgorithm.lanes if self.plan.held:
                     short_rows.best_in_lanes(work, self.plan.held, access.by_columns)
-                case Algorithm.lanes:
+                case OrderingAlgorithm.lanes:
                     short_rows.in_lanes(work, self.plan.run, self.plan.merges, access.by_columns)
-                case Algorithm.quicksort:
+                case OrderingAlgorithm.quicksort:
                     needed = Needed(*map(scalar_parameter, ("needed_begin", "needed_end")))
                     work = work._replace(workspace=access.workspace())
                     long_rows.by_quicksort(work, self.plan.fits, needed)
-                case Algorithm.counting:
+                case OrderingAlgorithm.counting:
                     work = work._replace(workspace=access.workspace())
                     counting.by_counting(work, access.element.bits)
-                case Algorithm.threshold:
+                case OrderingAlgorithm.threshold:
                     selection.by_threshold(work, access.least, self.plan.fits)
                 case _:
                     from lanewise.ops.ordering.gpu import on_gpu

@@ -15,7 +15,7 @@ from typing import TypeAlias
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
 from lanewise.ops.launch import FEW_ROWS, row_ranges
-from lanewise.ops.ordering.job import Job
+from lanewise.ops.ordering.job import OrderingJob
 from lanewise.ops.ordering.quicksort import Needed
 from lanewise.ops.ordering.ranking import Keys, rank
 from lanewise.ops.ordering.words import Words
@@ -29,7 +29,7 @@ _FEW, _RANKED = 16, 4
 _BLOCKS_A_WINNER, _SPARE_BLOCKS = 32, 512
 
 
-def by_threshold(job: Job, least: Least, fits: bool) -> None:
+def by_threshold(job: OrderingJob, least: Least, fits: bool) -> None:
     """A row has at least `16 * kept` elements, and at least `_DEPTH` vectors."""
     lanes, count = k.lanes(job.key), job.kept
     width, every = _DEPTH * lanes, k.chunk(0, lanes)
@@ -126,7 +126,7 @@ def _by_counting(keys: Keys, length: k.Expr, put: Callable[[k.Expr, k.Expr], Non
 class _Buffer:
     """Candidates for each part of a row: first any that a cut has left, then others by index."""
 
-    def __init__(self, job: Job, parts: k.Expr, fits: bool) -> None:
+    def __init__(self, job: OrderingJob, parts: k.Expr, fits: bool) -> None:
         self.count, self.capacity = job.kept, 2 * job.kept + 4 * _DEPTH * k.lanes(job.key)
         self.keys = keys = k.allocate(job.key, parts * self.capacity, "keys")
         self.indices = indices = k.allocate(INDEX, parts * self.capacity, "indices")

@@ -8,22 +8,22 @@ from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX
 from lanewise.ir.expressions import Operand, as_index
 from lanewise.kernel.bits import power_of_two_above
-from lanewise.ops.ordering.job import Job
+from lanewise.ops.ordering.job import OrderingJob
 from lanewise.ops.ordering.keys import Packing, field
-from lanewise.ops.ordering.networks import Network
+from lanewise.ops.ordering.networks import SortingNetwork
 from lanewise.ops.ordering.plan import RUN
 from lanewise.ops.ordering.quicksort import Sorter
 
 
-def in_lanes(job: Job, run: int, merges: bool, by_columns: bool) -> None:
+def in_lanes(job: OrderingJob, run: int, merges: bool, by_columns: bool) -> None:
     """Unless it `merges`, no problem is longer than a `run`."""
     lanes = k.lanes(job.key)
     tallest = power_of_two_above(k.maximum(job.length, RUN))
     height = tallest if merges else k.constant(max(run, lanes))
     across, groups = _groups(job, by_columns)
     for begin, end in k.parallel_ranges(groups, cost=job.length * lanes * job.key.bytes // 4):
-        network = Network(job.key, height, job.ranks)
-        keys = Network(job.key, height, False) if job.ranks else network
+        network = SortingNetwork(job.key, height, job.ranks)
+        keys = SortingNetwork(job.key, height, False) if job.ranks else network
         mover = _Columns(job, across) if by_columns else _Rows(job, height)
 
         def sort_lanes(wanted: Operand, count: Operand) -> None:
@@ -49,12 +49,12 @@ def in_lanes(job: Job, run: int, merges: bool, by_columns: bool) -> None:
             mover.drain(group, network, packing)
 
 
-def best_in_lanes(job: Job, held: int, by_columns: bool) -> None:
+def best_in_lanes(job: OrderingJob, held: int, by_columns: bool) -> None:
     """For the first few of an order. Each key in turn is inserted among the best so far."""
     lanes, (across, groups) = k.lanes(job.key), _groups(job, by_columns)
     height = k.constant(lanes) if by_columns else power_of_two_above(k.maximum(job.length, RUN))
     for begin, end in k.parallel_ranges(groups, cost=job.length * held):
-        staged = Network(job.key, k.maximum(height, held), False)
+        staged = SortingNetwork(job.key, k.maximum(height, held), False)
         mover = _Columns(job, across) if by_columns else _Rows(job, height)
         for group in k.loop(begin, end, name="group"):
             if isinstance(mover, _Rows):
@@ -84,7 +84,7 @@ def best_in_lanes(job: Job, held: int, by_columns: bool) -> None:
             mover.drain(group, staged, None)
 
 
-def _groups(job: Job, by_columns: bool) -> tuple[k.Expr, k.Expr]:
+def _groups(job: OrderingJob, by_columns: bool) -> tuple[k.Expr, k.Expr]:
     """How many vectors of problems lie side by side, and how many there are in all."""
     lanes = k.lanes(job.key)
     across = ((job.columns if by_columns else job.outer) + lanes - 1) // lanes
@@ -92,7 +92,12 @@ def _groups(job: Job, by_columns: bool) -> tuple[k.Expr, k.Expr]:
 
 
 def _rank(
-    keys: Network, words: Network, packing: Packing, job: Job, sort: Sorter, merges: bool
+    keys: SortingNetwork,
+    words: SortingNetwork,
+    packing: Packing,
+    job: OrderingJob,
+    sort: Sorter,
+    merges: bool,
 ) -> None:
     """Sort by each key's leading bits. If those tie, sort again by the run of ties and the rest."""
     low, high = (k.Variable(keys[k.constant(0)], name) for name in ("low", "high"))
@@ -130,7 +135,7 @@ def _rank(
 
 
 class _Columns:
-    def __init__(self, job: Job, across: k.Expr) -> None:
+    def __init__(self, job: OrderingJob, across: k.Expr) -> None:
         self.job, self.across, self.lanes = job, across, k.lanes(job.key)
 
     def _strip(self, group: k.Expr) -> k.Chunk:
@@ -140,11 +145,11 @@ class _Columns:
     def load(self, group: k.Expr, at: k.Expr) -> k.Expr:
         return self.job.load((group // self.across, at), self._strip(group))
 
-    def fill(self, group: k.Expr, keys: Network) -> None:
+    def fill(self, group: k.Expr, keys: SortingNetwork) -> None:
         for at in k.loop(self.job.length, name="position"):
             keys[at] = self.load(group, at)
 
-    def drain(self, group: k.Expr, words: Network, packing: Packing | None) -> None:
+    def drain(self, group: k.Expr, words: SortingNetwork, packing: Packing | None) -> None:
         for at in k.loop(self.job.kept, name="position"):
             result = packing.index(words[at]) if packing else words[at]
             self.job.store((group // self.across, at), self._strip(group), result)
@@ -153,12 +158,12 @@ class _Columns:
 class _Rows:
     """Rows go through a staging area, so that the job's load and store are each traced once."""
 
-    def __init__(self, job: Job, height: k.Expr) -> None:
+    def __init__(self, job: OrderingJob, height: k.Expr) -> None:
         self.job, self.lanes = job, k.lanes(job.key)
         # The odd width keeps its rows from meeting in the same sets of the cache.
         self.staged = k.allocate(job.key, (self.lanes, height + self.lanes), "staged")
 
-    def fill(self, group: k.Expr, keys: Network) -> None:
+    def fill(self, group: k.Expr, keys: SortingNetwork) -> None:
         job, lanes = self.job, self.lanes
         for lane in k.loop(lanes, name="lane"):
             row = k.minimum(group * lanes + lane, job.outer - 1)
@@ -169,7 +174,7 @@ class _Rows:
             for step, vector in enumerate(k.transpose(tile)):
                 keys[start + step] = vector
 
-    def drain(self, group: k.Expr, words: Network, packing: Packing | None) -> None:
+    def drain(self, group: k.Expr, words: SortingNetwork, packing: Packing | None) -> None:
         job, lanes = self.job, self.lanes
         for start in k.loop(0, job.kept, lanes):
             last = job.length - 1  # Beyond it, nothing need have been written.

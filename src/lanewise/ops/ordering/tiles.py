@@ -8,7 +8,7 @@ from typing import TypeAlias
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.expressions import Operand, as_index
-from lanewise.ops.ordering.job import Job
+from lanewise.ops.ordering.job import OrderingJob
 from lanewise.ops.ordering.networks import batcher
 from lanewise.ops.ordering.plan import ITEMS
 
@@ -18,7 +18,7 @@ Item: TypeAlias = Sequence[k.Expr]
 class Items:
     """What is sorted: a key, a key above its index in one word, or a key and an index."""
 
-    def __init__(self, job: Job, fits: bool) -> None:
+    def __init__(self, job: OrderingJob, fits: bool) -> None:
         self.job = job
         self.dtypes = [job.key] if not job.ranks else [INDEX] if fits else [job.key, INDEX]
         self.padding = [k.constant(dtype.highest, dtype) for dtype in self.dtypes]
@@ -87,7 +87,7 @@ def taken_from_first(shelf: Shelf, runs: Sequence[k.Expr], count: k.Expr) -> k.E
     return low.get()
 
 
-class Tile(Shelf):
+class SharedTile(Shelf):
     """`ITEMS` for each thread. Its methods start and end with every thread at a barrier."""
 
     def __init__(self, items: Items, thread: k.Expr, threads: int) -> None:

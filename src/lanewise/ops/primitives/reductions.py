@@ -9,7 +9,7 @@ import numpy as np
 from lanewise.graph.definitions import primitive
 from lanewise.graph.types import TensorType, part_dtype
 from lanewise.ir.errors import ProgramError
-from lanewise.ops.reduction import Combiner
+from lanewise.ops.reduction import ReductionRule
 
 # The elementwise function that each kind of reduction or scan repeats.
 COMBINED_BY = {"sum": "add", "product": "multiply", "max": "maximum", "min": "minimum"}
@@ -21,7 +21,7 @@ def _check_dtype(x: TensorType) -> None:
 
 
 def _reduce(x: Any, *, kind: str, axes: tuple[int, ...]) -> Any:
-    combiner = Combiner(kind, part_dtype(x.dtype))
+    combiner = ReductionRule(kind, part_dtype(x.dtype))
     function = getattr(np, COMBINED_BY[kind])
     identity = combiner.identity(1).detail
     return function.reduce(x, axes, combiner.total.numpy, keepdims=True, initial=identity)

@@ -18,10 +18,10 @@ from lanewise.ops.products.tile import (
     Accumulate,
     Earlier,
     Elements,
+    FullTileStore,
     Lookahead,
     Tile,
     Vectors,
-    Whole,
     add_product,
     even_block,
     multiply_tile,
@@ -31,7 +31,7 @@ from lanewise.ops.products.tile import (
 _SHORT_BLOCK = 8192  # Elements of the left matrix and the result.
 
 
-class Sizes(NamedTuple):
+class ProductSizes(NamedTuple):
     batch: k.Expr
     rows: k.Expr
     depth: k.Expr
@@ -59,7 +59,7 @@ class Left(Protocol):
 
 
 class Right(Protocol):
-    def blocking(self, sizes: Sizes) -> tuple[k.Expr, k.Expr]:
+    def blocking(self, sizes: ProductSizes) -> tuple[k.Expr, k.Expr]:
         """The terms in a block, and the panels in a group."""
 
     def allocate(self, most_terms: k.Expr) -> None: ...
@@ -89,7 +89,7 @@ class BlockedProduct:
     def __init__(
         self,
         tile: Tile,
-        sizes: Sizes,
+        sizes: ProductSizes,
         left: Left,
         right: Right,
         out: View,
@@ -183,7 +183,9 @@ class BlockedProduct:
             self.out.store((block.matrix, number), tile.place(place).moved(start), total)
 
         is_full = (where.height == tile.rows) & (start + tile.width <= self.sizes.columns)
-        whole = Whole(self._is_last(block) & is_full, store) if self.has_quick_sums else None
+        whole = (
+            FullTileStore(self._is_last(block) & is_full, store) if self.has_quick_sums else None
+        )
         multiply_tile(
             tile,
             sums.dtype,
@@ -200,7 +202,7 @@ class BlockedProduct:
         return whole.applies if whole else k.constant(False)
 
 
-def _rows_in_a_block(tile: Tile, sizes: Sizes, room: k.Expr) -> k.Expr:
+def _rows_in_a_block(tile: Tile, sizes: ProductSizes, room: k.Expr) -> k.Expr:
     """If the whole right matrix stays in cache, short blocks write the result nearly in order."""
     fitting = k.minimum(k.maximum(room // 2 // sizes.depth, 8 * tile.rows), 64 * tile.rows)
     # Narrow rows come in longer blocks, to repay what a task costs to set up.

@@ -19,7 +19,7 @@ from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.operator import arguments_of, is_multiple, layout_of
 from lanewise.ops.products.sweep import WEIGHTED, SweepRecipe, can_sweep, trace_channelwise
 from lanewise.ops.products.tile import Tile, add_product, lanes_for, pieces
-from lanewise.ops.reduction import Combiner
+from lanewise.ops.reduction import ReductionRule
 from lanewise.ops.sliding import Sliding
 from lanewise.runtime.launch import Launch, Recipe
 
@@ -102,7 +102,7 @@ class _Kernel:
     ) -> None:
         self.recipe, self.image, self.weights = recipe, image, weights
         self.channels, self.out, self.tile = channels, out, recipe.tile
-        self.combine = Combiner("sum" if weights else recipe.kind, recipe.dtype)
+        self.combine = ReductionRule("sum" if weights else recipe.kind, recipe.dtype)
 
     def run(self, lines: k.Expr) -> None:
         image, tile, last = self.image, self.tile, self.image.axes[-1]

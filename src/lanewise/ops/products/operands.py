@@ -10,7 +10,7 @@ from lanewise.ir.expressions import Operand
 from lanewise.kernel.trace import scalar_parameter
 from lanewise.kernel.views import Strided
 from lanewise.ops.fused import View
-from lanewise.ops.products.blocks import Block, Sizes
+from lanewise.ops.products.blocks import Block, ProductSizes
 from lanewise.ops.products.images import Image
 from lanewise.ops.products.tile import LINE_BYTES, Elements, Lookahead, Tile, Vectors, even_block
 
@@ -19,7 +19,7 @@ _STAGED_TERMS = 256
 _THIN_TERMS, _THIN_GROUP_BYTES = 16, 8192
 
 
-class Rows:
+class DirectRows:
     """A left matrix that is read where it is."""
 
     def __init__(self, view: View) -> None:
@@ -132,13 +132,13 @@ class Panels:
     """A right matrix that was packed as (batch, panels, depth, width), perhaps in a narrow type."""
 
     def __init__(
-        self, memory: k.Array, tile: Tile, sizes: Sizes, dtype: DType, is_staged: bool
+        self, memory: k.Array, tile: Tile, sizes: ProductSizes, dtype: DType, is_staged: bool
     ) -> None:
         """With `is_staged` a block is widened once, and otherwise by each tile."""
         self._memory, self._tile, self._sizes = memory, tile, sizes
         self._dtype, self._is_staged = dtype, is_staged
 
-    def blocking(self, sizes: Sizes) -> tuple[k.Expr, k.Expr]:
+    def blocking(self, sizes: ProductSizes) -> tuple[k.Expr, k.Expr]:
         return even_block(sizes.depth, scalar_parameter("block_terms"), 1), k.constant(1)
 
     def allocate(self, most_terms: k.Expr) -> None:
@@ -172,10 +172,10 @@ class Panels:
 class Columns:
     """A right matrix in any layout. Each block is packed when it is reached."""
 
-    def __init__(self, view: View, tile: Tile, sizes: Sizes, is_transposed: bool) -> None:
+    def __init__(self, view: View, tile: Tile, sizes: ProductSizes, is_transposed: bool) -> None:
         self._view, self._tile, self._sizes, self._is_transposed = view, tile, sizes, is_transposed
 
-    def blocking(self, sizes: Sizes) -> tuple[k.Expr, k.Expr]:
+    def blocking(self, sizes: ProductSizes) -> tuple[k.Expr, k.Expr]:
         tile = self._tile
         if self._is_transposed:
             return even_block(sizes.depth, scalar_parameter("block_terms"), 8), k.constant(1)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from lanewise import kernel as k
-from lanewise.codegen.choices import Layer
+from lanewise.codegen.choices import TuningSite
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.sizes import Size, is_fixed
@@ -15,10 +15,10 @@ from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Layout, Structure, runs_of
-from lanewise.ops.products.blocks import BlockedProduct, Left, Sizes
+from lanewise.ops.products.blocks import BlockedProduct, Left, ProductSizes
 from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.lines import Lines, can_share_lines
-from lanewise.ops.products.operands import Columns, Panels, Rows, Windows
+from lanewise.ops.products.operands import Columns, DirectRows, Panels, Windows
 from lanewise.ops.products.tile import Tile
 from lanewise.ops.sliding import Sliding
 from lanewise.runtime.cores import cache_bytes
@@ -51,7 +51,7 @@ def describe_product(kind: str, rows: Size, depth: Size, columns: Size) -> str:
     return f"{kind} of {rows} by {depth} by {columns}"
 
 
-def blocking_arguments(layer: Layer) -> dict[str, int]:
+def blocking_arguments(layer: TuningSite) -> dict[str, int]:
     """How much of the cache a block may fill, and how many terms are summed in registers."""
     share = layer.choose("cache share", 1.0, lambda: (0.5, 2.0, 0.25))
     terms = layer.choose("terms in a block", _BLOCK_TERMS, lambda: (256, 1024, 128))
@@ -117,9 +117,9 @@ class ProductRecipe(NamedTuple):
             ]
             left, right, out = (view for _, (view,) in declared)
             (batch, rows, depth), columns = declared[0][0], declared[2][0][-1]
-            sizes = Sizes(batch, rows, depth, columns)
+            sizes = ProductSizes(batch, rows, depth, columns)
             source = Columns(right, self.tile, sizes, self.is_transposed)
-            BlockedProduct(self.tile, sizes, Rows(left), source, out, self.is_whole).run()
+            BlockedProduct(self.tile, sizes, DirectRows(left), source, out, self.is_whole).run()
         return trace.kernel("matmul")
 
 
@@ -244,10 +244,10 @@ class PackedRecipe(NamedTuple):
                 image, zero = Image(self.source.rank, self.dtype), k.constant(0, self.dtype)
                 left = kind(image, scalar_parameter("channels"), zero, self.dtype)
             else:
-                left = Rows(self.source.declare("x_", x=self.dtype)[1][0])
+                left = DirectRows(self.source.declare("x_", x=self.dtype)[1][0])
             weights, *_ = (k.Array(buffer_parameter("weights", dtype)) for dtype in self.stored)
             (groups, rows, columns), (out,) = self.out.declare("out_", out=self.dtype)
-            sizes = Sizes(groups, rows, depth, columns)
+            sizes = ProductSizes(groups, rows, depth, columns)
             right = Panels(weights, self.tile, sizes, self.dtype, self.is_staged)
             BlockedProduct(self.tile, sizes, left, right, out, self.is_whole).run()
         return trace.kernel("convolution" if isinstance(self.source, Windowed) else "matmul")

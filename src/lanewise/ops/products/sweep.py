@@ -22,7 +22,7 @@ from lanewise.ops.fused import View
 from lanewise.ops.layout import Structure
 from lanewise.ops.products.images import Image
 from lanewise.ops.products.tile import add_product
-from lanewise.ops.reduction import Combiner
+from lanewise.ops.reduction import ReductionRule
 from lanewise.ops.sliding import Sliding
 
 WEIGHTED = "weighted"
@@ -98,7 +98,7 @@ class Sweep:
     ) -> None:
         self.recipe, self.image, self.weights = recipe, image, weights
         self.channels, self.out, self.lanes = channels, out, recipe.lanes
-        self.combine = Combiner("sum" if weights else recipe.kind, recipe.dtype)
+        self.combine = ReductionRule("sum" if weights else recipe.kind, recipe.dtype)
 
     def run(self, lines: k.Expr) -> None:
         recipe, last, lanes = self.recipe, self.image.axes[-1], self.lanes

@@ -111,7 +111,7 @@ class Earlier(NamedTuple):
     sums: Callable[[int, int], k.Expr]
 
 
-class Whole(NamedTuple):
+class FullTileStore(NamedTuple):
     """Takes a full tile's sums straight from its registers, in place of `finish`."""
 
     applies: k.Expr
@@ -133,7 +133,7 @@ def multiply_tile(
     lookahead: Lookahead | None = None,
     earlier: Earlier | None = None,
     accumulate: Accumulate = add_product,
-    whole: Whole | None = None,
+    whole: FullTileStore | None = None,
 ) -> None:
     """For the first `rows` rows, or a tile of them. `finish` takes a row, a place and its sums.
 

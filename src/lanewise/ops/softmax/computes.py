@@ -8,7 +8,7 @@ from typing import Any
 from lanewise import te
 from lanewise.ir.dtypes import DType
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 from lanewise.ops.stages import as_stages
 from lanewise.te.broadcasting import reduce, resolve_axes
 
@@ -26,7 +26,7 @@ def expression(kind: Kind, x: te.Tensor, axis: int = -1) -> te.Tensor:
     def gap(*indices: Any) -> Any:
         return x(*indices).astype(wide) - largest(*row(indices))
 
-    def stage(function: Callable[..., te.Value], name: str, **options: Any) -> te.Tensor:
+    def stage(function: Callable[..., te.ScalarValue], name: str, **options: Any) -> te.Tensor:
         tensor: te.Tensor = te.compute(x.shape, function, f"T_softmax_{name}", **options)
         return tensor
 
@@ -47,7 +47,7 @@ def expression(kind: Kind, x: te.Tensor, axis: int = -1) -> te.Tensor:
         result,
         "norm",
         tag=f"{kind}_output",
-        attrs={"axis": axis, "operator": (Softmax(kind, (along,)), x)},
+        attrs={"axis": axis, "operator": (SoftmaxOperator(kind, (along,)), x)},
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from operator import add
 
 from lanewise import kernel as k
-from lanewise.ops.softmax.formula import Formula
+from lanewise.ops.softmax.formula import SoftmaxFormula
 
 
 class Conveyor:
@@ -16,7 +16,7 @@ class Conveyor:
     weighs the step's own, and takes in the one after.
     """
 
-    def __init__(self, formula: Formula, size: k.Expr, lanes: int) -> None:
+    def __init__(self, formula: SoftmaxFormula, size: k.Expr, lanes: int) -> None:
         self.formula, self.lanes = formula, lanes
         self.keys = k.allocate(formula.key_dtype, size + lanes, "keys")
         self.peak = k.Variable(formula.lowest(lanes), "peak")

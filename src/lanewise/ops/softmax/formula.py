@@ -42,7 +42,7 @@ class Scaling(StrEnum):
 def scaling_arguments(
     beta: float, scaling: Scaling, source: DType, compute: DType
 ) -> dict[str, float]:
-    """Values for a `Formula`'s parameters, with `before * after * rate == beta`."""
+    """Values for a `SoftmaxFormula`'s parameters, with `before * after * rate == beta`."""
     before, after, rate = math.copysign(1, beta), 1.0, abs(beta)
     if scaling is Scaling.general:
         reach = compute.exponent_bias * 3 // 4
@@ -70,7 +70,7 @@ def has_integer_keys(source: DType) -> bool:
     return source.is_integer and source.bits == 64
 
 
-class Formula:
+class SoftmaxFormula:
     """Made while a kernel is traced, since it adds the parameters that beta needs."""
 
     def __init__(

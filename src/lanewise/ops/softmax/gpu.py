@@ -5,20 +5,20 @@ from __future__ import annotations
 from operator import add
 
 from lanewise import kernel as k
-from lanewise.ops.softmax.job import Job
+from lanewise.ops.softmax.job import SoftmaxJob
 from lanewise.ops.spread import Share, Spread
 
 
-def on_gpu(job: Job, plan: Spread) -> None:
+def on_gpu(job: SoftmaxJob, plan: Spread) -> None:
     (_in_registers if plan.held else _in_parts)(job, plan)
 
 
-def _store_factor(job: Job, share: Share, factor: k.Expr) -> None:
+def _store_factor(job: SoftmaxJob, share: Share, factor: k.Expr) -> None:
     with k.when(share.leads):
         job.store((), k.chunk(share.problem, 1), factor)
 
 
-def _in_registers(job: Job, plan: Spread) -> None:
+def _in_registers(job: SoftmaxJob, plan: Spread) -> None:
     formula, lowest = job.formula, job.formula.lowest(plan.lanes)
     for share in plan.shares(job.outer, job.length, job.columns):
         loaded = [
@@ -35,7 +35,7 @@ def _in_registers(job: Job, plan: Spread) -> None:
                 job.store(at, piece, formula.finish(formula.kept(keys, peak), factor))
 
 
-def _in_parts(job: Job, plan: Spread) -> None:
+def _in_parts(job: SoftmaxJob, plan: Spread) -> None:
     """Each part gets a peak and a total. A second grid merges those, and stores."""
     formula, problems = job.formula, job.outer * job.columns
     parts, sizes = plan.parts(problems, job.length), (job.outer, job.length, job.columns)

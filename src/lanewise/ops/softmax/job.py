@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from lanewise import kernel as k
-from lanewise.ops.softmax.formula import Formula
+from lanewise.ops.softmax.formula import SoftmaxFormula
 
 
-class Job(NamedTuple):
+class SoftmaxJob(NamedTuple):
     """A kernel's work: `outer * columns` problems of `length` elements.
 
     Without columns, `load` and `store` take (row,) and a chunk of that row. With them, they take
@@ -16,7 +16,7 @@ class Job(NamedTuple):
     problems.
     """
 
-    formula: Formula
+    formula: SoftmaxFormula
     load: k.Load
     store: k.Store
     outer: k.Expr

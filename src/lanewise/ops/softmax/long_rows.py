@@ -7,13 +7,13 @@ from operator import add
 from lanewise import kernel as k
 from lanewise.ops.launch import row_ranges, streaming
 from lanewise.ops.softmax.conveyor import Conveyor
-from lanewise.ops.softmax.job import Job
+from lanewise.ops.softmax.job import SoftmaxJob
 
 BLOCK_BYTES = 8 << 10
 MOST_BLOCKS = 4096
 
 
-def pipelined(job: Job, unroll: int) -> None:
+def pipelined(job: SoftmaxJob, unroll: int) -> None:
     """One loop stores a row, weighs the next, and loads the one after."""
     formula, lanes = job.formula, job.formula.lanes
     for begin, end in k.parallel_ranges(
@@ -42,7 +42,7 @@ def pipelined(job: Job, unroll: int) -> None:
                     job.store((), k.chunk(row, 1), k.lane(factor.get(), 0))
 
 
-def in_blocks(job: Job, unroll: int, keeps_weights: bool) -> None:
+def in_blocks(job: SoftmaxJob, unroll: int, keeps_weights: bool) -> None:
     """Each block of a row gets a peak and a total of its own, which are then merged.
 
     Kept weights need only rescaling. They wait in the output if it can hold them, else in scratch.
@@ -75,7 +75,7 @@ def in_blocks(job: Job, unroll: int, keeps_weights: bool) -> None:
                     job.store((row,), piece, result)
 
 
-def _scratch_row(job: Job) -> tuple[k.Store, k.Load]:
+def _scratch_row(job: SoftmaxJob) -> tuple[k.Store, k.Load]:
     weights = k.allocate(job.formula.dtype, job.length, "weights")
     return lambda _, piece, value: weights.__setitem__(piece, value), lambda _, piece: weights[
         piece
@@ -83,7 +83,7 @@ def _scratch_row(job: Job) -> tuple[k.Store, k.Load]:
 
 
 def _weigh_blocks(
-    job: Job,
+    job: SoftmaxJob,
     row: k.Expr,
     blocks: tuple[k.Expr, k.Expr],
     block: k.Expr,
@@ -112,7 +112,7 @@ def _weigh_blocks(
                 peaks[index], totals[index] = k.lane(peak, 0), k.lane(total, 0)
 
 
-def _merge(job: Job, peaks: k.Array, totals: k.Array) -> tuple[k.Expr, k.Expr]:
+def _merge(job: SoftmaxJob, peaks: k.Array, totals: k.Array) -> tuple[k.Expr, k.Expr]:
     """A row's peak and factor, from those of its blocks."""
     formula, lanes, (count,) = job.formula, job.formula.lanes, peaks.shape
     rising, total = k.Variable(formula.lowest(lanes), "rising"), k.Sum(formula.dtype, lanes)

@@ -22,7 +22,7 @@ from lanewise.runtime.launch import Launch
 _ANY_LENGTH = 1 << 30
 
 
-class Softmax(NamedTuple):
+class SoftmaxOperator(NamedTuple):
     kind: Kind
     axes: tuple[int, ...]  # Counted from 0.
     beta: float = 1.0

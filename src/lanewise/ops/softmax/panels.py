@@ -13,7 +13,7 @@ from lanewise import kernel as k
 from lanewise.kernel.reductions import Combine, compensated
 from lanewise.kernel.views import Indices
 from lanewise.ops.launch import row_ranges, streaming
-from lanewise.ops.softmax.job import Job
+from lanewise.ops.softmax.job import SoftmaxJob
 
 TILE = 8  # Positions that are read side by side, and summed without compensation.
 PANEL_BYTES = 256 << 10
@@ -21,7 +21,7 @@ NARROWEST_BYTES, WIDEST_BYTES = 1024, 4096
 LEAST_BAND, MOST_BANDS = 512, 32
 
 
-def in_panels(job: Job, vectors: int, keeps_weights: bool, folds: bool) -> None:
+def in_panels(job: SoftmaxJob, vectors: int, keeps_weights: bool, folds: bool) -> None:
     """With `folds`, positions must lie end to end, and several are taken as one wide position."""
     formula, lanes, element = job.formula, job.formula.lanes * vectors, job.formula.dtype.bytes
     problems, copies = job.columns, lanes if folds else 1
@@ -66,7 +66,7 @@ def in_panels(job: Job, vectors: int, keeps_weights: bool, folds: bool) -> None:
                     panel.finish(each, peaks, totals, keeps_weights)
 
 
-def _folded(job: Job, copies: int) -> Job:
+def _folded(job: SoftmaxJob, copies: int) -> SoftmaxJob:
     """The same memory with `copies` times the columns, so that a few columns fill whole vectors."""
 
     def place(at: Indices, piece: k.Chunk) -> tuple[Indices, k.Chunk]:
@@ -93,7 +93,7 @@ def _folded(job: Job, copies: int) -> Job:
 
 class _Panel:
     def __init__(
-        self, job: Job, outer: k.Expr, left: k.Expr, width: k.Expr, lanes: int, band: k.Expr
+        self, job: SoftmaxJob, outer: k.Expr, left: k.Expr, width: k.Expr, lanes: int, band: k.Expr
     ) -> None:
         self.job, self.formula = job, job.formula
         self.outer, self.left, self.width, self.lanes, self.band = outer, left, width, lanes, band

@@ -17,7 +17,7 @@ LONGEST_STRIP, MOST_FOLDED_COLUMNS = 64, 24
 SHORTEST_TABLE, LONGEST_TABLE = 256, 2**15
 
 
-class Algorithm(StrEnum):
+class SoftmaxAlgorithm(StrEnum):
     transposed = "rows are transposed in registers, one to a lane"
     registers = "several rows at a time stay in registers"
     pipelined = "one loop stores a row, weighs the next and loads the one after"
@@ -27,8 +27,8 @@ class Algorithm(StrEnum):
     table = "weights and results are looked up by byte permutes"
 
 
-class Plan(NamedTuple):
-    algorithm: Algorithm
+class SoftmaxPlan(NamedTuple):
+    algorithm: SoftmaxAlgorithm
     length: int = 0  # Where the kernel is made for one length.
     vectors: int = 0  # How many the kernel handles at a time, of one problem or abreast.
     rows: int = 0
@@ -38,7 +38,11 @@ class Plan(NamedTuple):
     @property
     def streams(self) -> bool:
         """Whether it goes through memory in order, and so gains by prefetching."""
-        return self.algorithm in (Algorithm.pipelined, Algorithm.blocks, Algorithm.strips)
+        return self.algorithm in (
+            SoftmaxAlgorithm.pipelined,
+            SoftmaxAlgorithm.blocks,
+            SoftmaxAlgorithm.strips,
+        )
 
     def __str__(self) -> str:
         return described(self)
@@ -55,32 +59,34 @@ class Needs(NamedTuple):
     joins_rows: bool  # A chunk may run on into the next row, where that follows in memory.
 
 
-def choose(layout: Layout, sizes: list[int], needs: Needs, target: Target) -> Plan:
+def choose(layout: Layout, sizes: list[int], needs: Needs, target: Target) -> SoftmaxPlan:
     """`sizes` are the layout's, with typical values for any that are open."""
     if len(sizes) == 3:
         return _for_columns(layout, sizes, needs, target)
     (rows, length), lanes = sizes, target.vector_bytes // needs.compute.bytes
     vectors, size = max(-(-length // lanes), 1), length * needs.compute.bytes
     if needs.bytewise and target.has("avx512vbmi") and SHORTEST_TABLE <= length <= LONGEST_TABLE:
-        return Plan(Algorithm.table)
+        return SoftmaxPlan(SoftmaxAlgorithm.table)
     if needs.joins_rows and layout.is_dense and 0 < length < max(2 * lanes, 16):
-        return Plan(Algorithm.transposed, length, vectors=2 if length * lanes <= 96 else 1)
+        return SoftmaxPlan(
+            SoftmaxAlgorithm.transposed, length, vectors=2 if length * lanes <= 96 else 1
+        )
     # Each access to a row with gaps is a loop, so a kernel for such rows has few.
     gapless = all(layout.structure.contiguous) and layout.structure.runs[1] == 1
     if vectors <= (MOST_VECTORS if gapless else 2):
         together = _power_of_two(min(2 * MOST_VECTORS // vectors, lanes, 8)) if gapless else 1
-        return Plan(Algorithm.registers, vectors=vectors, rows=together)
+        return SoftmaxPlan(SoftmaxAlgorithm.registers, vectors=vectors, rows=together)
     if size <= (PIPELINED_BYTES if rows >= FEW_ROWS else UNSHARED_BYTES):
-        return Plan(Algorithm.pipelined, vectors=4)
+        return SoftmaxPlan(SoftmaxAlgorithm.pipelined, vectors=4)
     has_room = needs.exact_output or size <= SCRATCH_BYTES
-    return Plan(Algorithm.blocks, vectors=4, keeps_weights=needs.weights and has_room)
+    return SoftmaxPlan(SoftmaxAlgorithm.blocks, vectors=4, keeps_weights=needs.weights and has_room)
 
 
-def _for_columns(layout: Layout, sizes: list[int], needs: Needs, target: Target) -> Plan:
+def _for_columns(layout: Layout, sizes: list[int], needs: Needs, target: Target) -> SoftmaxPlan:
     _, length, columns = sizes
     vectors = _power_of_two(min(-(-columns * needs.compute.bytes // target.vector_bytes), 4))
     if length <= LONGEST_STRIP:
-        return Plan(Algorithm.strips, vectors=vectors)
+        return SoftmaxPlan(SoftmaxAlgorithm.strips, vectors=vectors)
     keeps_weights = needs.weights and needs.exact_output
     if (
         needs.joins_rows
@@ -88,8 +94,10 @@ def _for_columns(layout: Layout, sizes: list[int], needs: Needs, target: Target)
         and columns <= MOST_FOLDED_COLUMNS
         and not needs.integer_keys
     ):
-        return Plan(Algorithm.panels, vectors=2, keeps_weights=keeps_weights, folds=True)
-    return Plan(Algorithm.panels, vectors=vectors, keeps_weights=keeps_weights)
+        return SoftmaxPlan(
+            SoftmaxAlgorithm.panels, vectors=2, keeps_weights=keeps_weights, folds=True
+        )
+    return SoftmaxPlan(SoftmaxAlgorithm.panels, vectors=vectors, keeps_weights=keeps_weights)
 
 
 def _power_of_two(limit: int) -> int:

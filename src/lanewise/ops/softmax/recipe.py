@@ -13,10 +13,10 @@ from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.kernel.views import Indices, Strided
 from lanewise.ops.layout import Structure
 from lanewise.ops.quantization import Quantization
-from lanewise.ops.softmax.formula import Formula, Kind, Scaling
-from lanewise.ops.softmax.job import Job
+from lanewise.ops.softmax.formula import Kind, Scaling, SoftmaxFormula
+from lanewise.ops.softmax.job import SoftmaxJob
 from lanewise.ops.softmax.padded import whole_vectors
-from lanewise.ops.softmax.plan import Algorithm, Plan
+from lanewise.ops.softmax.plan import SoftmaxAlgorithm, SoftmaxPlan
 from lanewise.ops.spread import Spread
 
 # As in LiteRT.
@@ -36,12 +36,14 @@ class SoftmaxRecipe(NamedTuple):
     compute: DType
     result: DType
     structure: Structure
-    plan: Plan | Spread
+    plan: SoftmaxPlan | Spread
     step: int = 0
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
-            formula = Formula(self.kind, self.scaling, self.source, self.compute, self.result.bits)
+            formula = SoftmaxFormula(
+                self.kind, self.scaling, self.source, self.compute, self.result.bits
+            )
             if formula.keeps_elements:
                 sizes, views = self.structure.declare(x=self.source, out=self.result)
             else:
@@ -49,7 +51,7 @@ class SoftmaxRecipe(NamedTuple):
                 out = k.Array(buffer_parameter("out", self.result))
             outer, length, across, *_ = *sizes, k.constant(1)
 
-            streams = isinstance(self.plan, Plan) and self.plan.streams
+            streams = isinstance(self.plan, SoftmaxPlan) and self.plan.streams
 
             def load(at: Indices, piece: k.Chunk) -> k.Expr:
                 if streams:
@@ -67,16 +69,17 @@ class SoftmaxRecipe(NamedTuple):
             accesses: tuple[k.Load, k.Store] = load, store
             if self.step:
                 accesses = whole_vectors(load, store, self.step, len(sizes) == 3)
-            job = Job(formula, *accesses, outer, length, across)
+            job = SoftmaxJob(formula, *accesses, outer, length, across)
             if isinstance(self.plan, Spread):
                 from lanewise.ops.softmax.gpu import on_gpu
 
                 on_gpu(job, self.plan)
-            elif self.plan.algorithm is Algorithm.table:
+            elif self.plan.algorithm is SoftmaxAlgorithm.table:
                 from lanewise.ops.softmax.table import by_table
 
                 by_table(
-                    Job(formula, views[0].load, views[1].store, outer, length, across), self.narrow
+                    SoftmaxJob(formula, views[0].load, views[1].store, outer, length, across),
+                    self.narrow,
                 )
             else:
                 is_exact = self.result is self.compute and isinstance(views[-1], Strided)
@@ -99,21 +102,21 @@ class SoftmaxRecipe(NamedTuple):
         )
 
 
-def run(plan: Plan, job: Job, target: Target) -> None:
+def run(plan: SoftmaxPlan, job: SoftmaxJob, target: Target) -> None:
     """Trace a plan that computes in floating point, whatever the job loads and stores."""
     from lanewise.ops.softmax import long_rows, panels, short_rows, strips
 
     match plan.algorithm:
-        case Algorithm.transposed:
+        case SoftmaxAlgorithm.transposed:
             block = target.shuffle_bytes // job.formula.dtype.bytes
             short_rows.transposed(job, plan.length, block, plan.vectors)
-        case Algorithm.registers:
+        case SoftmaxAlgorithm.registers:
             short_rows.in_registers(job, plan.vectors, plan.rows)
-        case Algorithm.pipelined:
+        case SoftmaxAlgorithm.pipelined:
             long_rows.pipelined(job, plan.vectors)
-        case Algorithm.blocks:
+        case SoftmaxAlgorithm.blocks:
             long_rows.in_blocks(job, plan.vectors, plan.keeps_weights)
-        case Algorithm.strips:
+        case SoftmaxAlgorithm.strips:
             strips.in_strips(job, plan.vectors)
-        case Algorithm.panels:
+        case SoftmaxAlgorithm.panels:
             panels.in_panels(job, plan.vectors, plan.keeps_weights, plan.folds)

@@ -7,10 +7,10 @@ from operator import add
 
 from lanewise import kernel as k
 from lanewise.ops.launch import streaming
-from lanewise.ops.softmax.job import Job
+from lanewise.ops.softmax.job import SoftmaxJob
 
 
-def transposed(job: Job, length: int, block: int, groups: int) -> None:
+def transposed(job: SoftmaxJob, length: int, block: int, groups: int) -> None:
     """One row a lane, so that nothing is reduced across lanes. Rows must lie end to end.
 
     Each run of `block` lanes is transposed on its own, and `groups` vectors go abreast.
@@ -41,7 +41,7 @@ def transposed(job: Job, length: int, block: int, groups: int) -> None:
         _normalise(job, [row], pieces)
 
 
-def in_registers(job: Job, vectors: int, rows: int) -> None:
+def in_registers(job: SoftmaxJob, vectors: int, rows: int) -> None:
     """Several rows at once, which hides the latency of reducing each across its lanes."""
     lanes = job.formula.lanes
     pieces = [k.chunk(at * lanes, lanes) for at in range(vectors - 1)]
@@ -59,7 +59,7 @@ def in_registers(job: Job, vectors: int, rows: int) -> None:
 
 
 def _normalise(
-    job: Job, rows: Sequence[k.Expr], pieces: Sequence[k.Chunk], fresh: k.Expr | None = None
+    job: SoftmaxJob, rows: Sequence[k.Expr], pieces: Sequence[k.Chunk], fresh: k.Expr | None = None
 ) -> None:
     """Loads all before it stores any, so rows and pieces may repeat even in place.
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from lanewise import kernel as k
 from lanewise.ops.launch import streaming
 from lanewise.ops.softmax.conveyor import Conveyor
-from lanewise.ops.softmax.job import Job
+from lanewise.ops.softmax.job import SoftmaxJob
 
 
-def in_strips(job: Job, vectors: int) -> None:
+def in_strips(job: SoftmaxJob, vectors: int) -> None:
     """One loop stores a strip, weighs the next, and loads the one after."""
     formula, width = job.formula, job.formula.lanes * vectors
     across = (job.columns + width - 1) // width

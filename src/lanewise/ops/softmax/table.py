@@ -11,7 +11,7 @@ from operator import add
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
 from lanewise.ops.launch import streaming
-from lanewise.ops.softmax.job import Job
+from lanewise.ops.softmax.job import SoftmaxJob
 
 # Weights are summed in fixed point, a byte at a time. Each is off by at most 2**-24, so the
 # total of a row of 2**15 is off by 2**-9, which is half a step of the result.
@@ -19,7 +19,7 @@ _PLANES, _ONE = 3, 2**23
 _BYTE = DType.uint8
 
 
-def by_table(job: Job, narrow: Callable[[k.Expr], k.Expr]) -> None:
+def by_table(job: SoftmaxJob, narrow: Callable[[k.Expr], k.Expr]) -> None:
     """`job` loads and stores the raw integers. `narrow` makes one of a float result."""
     formula, lanes, floats = job.formula, k.lanes(_BYTE), job.formula.lanes
     entries = k.chunk(0, 256)

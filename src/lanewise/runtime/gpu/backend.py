@@ -52,7 +52,7 @@ def _release(reference: Any, is_finalizing: Callable[[], bool] = sys.is_finalizi
             action(*arguments)
 
 
-class Backend(ABC):
+class Driver(ABC):
     """One device. Its memory and its loaded kernels are whatever objects its driver has."""
 
     kind: str
@@ -137,7 +137,7 @@ class OnFirstUse(Generic[T]):
     Listing the devices must not open them all, since a context takes time and memory.
     """
 
-    def __init__(self, backend: Backend, make: Callable[[], T]) -> None:
+    def __init__(self, backend: Driver, make: Callable[[], T]) -> None:
         self._backend, self._make = backend, make
         self._lock = threading.Lock()
         self._value: T | None = None
@@ -156,7 +156,7 @@ class OnFirstUse(Generic[T]):
 class Queue:
     """Where a call's work goes, and where its memory comes from."""
 
-    def __init__(self, backend: Backend, stream: int = 0) -> None:
+    def __init__(self, backend: Driver, stream: int = 0) -> None:
         self.backend, self.stream = backend, stream
 
     def allocate(self, size: int) -> Any:

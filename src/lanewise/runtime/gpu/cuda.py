@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from lanewise.codegen.targets import Target, nvidia_target
 from lanewise.ir.errors import Error
-from lanewise.runtime.gpu.backend import Backend, Batch, GridLaunch, OnFirstUse, Queue
+from lanewise.runtime.gpu.backend import Batch, Driver, GridLaunch, OnFirstUse, Queue
 from lanewise.runtime.gpu.compilers import compile_offline, nvrtc_version
 from lanewise.runtime.gpu.cuda_calls import CudaBatch, LoadedKernel, checked
-from lanewise.runtime.gpu.foreign import Memory
+from lanewise.runtime.gpu.foreign import ForeignMemory
 
 _KEPT_BYTES = 1 << 30  # That the pool holds on to.
 _DROPPED_TABLE_BYTES = 32 << 20  # That may wait to be freed.
@@ -25,7 +25,7 @@ _LEAST_TABLE_BYTES = 4 << 10  # This bounds how many those can be.
 _ALIGNMENT = 256  # The driver's own.
 
 
-def backends() -> list[Backend]:
+def backends() -> list[Driver]:
     checked(driver.cuInit, 0)
     version, needed = checked(driver.cuDriverGetVersion), driver.CUDA_VERSION // 1000
     if version // 1000 < needed:
@@ -42,7 +42,7 @@ class _Table(NamedTuple):
     size: int
 
 
-class Cuda(Backend):
+class Cuda(Driver):
     kind, dlpack_type = "cuda", 2
 
     def __init__(self, number: int) -> None:
@@ -107,7 +107,7 @@ class Cuda(Backend):
         return CudaBatch(self, self._context, launches)
 
     def allocate(self, size: int, stream: int) -> Any:
-        memory = Memory(self._reserve(size, stream), None)
+        memory = ForeignMemory(self._reserve(size, stream), None)
         self.on_drop(memory, self._free, memory.address, stream)
         return memory
 
@@ -115,7 +115,7 @@ class Cuda(Backend):
         """They are cut from one block."""
         *starts, total = itertools.accumulate([x + -x % _ALIGNMENT for x in sizes], initial=0)
         block = queue.allocate(total)
-        return [Memory(block.address + start, block) for start in starts]
+        return [ForeignMemory(block.address + start, block) for start in starts]
 
     def _reserve(self, size: int, stream: int) -> int:
         if self._has_pools:
@@ -135,7 +135,7 @@ class Cuda(Backend):
         self._free_dropped_tables()
         stream, data = self._table_stream(), np.ascontiguousarray(table)
         size = max(data.nbytes, _LEAST_TABLE_BYTES)
-        memory = Memory(self._reserve(size, stream), None)
+        memory = ForeignMemory(self._reserve(size, stream), None)
         self.on_drop(memory, self._dropped_tables.append, _Table(memory.address, size))
         if data.size:
             self.write(memory, data, stream)

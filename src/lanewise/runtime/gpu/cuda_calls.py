@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cuda.bindings import driver
 
 from lanewise.ir.errors import Error
-from lanewise.runtime.gpu.backend import Backend, GridLaunch
+from lanewise.runtime.gpu.backend import Driver, GridLaunch
 
 _MOST_BLOCKS = 2**31 - 1
 _FEWEST_IN_A_GRAPH = 4  # Fewer kernels cost less to launch one by one.
@@ -64,7 +64,7 @@ class _Graph:
     """A chain of kernels, which the driver takes in one call."""
 
     def __init__(
-        self, backend: Backend, launches: Sequence[_PackedLaunch], addresses: list[int]
+        self, backend: Driver, launches: Sequence[_PackedLaunch], addresses: list[int]
     ) -> None:
         self._launches, self._addresses = launches, addresses
         self._parameters = [launch.as_node() for launch in launches]
@@ -96,7 +96,7 @@ class CudaBatch:
     """From its second call on, a long one is a graph."""
 
     def __init__(
-        self, backend: Backend, context: Callable[[], Any], launches: Sequence[GridLaunch]
+        self, backend: Driver, context: Callable[[], Any], launches: Sequence[GridLaunch]
     ) -> None:
         self._backend, self._context = backend, context
         slots = [x for launch in launches for x in launch.buffers if type(x) is int]

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from lanewise.codegen.thread_stack import check_stack
 from lanewise.ir.errors import ArgumentError
 from lanewise.runtime.forking import after_fork
-from lanewise.runtime.gpu.backend import Backend
+from lanewise.runtime.gpu.backend import Driver
 
 KINDS = ("cuda", "opencl", "vulkan")
 
 
 class _Found(NamedTuple):
-    backends: list[Backend]
+    backends: list[Driver]
     reason: str  # Why a device that is not among them is missing.
 
 
@@ -62,11 +62,11 @@ def _search_once(kind: str) -> _Found:
         return _found[kind]
 
 
-def backends(kind: str) -> list[Backend]:
+def backends(kind: str) -> list[Driver]:
     return _search_once(kind).backends
 
 
-def backend(kind: str, number: int) -> Backend:
+def backend(kind: str, number: int) -> Driver:
     found = _found.get(kind) or _search_once(kind)
     if not 0 <= number < len(found.backends):
         raise ArgumentError(f"device is {kind}({number}), but {found.reason}")

@@ -13,7 +13,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.gpu.discovery import backend
-from lanewise.runtime.gpu.foreign import Memory
+from lanewise.runtime.gpu.foreign import ForeignMemory
 
 
 class _Described:
@@ -83,7 +83,7 @@ def from_dlpack(value: Any, argument: str) -> NDArray[Any] | DeviceArray:
     host = host.view(DType.bfloat16.numpy) if relabelled.is_brain else host
     if kind != _CUDA:
         return host
-    queue, memory = backend("cuda", number).queue, Memory(host.ctypes.data, host)
+    queue, memory = backend("cuda", number).queue, ForeignMemory(host.ctypes.data, host)
     # Its owner knows nothing of our stream, and would reuse memory that a kernel has yet to read.
     queue.backend.on_drop(memory, queue.backend.wait_for, queue.stream)
     return DeviceArray(queue, memory, host.shape, host.strides, host.dtype)

@@ -12,12 +12,12 @@ import numpy as np
 
 from lanewise.ir.dtypes import numpy_dtype
 from lanewise.ir.errors import ArgumentTypeError
-from lanewise.runtime.gpu.backend import Backend, DeviceArray, Queue, Shape
+from lanewise.runtime.gpu.backend import DeviceArray, Driver, Queue, Shape
 from lanewise.runtime.gpu.discovery import backend
 
 
 @dataclass(eq=False)
-class Memory:
+class ForeignMemory:
     """CUDA's. It keeps its owner alive."""
 
     address: int
@@ -26,7 +26,7 @@ class Memory:
 
 
 class _TorchQueue(Queue):
-    def allocate(self, size: int) -> Memory:
+    def allocate(self, size: int) -> ForeignMemory:
         torch = sys.modules["torch"]
         tensor = torch.empty(max(size, 1), dtype=torch.uint8, device=self.backend.number)
         return _memory_of(tensor, "a new tensor")
@@ -59,11 +59,11 @@ class _TorchQueue(Queue):
 
 
 class _CupyQueue(Queue):
-    def allocate(self, size: int) -> Memory:
+    def allocate(self, size: int) -> ForeignMemory:
         cuda = sys.modules["cupy"].cuda
         with cuda.Device(self.backend.number):
             pointer = cuda.alloc(size)
-        return Memory(pointer.ptr, pointer)
+        return ForeignMemory(pointer.ptr, pointer)
 
     def export(self, array: DeviceArray) -> Any:
         return sys.modules["cupy"].ndarray(
@@ -71,7 +71,7 @@ class _CupyQueue(Queue):
         )
 
 
-def _memory_of(tensor: Any, argument: str) -> Memory:
+def _memory_of(tensor: Any, argument: str) -> ForeignMemory:
     """A kernel that is given a null pointer ruins the context, for every library that uses it."""
     try:
         address = tensor.data_ptr()
@@ -83,11 +83,11 @@ def _memory_of(tensor: Any, argument: str) -> Memory:
             f"{argument} has no memory of its own, as a wrapper such as a DTensor has none: "
             "pass the plain tensor that holds its elements"
         )
-    return Memory(address, tensor)
+    return ForeignMemory(address, tensor)
 
 
 @functools.lru_cache(256)
-def _queue(kind: type[Queue], device: Backend, stream: int) -> Queue:
+def _queue(kind: type[Queue], device: Driver, stream: int) -> Queue:
     return kind(device, stream)
 
 
@@ -109,5 +109,5 @@ def from_cupy(array: Any) -> DeviceArray:
     stream = sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr
     queue = _queue(_CupyQueue, backend("cuda", array.device.id), stream)
     return DeviceArray(
-        queue, Memory(array.data.ptr, array), array.shape, array.strides, array.dtype
+        queue, ForeignMemory(array.data.ptr, array), array.shape, array.strides, array.dtype
     )

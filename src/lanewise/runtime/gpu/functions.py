@@ -18,13 +18,13 @@ from lanewise.ir.interpreter import Machine
 from lanewise.ir.memory import Buffer
 from lanewise.ir.traversal import walk
 from lanewise.runtime.artifacts import Artifact
-from lanewise.runtime.gpu.backend import Backend, GridLaunch
-from lanewise.runtime.gpu.replay import STATUS_BYTES, Action, Check, Clear, Replay
+from lanewise.runtime.gpu.backend import Driver, GridLaunch
+from lanewise.runtime.gpu.replay import STATUS_BYTES, Action, Clear, LaunchReplay, StatusCheck
 from lanewise.runtime.kernels import counted
 
 
 class DeviceFunction:
-    def __init__(self, function: s.Function, backend: Backend, target: Target) -> None:
+    def __init__(self, function: s.Function, backend: Driver, target: Target) -> None:
         backend.check_process()
         self.backend, (self.program, source) = backend, gpu_source(function, target)
         kernels = self.program.kernels.values()
@@ -46,7 +46,7 @@ class DeviceFunction:
             if isinstance(table, s.Constants)
         }
 
-    def bind(self, scalars: Sequence[int | float], tables: Sequence[Any] = ()) -> Replay:
+    def bind(self, scalars: Sequence[int | float], tables: Sequence[Any] = ()) -> LaunchReplay:
         """The function takes the `tables`' memory, then a call's arrays, then the scalars."""
         program, host = self.program, _Host(self)
         parameters = program.host.parameters
@@ -65,8 +65,8 @@ class DeviceFunction:
         for launch in host.launches:
             actions.append(launch._replace(buffers=[places[buffer] for buffer in launch.buffers]))
             if program.status in launch.buffers:
-                actions.append(Check(places[program.status], program.failures))
-        return Replay(self.backend, actions, len(arrays), list(host.sizes.values()))
+                actions.append(StatusCheck(places[program.status], program.failures))
+        return LaunchReplay(self.backend, actions, len(arrays), list(host.sizes.values()))
 
 
 def _buffers_of(function: s.Function) -> list[Buffer]:

@@ -19,10 +19,9 @@ from lanewise.runtime.entry import Span
 from lanewise.runtime.executable import (
     Assume,
     Branch,
-    Call,
     Executable,
     Home,
-    Loop,
+    KernelCall,
     Memory,
     Operand,
     ReadSize,
@@ -32,12 +31,20 @@ from lanewise.runtime.executable import (
     SetSizes,
     Sizes,
     Step,
+    WhileLoop,
     as_failure_of,
     located,
 )
-from lanewise.runtime.gpu.backend import Backend, DeviceArray, Queue, Shape
+from lanewise.runtime.gpu.backend import DeviceArray, Driver, Queue, Shape
 from lanewise.runtime.gpu.queues import common_queue
-from lanewise.runtime.gpu.replay import Action, Check, Clear, Replay, ScratchSlots, reseated
+from lanewise.runtime.gpu.replay import (
+    Action,
+    Clear,
+    LaunchReplay,
+    ScratchSlots,
+    StatusCheck,
+    reseated,
+)
 from lanewise.runtime.launch import Bound
 from lanewise.runtime.workspaces import Workspace
 
@@ -45,7 +52,7 @@ _MOST_BOUND_CALLS, _MOST_KEPT_BYTES = 4096, 256
 
 
 class DeviceHost:
-    def __init__(self, executable: Executable, backend: Backend) -> None:
+    def __init__(self, executable: Executable, backend: Driver) -> None:
         self.executable, self.backend = executable, backend
         memories = (operand.memory for call in executable.calls for operand in call.operands)
         self.constants = {
@@ -53,7 +60,7 @@ class DeviceHost:
             for memory in dict.fromkeys(memories)
             if memory.home is Home.constant
         }
-        self.is_straight = all(isinstance(step, Call | Assume) for step in executable.steps)
+        self.is_straight = all(isinstance(step, KernelCall | Assume) for step in executable.steps)
         self.symbols = {call: _symbols_of_call(call) for call in executable.calls}
         self._bound = functools.lru_cache(_MOST_BOUND_CALLS)(self._bind_call)
 
@@ -98,11 +105,11 @@ class DeviceHost:
 
         return Bound(run_prepared)
 
-    def replay_of(self, call: Call, sizes: Sizes) -> Replay | None:
+    def replay_of(self, call: KernelCall, sizes: Sizes) -> LaunchReplay | None:
         """None if the call has nothing to do."""
         return self._bound(call, tuple(sizes[name] for name in self.symbols[call]))
 
-    def _bind_call(self, call: Call, values: tuple[int, ...]) -> Replay | None:
+    def _bind_call(self, call: KernelCall, values: tuple[int, ...]) -> LaunchReplay | None:
         sizes = dict(zip(self.symbols[call], values, strict=True))
         for launch in call.launches:
             if evaluate(launch.condition, sizes) > 0:
@@ -136,15 +143,15 @@ class _Uploads:
         return last.array
 
 
-def _symbols_of_call(call: Call) -> list[Atom]:
+def _symbols_of_call(call: KernelCall) -> list[Atom]:
     conditions = [launch.condition for launch in call.launches]
     scalars = [value for launch in call.launches for value in launch.scalars.values()]
     return list(symbols_of([*conditions, *scalars]))
 
 
-def _in_words_of(call: Call, action: Action) -> Action:
+def _in_words_of(call: KernelCall, action: Action) -> Action:
     """A kernel's failure is raised in the words of the node that it came from."""
-    if not isinstance(action, Check):
+    if not isinstance(action, StatusCheck):
         return action
     return action._replace(failures=[as_failure_of(call, failure) for failure in action.failures])
 
@@ -184,7 +191,7 @@ class _StraightLine:
                 clears += [action for action in added if isinstance(action, Clear)]
                 actions += [action for action in added if not isinstance(action, Clear)]
                 # Indices are clamped, so later kernels may run on if none of them has an effect.
-                if added and isinstance(added[-1], Check) and not executable.changed:
+                if added and isinstance(added[-1], StatusCheck) and not executable.changed:
                     late_checks.append(actions.pop())
             for memory in dict.fromkeys(operand.memory for operand in call.operands):
                 if (
@@ -194,11 +201,13 @@ class _StraightLine:
                 ):
                     self._scratch.release(self._slots[memory])
         everything = [*clears, *actions, *late_checks]
-        self.replay = Replay(host.backend, everything, self._scratch.first, self._scratch.sizes)
+        self.replay = LaunchReplay(
+            host.backend, everything, self._scratch.first, self._scratch.sizes
+        )
         self._layouts = [(*_layout_of(x, sizes), x.dtype) for x in executable.results]
         self._allocators: dict[Queue, list[Callable[[], DeviceArray]]] = {}
 
-    def _actions_of(self, call: Call, replay: Replay) -> list[Action]:
+    def _actions_of(self, call: KernelCall, replay: LaunchReplay) -> list[Action]:
         slots = [self._slot_of(operand.memory) for operand in call.operands]
         statuses = {action.slot for action in replay.actions if isinstance(action, Clear)}
         brief = []
@@ -265,7 +274,7 @@ class _Execution:
     def _run(self, steps: Sequence[Step]) -> None:
         for step in steps:
             match step:
-                case Call():
+                case KernelCall():
                     self._call(step)
                 case Assume(margin, message, label) if evaluate(margin, self.sizes) < 0:
                     raise ArgumentError(located(message, [label]))
@@ -279,10 +288,10 @@ class _Execution:
                     }
                 case Branch(condition, then, otherwise):
                     self._run(then if self._read(condition) else otherwise)
-                case Loop(condition, body):
+                case WhileLoop(condition, body):
                     while self._read(condition):
                         self._run(body)
 
-    def _call(self, call: Call) -> None:
+    def _call(self, call: KernelCall) -> None:
         if replay := self.host.replay_of(call, self.sizes):
             replay.run(self.queue, [self._memory(operand.memory) for operand in call.operands])

@@ -13,21 +13,21 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from lanewise.codegen.targets import C_FEATURES, Target, gpu_target
 from lanewise.kernel.trace import Group
-from lanewise.runtime.gpu.backend import Backend, Batch, GridLaunch, OnFirstUse
+from lanewise.runtime.gpu.backend import Batch, Driver, GridLaunch, OnFirstUse
 
 # A kernel that needs many registers may be refused a larger group, whatever the device reports.
 _SAFE_THREADS = 256
 _SHARED_BYTES, _RESERVED_BYTES = 64 << 10, 64
 
 
-def backends() -> list[Backend]:
+def backends() -> list[Driver]:
     """GPUs come first."""
     found = [device for platform in cl.get_platforms() for device in platform.get_devices()]
     found.sort(key=lambda device: not device.type & cl.device_type.GPU)
     return [OpenCl(number, device) for number, device in enumerate(found)]
 
 
-class OpenCl(Backend):
+class OpenCl(Driver):
     kind, dlpack_type = "opencl", 4
 
     def __init__(self, number: int, device: Any) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from lanewise.ir.statements import Failure
-from lanewise.runtime.gpu.backend import Backend, Batch, DeviceArray, GridLaunch, Queue
+from lanewise.runtime.gpu.backend import Batch, DeviceArray, Driver, GridLaunch, Queue
 
 STATUS_BYTES = 4
 
@@ -23,19 +23,19 @@ class Clear(NamedTuple):
     slot: int
 
 
-class Check(NamedTuple):
+class StatusCheck(NamedTuple):
     """Waits for a status, and raises the error that it stands for."""
 
     slot: int
     failures: Sequence[Failure]  # A status of n stands for `failures[n - 1]`.
 
 
-Action: TypeAlias = GridLaunch | Clear | Check
+Action: TypeAlias = GridLaunch | Clear | StatusCheck
 
 
-class Replay:
+class LaunchReplay:
     def __init__(
-        self, backend: Backend, actions: Sequence[Action], arrays: int, scratch: Sequence[int]
+        self, backend: Driver, actions: Sequence[Action], arrays: int, scratch: Sequence[int]
     ) -> None:
         """`arrays` is how many a call gives, and `scratch` has the bytes of each further slot."""
         self.backend, self.actions, self.arrays, self.scratch = backend, actions, arrays, scratch
@@ -68,7 +68,7 @@ class Replay:
         return steps
 
 
-def _status_step(backend: Backend, action: Clear | Check) -> Batch:
+def _status_step(backend: Driver, action: Clear | StatusCheck) -> Batch:
     def step(memories: Sequence[Any], stream: int) -> None:
         status = np.zeros(STATUS_BYTES, np.uint8)
         if isinstance(action, Clear):

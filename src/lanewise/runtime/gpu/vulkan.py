@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from lanewise.codegen.targets import Target, gpu_target
 from lanewise.ir.errors import Error
 from lanewise.kernel.trace import Group
-from lanewise.runtime.gpu.backend import Backend, Batch, GridLaunch, OnFirstUse
+from lanewise.runtime.gpu.backend import Batch, Driver, GridLaunch, OnFirstUse
 
 _USAGE = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC | wgpu.BufferUsage.COPY_DST
 _KINDS = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "Unknown", "CPU")  # From the best.
 _SAFE_THREADS, _SHARED_BYTES = 256, 64 << 10
 
 
-def backends() -> list[Backend]:
+def backends() -> list[Driver]:
     """Indices are 64-bit, so an adapter needs that type."""
     found = [each for each in wgpu.gpu.enumerate_adapters_sync() if "shader-int64" in each.features]
     found = [each for each in found if each.info["backend_type"] == "Vulkan"] or found
@@ -36,7 +36,7 @@ class _Dispatch(NamedTuple):
     rows: int
 
 
-class Vulkan(Backend):
+class Vulkan(Driver):
     kind, dlpack_type = "vulkan", 7
 
     def __init__(self, number: int, adapter: Any) -> None:

@@ -20,7 +20,7 @@ from lanewise.ops.primitives.sources import constant, known_number
 from lanewise.ops.products.channelwise import Channelwise
 from lanewise.ops.products.integer.dots import preferred_bytes
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 from lanewise.transforms.quantized.tensors import BYTES, Quantized, as_bytes, scaled
 
 _WEIGHT_BITS = 32  # Of the largest of a softmax's weights, as an integer.
@@ -62,7 +62,7 @@ def reduced(x: Value, *, kind: str, axes: tuple[int, ...], target: Target) -> Va
     return scaled(reduce(_summable(source, count), kind, axes), source.scale)
 
 
-def exact_softmax(x: Value, *, options: Softmax, target: Target) -> Value | None:
+def exact_softmax(x: Value, *, options: SoftmaxOperator, target: Target) -> Value | None:
     """A byte is at most 255 steps below the largest, so its weight comes from a table."""
     source = _with_positive_scale(x)
     if source is None or source.q.dtype not in BYTES or options.kind is not Kind.softmax:

@@ -10,14 +10,14 @@ from typing import Any
 from lanewise.codegen.choices import Choices
 from lanewise.driver.targets import any_target
 from lanewise.ir.errors import ArgumentError
-from lanewise.scheduling.analysis import Sizes
+from lanewise.scheduling.analysis import TypicalSizes
 from lanewise.scheduling.automatic import draft
 from lanewise.te import Schedule, Tensor
 from lanewise.tvm.auto_scheduler.dag import ComputeDAG
 from lanewise.tvm.auto_scheduler.options import SketchPolicy, TuningOptions
 from lanewise.tvm.autotvm.measure import measure_option
 from lanewise.tvm.autotvm.record import Log, LogPath, Record, append, describe_task
-from lanewise.tvm.autotvm.trials import Budget, Instance, Picked, Subject, run_trials
+from lanewise.tvm.autotvm.trials import Budget, Instance, Picked, SearchProblem, run_trials
 from lanewise.tvm.target import Target
 
 Workload = Callable[..., Sequence[Tensor]]
@@ -71,7 +71,7 @@ class SearchTask:
 
         # TVM also writes "never stop early" as -1.
         patience = options.early_stopping if options.early_stopping != -1 else None
-        subject = Subject(self.workload_key, str(self.target), self._instance, starts=[{}])
+        subject = SearchProblem(self.workload_key, str(self.target), self._instance, starts=[{}])
         history = search_policy.records if search_policy else []
         run_trials(
             subject, Budget(options.num_measure_trials, patience), runner, history, on_record
@@ -94,7 +94,7 @@ class SearchTask:
     def _instance(self, picked: Picked) -> Instance:
         choices = Choices(picked)
         machine = any_target(str(self.target)).with_choices(choices)
-        drafted = draft(self.compute_dag.outputs, machine, Sizes({}))
+        drafted = draft(self.compute_dag.outputs, machine, TypicalSizes({}))
         return Instance(
             drafted.schedule, list(self.compute_dag.tensors), choices.offered, drafted.costs
         )

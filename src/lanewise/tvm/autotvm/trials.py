@@ -29,7 +29,7 @@ class Instance(NamedTuple):
     costs: Mapping[str, float]
 
 
-class Subject(NamedTuple):
+class SearchProblem(NamedTuple):
     """What a search needs of either kind of task."""
 
     description: str
@@ -44,7 +44,7 @@ class Budget(NamedTuple):
 
 
 def run_trials(
-    subject: Subject,
+    subject: SearchProblem,
     budget: Budget,
     runner: LocalRunner,
     history: Iterable[Record],
@@ -114,7 +114,7 @@ class _Candidate:
 class _Run:
     def __init__(
         self,
-        subject: Subject,
+        subject: SearchProblem,
         budget: Budget,
         runner: LocalRunner,
         history: Iterable[Record],

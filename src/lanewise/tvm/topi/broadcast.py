@@ -97,7 +97,7 @@ def cast(x: Any, dtype: str) -> Any:
 
 def clip(x: te.Tensor, a_min: Any, a_max: Any) -> Any:
     low, high = (
-        bound.astype(x.dtype) if isinstance(bound, te.Value) else te.const(bound, x.dtype)
+        bound.astype(x.dtype) if isinstance(bound, te.ScalarValue) else te.const(bound, x.dtype)
         for bound in (a_min, a_max)
     )
     return elementwise(lambda value: te.max(te.min(value, high), low), x, name="T_clip")

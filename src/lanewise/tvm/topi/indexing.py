@@ -89,7 +89,7 @@ def one_hot(
     along = axis_of(axis, indices.ndim + 1)
     on, off = (_scalar(value, dtype) for value in (on_value, off_value))
 
-    def element(*index: te.Axis) -> te.Value:
+    def element(*index: te.Axis) -> te.ScalarValue:
         return te.if_then_else(
             indices(*index[:along], *index[along + 1 :]) == index[along], on, off
         )
@@ -110,7 +110,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: str = "float32") 
 
 
 def shape(array: te.Tensor, dtype: str = "int32") -> Any:
-    def element(i: te.Axis) -> te.Value:
+    def element(i: te.Axis) -> te.ScalarValue:
         result = te.const(0, dtype)
         for axis, size in enumerate(array.shape):
             result = te.if_then_else(i == axis, size.astype(dtype), result)
@@ -126,7 +126,7 @@ def ndarray_size(array: te.Tensor, dtype: str = "int32") -> Any:
     return te.compute([], lambda: count, "T_size", "injective")
 
 
-def _scalar(value: Any, dtype: str) -> te.Value:
+def _scalar(value: Any, dtype: str) -> te.ScalarValue:
     """A Python number keeps all its digits."""
     return (
         te.const(value, dtype) if isinstance(value, int | float) else as_value(value).astype(dtype)

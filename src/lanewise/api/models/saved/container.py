@@ -43,7 +43,7 @@ class _Head(NamedTuple):
         return _rounded_up(self.code_start + self.code_bytes, _PAGE)
 
 
-class Section:
+class FileSection:
     """Pieces of bytes, one after another. Equal pieces are stored once, since plans share most."""
 
     def __init__(self, alignment: int) -> None:
@@ -63,7 +63,7 @@ class Section:
 
 class FileWriter:
     def __init__(self) -> None:
-        self.weights, self._code = Section(_ALIGNMENT), Section(1)
+        self.weights, self._code = FileSection(_ALIGNMENT), FileSection(1)
 
     def add_code(self, code: bytes) -> list[int]:
         """Gives its offset and its length."""

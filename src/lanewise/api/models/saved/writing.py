@@ -15,7 +15,7 @@ from lanewise.api.models.saved.encoding import SizeWriter, port_entry
 from lanewise.driver.targets import requirements_of
 from lanewise.frontends.models.appending import appending_plan, possible_feedbacks
 from lanewise.frontends.models.foresight import plan_small_sizes
-from lanewise.frontends.models.planning import Plan
+from lanewise.frontends.models.planning import ModelPlan
 from lanewise.frontends.models.routes import Elements, planning_lock
 from lanewise.frontends.models.source import UnsupportedError, UnwritableFileError
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
@@ -97,7 +97,7 @@ class _ManifestWriter:
             ],
         }
 
-    def _plan(self, plan: Plan, elements: Elements) -> Json:
+    def _plan(self, plan: ModelPlan, elements: Elements) -> Json:
         sizes, limits = self._sizes, plan.limits
         return {
             "shapes": list(map(sizes.shape, plan.shapes)),
@@ -111,7 +111,7 @@ class _ManifestWriter:
             "streams": self._streams(plan),
         }
 
-    def _streams(self, plan: Plan) -> Json:
+    def _streams(self, plan: ModelPlan) -> Json:
         """The ways to append in place: those that streams have used, and one for every cache."""
         appending_plan(plan, possible_feedbacks(plan))
         entries: dict[frozenset[object], Json] = {}

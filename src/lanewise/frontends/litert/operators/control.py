@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call, Item, values
+from lanewise.frontends.litert.scope import Item, OperatorCall, values
 from lanewise.frontends.litert.variables import Handle, handle_for, names_used
 from lanewise.frontends.models.guesses import current_guesses
 from lanewise.frontends.models.operands import known_sizes, scalar
@@ -16,7 +16,7 @@ from lanewise.ops.primitives.control import branch, while_loop
 from lanewise.ops.primitives.elementwise import cast
 
 
-def _state_names(call: Call, operands: Sequence[Item]) -> list[str]:
+def _state_names(call: OperatorCall, operands: Sequence[Item]) -> list[str]:
     """Of the variables that the operator's subgraphs can reach."""
     progress = call.scope.progress
     if not progress.variables:
@@ -44,7 +44,11 @@ def _flag(condition: Item) -> Value:
 
 @translates("IF", uses_scope=True)
 def choose(
-    condition: Item, *operands: Item, call: Call, then_subgraph_index: int, else_subgraph_index: int
+    condition: Item,
+    *operands: Item,
+    call: OperatorCall,
+    then_subgraph_index: int,
+    else_subgraph_index: int,
 ) -> tuple[Item, ...]:
     scope, flag = call.scope, _flag(condition)
     if known := known_sizes(values([condition])[0]):
@@ -71,7 +75,7 @@ def choose(
 
 @translates("WHILE", uses_scope=True)
 def repeat(
-    *operands: Item, call: Call, cond_subgraph_index: int, body_subgraph_index: int
+    *operands: Item, call: OperatorCall, cond_subgraph_index: int, body_subgraph_index: int
 ) -> tuple[Item, ...]:
     """Every operand goes round LiteRT's loop, weights included. Only those that change do here."""
     scope, names = call.scope, _state_names(call, operands)
@@ -108,12 +112,14 @@ def repeat(
 
 
 @translates("STABLEHLO_COMPOSITE", uses_scope=True)
-def composite(*operands: Item, call: Call, decomposition_subgraph_index: int) -> tuple[Item, ...]:
+def composite(
+    *operands: Item, call: OperatorCall, decomposition_subgraph_index: int
+) -> tuple[Item, ...]:
     return tuple(call.scope.inline(decomposition_subgraph_index, operands, call.scope.state))
 
 
 @translates("CALL_ONCE", uses_scope=True)
-def initialise(*, call: Call, init_subgraph_index: int) -> tuple[()]:
+def initialise(*, call: OperatorCall, init_subgraph_index: int) -> tuple[()]:
     """It gives variables their first values, so it leaves those that already have one."""
     initial: dict[str, Item] = {}
     call.scope.inline(init_subgraph_index, [], initial)
@@ -123,17 +129,17 @@ def initialise(*, call: Call, init_subgraph_index: int) -> tuple[()]:
 
 
 @translates("VAR_HANDLE", uses_scope=True)
-def variable_handle(*, call: Call) -> Handle:
+def variable_handle(*, call: OperatorCall) -> Handle:
     return handle_for(call.operator.options)
 
 
 @translates("READ_VARIABLE", uses_scope=True)
-def read_variable(handle: Handle, *, call: Call) -> Item:
+def read_variable(handle: Handle, *, call: OperatorCall) -> Item:
     return call.scope.variable(handle.name)
 
 
 @translates("ASSIGN_VARIABLE", uses_scope=True)
-def assign_variable(handle: Handle, item: Item, *, call: Call) -> tuple[()]:
+def assign_variable(handle: Handle, item: Item, *, call: OperatorCall) -> tuple[()]:
     old, new = values([call.scope.variable(handle.name), item])
     if old.dtype != new.dtype:
         raise ModelError(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call
+from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models import arithmetic
 from lanewise.frontends.models.operands import require_shape
 from lanewise.frontends.models.source import ModelError, UnsupportedError
@@ -169,7 +169,7 @@ def densify(x: Value) -> Value:
     return x
 
 
-def result_dtype(call: Call, position: int = 0) -> Element:
+def result_dtype(call: OperatorCall, position: int = 0) -> Element:
     tensor = call.output(position)
     if tensor.dtype is None:
         raise UnsupportedError(f"its result is of {tensor.type_name}, which is not supported")
@@ -177,12 +177,12 @@ def result_dtype(call: Call, position: int = 0) -> Element:
 
 
 @translates("CAST")
-def cast_to(x: Value, *, call: Call) -> Value:
+def cast_to(x: Value, *, call: OperatorCall) -> Value:
     return cast(x, result_dtype(call))
 
 
 @translates("BITCAST")
-def reinterpret(x: Value, *, call: Call) -> Value:
+def reinterpret(x: Value, *, call: OperatorCall) -> Value:
     """The narrower type has one more axis, along which lie the parts of a wider element."""
     dtype = result_dtype(call)
     if {x.dtype.kind, dtype.kind} & {"b", "c"}:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lanewise.frontends.litert.operators.elementwise import result_dtype
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call
+from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models import indexing
 from lanewise.frontends.models.operands import axis_of, require_rank, require_shape, scalar, sizes
 from lanewise.frontends.models.source import ModelError
@@ -56,7 +56,7 @@ def gather_points(x: Value, indices: Value) -> Value:
 
 
 @translates("EMBEDDING_LOOKUP")
-def embedding(indices: Value, table: Value, *, call: Call) -> Value:
+def embedding(indices: Value, table: Value, *, call: OperatorCall) -> Value:
     """Only the rows that are read are dequantized."""
     require_rank(indices, 1, "indices")
     require_at_least(table.ndim, 2, "its table must have at least two axes")
@@ -133,7 +133,7 @@ def true_points(condition: Value) -> Value:
 
 
 @translates("UNIQUE")
-def unique(x: Value, *, call: Call) -> tuple[Value, Value]:
+def unique(x: Value, *, call: OperatorCall) -> tuple[Value, Value]:
     require_rank(x, 1, "input")
     found = distinct_rows(unsqueeze(x, 1), is_sorted=False)
     return take(x, found.firsts, 0), cast(found.inverse, result_dtype(call, 1))

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.frontends.litert.file import Tensor
+from lanewise.frontends.litert.file import FileTensor
 from lanewise.frontends.litert.quantization import zero_point
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call
+from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models.operands import axis_of
 from lanewise.frontends.models.source import ModelError
 from lanewise.graph.nodes import Value
@@ -65,42 +65,42 @@ def _looked_up(table: NDArray[np.int32], q: Value) -> Value:
     return start + (rise * (q % _SEGMENT) + _SEGMENT // 2) // _SEGMENT
 
 
-def _scale_of(tensor: Tensor) -> float:
+def _scale_of(tensor: FileTensor) -> float:
     if tensor.steps is None or tensor.steps.scales.ndim or tensor.dtype != np.int16:
         raise ModelError(f"{tensor.key!r} must be of int16, with one scale")
     return float(tensor.steps.scales)
 
 
-def _range_of(tensor: Tensor) -> tuple[np.float32, np.float32]:
+def _range_of(tensor: FileTensor) -> tuple[np.float32, np.float32]:
     scale, zero = np.float32(_scale_of(tensor)), zero_point(tensor)
     return scale * np.float32(_LOWEST - zero), scale * np.float32(_HIGHEST - zero)
 
 
-def _tabulated(function: Function, q: Value, call: Call) -> Value:
+def _tabulated(function: Function, q: Value, call: OperatorCall) -> Value:
     low, high = _range_of(call.output())
     table = _table(function, *_range_of(call.input(0)), np.float32(2**16) / (high - low))
     return cast(_looked_up(table, cast(q, INT32)), np.int16)
 
 
 @translates("EXP", of_int16=True)
-def exponential(q: Value, *, call: Call) -> Value:
+def exponential(q: Value, *, call: OperatorCall) -> Value:
     return _tabulated(np.exp, q, call)
 
 
 @translates("LOG", of_int16=True)
-def logarithm(q: Value, *, call: Call) -> Value:
+def logarithm(q: Value, *, call: OperatorCall) -> Value:
     lowest, _ = _range_of(call.output())
     return _tabulated(lambda x: np.where(x > 0, np.log(x), lowest), q, call)
 
 
 @translates("RSQRT", of_int16=True)
-def inverse_root(q: Value, *, call: Call) -> Value:
+def inverse_root(q: Value, *, call: OperatorCall) -> Value:
     _, highest = _range_of(call.output())
     return _tabulated(lambda x: np.where(x > 0, 1 / np.sqrt(x), highest), q, call)
 
 
 @translates("GELU", of_int16=True)
-def gelu(q: Value, *, call: Call, approximate: bool = False) -> Value:
+def gelu(q: Value, *, call: OperatorCall, approximate: bool = False) -> Value:
     def function(x: NDArray[Any]) -> NDArray[Any]:
         if approximate:
             share = 1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
@@ -124,7 +124,7 @@ def _sigmoid_table() -> NDArray[np.float32]:
     return table
 
 
-def _sigmoid(q: Value, call: Call, rate: int) -> Value:
+def _sigmoid(q: Value, call: OperatorCall, rate: int) -> Value:
     """Of `rate` times the real. The input's scale is first cut to 15 bits."""
     fraction, exponent = math.frexp(_scale_of(call.input(0)) * _SIGMOID_INPUT_ONE)
     multiplier = math.ldexp(math.floor(fraction * 2**15), exponent - 15)
@@ -137,12 +137,12 @@ def _sigmoid(q: Value, call: Call, rate: int) -> Value:
 
 
 @translates("LOGISTIC", of_int16=True)
-def logistic(q: Value, *, call: Call) -> Value:
+def logistic(q: Value, *, call: OperatorCall) -> Value:
     return _sigmoid(q, call, 1)
 
 
 @translates("TANH", of_int16=True)
-def tanh(q: Value, *, call: Call) -> Value:
+def tanh(q: Value, *, call: OperatorCall) -> Value:
     return _sigmoid(q, call, 2) * 2 - 1
 
 
@@ -154,7 +154,7 @@ def _softmax_tables() -> tuple[NDArray[np.int32], NDArray[np.int32]]:
 
 
 @translates("SOFTMAX", of_int16=True)
-def softmax(q: Value, *, call: Call, beta: float = 0.0) -> Value:
+def softmax(q: Value, *, call: OperatorCall, beta: float = 0.0) -> Value:
     rate = _scale_of(call.input(0)) * beta
     if not math.isfinite(rate):
         raise ModelError(f"its beta is {beta}")

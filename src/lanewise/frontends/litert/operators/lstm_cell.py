@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lanewise.frontends.litert import quantization
 from lanewise.frontends.litert.activations import activated
-from lanewise.frontends.litert.file import Tensor
+from lanewise.frontends.litert.file import FileTensor
 from lanewise.frontends.models.slicing import split_into
 from lanewise.graph.nodes import Value
 from lanewise.ops.composites.activations import clip
@@ -27,7 +27,7 @@ def times_transposed(x: Value, matrix: Value) -> Value:
     return matmul(x, swap_last_axes(matrix))
 
 
-def as_stored(x: Value, tensor: Tensor | None) -> Value:
+def as_stored(x: Value, tensor: FileTensor | None) -> Value:
     """Rounded as storing it in the tensor would."""
     return x if tensor is None else quantization.real(quantization.stored(x, tensor), tensor)
 
@@ -41,9 +41,9 @@ class LstmCell(NamedTuple):
     cell_clip: float
     projection_clip: float
     gate_limits: tuple[float, ...]  # Where the integer kernel's sums saturate, or else zeros.
-    output_tensor: Tensor
-    memory_tensor: Tensor
-    hidden_tensor: Tensor | None
+    output_tensor: FileTensor
+    memory_tensor: FileTensor
+    hidden_tensor: FileTensor | None
 
     def step(self, inputs: Value, state: Sequence[Value], weights: Sequence[Value]) -> list[Value]:
         (output, memory), given = state, dict(zip(self.roles, weights, strict=True))
@@ -76,7 +76,7 @@ class LstmCell(NamedTuple):
         return [as_stored(output, self.output_tensor), memory]
 
 
-def _as_hidden(x: Value, tensor: Tensor | None) -> Value:
+def _as_hidden(x: Value, tensor: FileTensor | None) -> Value:
     """Before a projection, LiteRT rounds to int8 with the zero point's sign reversed."""
     if tensor is None or tensor.steps is None:
         return x

@@ -7,7 +7,7 @@ import numpy as np
 from lanewise.frontends.litert.operators.elementwise import require_one_dtype
 from lanewise.frontends.litert.quantization import real_bias
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call
+from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models.operands import require_rank
 from lanewise.frontends.models.source import UnsupportedError
 from lanewise.graph.nodes import Value, require_at_least, require_equal
@@ -22,7 +22,7 @@ from lanewise.ops.primitives.sources import constant, known_array
 _INT8 = np.dtype(np.int8)
 
 
-def real_weights(call: Call, position: int, weights: Value) -> Value:
+def real_weights(call: OperatorCall, position: int, weights: Value) -> Value:
     """Beside float activations, old files store signed bytes with no zero point as UINT8."""
     tensor = call.input(position)
     if tensor.type_name == "UINT8" and tensor.steps and call.output().dtype == FLOAT32:
@@ -35,7 +35,7 @@ def real_weights(call: Call, position: int, weights: Value) -> Value:
 
 
 def product_operands(
-    call: Call, x: Value, weights: Value, input_position: int = 0
+    call: OperatorCall, x: Value, weights: Value, input_position: int = 0
 ) -> tuple[Value, Value]:
     """As reals. The weights are the second operand of every product."""
     source = call.real(input_position, x)
@@ -45,7 +45,9 @@ def product_operands(
     return cast(source, FLOAT32), filters
 
 
-def biased(call: Call, product: Value, bias: Value | None, input_position: int = 0) -> Value:
+def biased(
+    call: OperatorCall, product: Value, bias: Value | None, input_position: int = 0
+) -> Value:
     if bias is not None:
         require_equal(bias.size, product.shape[-1], f"a bias of shape {bias.shape} does not fit")
         vector = reshape(bias, [bias.size])
@@ -60,7 +62,7 @@ def fully_connected(
     weights: Value,
     bias: Value | None = None,
     *,
-    call: Call,
+    call: OperatorCall,
     fused_activation_function: int = 0,
     keep_num_dims: bool = False,
     weights_format: int = 0,
@@ -79,7 +81,7 @@ def fully_connected(
 
 @translates("BATCH_MATMUL")
 def batch_matmul(
-    x: Value, y: Value, *, call: Call, adj_x: bool = False, adj_y: bool = False
+    x: Value, y: Value, *, call: OperatorCall, adj_x: bool = False, adj_y: bool = False
 ) -> Value:
     require_at_least(min(x.ndim, y.ndim), 2, "its operands must have at least two axes")
     if call.output().dtype == INT32:  # It then multiplies the stored integers as they are.

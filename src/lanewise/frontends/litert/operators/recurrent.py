@@ -14,7 +14,7 @@ from lanewise.frontends.litert.file import ABSENT
 from lanewise.frontends.litert.operators.lstm_cell import LstmCell, as_stored, times_transposed
 from lanewise.frontends.litert.operators.products import real_weights
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call, Item, values
+from lanewise.frontends.litert.scope import Item, OperatorCall, values
 from lanewise.frontends.litert.variables import variable_name
 from lanewise.frontends.models.operands import require_rank, require_shape
 from lanewise.frontends.models.slicing import split_into
@@ -40,10 +40,10 @@ _GATE_SCALE = 2**-12  # That of an integer gate's sum, unless the sum is then no
 _HIDDEN = 4  # The intermediate tensor for what an LSTM gives before its projection.
 
 
-class Layer(NamedTuple):
+class RecurrentOperands(NamedTuple):
     """Reads a recurrent operator's operands as reals, and keeps its state."""
 
-    call: Call
+    call: OperatorCall
 
     def has(self, position: int) -> bool:
         """Old converters give an empty tensor for one that is left out."""
@@ -108,7 +108,7 @@ _RECURRENT, _BIASES, _PROJECTION, _PROJECTION_BIAS = 4, 11, 15, 16
 
 
 def _lstm(
-    layer: Layer,
+    layer: RecurrentOperands,
     x: Value,
     places: LstmOperands,
     auxiliary: Value | None = None,
@@ -183,12 +183,12 @@ def _lstm(
 @translates("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", uses_scope=True)
 def lstm(
     *operands: Item,
-    call: Call,
+    call: OperatorCall,
     fused_activation_function: int = 0,
     time_major: bool = True,
     kernel_type: int = LSTMKernelType.FULL,
 ) -> Value | tuple[Value, ...]:
-    layer = Layer(call)
+    layer = RecurrentOperands(call)
     if kernel_type == LSTMKernelType.BASIC:
         return _basic_lstm(layer)
     x = layer.steps_of(0, is_time_major=time_major)
@@ -196,7 +196,7 @@ def lstm(
     return layer.like_input(outputs, is_time_major=time_major)
 
 
-def _basic_lstm(layer: Layer) -> tuple[Value, ...]:
+def _basic_lstm(layer: RecurrentOperands) -> tuple[Value, ...]:
     """One step, with one matrix for all gates. It also gives its two temporaries."""
     x, output, memory = layer.operand(0), layer.operand(1), layer.operand(4)
     require_rank(x, 2, "input")
@@ -215,7 +215,7 @@ def _basic_lstm(layer: Layer) -> tuple[Value, ...]:
 
 
 def _both_inputs(
-    layer: Layer, position: int, has_weights: bool, is_time_major: bool
+    layer: RecurrentOperands, position: int, has_weights: bool, is_time_major: bool
 ) -> tuple[Value, Value, Value | None]:
     """The forward input, the backward one, and an auxiliary one that both directions add.
 
@@ -229,7 +229,7 @@ def _both_inputs(
 
 
 def _both_outputs(
-    layer: Layer, directions: list[Value], merges: bool, is_time_major: bool
+    layer: RecurrentOperands, directions: list[Value], merges: bool, is_time_major: bool
 ) -> tuple[Value, ...]:
     results = [concatenate(directions, 2)] if merges else directions
     return tuple(layer.like_input(steps, is_time_major=is_time_major) for steps in results)
@@ -238,12 +238,12 @@ def _both_outputs(
 @translates("BIDIRECTIONAL_SEQUENCE_LSTM", uses_scope=True)
 def bidirectional_lstm(
     *operands: Item,
-    call: Call,
+    call: OperatorCall,
     fused_activation_function: int,
     merge_outputs: bool,
     time_major: bool,
 ) -> tuple[Value, ...]:
-    layer = Layer(call)
+    layer = RecurrentOperands(call)
     forward = LstmOperands(weights=1, state=35, auxiliary_weights=40)
     backward = LstmOperands(weights=18, state=37, auxiliary_weights=44)
     x, backward_x, auxiliary = _both_inputs(layer, 39, layer.has(41), time_major)
@@ -255,7 +255,12 @@ def bidirectional_lstm(
 
 
 def _rnn(
-    layer: Layer, x: Value, first: int, extra: Value | None = None, *, is_reversed: bool = False
+    layer: RecurrentOperands,
+    x: Value,
+    first: int,
+    extra: Value | None = None,
+    *,
+    is_reversed: bool = False,
 ) -> Value:
     """From `first` on, its operands are two matrices, a bias and the state."""
     units = layer.operand(first).shape[0]
@@ -278,9 +283,12 @@ def _rnn(
 
 @translates("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", uses_scope=True)
 def rnn(
-    *operands: Item, call: Call, fused_activation_function: int = 0, time_major: bool = False
+    *operands: Item,
+    call: OperatorCall,
+    fused_activation_function: int = 0,
+    time_major: bool = False,
 ) -> Value:
-    layer = Layer(call)
+    layer = RecurrentOperands(call)
     outputs = _rnn(layer, layer.steps_of(0, is_time_major=time_major), 1)
     return layer.like_input(outputs, is_time_major=time_major)
 
@@ -288,12 +296,12 @@ def rnn(
 @translates("BIDIRECTIONAL_SEQUENCE_RNN", uses_scope=True)
 def bidirectional_rnn(
     *operands: Item,
-    call: Call,
+    call: OperatorCall,
     fused_activation_function: int,
     merge_outputs: bool,
     time_major: bool,
 ) -> tuple[Value, ...]:
-    layer = Layer(call)
+    layer = RecurrentOperands(call)
     x, backward_x, auxiliary = _both_inputs(layer, 9, layer.has(10), time_major)
     extras = [
         auxiliary and times_transposed(auxiliary, layer.operand(position)) for position in (10, 11)
@@ -306,9 +314,9 @@ def bidirectional_rnn(
 
 
 @translates("SVDF", uses_scope=True)
-def svdf(*operands: Item, call: Call, rank: int, fused_activation_function: int) -> Value:
+def svdf(*operands: Item, call: OperatorCall, rank: int, fused_activation_function: int) -> Value:
     """Each filter remembers its last features, and weighs them over time. A unit sums `rank`."""
-    layer = Layer(call)
+    layer = RecurrentOperands(call)
     x, time_weights = layer.operand(0), layer.operand(2)
     require_rank(x, 2, "input")
     require_rank(time_weights, 2, "time weights")

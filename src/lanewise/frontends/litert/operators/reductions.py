@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from lanewise.frontends.litert.operators.elementwise import result_dtype
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call
+from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models.arithmetic import divide, running
 from lanewise.frontends.models.operands import axis_of, fixed_integer, fixed_integers, sizes
 from lanewise.frontends.models.source import ModelError
@@ -23,13 +23,13 @@ from lanewise.ops.fourier.plan import MOST_POINTS
 from lanewise.ops.ordering.operator import Order
 from lanewise.ops.primitives.elementwise import cast, elementwise
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 
 _LEAST_NORM = 1e-6
 
 
 def _reduction(kind: str) -> Callable[..., Value]:
-    def translate(x: Value, given: Value, *, call: Call, keep_dims: bool = False) -> Value:
+    def translate(x: Value, given: Value, *, call: OperatorCall, keep_dims: bool = False) -> Value:
         listed = fixed_integers(given, "axes") if x.ndim else []
         axes = sorted({axis_of(axis, x.ndim) for axis in listed})
         result = call.finished(_mean(x, axes) if kind == "mean" else reduce(x, kind, axes))
@@ -52,7 +52,7 @@ translates("REDUCE_MIN", "REDUCE_ALL")(_reduction("min"))
 
 
 @translates("ARG_MAX", "ARG_MIN")
-def extreme_position(x: Value, given_axis: Value, *, call: Call) -> Value:
+def extreme_position(x: Value, given_axis: Value, *, call: OperatorCall) -> Value:
     axis = axis_of(fixed_integer(given_axis, "axis"), x.ndim)
     kind = "max" if call.operator.title == "ARG_MAX" else "min"
     return cast(squeeze(arg_extreme(x, kind, axis), [axis]), result_dtype(call))
@@ -76,13 +76,13 @@ def _last_axis(x: Value) -> int:
 def softmax_(x: Value, *, beta: float = 0.0) -> Value:
     if not abs(beta) < float("inf"):
         raise ModelError(f"its beta is {beta}")
-    options = Softmax(Kind.softmax, (_last_axis(x),), beta)
+    options = SoftmaxOperator(Kind.softmax, (_last_axis(x),), beta)
     return softmax(x, options=options) if x.size != 0 else x
 
 
 @translates("LOG_SOFTMAX", on_reals=True)
 def log_softmax(x: Value) -> Value:
-    options = Softmax(Kind.log_softmax, (_last_axis(x),))
+    options = SoftmaxOperator(Kind.log_softmax, (_last_axis(x),))
     return softmax(x, options=options) if x.size != 0 else x
 
 
@@ -93,7 +93,7 @@ def l2_normalize(x: Value) -> Value:
 
 
 @translates("TOPK_V2")
-def top_k(x: Value, k: Value, *, call: Call) -> tuple[Value, Value]:
+def top_k(x: Value, k: Value, *, call: OperatorCall) -> tuple[Value, Value]:
     axis, (count,) = axis_of(-1, x.ndim), sizes(k, "k")
     require_at_least(x.shape[axis], count, f"its k is more than the axis's {x.shape[axis]}")
     options = Order(axis, descending=True, outputs=("sorted", "indices"), kept=count)

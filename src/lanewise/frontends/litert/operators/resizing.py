@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call
+from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models.operands import require_rank, sizes
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import FLOAT32, FLOAT64, INT64
@@ -60,7 +60,7 @@ def resize_bilinear(
     x: Value,
     size: Value,
     *,
-    call: Call,
+    call: OperatorCall,
     align_corners: bool = False,
     half_pixel_centers: bool = False,
 ) -> Value:

@@ -11,7 +11,7 @@ from tflite import MirrorPadMode
 from lanewise.frontends.litert.operators.elementwise import require_one_dtype
 from lanewise.frontends.litert.quantization import have_same_steps, zero_point
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call
+from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models import slicing
 from lanewise.frontends.models.known import Known
 from lanewise.frontends.models.operands import (
@@ -72,7 +72,7 @@ def reverse(x: Value, axes: Value) -> Value:
 
 
 @translates("CONCATENATION")
-def concatenate(*parts: Value, call: Call, axis: int = 0) -> Value:
+def concatenate(*parts: Value, call: OperatorCall, axis: int = 0) -> Value:
     """A part with another scale than the result's is quantized again."""
     rescaled = [
         part
@@ -101,7 +101,7 @@ def _widths(x: Value, paddings: Value, count: int) -> tuple[list[Size], list[Siz
 
 
 @translates("PAD", "PADV2")
-def pad(x: Value, paddings: Value, value: Value | None = None, *, call: Call) -> Value:
+def pad(x: Value, paddings: Value, value: Value | None = None, *, call: OperatorCall) -> Value:
     fill = literal(zero_point(call.output()), x.dtype) if value is None else scalar(value, "value")
     return shapes.pad(x, *_widths(x, paddings, x.ndim), fill)
 
@@ -153,7 +153,7 @@ def _block_sides(x: Value, block_shape: Value) -> list[int]:
 
 
 @translates("SPACE_TO_BATCH_ND")
-def space_to_batch(x: Value, block_shape: Value, paddings: Value, *, call: Call) -> Value:
+def space_to_batch(x: Value, block_shape: Value, paddings: Value, *, call: OperatorCall) -> Value:
     """Each place in a block becomes a batch of its own."""
     sides = _block_sides(x, block_shape)
     rank = len(sides)

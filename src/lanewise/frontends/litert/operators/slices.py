@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call
+from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models.guesses import guess_at_least
 from lanewise.frontends.models.indexing import gather
 from lanewise.frontends.models.known import Known
@@ -162,7 +162,7 @@ def update_slice(x: Value, update: Value, begin: Value) -> Value:
 
 
 @translates("SPLIT")
-def split(given_axis: Value, x: Value, *, call: Call) -> tuple[Value, ...]:
+def split(given_axis: Value, x: Value, *, call: OperatorCall) -> tuple[Value, ...]:
     axis, count = axis_of(fixed_integer(given_axis, "axis"), x.ndim), len(call.operator.outputs)
     return tuple(split_into(x, axis, [x.shape[axis] // count] * count))
 
@@ -179,7 +179,7 @@ def split_by_lengths(x: Value, given: Value, given_axis: Value) -> tuple[Value, 
 
 
 @translates("UNPACK")
-def unpack(x: Value, *, call: Call, axis: int = 0) -> tuple[Value, ...]:
+def unpack(x: Value, *, call: OperatorCall, axis: int = 0) -> tuple[Value, ...]:
     axis, count = axis_of(axis, x.ndim), len(call.operator.outputs)
     require_equal(x.shape[axis], count, f"it has {count} outputs for an axis of {x.shape[axis]}")
     return tuple(element_at(x, axis, position) for position in range(count))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lanewise.frontends.litert.operators.elementwise import require_one_dtype, result_dtype
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call
+from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models.arithmetic import progression
 from lanewise.frontends.models.known import Known
 from lanewise.frontends.models.operands import axis_of, require_rank, scalar, sizes
@@ -23,7 +23,7 @@ def range_(start: Value, limit: Value, delta: Value) -> Value:
 
 
 @translates("SHAPE")
-def shape_of(x: Value, *, call: Call) -> Known:
+def shape_of(x: Value, *, call: OperatorCall) -> Known:
     return Known.of_sizes(x.shape, [x.ndim], result_dtype(call))
 
 

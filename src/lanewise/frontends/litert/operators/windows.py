@@ -9,7 +9,7 @@ from tflite import Padding
 
 from lanewise.frontends.litert.operators.products import biased, product_operands
 from lanewise.frontends.litert.registry import translates
-from lanewise.frontends.litert.scope import Call
+from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models.operands import require_rank, sizes
 from lanewise.frontends.models.source import ModelError
 from lanewise.graph.nodes import Value, require_at_least, require_equal
@@ -50,7 +50,7 @@ def slidings(
 
 
 def _convolution(
-    call: Call,
+    call: OperatorCall,
     operands: tuple[Value, Value, Value | None],
     order: Sequence[int],
     padding: int,
@@ -75,7 +75,7 @@ def convolve_2d(
     weights: Value,
     bias: Value | None = None,
     *,
-    call: Call,
+    call: OperatorCall,
     padding: int,
     stride_h: int,
     stride_w: int,
@@ -88,7 +88,7 @@ def convolve_2d(
     return _convolution(call, (x, weights, bias), order, padding, (stride_h, stride_w), dilations)
 
 
-def _steps_in_3d(call: Call) -> tuple[list[int], list[int]]:
+def _steps_in_3d(call: OperatorCall) -> tuple[list[int], list[int]]:
     options = call.operator.options
     strides = [options[f"stride_{axis}"] for axis in "dhw"]
     return strides, [options[f"dilation_{axis}_factor"] for axis in "dhw"]
@@ -96,7 +96,7 @@ def _steps_in_3d(call: Call) -> tuple[list[int], list[int]]:
 
 @translates("CONV_3D")
 def convolve_3d(
-    x: Value, weights: Value, bias: Value | None = None, *, call: Call, padding: int
+    x: Value, weights: Value, bias: Value | None = None, *, call: OperatorCall, padding: int
 ) -> Value:
     """The weights are (*taps, channels, filters)."""
     return _convolution(call, (x, weights, bias), (4, 3, 0, 1, 2), padding, *_steps_in_3d(call))
@@ -111,7 +111,7 @@ def _spread(source: Value, filters: Value, axes: Sequence[Sliding]) -> Value:
 
 
 def _transposed(
-    call: Call,
+    call: OperatorCall,
     operands: tuple[Value, Value, Value, Value | None],
     order: Sequence[int],
     padding: int,
@@ -136,7 +136,7 @@ def convolve_transposed(
     x: Value,
     bias: Value | None = None,
     *,
-    call: Call,
+    call: OperatorCall,
     padding: int,
     stride_h: int,
     stride_w: int,
@@ -147,7 +147,13 @@ def convolve_transposed(
 
 @translates("CONV_3D_TRANSPOSE")
 def convolve_transposed_3d(
-    shape: Value, weights: Value, x: Value, bias: Value | None = None, *, call: Call, padding: int
+    shape: Value,
+    weights: Value,
+    x: Value,
+    bias: Value | None = None,
+    *,
+    call: OperatorCall,
+    padding: int,
 ) -> Value:
     operands = (shape, weights, x, bias)
     return _transposed(call, operands, (4, 3, 0, 1, 2), padding, *_steps_in_3d(call))
@@ -155,7 +161,7 @@ def convolve_transposed_3d(
 
 @translates("Convolution2DTransposeBias")
 def convolve_transposed_with_bias(
-    x: Value, weights: Value, bias: Value, *, call: Call, custom: bytes
+    x: Value, weights: Value, bias: Value, *, call: OperatorCall, custom: bytes
 ) -> Value:
     require_rank(x, 4, "input")
     require_rank(weights, 4, "weights")
@@ -176,7 +182,7 @@ def convolve_transposed_with_bias(
     return biased(call, _spread(source, transpose(filters, (3, 0, 1, 2)), axes), bias)
 
 
-def _pool_axes(x: Value, call: Call) -> list[Sliding]:
+def _pool_axes(x: Value, call: OperatorCall) -> list[Sliding]:
     require_rank(x, 4, "input")
     options = call.operator.options
     taps = (options["filter_height"], options["filter_width"])
@@ -186,20 +192,20 @@ def _pool_axes(x: Value, call: Call) -> list[Sliding]:
 
 
 @translates("MAX_POOL_2D")
-def max_pool(x: Value, *, call: Call) -> Value:
+def max_pool(x: Value, *, call: OperatorCall) -> Value:
     axes = _pool_axes(x, call)
     return channels_last(convolution.max_pool(channels_first(x), axes))
 
 
 @translates("AVERAGE_POOL_2D", on_reals=True)
-def average_pool(x: Value, *, call: Call) -> Value:
+def average_pool(x: Value, *, call: OperatorCall) -> Value:
     """Padding does not count towards the divisor."""
     axes, counted = _pool_axes(x, call), [(0, length) for length in x.shape[1:3]]
     return channels_last(convolution.average_pool(channels_first(x), axes, counted))
 
 
 @translates("L2_POOL_2D", on_reals=True)
-def l2_pool(x: Value, *, call: Call) -> Value:
+def l2_pool(x: Value, *, call: OperatorCall) -> Value:
     return elementwise("sqrt", average_pool(x * x, call=call))
 
 

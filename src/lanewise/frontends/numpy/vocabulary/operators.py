@@ -26,10 +26,10 @@ from lanewise.ops.ordering.operator import Order
 from lanewise.ops.ordering.sampling import Sample
 from lanewise.ops.primitives.drawing import SAMPLE
 from lanewise.ops.quantization import Convert, ConvertChannels
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 
 _COMPOSITES: dict[type, Any] = {
-    Softmax: softmax.softmax,
+    SoftmaxOperator: softmax.softmax,
     ConvertChannels: softmax.convert_channels,
     Order: ordering.order,
     Sample: SAMPLE,

@@ -16,7 +16,7 @@ from lanewise.frontends.numpy.interruptions import UntraceableError, is_literal
 from lanewise.frontends.numpy.layouts import Integers, Order
 from lanewise.frontends.numpy.lifting import emit, lift
 from lanewise.frontends.numpy.tape import Inference, infer
-from lanewise.frontends.numpy.trace import Buffer, current
+from lanewise.frontends.numpy.trace import BaseMemory, current
 from lanewise.frontends.numpy.vocabulary.registry import dtype_named
 from lanewise.graph.nodes import Value
 from lanewise.graph.types import Element, TensorType, is_floating
@@ -71,7 +71,7 @@ def apply_ufunc(function: np.ufunc, inputs: Sequence[Any], dtype: Any = None) ->
             slots.append(trace.tape.number(number, element))
     slot = trace.tape.append(plan.inference, slots).start
     if is_numpys and plan.shape:
-        buffer = Buffer(trace, slot, plan.order)
+        buffer = BaseMemory(trace, slot, plan.order)
         return TracedArray(buffer, plan.shape, plan.dtypes[-1], plan.strides, np.ndarray)
     kind = kind_of([operand for operand in operands if type(operand) is TracedArray])
     return from_slot(trace, slot, plan.order, kind, unboxes=True)

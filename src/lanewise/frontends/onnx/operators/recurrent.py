@@ -61,7 +61,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
 }
 
 
-class Layer:
+class RecurrentNode:
     """What the three operators share: their options, and the way that each direction runs."""
 
     def __init__(
@@ -164,7 +164,7 @@ def plain(
     hidden: Value | None = None,
     **options: Any,
 ) -> tuple[Value, ...]:
-    layer = Layer(["Tanh"], **options)
+    layer = RecurrentNode(["Tanh"], **options)
     cells = [PlainCell(activation, layer.limit) for (activation,) in layer.activations]
     biases = layer.biases(bias, recurrent)
     total = biases[0] + biases[1] if biases else None
@@ -183,7 +183,7 @@ def gated(
     linear_before_reset: int = 0,
     **options: Any,
 ) -> tuple[Value, ...]:
-    layer, size = Layer(["Sigmoid", "Tanh"], **options), recurrent.shape[-1]
+    layer, size = RecurrentNode(["Sigmoid", "Tanh"], **options), recurrent.shape[-1]
     cells = [
         GatedCell(gate, candidate, bool(linear_before_reset), layer.limit)
         for gate, candidate in layer.activations
@@ -212,7 +212,7 @@ def long_short_term(
     input_forget: int = 0,
     **options: Any,
 ) -> tuple[Value, ...]:
-    layer = Layer(["Sigmoid", "Tanh", "Tanh"], **options)
+    layer = RecurrentNode(["Sigmoid", "Tanh", "Tanh"], **options)
     cells = [
         MemoryCell(gate, candidate, output, bool(input_forget), layer.limit)
         for gate, candidate, output in layer.activations

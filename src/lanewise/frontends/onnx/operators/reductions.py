@@ -26,7 +26,7 @@ from lanewise.ops.primitives.elementwise import cast, elementwise
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import iota
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 
 Reduction = Callable[[Value, list[int]], Value]  # It keeps the axes.
 
@@ -44,7 +44,11 @@ def _mean(x: Value, axes: list[int]) -> Value:
 def _log_sum_exp(x: Value, axes: list[int]) -> Value:
     if x.size == 0:
         return elementwise("log", reduce(_floats(x), "sum", axes))
-    return softmax(_floats(x), options=Softmax(Kind.logsumexp, tuple(sorted(axes)))) if axes else x
+    return (
+        softmax(_floats(x), options=SoftmaxOperator(Kind.logsumexp, tuple(sorted(axes))))
+        if axes
+        else x
+    )
 
 
 _REDUCTIONS: dict[str, Reduction] = {
@@ -111,7 +115,7 @@ translates("CumProd")(_running("product"))
 
 
 def _softmax(x: Value, axis: int) -> Value:
-    return softmax(x, options=Softmax(Kind.softmax, (axis,))) if x.size != 0 else x
+    return softmax(x, options=SoftmaxOperator(Kind.softmax, (axis,))) if x.size != 0 else x
 
 
 def _hard_max(x: Value, axis: int) -> Value:

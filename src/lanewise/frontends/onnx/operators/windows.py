@@ -21,7 +21,7 @@ from lanewise.ops.sliding import Sliding
 _LARGEST_OPTION = 1 << 24  # It keeps arithmetic on positions far from overflow.
 
 
-class Axis(NamedTuple):
+class SpatialAxis(NamedTuple):
     length: Size
     taps: int
     stride: int
@@ -41,7 +41,7 @@ def axes_for(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
     dilations: Sequence[int] = (),
-) -> list[Axis]:
+) -> list[SpatialAxis]:
     rank, ones = x.ndim - 2, [1] * (x.ndim - 2)
     pads, strides, dilations = pads or [0] * 2 * rank, strides or ones, dilations or ones
     if rank < 1 or {len(kernel_shape), len(strides), len(dilations), len(pads) / 2} != {rank}:
@@ -53,7 +53,7 @@ def axes_for(
     axes = []
     for number, length in enumerate(x.shape[2:]):
         padding = (0, 0) if auto_pad == "VALID" else (pads[number], pads[rank + number])
-        axis = Axis(length, steps[number], strides[number], dilations[number], padding)
+        axis = SpatialAxis(length, steps[number], strides[number], dilations[number], padding)
         if auto_pad.startswith("SAME"):
             covered = (ceiling_divide(length, axis.stride) - 1) * axis.stride + axis.extent
             axis = axis._replace(padding=_halves(larger(covered - length, 0), auto_pad))
@@ -66,7 +66,7 @@ def _halves(total: Size, auto_pad: str) -> tuple[Size, Size]:
     return (less, total - less) if auto_pad == "SAME_UPPER" else (total - less, less)
 
 
-def slidings(axes: Sequence[Axis], ceil_mode: int = 0) -> list[Sliding]:
+def slidings(axes: Sequence[SpatialAxis], ceil_mode: int = 0) -> list[Sliding]:
     return [Sliding.padded(*axis, rounds_up=bool(ceil_mode)) for axis in axes]
 
 

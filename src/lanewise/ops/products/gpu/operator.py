@@ -12,7 +12,7 @@ from lanewise.ir.statements import Function
 from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Layout, Structure
-from lanewise.ops.products.blocks import Sizes
+from lanewise.ops.products.blocks import ProductSizes
 from lanewise.ops.products.gpu.tiles import LANES, BlockTile, matrix_of, multiply, tiles_by_size
 from lanewise.ops.products.gpu.windows import windows_of
 from lanewise.ops.products.images import Image
@@ -59,13 +59,13 @@ class GpuProduct(Product):
         }
         structures = tuple(layout.structure for layout in layouts.values())
         return _launches(
-            lambda tile: ProductRecipe(left.dtype, structures, is_transposed, tile),
+            lambda tile: GpuProductRecipe(left.dtype, structures, is_transposed, tile),
             arguments_of(**layouts),
             _choices(layouts["out"], left.shape[-1], target),
         )
 
 
-class ProductRecipe(NamedTuple):
+class GpuProductRecipe(NamedTuple):
     dtype: DType
     structures: tuple[Structure, ...]  # Of the two matrices and the result.
     is_transposed: bool  # The second matrix is consecutive down its columns.
@@ -82,7 +82,7 @@ class ProductRecipe(NamedTuple):
             (_, _, columns), (out,) = self.structures[-1].declare("out_", out=self.dtype)
             first = matrix_of(left, rows, depth, is_along_terms=True)
             second = matrix_of(right, columns, depth, is_along_terms=self.is_transposed)
-            multiply(self.tile, Sizes(batch, rows, depth, columns), first, second, out)
+            multiply(self.tile, ProductSizes(batch, rows, depth, columns), first, second, out)
         return trace.kernel("matmul")
 
 
@@ -123,7 +123,7 @@ class ConvolutionRecipe(NamedTuple):
             image, channels = Image(self.rank, self.dtype), scalar_parameter("channels")
             (_, depth, _), (weights,) = self.structures[0].declare("weights_", weights=self.dtype)
             (groups, rows, columns), (out,) = self.structures[-1].declare("out_", out=self.dtype)
-            sizes = Sizes(groups, rows, depth, columns)
+            sizes = ProductSizes(groups, rows, depth, columns)
             first = windows_of(image, channels, sizes, is_whole=self.is_whole)
             second = matrix_of(weights, columns, depth, is_along_terms=False)
             multiply(self.tile, sizes, first, second, out)

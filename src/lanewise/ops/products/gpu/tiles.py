@@ -16,7 +16,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.sizes import Size, ceiling_divide, is_fixed, larger, smaller
 from lanewise.kernel.trace import Group
 from lanewise.ops.fused import View
-from lanewise.ops.products.blocks import Sizes
+from lanewise.ops.products.blocks import ProductSizes
 from lanewise.ops.products.tile import add_product
 
 LANES = 4  # That a thread loads or stores at once.
@@ -141,7 +141,7 @@ class _Strip:
         return [[self.memory[self.index(x, first_term + n)] for x in lines] for n in range(LANES)]
 
 
-def multiply(tile: BlockTile, sizes: Sizes, left: Matrix, right: Matrix, out: View) -> None:
+def multiply(tile: BlockTile, sizes: ProductSizes, left: Matrix, right: Matrix, out: View) -> None:
     size, side, share = tile.size, tile.side, tile.terms // tile.slices
     down, across = ((length + size - 1) // size for length in (sizes.rows, sizes.columns))
     for block, thread in k.grid(sizes.batch * down * across, tile.threads):

@@ -11,15 +11,15 @@ from lanewise.ir.statements import Function
 from lanewise.kernel.grids import divided
 from lanewise.kernel.trace import buffer_parameter, tracing
 from lanewise.ops.layout import Structure
-from lanewise.ops.products.blocks import Sizes
+from lanewise.ops.products.blocks import ProductSizes
 from lanewise.ops.products.gpu.tiles import LANES, Matrix
 from lanewise.ops.products.images import Image
 from lanewise.ops.products.sweep import WEIGHTED
 from lanewise.ops.products.tile import add_product
-from lanewise.ops.reduction import Combiner
+from lanewise.ops.reduction import ReductionRule
 
 
-def windows_of(image: Image, channels: k.Expr, sizes: Sizes, *, is_whole: bool) -> Matrix:
+def windows_of(image: Image, channels: k.Expr, sizes: ProductSizes, *, is_whole: bool) -> Matrix:
     """A row's terms go through the taps, and then through the `channels` of one group."""
 
     def read(group: k.Expr, row: k.Expr, term: k.Expr, lanes: int) -> k.Expr:
@@ -74,7 +74,7 @@ class WindowRecipe(NamedTuple):
         piece: k.Chunk,
         channels: k.Expr,
     ) -> k.Expr:
-        combine, last = Combiner("sum" if weights else self.kind, self.dtype), image.axes[-1]
+        combine, last = ReductionRule("sum" if weights else self.kind, self.dtype), image.axes[-1]
         total = k.Variable(combine.identity(LANES), "total")
         for source in image.lines_under(line):
             for tap in k.loop(last.taps, name="tap"):

@@ -10,7 +10,7 @@ from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import from_lanes
 from lanewise.kernel.trace import buffer_parameter
-from lanewise.ops.products.blocks import Block, Sizes
+from lanewise.ops.products.blocks import Block, ProductSizes
 from lanewise.ops.products.tile import LINE_BYTES, Lookahead, Tile, Vectors, even_block
 
 WORD_BITS = 32
@@ -57,7 +57,7 @@ class NarrowWeights:
         highest = words << WORD_BITS - (term + 1) * self.bits
         return (highest >> WORD_BITS - self.bits).astype(_FLOAT)
 
-    def blocking(self, sizes: Sizes, most: int = _STAGED_TERMS) -> tuple[k.Expr, k.Expr]:
+    def blocking(self, sizes: ProductSizes, most: int = _STAGED_TERMS) -> tuple[k.Expr, k.Expr]:
         return even_block(sizes.depth, k.constant(most), self.block), k.constant(1)
 
     def allocate(self, most_terms: k.Expr) -> None:

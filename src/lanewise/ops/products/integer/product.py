@@ -14,11 +14,11 @@ from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.kernel.views import Strided
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Structure
-from lanewise.ops.products.blocks import BlockedProduct, Left, Sizes
+from lanewise.ops.products.blocks import BlockedProduct, Left, ProductSizes
 from lanewise.ops.products.images import Image
 from lanewise.ops.products.integer.dots import DotForm
 from lanewise.ops.products.lines import Lines
-from lanewise.ops.products.operands import Panels, Rows, Windows
+from lanewise.ops.products.operands import DirectRows, Panels, Windows
 from lanewise.ops.products.operator import PackedProduct, Windowed, is_multiple, rows_of
 from lanewise.ops.products.tile import Elements, Tile
 from lanewise.runtime.launch import Launch
@@ -89,7 +89,7 @@ class IntegerRecipe(NamedTuple):
                 left = _WordRows(self.source.declare("x_", x=self.dtype)[1][0])
                 weights = k.Array(buffer_parameter("weights", form.stored))
             (groups, rows, columns), (out,) = self.out.declare("out_", out=DType.int32)
-            sizes = Sizes(groups, rows, scalar_parameter("words"), columns)
+            sizes = ProductSizes(groups, rows, scalar_parameter("words"), columns)
             # To the panels, each term of a word is one more column.
             spread = (
                 tile._replace(lanes=tile.lanes * terms),
@@ -104,7 +104,7 @@ class IntegerRecipe(NamedTuple):
         )
 
 
-class _WordRows(Rows):
+class _WordRows(DirectRows):
     def line(self, matrix: k.Expr, top: k.Expr, row: Operand, first_term: k.Expr) -> Elements:
         view, count = self.view, DType.int32.bytes
         assert isinstance(view, Strided)

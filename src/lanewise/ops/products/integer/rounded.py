@@ -10,7 +10,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Operand
 from lanewise.kernel.elementary import rounder
 from lanewise.ops.fused import View
-from lanewise.ops.products.blocks import Block, BlockedProduct, Sizes, TilePlace
+from lanewise.ops.products.blocks import Block, BlockedProduct, ProductSizes, TilePlace
 from lanewise.ops.products.integer.dots import DotForm
 from lanewise.ops.products.integer.narrow_weights import NarrowWeights
 from lanewise.ops.products.tile import Elements, Lookahead, Vectors, multiply_tile
@@ -58,7 +58,7 @@ class _Bytes:
     def __init__(self, weights: NarrowWeights, form: DotForm, zero_point: int) -> None:
         self.weights, self.form, self.zero_point = weights, form, zero_point
 
-    def blocking(self, sizes: Sizes) -> tuple[k.Expr, k.Expr]:
+    def blocking(self, sizes: ProductSizes) -> tuple[k.Expr, k.Expr]:
         return self.weights.blocking(sizes, 512)
 
     def allocate(self, most_terms: k.Expr) -> None:
@@ -103,7 +103,7 @@ class RoundedProduct(BlockedProduct):
     def __init__(
         self,
         form: DotForm,
-        sizes: Sizes,
+        sizes: ProductSizes,
         x: View,
         weights: NarrowWeights,
         out: View,

@@ -20,11 +20,11 @@ from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.ops.fused import View
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Structure
-from lanewise.ops.products.blocks import BlockedProduct, Sizes
+from lanewise.ops.products.blocks import BlockedProduct, ProductSizes
 from lanewise.ops.products.integer.dots import DotForm
 from lanewise.ops.products.integer.narrow_weights import NarrowForm, NarrowWeights
 from lanewise.ops.products.integer.rounded import RoundedProduct
-from lanewise.ops.products.operands import Rows
+from lanewise.ops.products.operands import DirectRows
 from lanewise.ops.products.operator import PackedProduct, is_multiple
 from lanewise.ops.products.tile import Tile, pieces
 from lanewise.runtime.launch import Launch
@@ -104,18 +104,18 @@ class WeightOnlyRecipe(NamedTuple):
             _, (x,) = self.source.declare("x_", x=_FLOAT)
             weights = NarrowWeights(self.form, self.tile, depth := scalar_parameter("depth"))
             (batch, rows, columns), (out,) = self.out.declare("out_", out=_FLOAT)
-            sizes = Sizes(batch, rows, depth, columns)
+            sizes = ProductSizes(batch, rows, depth, columns)
             if self.is_one_row:
                 _multiply_row(self, sizes, x, weights, out)
             elif self.rounding:
                 RoundedProduct(self.rounding, sizes, x, weights, out, self.is_whole).run()
             else:
-                BlockedProduct(self.tile, sizes, Rows(x), weights, out, self.is_whole).run()
+                BlockedProduct(self.tile, sizes, DirectRows(x), weights, out, self.is_whole).run()
         return trace.kernel("weight_only_matmul")
 
 
 def _multiply_row(
-    recipe: WeightOnlyRecipe, sizes: Sizes, x: View, weights: NarrowWeights, out: View
+    recipe: WeightOnlyRecipe, sizes: ProductSizes, x: View, weights: NarrowWeights, out: View
 ) -> None:
     tile, block = recipe.tile, recipe.form.block
     panels = (sizes.columns + tile.width - 1) // tile.width

@@ -14,7 +14,7 @@ from lanewise.ir.errors import ArgumentError
 from lanewise.te import placeholder
 from lanewise.tvm.autotvm.record import Log, LogPath, describe_task, fastest
 from lanewise.tvm.autotvm.task.space import ConfigSpace, InstantiationError
-from lanewise.tvm.autotvm.trials import Instance, Picked, Subject
+from lanewise.tvm.autotvm.trials import Instance, Picked, SearchProblem
 from lanewise.tvm.target import Target
 
 Template = Callable[..., Any]
@@ -132,8 +132,8 @@ class Task:
         with self.target, _configured(config):
             return self.func(*map(_as_argument, self.args))
 
-    def subject(self) -> Subject:
-        return Subject(self.description, str(self.target), self._instance, self._points())
+    def subject(self) -> SearchProblem:
+        return SearchProblem(self.description, str(self.target), self._instance, self._points())
 
     def _instance(self, picked: Picked) -> Instance:
         config = _config_of(picked)

@@ -70,7 +70,7 @@ def _convolution(
         result = convolve(x, filters, axes=axes, groups=count)
         return cast(_relaid(result, f"N{spatial}C", layout), dtype)
 
-    sizes: dict[str, int | te.Value] = dict(zip(spatial, taps, strict=True))
+    sizes: dict[str, int | te.ScalarValue] = dict(zip(spatial, taps, strict=True))
     if groups is not None:
         sizes["C"] = weights.shape[kernel_layout.index("I")]
     summed = [SummedAxis(_LOOP_NAMES[x], size, layout.index(x)) for x, size in sizes.items()]

@@ -219,7 +219,7 @@ def pool_grad(
 
     def element(*index: te.Axis) -> Any:
         """The sum over the windows that cover an element, from the last one back."""
-        window: list[te.Value] = list(index)
+        window: list[te.ScalarValue] = list(index)
         loops, covers, tap = [], [], te.const(0)
         for number, axis in enumerate(pooled):
             taps, step = windows.taps[number], windows.strides[number]

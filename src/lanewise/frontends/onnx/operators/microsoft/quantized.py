@@ -23,7 +23,7 @@ from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import literal
 from lanewise.ops.softmax.formula import Kind
-from lanewise.ops.softmax.operator import Softmax
+from lanewise.ops.softmax.operator import SoftmaxOperator
 
 translates("com.microsoft.QuantizeLinear")(quantize)
 translates("com.microsoft.DequantizeLinear")(dequantize)
@@ -88,7 +88,9 @@ def quantized_softmax(
     opset: int = 13,
 ) -> Value:
     first = axis_of(axis, q.ndim)
-    options = Softmax(Kind.softmax, (first,) if opset >= 13 else tuple(range(first, q.ndim)))
+    options = SoftmaxOperator(
+        Kind.softmax, (first,) if opset >= 13 else tuple(range(first, q.ndim))
+    )
     return _like(q, softmax(dequantize(q, q_scale, q_zero), options=options), scale, zero_point)
 
 
