@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Var, apply, constant, where
 from lanewise.ir.interpreter import evaluate
+from lanewise.ir.nodes import postorder
 from lanewise.ir.operations import OPERATIONS
-from lanewise.ir.traversal import postorder, rewriter
+from lanewise.ir.traversal import rewriter
 from lanewise.ir.vectors import concatenate, shuffle, split
 
 x, y = Var("x", DType.float32), Var("y", DType.float32)

@@ -1,7 +1,7 @@
 import lanewise as lw
 from lanewise import kernel as k
 from lanewise.ir.expressions import Var
-from lanewise.ir.printer import identifier
+from lanewise.ir.notation import identifier
 
 
 def test_a_kernel_reads_like_python():

@@ -2,7 +2,7 @@ import numpy as np
 
 import lanewise as lw
 from lanewise import te
-from lanewise.te.automatic import schedule_for_cpu
+from lanewise.tvm.default_schedules import default_cpu_schedule
 
 
 def evaluate(tensor, inputs, shape=None, target="cpu"):
@@ -10,7 +10,7 @@ def evaluate(tensor, inputs, shape=None, target="cpu"):
     results = []
     for schedule in (
         te.create_schedule(tensor.op),
-        schedule_for_cpu(te.create_schedule(tensor.op)),
+        default_cpu_schedule(te.create_schedule(tensor.op)),
     ):
         results.append(np.zeros(shape or tensor.shape, tensor.dtype.numpy))
         lw.build(schedule, [*inputs, tensor], target)(*inputs.values(), results[-1])

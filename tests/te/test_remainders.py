@@ -11,7 +11,8 @@ from lanewise import te
 from lanewise.codegen.kernels import gpu_source
 from lanewise.codegen.targets import amd_target, nvidia_target
 from lanewise.ir.dtypes import as_dtype
-from lanewise.ir.expressions import constant_lanes, from_lanes
+from lanewise.ir.expressions import from_lanes
+from lanewise.ir.nodes import constant_lanes
 from tests.support.devices import need_device
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

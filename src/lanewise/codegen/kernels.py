@@ -25,8 +25,8 @@ def gpu_source(function: Function, target: Target) -> tuple[GridProgram, str]:
         function = replace(function, body=watch_loops(function.body))
     program = lower_for_gpu(function, target.group, target.capabilities, target.has("wide-access"))
     kernels = program.kernels.values()
-    values = (each for kernel in kernels for each in walk(kernel.function.body))
-    used = {each.var.dtype for each in values if isinstance(each, Let)}
+    values = (statement for kernel in kernels for statement in walk(kernel.function.body))
+    used = {statement.var.dtype for statement in values if isinstance(statement, Let)}
     if DType.float64 in used and not target.has("float64"):
         raise ArgumentTypeError(f"this needs float64, which {target.name} does not have")
     if target.architecture in DIALECTS:

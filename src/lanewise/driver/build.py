@@ -14,6 +14,7 @@ from lanewise.driver.source_module import SourceModule
 from lanewise.driver.targets import any_target, cpu_target, is_interpreter, missing_features
 from lanewise.ir.errors import ArgumentTypeError, ProgramError
 from lanewise.ir.expressions import Var
+from lanewise.ir.printer import function_text
 from lanewise.ir.statements import Function
 from lanewise.ir.traversal import free_names
 from lanewise.ir.verifier import verify
@@ -41,9 +42,9 @@ class Lowered:
 
     def __repr__(self) -> str:
         try:
-            return str(self.function(host_target()))
+            return function_text(self.function(host_target()))
         except ProgramError:  # A kernel with a grid is only for a GPU.
-            return str(self.function(nvidia_target("cuda")))
+            return function_text(self.function(nvidia_target("cuda")))
 
     script = __repr__
 

@@ -30,8 +30,8 @@ class Callee:
         self.imported_modules: list[Callee] = []  # Code for other devices.
         self._buffers = signature.buffers
         self._dtypes = [buffer.dtype.numpy for buffer in self._buffers]
-        self._is_array = [isinstance(each, Buffer) for each in signature.parameters]
-        self._is_scalar = [not each for each in self._is_array]
+        self._is_array = [isinstance(name, Buffer) for name in signature.parameters]
+        self._is_scalar = [not is_array for is_array in self._is_array]
         self._written = [buffer in signature.written for buffer in self._buffers]
         self._bound_shapes = functools.lru_cache(64)(self._bind)
 
@@ -50,8 +50,8 @@ class Callee:
                 break
         else:
             self._run(native, hosts)
-        for each in itertools.compress(given, self._written):
-            arrays.mark_written(each)
+        for array in itertools.compress(given, self._written):
+            arrays.mark_written(array)
 
     def __getitem__(self, name: str) -> Callee:
         if name != self.entry_name:

@@ -23,8 +23,8 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.expressions import Expr, Var, intern
 from lanewise.ir.memory import Buffer
+from lanewise.ir.nodes import postorder
 from lanewise.ir.statements import Failure
-from lanewise.ir.traversal import postorder
 from lanewise.runtime.artifacts import Artifact
 
 VERSION = 1
@@ -37,21 +37,23 @@ def pack(
 ) -> bytes:
     """If it is `sealed`, the file that holds it must end in `seal` of all that comes before."""
     dimensions = [size for buffer in signature.buffers for size in buffer.shape or ()]
-    nodes = {node: at for at, node in enumerate(postorder([*signature.scalars, *dimensions]))}
+    nodes = {
+        node: number for number, node in enumerate(postorder([*signature.scalars, *dimensions]))
+    }
 
     def describe(node: Expr) -> list[Any]:
         detail = node.name if isinstance(node, Var) else node.detail
-        return [node.op, node.dtype, detail, [nodes[each] for each in node.operands]]
+        return [node.op, node.dtype, detail, [nodes[operand] for operand in node.operands]]
 
-    def parameter(each: Var | Buffer) -> Any:
-        if isinstance(each, Var):
-            return nodes[each]
-        shape = [nodes[size] for size in each.shape or ()]
+    def parameter(named: Var | Buffer) -> Any:
+        if isinstance(named, Var):
+            return nodes[named]
+        shape = [nodes[size] for size in named.shape or ()]
         return {
-            "name": each.name,
-            "dtype": each.dtype,
+            "name": named.name,
+            "dtype": named.dtype,
             "shape": shape,
-            "written": each in signature.written,
+            "written": named in signature.written,
         }
 
     manifest = {
@@ -114,22 +116,24 @@ def _unpack(data: bytes, start: int, where: str) -> tuple[dict[str, Any], bytes]
 def _signature(manifest: dict[str, Any]) -> Signature:
     nodes: list[Any] = []
     for op, dtype, detail, operands in manifest["expressions"]:
-        inner = tuple(nodes[at] for at in operands)
+        inner = tuple(nodes[number] for number in operands)
         nodes.append(
             Var(detail, DType(dtype))
             if op == "variable"
             else intern(op, DType(dtype), 1, inner, detail)
         )
     parameters, written = [], set()
-    for each in manifest["parameters"]:
-        if isinstance(each, int):
-            parameters.append(nodes[each])
+    for entry in manifest["parameters"]:
+        if isinstance(entry, int):
+            parameters.append(nodes[entry])
             continue
         parameters.append(
-            Buffer(each["name"], DType(each["dtype"]), [nodes[at] for at in each["shape"]])
+            Buffer(
+                entry["name"], DType(entry["dtype"]), [nodes[number] for number in entry["shape"]]
+            )
         )
-        if each["written"]:
+        if entry["written"]:
             written.add(parameters[-1])
     return Signature(
-        tuple(parameters), tuple(nodes[at] for at in manifest["sizes"]), frozenset(written)
+        tuple(parameters), tuple(nodes[number] for number in manifest["sizes"]), frozenset(written)
     )

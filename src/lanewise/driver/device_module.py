@@ -19,6 +19,7 @@ from lanewise.driver.runners import Foreign
 from lanewise.driver.signature import Shape, Signature, check_dtype
 from lanewise.driver.targets import device_kind
 from lanewise.ir.errors import ArgumentError
+from lanewise.ir.printer import function_text
 from lanewise.ir.statements import Function
 from lanewise.runtime import arrays
 from lanewise.runtime.gpu import discovery
@@ -97,7 +98,7 @@ class DeviceModule(Callee):
         """
         match self.target.architecture, fmt:
             case _, "ir":
-                return str(self.function)
+                return function_text(self.function)
             case _, "launches":
                 return self._program.launches()
             case ("nvptx", "ptx") | ("rocm", "s" | "asm"):

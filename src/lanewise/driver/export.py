@@ -13,7 +13,7 @@ from lanewise.driver.signature import Signature
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, Var, constant, where
 from lanewise.ir.memory import Buffer, symbol
-from lanewise.ir.printer import identifier
+from lanewise.ir.notation import identifier
 from lanewise.ir.statements import Callback, Check, Failure, Function, Program
 from lanewise.ir.traversal import walk
 from lanewise.kernel.control import when
@@ -57,7 +57,7 @@ def symbol_of(name: str) -> str:
 def size_checks(signature: Signature) -> list[Check]:
     """A C caller gives the sizes itself."""
     sizes = dict.fromkeys(
-        size for each in signature.buffers for size in each.shape or () if isinstance(size, Var)
+        size for buffer in signature.buffers for size in buffer.shape or () if isinstance(size, Var)
     )
     return [
         Check(size >= 0, Failure("ValueError", f"the size {size.name!r} is negative"))

@@ -9,7 +9,7 @@ from lanewise.codegen.targets import Target
 from lanewise.driver.signature import Signature
 from lanewise.ir.expressions import Var
 from lanewise.ir.memory import Buffer
-from lanewise.ir.printer import identifier
+from lanewise.ir.notation import identifier
 from lanewise.ir.statements import Failure
 
 _TEMPLATE = """\
@@ -69,7 +69,8 @@ def header(
         with_pool = (*parameters, "lanewise_parallel_for")
         declarations.append(_PARALLEL + declaration(f"{symbol}_parallel", with_pool, signature))
     cases = (
-        f"    case {at}: return {_string(each.message)};\n" for at, each in enumerate(failures, 1)
+        f"    case {status}: return {_string(failure.message)};\n"
+        for status, failure in enumerate(failures, 1)
     )
     return _TEMPLATE.format(
         symbol=symbol,

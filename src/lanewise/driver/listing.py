@@ -8,6 +8,7 @@ from lanewise.codegen.kernels import gpu_source
 from lanewise.codegen.llvm import machine
 from lanewise.codegen.llvm.generator import module_text
 from lanewise.codegen.targets import Target
+from lanewise.ir.printer import function_text, program_text
 from lanewise.ir.statements import Function
 from lanewise.passes.pipeline import lower_for_cpu
 from lanewise.runtime.kernels import as_program
@@ -50,11 +51,11 @@ def source(function: Function, target: Target, stage: str) -> str:
     if stage not in STAGES:
         raise ValueError(f"stage is {stage!r}, but must be one of {', '.join(STAGES)}")
     if stage == "ir":
-        return str(function)
+        return function_text(function)
     if target.group:
         return gpu_source(function, target)[1]
     lowered = lower_for_cpu(as_program(function), target.capabilities)
     if stage == "lowered":
-        return str(lowered)
+        return program_text(lowered)
     text = module_text(lowered, target)
     return text if stage == "llvm" else machine.assembly(text, target)

@@ -73,10 +73,10 @@ class Interpreted:
 
     def bind(self, spans: Sequence[Span], scalars: Scalars) -> Callable[..., int]:
         def run(*hosts: Host) -> int:
-            for at, (host, span) in enumerate(zip(hosts, spans, strict=True)):
+            for number, (host, span) in enumerate(zip(hosts, spans, strict=True)):
                 if span.written and not host.flags.writeable:
                     return READ_ONLY
-                others = (*hosts[:at], *hosts[at + 1 :])
+                others = (*hosts[:number], *hosts[number + 1 :])
                 if span.written and any(np.may_share_memory(host, other) for other in others):
                     return OVERLAP
             arguments = dict(zip(self.function.parameters, (*hosts, *scalars), strict=True))

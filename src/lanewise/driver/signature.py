@@ -12,8 +12,9 @@ from lanewise.ir.errors import ArgumentError, ArgumentTypeError, ProgramError
 from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.interpreter import evaluate
 from lanewise.ir.memory import Buffer
+from lanewise.ir.nodes import postorder
 from lanewise.ir.statements import Function
-from lanewise.ir.traversal import postorder, written_buffers
+from lanewise.ir.traversal import written_buffers
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -28,9 +29,9 @@ class Signature(NamedTuple):
         given = set(function.parameters)
         dimensions = [
             size
-            for each in function.parameters
-            if isinstance(each, Buffer)
-            for size in each.shape or ()
+            for parameter in function.parameters
+            if isinstance(parameter, Buffer)
+            for size in parameter.shape or ()
         ]
         sizes = dict.fromkeys(
             size for size in dimensions if isinstance(size, Var) and size not in given
@@ -47,16 +48,16 @@ class Signature(NamedTuple):
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [each for each in self.parameters if isinstance(each, Buffer)]
+        return [name for name in self.parameters if isinstance(name, Buffer)]
 
     @property
     def scalars(self) -> list[Var]:
         """Those that the caller gives, then the sizes."""
-        return [*(each for each in self.parameters if isinstance(each, Var)), *self.sizes]
+        return [*(name for name in self.parameters if isinstance(name, Var)), *self.sizes]
 
     def check_count(self, name: str, count: int) -> None:
         if count != len(self.parameters):
-            names = ", ".join(each.name for each in self.parameters)
+            names = ", ".join(parameter.name for parameter in self.parameters)
             raise ArgumentTypeError(
                 f"{name} takes {len(self.parameters)} arguments ({names}), but got {count}"
             )

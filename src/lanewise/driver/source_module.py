@@ -19,6 +19,7 @@ from lanewise.ir.caching import cached_attribute
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.expressions import Var
 from lanewise.ir.memory import Buffer
+from lanewise.ir.printer import function_text
 from lanewise.ir.statements import Failure, Function
 from lanewise.passes.pipeline import lower_for_c
 from lanewise.runtime.artifacts import Artifact
@@ -57,7 +58,9 @@ class SourceModule(Callee):
     def get_source(self, fmt: str = "") -> str:
         """The source, or "h" for its header, or "ir"."""
         toolchain.checked_format(fmt, ("", *self._suffixes, "h", "ir"))
-        return {"ir": str(self.function), "h": self._header}.get(fmt, self._source)
+        if fmt == "ir":
+            return function_text(self.function)
+        return self._header if fmt == "h" else self._source
 
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
         """Write the source, and beside it a header with the suffix .h. This needs no compiler."""

@@ -75,7 +75,7 @@ def cpu_target(text: str) -> Target:
     if triple is None:
         return named or host_target()
     architecture = triple.split("-")[0].replace("arm64", "aarch64")
-    levels = [each for each in TARGETS if each.architecture == architecture]
+    levels = [level for level in TARGETS if level.architecture == architecture]
     if not levels or (named and named not in levels):
         raise ArgumentError(f"target is {text!r}, but must be an x86_64 or aarch64 CPU")
     if any(word in triple and word not in triple_of(levels[0]) for word in ("apple", "windows")):

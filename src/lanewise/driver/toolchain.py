@@ -24,7 +24,7 @@ def link_shared(
 ) -> None:
     """Link object files into a shared library, with `cc`, or `$CC`, or the system's C compiler."""
     files = [objects] if isinstance(objects, str | os.PathLike) else objects
-    paths = [os.path.abspath(each) for each in (output, *files)]
+    paths = [os.path.abspath(path) for path in (output, *files)]
     arguments = ["-shared", "-fPIC", "-o", *paths, *(options or ()), "-lm"]
     run_compiler(arguments, "as a shared library's linker", cc)
 

@@ -16,6 +16,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lanewise.ir.dtypes import INDEX, DType, as_dtype, promote
+from lanewise.ir.nodes import constant_lanes
+from lanewise.ir.notation import expression_text
 from lanewise.ir.operations import OPERATIONS, Lanes
 
 Operand: TypeAlias = "Expr | int | float"
@@ -84,8 +86,6 @@ class Expr:
         return bool(self.detail)
 
     def __repr__(self) -> str:
-        from lanewise.ir.printer import expression_text
-
         return expression_text(self)
 
     @property
@@ -167,12 +167,6 @@ def from_lanes(values: Lanes) -> Expr:
         if constant_lanes(uniform).tobytes() == data:  # A Python float may alter a NaN's bits.
             return uniform
     return intern("vector", dtype, len(values), (), data)
-
-
-def constant_lanes(node: Expr) -> Lanes:
-    if node.op == "vector":
-        return np.frombuffer(node.detail, node.dtype.numpy)
-    return np.full(node.lanes, node.detail, node.dtype.numpy)
 
 
 def is_constant(node: Expr, value: int | float) -> bool:

@@ -10,10 +10,10 @@ import numpy as np
 
 from lanewise.ir import statements as s
 from lanewise.ir.errors import BoundsError
-from lanewise.ir.expressions import Expr, Var, constant_lanes
+from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer, access_of
+from lanewise.ir.nodes import constant_lanes, postorder
 from lanewise.ir.operations import OPERATIONS, Lanes
-from lanewise.ir.traversal import postorder
 
 
 class FlatArray(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.expressions import Expr, Var, apply, constant, maximum, minimum, where
-from lanewise.ir.traversal import postorder
+from lanewise.ir.nodes import postorder
 
 
 class Interval(NamedTuple):

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from lanewise.ir.dtypes import INDEX
 from lanewise.ir.expressions import Expr, Var, apply, constant, maximum, minimum
 from lanewise.ir.linear import Linear, conjuncts, margins
-from lanewise.ir.traversal import postorder
+from lanewise.ir.nodes import postorder
 
 Interval: TypeAlias = tuple[float, float]  # Whole numbers or infinities, both ends included.
 
@@ -35,15 +35,15 @@ class Ranges:
     def is_fixed(self, node: Expr) -> bool:
         """Whether it depends on no loop and no memory."""
         return all(
-            each not in self.loops and each.op not in ("load", "read") for each in postorder([node])
+            part not in self.loops and part.op not in ("load", "read") for part in postorder([node])
         )
 
     def interval(self, node: Expr) -> Interval:
-        for each in postorder([node], self._intervals):
-            low, high = self._interval(each) if each.dtype is INDEX else _UNBOUNDED
-            low = max(low, 0) if each in self.sizes else low
+        for part in postorder([node], self._intervals):
+            low, high = self._interval(part) if part.dtype is INDEX else _UNBOUNDED
+            low = max(low, 0) if part in self.sizes else low
             wraps = any(math.isfinite(end) and not -(2**63) <= end < 2**63 for end in (low, high))
-            self._intervals[each] = _ANY_VALUE if wraps else (low, high)
+            self._intervals[part] = _ANY_VALUE if wraps else (low, high)
         return self._intervals[node]
 
     def may_wrap(self, node: Expr) -> bool:
@@ -113,7 +113,7 @@ class Ranges:
         if atom.op not in ("multiply", "floor_divide", "minimum", "maximum", "where"):
             return None
         first, second = atom.operands[-2:]
-        bounds = [self.extreme(each, upper, depth) for each in (first, second)]
+        bounds = [self.extreme(operand, upper, depth) for operand in (first, second)]
         known = [bound for bound in bounds if bound is not None]
         if len(known) < 2:
             return known[0] if known and atom.op == ("minimum" if upper else "maximum") else None
@@ -143,7 +143,7 @@ class Ranges:
         for atom, factor in margin.terms.items():
             if atom.op in ("minimum", "maximum") and cases:
                 rest = margin.without(atom)
-                sides = (rest.plus(Linear.of(each), factor) for each in atom.operands)
+                sides = (rest.plus(Linear.of(operand), factor) for operand in atom.operands)
                 needs = all if (atom.op == "minimum") == (factor > 0) else any
                 return needs(self._at_least_zero(side, facts, cases - 1) for side in sides)
         least = self.extreme(node := margin.expr, upper=False)

@@ -18,7 +18,7 @@ def simplifier(ranges: Ranges) -> Callable[[Expr], Expr]:
 
     def rule(node: Expr) -> Expr:
         if node.op in ("load", "read", "cast") or not all(
-            each in indices for each in node.operands
+            operand in indices for operand in node.operands
         ):
             return node
         if node.op == "variable" and node.dtype is not INDEX:

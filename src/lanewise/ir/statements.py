@@ -248,15 +248,12 @@ class Return(Statement):
 
 @dataclass(eq=False)
 class Function:
+    """A function of scalars and buffers, which returns a status. `printer.py` gives its text."""
+
     name: str
     parameters: tuple[Var | Buffer, ...]
     body: Block
     exported: bool = True
-
-    def __str__(self) -> str:
-        from lanewise.ir.printer import function_text
-
-        return function_text(self)
 
 
 @dataclass(eq=False)
@@ -266,6 +263,3 @@ class Program:
     functions: tuple[Function, ...]
     failures: tuple[Failure, ...] = ()
     constants: tuple[tuple[str, bytes], ...] = ()  # Exported under their names.
-
-    def __str__(self) -> str:
-        return "\n\n".join(map(str, self.functions))

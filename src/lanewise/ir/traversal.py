@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import is_
 from typing import Any, TypeVar
 
 from lanewise.ir.expressions import Expr, Var, apply, intern, splat, where
 from lanewise.ir.memory import Buffer, load
+from lanewise.ir.nodes import postorder
 from lanewise.ir.operations import OPERATIONS
 from lanewise.ir.statements import ArrayArgument, Block, Callback, Statement, Store
 from lanewise.ir.vectors import shuffle
 
 Node = TypeVar("Node")
-
-
-def postorder(roots: Iterable[Expr], known: Container[Expr] = ()) -> Iterator[Expr]:
-    """Each node once, operands first, stopping at the `known` ones."""
-    seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            yield node
-        elif node not in known and node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            for operand in reversed(node.operands):
-                stack.append((operand, False))
 
 
 def rebuild(node: Expr, operands: Sequence[Expr]) -> Expr:
@@ -149,7 +135,9 @@ def written_buffers(block: Block) -> set[Buffer]:
         if isinstance(statement, Store):
             written.add(statement.buffer)
         elif isinstance(statement, Callback):
-            kinds = [each for each in statement.arguments if isinstance(each, ArrayArgument)]
+            kinds = [
+                argument for argument in statement.arguments if isinstance(argument, ArrayArgument)
+            ]
             buffers = [value.detail for value in statement.values if value.op == "address"]
             written.update(
                 buffer for buffer, kind in zip(buffers, kinds, strict=True) if kind.written

@@ -63,7 +63,7 @@ def concatenate(parts: Sequence[Expr]) -> Expr:
 
 def split(value: Expr, lanes: int) -> list[Expr]:
     """Cut a vector into pieces of `lanes`."""
-    return [shuffle([value], range(at, at + lanes)) for at in range(0, value.lanes, lanes)]
+    return [shuffle([value], range(start, start + lanes)) for start in range(0, value.lanes, lanes)]
 
 
 def lane(value: Expr, position: int) -> Expr:

@@ -92,8 +92,8 @@ def across_threads(
         barrier()
         first, origin = place - place % (step * _RUN), thread - place * stride
         totals = [Variable(memory[origin + first * stride], "total") for memory in memories]
-        for at in loop(first + step, minimum(first + step * _RUN, width), step):
-            terms = [memory[origin + at * stride] for memory in memories]
+        for member in loop(first + step, minimum(first + step * _RUN, width), step):
+            terms = [memory[origin + member * stride] for memory in memories]
             combined = list(map(let, combine([total.get() for total in totals], terms)))
             for total, value in zip(totals, combined, strict=True):
                 total.set(value)

@@ -63,7 +63,7 @@ def spread(reduced: Expr, count: int) -> list[Expr]:
     lanes = reduced.lanes
     if count == 1:
         return [reduced]
-    return [shuffle([reduced], [at] * lanes) for at in range(0, lanes, lanes // count)]
+    return [shuffle([reduced], [first] * lanes) for first in range(0, lanes, lanes // count)]
 
 
 class Sum:

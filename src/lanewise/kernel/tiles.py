@@ -30,7 +30,7 @@ def transpose(vectors: Sequence[Expr]) -> list[Expr]:
     block = len(vectors) // 2 if len(vectors) * vectors[0].dtype.bytes == 32 else len(vectors)
     runs = [split(vector, block) for vector in vectors]
     groups = [
-        [concatenate([each[run] for each in runs[row::block]]) for row in range(block)]
+        [concatenate([pieces[run] for pieces in runs[row::block]]) for row in range(block)]
         for run in range(len(vectors) // block)
     ]
     return [column for group in groups for column in to_columns(group, block)]
@@ -43,12 +43,14 @@ def _transpose(vectors: Sequence[Expr], block: int, forward: bool) -> list[Expr]
         forward, rounds = not forward, count.bit_length() - 1
     size = count * block
     if forward:
-        sources = [at // 2 + at % 2 * size // 2 for at in range(size)]
+        sources = [place // 2 + place % 2 * size // 2 for place in range(size)]
     else:
         sources = [*range(0, size, 2), *range(1, size, 2)]
     result = list(vectors)
     for _ in range(rounds):
-        result = [_gather(result, sources[at : at + block]) for at in range(0, size, block)]
+        result = [
+            _gather(result, sources[start : start + block]) for start in range(0, size, block)
+        ]
     return result
 
 

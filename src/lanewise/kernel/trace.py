@@ -35,7 +35,7 @@ class KernelTrace:
 
     def kernel(self, name: str) -> Function:
         """With its buffers before its scalars, as the runtime passes them."""
-        ordered = sorted(self.parameters, key=lambda each: isinstance(each, Var))
+        ordered = sorted(self.parameters, key=lambda parameter: isinstance(parameter, Var))
         return Function(name, tuple(ordered), self.body)
 
 

@@ -52,7 +52,9 @@ def separate(floats: Expr) -> list[Expr]:
 
 def interleave(parts: Sequence[Expr]) -> Expr:
     lanes = parts[0].lanes
-    return shuffle(parts, [part * lanes + at for at in range(lanes) for part in range(len(parts))])
+    return shuffle(
+        parts, [part * lanes + lane for lane in range(lanes) for part in range(len(parts))]
+    )
 
 
 class Strided:
@@ -63,40 +65,40 @@ class Strided:
         self.dtype, self.origin = memory.dtype, constant(0)
         self.contiguous = len(self.last) == 1 and is_constant(self.last[0].stride, 1)
 
-    def load(self, at: Indices, piece: Chunk) -> Expr:
+    def load(self, indices: Indices, piece: Chunk) -> Expr:
         if self.contiguous or piece.lanes == 1:
-            return self.memory[self._consecutive(at, piece)]
+            return self.memory[self._consecutive(indices, piece)]
         if current().group:
-            return self.gather(at, piece)
+            return self.gather(indices, piece)
         result = Variable(constant(0, self.memory.dtype, piece.lanes), "gathered")
         with when(self._is_consecutive(piece)):
-            result.set(self.memory[self._consecutive(at, piece)])
+            result.set(self.memory[self._consecutive(indices, piece)])
         with otherwise():
             staged = allocate(self.memory.dtype, piece.lanes, "staged")
             staged[chunk(0, piece.lanes)] = 0
-            for lane, element in self._elements(at, piece):
+            for lane, element in self._elements(indices, piece):
                 staged[lane] = self.memory[element]
             result.set(staged[chunk(0, piece.lanes)])
         return result.get()
 
-    def store(self, at: Indices, piece: Chunk, value: Expr) -> None:
+    def store(self, indices: Indices, piece: Chunk, value: Expr) -> None:
         if self.contiguous or piece.lanes == 1:
-            self.memory[self._consecutive(at, piece)] = value
+            self.memory[self._consecutive(indices, piece)] = value
             return
         if current().group:
-            self.memory[piece.at(self.offset(at, piece.positions))] = value
+            self.memory[piece.at(self.offset(indices, piece.positions))] = value
             return
         with when(self._is_consecutive(piece)):
-            self.memory[self._consecutive(at, piece)] = value
+            self.memory[self._consecutive(indices, piece)] = value
         with otherwise():
             staged = allocate(self.memory.dtype, piece.lanes, "staged")
             staged[chunk(0, piece.lanes)] = value
-            for lane, element in self._elements(at, piece):
+            for lane, element in self._elements(indices, piece):
                 self.memory[element] = staged[lane]
 
-    def gather(self, at: Indices, piece: Chunk) -> Expr:
+    def gather(self, indices: Indices, piece: Chunk) -> Expr:
         """A load in which the indices `at`, or the chunk's start, may differ from lane to lane."""
-        return self.memory[piece.at(self.offset(at, piece.positions))]
+        return self.memory[piece.at(self.offset(indices, piece.positions))]
 
     def in_pairs(self) -> Strided:
         """For complex elements. The last axis then counts their parts."""
@@ -117,25 +119,25 @@ class Strided:
         other.origin = self.origin + distance
         return other
 
-    def prefetch(self, at: Indices, piece: Chunk, *, write: bool = False) -> None:
+    def prefetch(self, indices: Indices, piece: Chunk, *, write: bool = False) -> None:
         """Ask for the memory that a stream through this chunk will soon reach."""
         element = self.memory.dtype.bytes
         if self.contiguous and piece.lanes * element >= _LINE_BYTES:
             for byte in range(0, piece.lanes * element, _LINE_BYTES):
-                ahead = self.offset(at, piece.start) + (_AHEAD_BYTES + byte) // element
+                ahead = self.offset(indices, piece.start) + (_AHEAD_BYTES + byte) // element
                 self.memory.prefetch(ahead, write=write)
 
-    def touch(self, at: Indices, position: Expr, *, write: bool = False) -> None:
+    def touch(self, indices: Indices, position: Expr, *, write: bool = False) -> None:
         """Ask for the memory of one element."""
         if self.contiguous:
-            self.memory.prefetch(self.offset(at, position), write=write)
+            self.memory.prefetch(self.offset(indices, position), write=write)
 
-    def offset(self, at: Indices, position: Expr) -> Expr:
-        outer = (offset(axis, index) for axis, index in zip(self.outer, at, strict=True))
+    def offset(self, indices: Indices, position: Expr) -> Expr:
+        outer = (offset(axis, index) for axis, index in zip(self.outer, indices, strict=True))
         return sum(outer, self.origin) + offset(self.last, position)
 
-    def _consecutive(self, at: Indices, piece: Chunk) -> Chunk:
-        return piece._replace(start=self.offset(at, piece.start))
+    def _consecutive(self, indices: Indices, piece: Chunk) -> Chunk:
+        return piece._replace(start=self.offset(indices, piece.start))
 
     def _is_consecutive(self, piece: Chunk) -> Expr:
         size, stride = self.last[-1]
@@ -143,7 +145,7 @@ class Strided:
             return stride == 1
         return (stride == 1) & (piece.start % size + piece.lanes <= size)
 
-    def _elements(self, at: Indices, piece: Chunk) -> Iterator[tuple[Expr, Expr]]:
+    def _elements(self, indices: Indices, piece: Chunk) -> Iterator[tuple[Expr, Expr]]:
         """Each lane and its offset, dividing once for each run along the last dimension."""
         size, stride = self.last[-1]
         count = minimum(piece.lanes, piece.lanes if piece.active is None else piece.active)
@@ -153,7 +155,7 @@ class Strided:
             run = count - first
             if len(self.last) > 1:
                 run = minimum(run, size - (piece.start + first) % size)
-            start = self.offset(at, piece.start + first)
+            start = self.offset(indices, piece.start + first)
             for step in loop(run):
                 yield first + step, start + step * stride
             done.set(first + run)

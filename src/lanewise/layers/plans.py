@@ -9,7 +9,8 @@ from lanewise.codegen.targets import Target
 from lanewise.ir import statements
 from lanewise.ir.expressions import Expr
 from lanewise.ir.memory import Buffer
-from lanewise.ir.traversal import expressions_of, postorder, walk
+from lanewise.ir.nodes import postorder
+from lanewise.ir.traversal import expressions_of, walk
 from lanewise.runtime.executable import Executable, Home, KernelCall
 from lanewise.runtime.launch import Launch
 

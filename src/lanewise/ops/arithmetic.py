@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from lanewise.ir.expressions import Expr, intern, splat
-from lanewise.ir.traversal import postorder, rewriter
+from lanewise.ir.nodes import postorder
+from lanewise.ir.traversal import rewriter
 
 Parts = Sequence[Expr]  # A real value, or a complex one's real and imaginary parts.
 

@@ -19,8 +19,9 @@ from lanewise.graph.types import Element, element_of
 from lanewise.ir.caching import cached_attribute
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.expressions import Expr, constant, intern
+from lanewise.ir.nodes import postorder
 from lanewise.ir.sizes import Shape, Size, exact_quotient
-from lanewise.ir.traversal import postorder, rewriter
+from lanewise.ir.traversal import rewriter
 from lanewise.ops.arithmetic import LEAVES, Parts
 from lanewise.ops.geometry import Geometry
 

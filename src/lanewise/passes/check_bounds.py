@@ -5,8 +5,9 @@ from operator import and_
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr, as_index, is_constant, minimum
 from lanewise.ir.memory import Buffer, access_of, active_mask
+from lanewise.ir.nodes import postorder
 from lanewise.ir.statements import Block, Check, Failure, For, Statement, Store
-from lanewise.ir.traversal import expressions_of, postorder, rewrite_statements
+from lanewise.ir.traversal import expressions_of, rewrite_statements
 from lanewise.ir.vectors import iota
 from lanewise.kernel.reductions import across_lanes
 

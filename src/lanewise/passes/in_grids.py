@@ -11,7 +11,7 @@ from lanewise.kernel.trace import Group, emit, tracing
 
 
 def in_grids(block: s.Block, limits: Group) -> s.Block:
-    if any(isinstance(each, s.Grid) for each in walk(block)):
+    if any(isinstance(statement, s.Grid) for statement in walk(block)):
         return block
     if not all(map(_suits_the_host, block)):
         return (s.Grid(Var("block"), Var("thread"), constant(1), 1, block),)

@@ -15,6 +15,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, Var, constant, maximum
 from lanewise.ir.memory import Buffer
+from lanewise.ir.printer import function_text
 from lanewise.ir.traversal import (
     definitions_of,
     expressions_of,
@@ -55,11 +56,11 @@ class GridProgram(NamedTuple):
 
     def launches(self) -> str:
         """The host's part as text, for whoever launches saved kernels."""
-        lines = [str(self.host), "", "Its grids are these kernels, in order:"]
+        lines = [function_text(self.host), "", "Its grids are these kernels, in order:"]
         for function, threads, _, shared_bytes in self.kernels.values():
             names = ", ".join(
-                f"{each.name!r}: {each.dtype}" + "[]" * isinstance(each, Buffer)
-                for each in function.parameters
+                f"{parameter.name!r}: {parameter.dtype}" + "[]" * isinstance(parameter, Buffer)
+                for parameter in function.parameters
             )
             lines.append(
                 f"{function.name}({names}), {threads} threads, {shared_bytes} shared bytes"
@@ -68,7 +69,7 @@ class GridProgram(NamedTuple):
 
 
 def has_barrier(block: s.Block) -> bool:
-    calls = (each.callee for each in walk(block) if isinstance(each, s.Call))
+    calls = (statement.callee for statement in walk(block) if isinstance(statement, s.Call))
     return any(callee in ("barrier", "exchange") for callee in calls)
 
 
@@ -107,8 +108,14 @@ _FOR_HOST = (s.Let, s.Allocate, s.Constants, s.For, s.If, s.Check)
 def _outline(grid: s.Grid, program: GridProgram, limits: Group) -> s.Block:
     before: list[s.Statement] = []
     shared, used, body = dict[Buffer, Shared](), 0, serialize(grid.body)
-    inside = {each.var: each.value for each in walk(body) if isinstance(each, s.Let)}
-    bound = {name for each in walk((replace(grid, body=body),)) for name in definitions_of(each)}
+    inside = {
+        statement.var: statement.value for statement in walk(body) if isinstance(statement, s.Let)
+    }
+    bound = {
+        name
+        for statement in walk((replace(grid, body=body),))
+        for name in definitions_of(statement)
+    }
     slices: dict[Buffer, Expr] = {}
 
     def place(statement: s.Statement) -> s.Block:

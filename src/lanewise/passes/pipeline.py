@@ -72,7 +72,7 @@ def lower_for_gpu(
     verify(function)
     program = outline_grids(function, limits)
     for key, kernel in program.kernels.items():
-        wide = {each for each in kernel.function.parameters if isinstance(each, Buffer)}
+        wide = {name for name in kernel.function.parameters if isinstance(name, Buffer)}
         body = scalarize(kernel.function.body, wide if has_wide_access else ())
         body = place_values(expand_operations(widen_halves(body, capabilities), capabilities))
         body = expand_slow_paths(body, capabilities)

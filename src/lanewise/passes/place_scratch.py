@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from lanewise.ir import statements as s
 from lanewise.ir.expressions import Expr, Var, constant, maximum, minimum, where
-from lanewise.ir.traversal import postorder, substitute
+from lanewise.ir.nodes import postorder
+from lanewise.ir.traversal import substitute
 from lanewise.passes.manage_memory import ALIGNMENT, ALWAYS_ON_STACK_BYTES
 
 _NOTHING = constant(0)

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from lanewise.ir.expressions import Expr, Var, intern
 from lanewise.ir.memory import Buffer
+from lanewise.ir.nodes import postorder
 from lanewise.ir.statements import Block, For, Let, Statement, While
-from lanewise.ir.traversal import definitions_of, postorder, rebuild, with_blocks, with_expressions
+from lanewise.ir.traversal import definitions_of, rebuild, with_blocks, with_expressions
 
 
 class _Scope(NamedTuple):
@@ -60,7 +61,11 @@ class _Placer:
             if node.op in ("variable", "constant", "vector"):
                 continue
             operands = tuple(map(named, node.operands))
-            if node.pure and node.lanes == 1 and {each.op for each in operands} == {"constant"}:
+            if (
+                node.pure
+                and node.lanes == 1
+                and {operand.op for operand in operands} == {"constant"}
+            ):
                 self.names[node] = rebuild(node, operands)
                 self.scopes[-1].computed.append(node)
                 continue

@@ -20,7 +20,7 @@ def remove_unused(block: s.Block) -> s.Block:
 
 
 def _once(block: s.Block) -> s.Block:
-    scratch = {each.buffer for each in walk(block) if isinstance(each, s.Allocate)}
+    scratch = {statement.buffer for statement in walk(block) if isinstance(statement, s.Allocate)}
 
     def subject(statement: s.Statement) -> Var | Buffer | None:
         """The name that is its only reason to exist."""

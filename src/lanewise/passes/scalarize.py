@@ -14,9 +14,10 @@ from operator import or_
 from lanewise.ir import statements as s
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.errors import ProgramError
-from lanewise.ir.expressions import Expr, Var, constant, constant_lanes, from_lanes, where
+from lanewise.ir.expressions import Expr, Var, constant, from_lanes, where
 from lanewise.ir.memory import Buffer, access_of, address, load
-from lanewise.ir.traversal import postorder, rebuild, with_blocks, with_expressions
+from lanewise.ir.nodes import constant_lanes, postorder
+from lanewise.ir.traversal import rebuild, with_blocks, with_expressions
 from lanewise.ir.vectors import concatenate, lane
 from lanewise.kernel.control import otherwise, when
 from lanewise.kernel.trace import Variable, emit, let, tracing
@@ -54,8 +55,8 @@ class _Scalarizer:
             case s.Prefetch():
                 pass
             case _:
-                own = with_expressions(statement, lambda node: self.scalars(node, done)[0])
-                emit(with_blocks(own, self.block))
+                scalar = with_expressions(statement, lambda node: self.scalars(node, done)[0])
+                emit(with_blocks(scalar, self.block))
 
     def scalars(self, root: Expr, done: dict[Expr, Scalars]) -> Scalars:
         for node in postorder([root], done):
@@ -67,7 +68,7 @@ class _Scalarizer:
             case "variable":
                 return list(self.names.get(node, [node]))
             case "constant" | "vector" if node.lanes > 1:
-                return [from_lanes(each) for each in constant_lanes(node)[:, None]]
+                return [from_lanes(value) for value in constant_lanes(node)[:, None]]
             case "load":
                 active = None if access_of(node)[1] is None else operands[1]
                 return self.load(_Access(node.detail, node.lanes, operands[0], active))
@@ -116,11 +117,11 @@ class _Scalarizer:
         if is_wide:
             with when(access.is_whole_and_aligned):
                 vector = let(load(access.buffer, access.places[0], len(results)), "wide")
-                for at, result in enumerate(results):
-                    result.set(lane(vector, at))
+                for number, result in enumerate(results):
+                    result.set(lane(vector, number))
         with otherwise() if is_wide else nullcontext():
-            for at, place in access.each():
-                results[at].set(load(access.buffer, place))
+            for number, place in access.each():
+                results[number].set(load(access.buffer, place))
         return [result.get() for result in results]
 
     def store(self, access: _Access, values: Scalars) -> None:
@@ -128,16 +129,16 @@ class _Scalarizer:
             with when(access.is_whole_and_aligned):
                 emit(s.Store(access.buffer, access.places[0], concatenate(values)))
         with otherwise() if is_wide else nullcontext():
-            for at, place in access.each():
-                emit(s.Store(access.buffer, place, values[at]))
+            for number, place in access.each():
+                emit(s.Store(access.buffer, place, values[number]))
 
 
 def _partition(values: Scalars, masks: Scalars) -> Scalars:
     """A chosen lane goes after the chosen ones before it. The others fill in from the end."""
     results, count = list(values), constant(0, DType.int32)
-    for at, (value, mask) in enumerate(zip(values, masks, strict=True)):
-        place = where(mask, count, count + (len(values) - 1 - at))
-        results = [where(place == own, value, each) for own, each in enumerate(results)]
+    for number, (value, mask) in enumerate(zip(values, masks, strict=True)):
+        place = where(mask, count, count + (len(values) - 1 - number))
+        results = [where(place == slot, value, result) for slot, result in enumerate(results)]
         count += mask.astype(count.dtype)
     return results
 
@@ -164,6 +165,6 @@ class _Access:
 
     def each(self) -> Iterator[tuple[int, Expr]]:
         """Each lane and its place, where that lane is active."""
-        for at, place in enumerate(self.places):
-            with when(self.active[at]) if self.active else nullcontext():
-                yield at, place
+        for number, place in enumerate(self.places):
+            with when(self.active[number]) if self.active else nullcontext():
+                yield number, place

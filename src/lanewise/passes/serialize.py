@@ -17,8 +17,8 @@ def serialize(block: s.Block, keeps_routines: bool = False) -> s.Block:
                 routines[handle] = statement
                 return ()
             case s.Invoke(handle, arguments) if not keeps_routines:
-                own = routines[handle]
-                return copy_block((*map(s.Let, own.parameters, arguments), *own.body), {})
+                routine = routines[handle]
+                return copy_block((*map(s.Let, routine.parameters, arguments), *routine.body), {})
         return (statement,)
 
     return rewrite_statements(block, rule)

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from lanewise.ir.expressions import Expr, Var, constant, minimum
+from lanewise.ir.nodes import postorder
 from lanewise.ir.statements import Block, For, If, Parallel, Statement
-from lanewise.ir.traversal import expressions_of, postorder, rewrite_statements, variables_of, walk
+from lanewise.ir.traversal import expressions_of, rewrite_statements, variables_of, walk
 from lanewise.passes.lift_allocations import lift_allocations
 
 _ACCESSES_A_NANOSECOND, _MOST_ACCESSES = 2, 1 << 24
@@ -15,7 +16,7 @@ def share_loops(block: Block, vector_bytes: int) -> Block:
     def rule(loop: Statement) -> list[Statement]:
         if not isinstance(loop, For) or loop.kind != "parallel":
             return [loop]
-        counters = {each.var for each in walk((loop,)) if isinstance(each, For)}
+        counters = {inner.var for inner in walk((loop,)) if isinstance(inner, For)}
         begin, end = Var("begin"), Var("end")
         share = replace(loop, begin=loop.begin + begin, end=loop.begin + end, kind="serial")
         extent = loop.end - loop.begin

@@ -3,8 +3,9 @@
 from lanewise.ir.copying import copy_block
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import constant
+from lanewise.ir.nodes import postorder
 from lanewise.ir.statements import Block, For, If, Statement
-from lanewise.ir.traversal import blocks_of, expressions_of, postorder, rewrite_statements
+from lanewise.ir.traversal import blocks_of, expressions_of, rewrite_statements
 
 MOST_OPERATIONS = 200_000
 
@@ -15,8 +16,11 @@ def unroll_loops(block: Block) -> Block:
     def rule(statement: Statement) -> Block:
         match statement:
             case For(var, kind="unrolled", body=body):
-                copies = (copy_block(body, {var: constant(at)}) for at in _positions(statement))
-                return rewrite_statements(tuple(each for copy in copies for each in copy), rule)
+                copies = (
+                    copy_block(body, {var: constant(position)})
+                    for position in _positions(statement)
+                )
+                return rewrite_statements(tuple(copied for copy in copies for copied in copy), rule)
             case If(condition, then, otherwise) if condition.op == "constant":
                 return then if condition.detail else otherwise
         return (statement,)

@@ -14,14 +14,8 @@ from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.expressions import Expr, Var, constant, minimum, splat
 from lanewise.ir.linear import Linear, conjuncts, margins
 from lanewise.ir.memory import access_of, active_mask, load, normal_active
-from lanewise.ir.traversal import (
-    expressions_of,
-    postorder,
-    rebuild,
-    rewrite_statements,
-    substitute,
-    walk,
-)
+from lanewise.ir.nodes import postorder
+from lanewise.ir.traversal import expressions_of, rebuild, rewrite_statements, substitute, walk
 from lanewise.ir.vectors import iota
 from lanewise.kernel.control import loop, otherwise, when
 from lanewise.kernel.reductions import across_lanes
@@ -51,20 +45,24 @@ class _Active(NamedTuple):
 class _Vectorizer:
     def __init__(self, loop: s.For, vector_bytes: int) -> None:
         self.loop, statements = loop, list(walk(loop.body))
-        nodes = list(postorder(node for each in statements for node in expressions_of(each)))
+        nodes = list(
+            postorder(node for statement in statements for node in expressions_of(statement))
+        )
         accesses = [node for node in nodes if node.op == "load"]
-        stored = [each.value for each in statements if isinstance(each, s.Store)]
+        stored = [statement.value for statement in statements if isinstance(statement, s.Store)]
         self.lanes = vector_bytes // min(node.dtype.bytes for node in (*accesses, *stored))
         if (extent := loop.end - loop.begin).op == "constant":
             self.lanes = min(self.lanes, 1 << (max(extent.detail, 1) - 1).bit_length())
         self.varying: set[Expr] = {
             loop.var,
-            *(each.var for each in statements if isinstance(each, s.Let)),
+            *(statement.var for statement in statements if isinstance(statement, s.Let)),
         }
         for node in nodes:
             if not self.varying.isdisjoint(node.operands):
                 self.varying.add(node)
-        conditions = [each.condition for each in statements if isinstance(each, s.If)]
+        conditions = [
+            statement.condition for statement in statements if isinstance(statement, s.If)
+        ]
         conditions += [active for _, active in map(access_of, accesses) if active is not None]
         parts = dict.fromkeys(part for condition in conditions for part in conjuncts(condition))
         # These hold in every lane if they hold in the first and the last.
@@ -84,8 +82,8 @@ class _Vectorizer:
     def cover(self) -> None:
         begin, end, lanes = self.loop.begin, self.loop.end, self.lanes
         if (end - begin).op == "constant" and (end - begin).detail <= _MOST_UNROLLED * lanes:
-            for at in range(0, (end - begin).detail, lanes):
-                self.chunk(begin + at, minimum(end - begin - at, lanes))
+            for offset in range(0, (end - begin).detail, lanes):
+                self.chunk(begin + offset, minimum(end - begin - offset, lanes))
             return
         rest = end - (end - begin) % lanes
         for start in loop(begin, rest, lanes, name=self.loop.var.name):
@@ -173,8 +171,8 @@ class _Vectorizer:
                 done[node] = rebuild(node, operands)
                 continue
             index, guard = access_of(node)
-            own = active if guard is None else self.narrowed(active, guard, operands[1])
-            limit = self.operand(own, node.dtype)
+            loading = active if guard is None else self.narrowed(active, guard, operands[1])
+            limit = self.operand(loading, node.dtype)
             if index in self.varying:
                 done[node] = load(node.detail, self.place(index, operands[0]), self.lanes, limit)
             elif limit is None:

@@ -7,7 +7,8 @@ at its first turn, in silence. So a loop of two turns, at the very end, shows wh
 from dataclasses import replace
 
 from lanewise.ir import statements as s
-from lanewise.ir.traversal import expressions_of, postorder, rewrite_statements, walk
+from lanewise.ir.nodes import postorder
+from lanewise.ir.traversal import expressions_of, rewrite_statements, walk
 from lanewise.kernel.control import loop
 from lanewise.kernel.trace import Variable, emit, tracing
 

@@ -33,7 +33,7 @@ def widen_halves(block: Block, capabilities: Capabilities) -> Block:
             return node
         if not (node.dtype.is_half or node.operands[0].dtype.is_half):
             return node
-        wide = [widen(each) if each.dtype.is_half else each for each in node.operands]
+        wide = [widen(operand) if operand.dtype.is_half else operand for operand in node.operands]
         value = wide[0] if node.op == "cast" else apply(node.op, *wide)
         return narrow(value, node.dtype) if node.dtype.is_half else value.astype(node.dtype)
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.codegen.llvm.machine import llvm
+from lanewise.ir.printer import function_text
 from lanewise.ir.sizes import Atom, Size, evaluate, symbols_of
 from lanewise.ir.statements import Failure, Function, Program
 from lanewise.runtime import workspaces
@@ -69,7 +70,7 @@ class NativeHost:
     def __init__(self, executable: Executable) -> None:
         self._executable, self._function = executable, HostFunction(executable)
         function = self._function.function
-        self._entry = _compiled(_FunctionText(str(function), function))
+        self._entry = _compiled(_FunctionText(function_text(function), function))
         # A kernel is compiled when a call's sizes first choose it. Until then it has no row.
         self._launches = [launch for call in executable.calls for launch in call.launches]
         self._kernels: dict[int, Kernel] = {}  # By the id of the launch.

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from lanewise.ir.expressions import Expr, Var, constant
 from lanewise.ir.linear import Linear
-from lanewise.ir.traversal import postorder, rewriter, substitute, variables_of
+from lanewise.ir.nodes import postorder
+from lanewise.ir.traversal import rewriter, substitute, variables_of
 from lanewise.te.axes import Axis, Counter
 from lanewise.te.computes import ComputeOp
 from lanewise.te.reads import reads_in

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from lanewise.te import broadcasting as broadcasting  # It gives tensors their operators.
 from lanewise.te import functions, reducers
 from lanewise.te.axes import Axis, reduce_axis, thread_axis
 from lanewise.te.computes import ComputeOp, compute

@@ -96,7 +96,7 @@ def _domain(dom: Any) -> Domain:
         return dom
     if not isinstance(dom, tuple | list) or len(dom) != 2:
         raise ProgramError(f"an axis's range is {dom!r}, but must be (begin, end)")
-    begin, end = (as_position(each, "the end of a range") for each in dom)
+    begin, end = (as_position(bound, "the end of a range") for bound in dom)
     return Domain(begin, Linear.of(end - begin).expr)
 
 

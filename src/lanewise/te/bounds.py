@@ -108,8 +108,8 @@ class Inspector:
         guard, *indices = node.operands
         needs_guard = False
         is_box = self.is_box and all(map(self._is_limit, conjuncts(guard)))
-        for at, size in enumerate(tensor.sizes):
-            index = indices[at]
+        for dimension, size in enumerate(tensor.sizes):
+            index = indices[dimension]
             inside = (index >= 0) & (index < size)
             if self.ranges.proves(inside):
                 continue
@@ -118,14 +118,14 @@ class Inspector:
                 continue
             message = (
                 f"{self.name!r} reads outside {tensor.name!r}, of shape {tensor.shape}, "
-                f"with {index} as index {at}"
+                f"with {index} as index {dimension}"
             )
             # A clamped or wrapped index fails only where the tensor has no element at all.
             stand_in = constant(0) if self.ranges.proves(inside, (size > 0) & guard) else index
             exact = is_box and self._is_monotone(stand_in)
             self.demands.append(Demand(stand_in, size, guard, self.domains, message, exact))
             if not exact:
-                indices[at] = checked(guard, index, size, Failure("IndexError", message))
+                indices[dimension] = checked(guard, index, size, Failure("IndexError", message))
         return read(tensor, indices, guard if needs_guard else ALWAYS)
 
     def _is_limit(self, condition: Expr) -> bool:
@@ -147,7 +147,7 @@ class Inspector:
             for atom in Linear.of(stack.pop()).terms:
                 if self.ranges.is_fixed(atom):
                     continue
-                moving = [each for each in atom.operands if not self.ranges.is_fixed(each)]
+                moving = [operand for operand in atom.operands if not self.ranges.is_fixed(operand)]
                 if atom in self.domains and atom not in seen:
                     seen.add(atom)
                 elif len(moving) == 1 and self._rises(atom, moving[0]):
@@ -157,10 +157,10 @@ class Inspector:
         return all(self.ranges.extreme(index, upper) is not None for upper in (False, True))
 
     def _rises(self, atom: Expr, operand: Expr) -> bool:
-        least = [self.ranges.interval(each)[0] for each in atom.operands]
+        least = [self.ranges.interval(side)[0] for side in atom.operands]
         match atom.op:
             case "floor_divide":
                 return operand is atom.operands[0] and least[1] >= 0
             case "multiply":
-                return min(least) >= 0 and all(each.op != "constant" for each in atom.operands)
+                return min(least) >= 0 and all(side.op != "constant" for side in atom.operands)
         return atom.op in ("minimum", "maximum")

@@ -21,7 +21,7 @@ from lanewise.te.values import ScalarValue, as_value, const, from_position
 
 def elementwise(function: Callable[..., Any], *operands: Any, name: str, shape: Any = None) -> Any:
     """`function` of each element. With no tensor among the operands, it is just called."""
-    tensors = [each for each in operands if isinstance(each, Tensor)]
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     if not tensors and shape is None:
         return function(*map(as_value, operands))
     wanted = [] if shape is None else [sizes_of(shape, name)]
@@ -32,8 +32,8 @@ def elementwise(function: Callable[..., Any], *operands: Any, name: str, shape: 
     def element(operand: Any, indices: Sequence[ScalarValue]) -> Any:
         if not isinstance(operand, Tensor):
             return operand
-        own = zip(operand.sizes, indices[len(indices) - operand.ndim :], strict=True)
-        return operand(*(0 if is_constant(size, 1) else index for size, index in own))
+        dimensions = zip(operand.sizes, indices[len(indices) - operand.ndim :], strict=True)
+        return operand(*(0 if is_constant(size, 1) else index for size, index in dimensions))
 
     return compute(
         list(map(from_position, sizes)),
@@ -41,6 +41,9 @@ def elementwise(function: Callable[..., Any], *operands: Any, name: str, shape: 
         name,
         "elemwise" if len(tensors) < 2 else "broadcast",
     )
+
+
+Tensor.elementwise = staticmethod(elementwise)
 
 
 def _broadcast(shapes: list[tuple[Expr, ...]]) -> list[Expr]:
@@ -114,8 +117,8 @@ def position_of_extreme(largest: bool) -> Callable[..., Any]:
 
         def body(value: ScalarValue, axes: list[Any]) -> Any:
             flat = const(0)
-            for each in axes:
-                flat = flat * each.domain.extent + each
+            for reduced_axis in axes:
+                flat = flat * reduced_axis.domain.extent + reduced_axis
             return Reducer(combine, identity)((flat, value), axis=axes)
 
         indices, _ = reduce(body, data, axis, keepdims, f"{data.name}_red_temp")

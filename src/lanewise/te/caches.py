@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable
 from operator import and_
 
 from lanewise.ir.expressions import Expr, constant, maximum
+from lanewise.ir.nodes import postorder
 from lanewise.ir.ranges import Ranges
 from lanewise.ir.simplify import simplifier
-from lanewise.ir.traversal import postorder, rewriter
+from lanewise.ir.traversal import rewriter
 from lanewise.te.axes import Axis, Counter, Domain, spatial_axis
 from lanewise.te.computes import ComputeOp
 from lanewise.te.reads import ALWAYS, guarded, read
@@ -20,7 +21,7 @@ from lanewise.te.tensors import Tensor
 
 
 def copy_of(tensor: Tensor, name: str) -> ComputeOp:
-    axes = [spatial_axis(f"ax{at}", size) for at, size in enumerate(tensor.sizes)]
+    axes = [spatial_axis(f"ax{number}", size) for number, size in enumerate(tensor.sizes)]
     return ComputeOp(name, axes, [read(tensor, [axis.variable for axis in axes])])
 
 
@@ -67,7 +68,7 @@ def factored(stage: Stage, op: ComputeOp, axis: Axis, position: int) -> tuple[Co
     others = [
         leaf for leaf in stage.leaf_iter_vars if leaf.role == "reduction" and leaf is not axis
     ]
-    axes = [spatial_axis(each.name, each.domain.size) for each in op.axis]
+    axes = [spatial_axis(old.name, old.domain.size) for old in op.axis]
     rename = rewriter(
         done={old.variable: new.variable for old, new in zip(op.axis, axes, strict=True)}
     )
@@ -89,16 +90,18 @@ def factored(stage: Stage, op: ComputeOp, axis: Axis, position: int) -> tuple[Co
         [guarded(rename(place(value)), exists) for value in op.values],
         reduction._replace(
             axes=tuple(remaining),
-            domains=tuple(each.domain for each in remaining),
+            domains=tuple(kept.domain for kept in remaining),
             condition=exists & guarded(rename(place(reduction.condition)), exists),
             initial=reduction.combiner.identity,
         ),
     )
 
     last = Axis(f"{axis.name}.v", "reduction", Domain(constant(0), extents[axis]))
-    at = [each.variable for each in (*op.axis[:position], last, *op.axis[position:])]
+    element = [part_axis.variable for part_axis in (*op.axis[:position], last, *op.axis[position:])]
     whole = reduction._replace(axes=(last,), domains=(last.domain,), condition=ALWAYS)
-    return parts, ComputeOp(op.name, op.axis, [read(each, at) for each in parts.outputs], whole)
+    return parts, ComputeOp(
+        op.name, op.axis, [read(part, element) for part in parts.outputs], whole
+    )
 
 
 def _factorable(stage: Stage, op: ComputeOp, axis: Axis) -> ComputeOp:
@@ -121,9 +124,9 @@ def _factorable(stage: Stage, op: ComputeOp, axis: Axis) -> ComputeOp:
 
 def _relations(stage: Stage, role: str) -> list[Relation]:
     return [
-        each
-        for each in stage.relations
-        if (each.fused if isinstance(each, Fuse) else each.parent).role == role
+        relation
+        for relation in stage.relations
+        if (relation.fused if isinstance(relation, Fuse) else relation.parent).role == role
     ]
 
 

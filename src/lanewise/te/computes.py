@@ -8,7 +8,8 @@ from typing import Any
 
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, Var
-from lanewise.ir.traversal import postorder, variables_of
+from lanewise.ir.nodes import postorder
+from lanewise.ir.traversal import variables_of
 from lanewise.te.axes import Axis, Counter, Domain, spatial_axis, tracing_bodies
 from lanewise.te.bounds import Demand, Inspector
 from lanewise.te.reads import ALWAYS, reads_in
@@ -34,7 +35,7 @@ class ComputeOp(Operation):
     ) -> None:
         self.axis, self.reduce_axis = list(axis), list(reduction.axes if reduction else ())
         self.values, self.reduction, self.demands = tuple(values), reduction, demands
-        sizes = [each.domain.size for each in axis]
+        sizes = [dimension.domain.size for dimension in axis]
         inputs = (node.detail for node in reads_in(self.expressions))
         super().__init__(name, [(sizes, value.dtype) for value in values], inputs, tag, attrs)
 
@@ -46,7 +47,7 @@ class ComputeOp(Operation):
     def body(self) -> list[ScalarValue]:
         if self.reduction is None:
             return list(map(ScalarValue, self.values))
-        return [Reduced(self.reduction, self.values, at) for at in range(len(self.values))]
+        return [Reduced(self.reduction, self.values, index) for index in range(len(self.values))]
 
     def map(self, change: Callable[[Expr], Expr]) -> ComputeOp:
         """The same axes, with each expression changed."""

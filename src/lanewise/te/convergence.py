@@ -24,7 +24,7 @@ _MOST_UNROLLED = 8  # Virtual threads.
 
 
 def _meets(block: s.Block, kinds: type | tuple[type, ...] = (Meeting, Gather)) -> bool:
-    return any(isinstance(each, kinds) for each in walk(block))
+    return any(isinstance(statement, kinds) for statement in walk(block))
 
 
 def _is_common(statement: s.Statement, varying: Set[Expr]) -> bool:
@@ -41,13 +41,15 @@ def _inward(
         if is_plain:
             result += wrap(tuple(run))
             continue
-        for each in run:
-            if is_outside(each):
-                result.append(each)
-            elif each.blocks:
-                result.append(with_blocks(each, lambda inner: _inward(inner, wrap, is_outside)))
+        for statement in run:
+            if is_outside(statement):
+                result.append(statement)
+            elif statement.blocks:
+                result.append(
+                    with_blocks(statement, lambda inner: _inward(inner, wrap, is_outside))
+                )
             else:
-                result += wrap((each,))
+                result += wrap((statement,))
     return tuple(result)
 
 
@@ -57,8 +59,10 @@ def under(condition: Expr, block: s.Block, varying: Set[Expr]) -> s.Block:
     def wrap(run: s.Block) -> s.Block:
         return (s.If(condition, run),) if run else ()
 
-    def is_outside(each: s.Statement) -> bool:
-        return isinstance(each, s.Allocate | Meeting | Gather) or _is_common(each, varying)
+    def is_outside(statement: s.Statement) -> bool:
+        return isinstance(statement, s.Allocate | Meeting | Gather) or _is_common(
+            statement, varying
+        )
 
     return _inward(block, wrap, is_outside) if _meets(block) else wrap(block)
 
@@ -68,22 +72,26 @@ def interleave(loop: s.For, block: s.Block, shared: Set[Buffer]) -> s.Block:
     kind = "unrolled" if loop.end.detail <= _MOST_UNROLLED else "serial"
     if not _meets(block, Meeting):
         return (replace(loop, kind=kind, body=block),)
-    commons = [each for each in walk(block) if _is_common(each, {loop.var})]
+    commons = [statement for statement in walk(block) if _is_common(statement, {loop.var})]
     same = {*shared, *written_buffers(tuple(commons))}
-    sizes = {each.buffer: each.size for each in walk(block) if isinstance(each, s.Allocate)}
+    sizes = {
+        statement.buffer: statement.size
+        for statement in walk(block)
+        if isinstance(statement, s.Allocate)
+    }
     offsets = {buffer: loop.var * size for buffer, size in sizes.items() if buffer not in same}
 
-    def enlarged(each: s.Statement) -> s.Block:
-        if isinstance(each, s.Allocate) and each.buffer in offsets:
-            return (replace(each, size=each.size * loop.end),)
-        return (each,)
+    def enlarged(statement: s.Statement) -> s.Block:
+        if isinstance(statement, s.Allocate) and statement.buffer in offsets:
+            return (replace(statement, size=statement.size * loop.end),)
+        return (statement,)
 
     def wrap(run: s.Block) -> s.Block:
-        own = Var(loop.var.name)
-        return (replace(loop, var=own, kind=kind, body=substituted(run, {loop.var: own})),)
+        counter = Var(loop.var.name)
+        return (replace(loop, var=counter, kind=kind, body=substituted(run, {loop.var: counter})),)
 
-    def is_outside(each: s.Statement) -> bool:
-        return isinstance(each, s.Allocate | Meeting) or _is_common(each, {loop.var})
+    def is_outside(statement: s.Statement) -> bool:
+        return isinstance(statement, s.Allocate | Meeting) or _is_common(statement, {loop.var})
 
     return _inward(rewrite_statements(shift_accesses(block, offsets), enlarged), wrap, is_outside)
 

@@ -51,12 +51,12 @@ class Emitter:
                     statements.append(s.Allocate(buffer, buffer.size, stage.scope))
             if isinstance(stage.op, ExternOp):
                 arrays = [*(self.storage[tensor] for tensor in stage.op.arguments), *outputs]
-                statements.append(Extern(stage.op, [each.buffer for each in arrays]))
+                statements.append(Extern(stage.op, [array.buffer for array in arrays]))
             elif nest.op is None:
                 statements += _StageWriter(self, nest).statements(outputs)
             else:
                 body = tuple(_StageWriter(self, nest).statements(outputs))
-                statements.append(Section([each.buffer for each in outputs], stage.scope, body))
+                statements.append(Section([output.buffer for output in outputs], stage.scope, body))
         return statements
 
 
@@ -64,7 +64,8 @@ class _StageWriter:
     def __init__(self, emitter: Emitter, nest: Nest) -> None:
         self.emitter, self.nest = emitter, nest
         self.attached = {
-            loop.var: emitter.nests(nest.children[at]) for at, loop in enumerate(nest.loops)
+            loop.var: emitter.nests(nest.children[position])
+            for position, loop in enumerate(nest.loops)
         }
         self.prefetches = prefetches(emitter.placement, nest)
 
@@ -72,7 +73,9 @@ class _StageWriter:
         nest, op = self.nest, self.nest.op
         if op is None:  # A scan, whose work is all in the stages inside it.
             return self.loops(nest.loops, nest.guards, [])
-        results = [(each.buffer, nest.simplify(each.offset(nest.indices))) for each in outputs]
+        results = [
+            (output.buffer, nest.simplify(output.offset(nest.indices))) for output in outputs
+        ]
         if nest.stage.tensorized is not None:
             return self.tensorized(op, results, match_intrinsic(nest, self.emitter.storage))
         if op.reduction is None:
@@ -130,7 +133,7 @@ class _StageWriter:
             apart
             and interior.op != "constant"
             and not self.emitter.has_threads
-            and not any(self.attached[each.var] for each in loops)
+            and not any(self.attached[loop.var] for loop in loops)
         ):
             unguarded = version([guard for guard in guards if guard.reduces])
             return [*statements, s.If(interior, unguarded, version(guards))]
@@ -213,11 +216,11 @@ class _StageWriter:
         self, loops: list[NestLoop], guards: list[Guard], body: Statements, *, bare: bool = False
     ) -> Statements:
         """Each guard goes as far out as it can. `bare` loops leave out the attached stages."""
-        conditions: dict[int, list[Expr]] = {at: [] for at in range(-1, len(loops))}
+        conditions: dict[int, list[Expr]] = {position: [] for position in range(-1, len(loops))}
         for guard in guards:
             conditions[_last_used(loops, guard)].append(guard.condition)
-        for at, loop in reversed(list(enumerate(loops))):
-            begin, end, rest = constant(0), loop.extent, conditions[at]
+        for position, loop in reversed(list(enumerate(loops))):
+            begin, end, rest = constant(0), loop.extent, conditions[position]
             if not self.emitter.has_threads:
                 begin, end, rest = _tightened(loop, rest)
             if not bare:
@@ -230,8 +233,8 @@ class _StageWriter:
         return self.under(conditions[-1], body)
 
     def under(self, conditions: list[Expr], body: Statements) -> Statements:
-        for each in reversed(conditions):
-            checks, (condition,) = self.lowered([each])
+        for test in reversed(conditions):
+            checks, (condition,) = self.lowered([test])
             body = [*checks, s.If(condition, tuple(body))]
         return body
 
@@ -304,7 +307,7 @@ def _divide_guards(guards: list[Guard], inner: list[NestLoop]) -> tuple[list[Gua
 
 def _last_used(loops: list[NestLoop], guard: Guard) -> int:
     used = set(variables_of(guard.condition))
-    return max((at for at, loop in enumerate(loops) if loop.var in used), default=-1)
+    return max((position for position, loop in enumerate(loops) if loop.var in used), default=-1)
 
 
 def _places_in_registers(tile: list[NestLoop], results: list[Place]) -> list[Place]:

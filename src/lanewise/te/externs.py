@@ -58,9 +58,9 @@ def extern(
         [sizes_of(each, name) for each in (shape if several else [shape])],
         list(inputs),
     )
-    if not all(isinstance(each, Tensor) for each in inputs):
+    if not all(isinstance(tensor, Tensor) for tensor in inputs):
         raise ProgramError(f"the inputs of {name!r} are {inputs}, but must all be tensors")
-    if dtype is None and len({each.dtype for each in inputs}) != 1:
+    if dtype is None and len({tensor.dtype for tensor in inputs}) != 1:
         raise ProgramError(f"{name!r} needs a dtype, since its inputs do not have just one")
     given = inputs[0].dtype if dtype is None else dtype
     dtypes = list(
@@ -95,7 +95,9 @@ def _trace(
     vector_bytes: int,
 ) -> tuple[Function, bool]:
     with tracing(vector_bytes) as trace:
-        ins = [Array(buffer_parameter(each.name, each.dtype, each.sizes)) for each in inputs]
+        ins = [
+            Array(buffer_parameter(tensor.name, tensor.dtype, tensor.sizes)) for tensor in inputs
+        ]
         outs = [Array(buffer_parameter(name, dtype, sizes)) for sizes, dtype in results]
         result = fcompute(*ins, *outs) if isinstance(fcompute, Definition) else fcompute(ins, outs)
         if isinstance(result, Callback):
@@ -104,23 +106,23 @@ def _trace(
             raise ProgramError(
                 f"the function of {name!r} must store its results, or return call_packed(...)"
             )
-    outputs = {each.buffer for each in outs}
+    outputs = {array.buffer for array in outs}
 
     def mark_outputs(statement: Statement) -> list[Statement]:
         if not isinstance(statement, Callback):
             return [statement]
         buffers = (value.detail for value in statement.values if value.op == "address")
         arguments = [
-            each._replace(written=next(buffers) in outputs)
-            if isinstance(each, ArrayArgument)
-            else each
-            for each in statement.arguments
+            argument._replace(written=next(buffers) in outputs)
+            if isinstance(argument, ArrayArgument)
+            else argument
+            for argument in statement.arguments
         ]
         return [replace(statement, arguments=tuple(arguments))]
 
     body = rewrite_statements(trace.body, mark_outputs)
     written = written_buffers(body)
-    if not outputs <= written or any(each.buffer in written for each in ins):
+    if not outputs <= written or any(array.buffer in written for array in ins):
         raise ProgramError(f"{name!r} must write each of its outputs, and none of its inputs")
     return replace(trace.function(name), body=body), trace.asked_width
 
@@ -129,17 +131,17 @@ def call_packed(name: str, *arguments: Any) -> Callback:
     """For an extern stage to return: a call of the Python function registered under `name`."""
     kinds: list[object] = []
     values: list[Expr] = []
-    for each in arguments:
-        if isinstance(each, Array):
-            kinds.append(ArrayArgument(len(each.shape), written=False))
-            values += [address(each.buffer), *each.shape]
-        elif isinstance(each, ScalarValue | Expr):
+    for argument in arguments:
+        if isinstance(argument, Array):
+            kinds.append(ArrayArgument(len(argument.shape), written=False))
+            values += [address(argument.buffer), *argument.shape]
+        elif isinstance(argument, ScalarValue | Expr):
             kinds.append(...)
-            values.append(each.node if isinstance(each, ScalarValue) else each)
-        elif isinstance(each, Tensor):
+            values.append(argument.node if isinstance(argument, ScalarValue) else argument)
+        elif isinstance(argument, Tensor):
             raise ProgramError(
-                f"pass the function's own `ins` and `outs`, not the tensor {each.name!r}"
+                f"pass the function's own `ins` and `outs`, not the tensor {argument.name!r}"
             )
         else:
-            kinds.append(each)
+            kinds.append(argument)
     return Callback(str(name), tuple(kinds), tuple(values))

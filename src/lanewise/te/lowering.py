@@ -58,7 +58,7 @@ class LoweredSchedule(NamedTuple):
             )
 
         def block(statements: Block) -> Block:
-            return tuple(new for each in statements for new in rule(each))
+            return tuple(new for statement in statements for new in rule(statement))
 
         def inline_intrinsic(statement: Statement) -> Block:
             if not isinstance(statement, IntrinsicCall):
@@ -121,14 +121,18 @@ def _with_whole_arguments(schedule: Schedule, arguments: list[Any]) -> tuple[Sch
         )
 
     def moved(tensors: list[Any]) -> list[Stage]:
-        found = (schedule.stage_map.get(each.op) for each in tensors if isinstance(each, Tensor))
+        found = (
+            schedule.stage_map.get(tensor.op) for tensor in tensors if isinstance(tensor, Tensor)
+        )
         return [stage for stage in found if stage and (stage.is_inlined or stage.attachment)]
 
-    for stage in producers_first(moved(arguments), lambda each: moved(each.op.input_tensors)):
+    for stage in producers_first(moved(arguments), lambda reader: moved(reader.op.input_tensors)):
         assert isinstance(stage.op, ComputeOp) and isinstance(stage.origin_op, ComputeOp)
         op = twins[stage.origin_op] = stage.op.map(rewriter(redirect))
         op.demands, schedule.stage_map[op] = stage.origin_op.demands, Stage(op)
-    return schedule, [twin(each) if isinstance(each, Tensor) else each for each in arguments]
+    return schedule, [
+        twin(argument) if isinstance(argument, Tensor) else argument for argument in arguments
+    ]
 
 
 def _variable(argument: Any) -> Var | Buffer:
@@ -153,11 +157,12 @@ def _sizes(tensors: list[Tensor], stages: list[Stage]) -> dict[Expr, str]:
 def _int32_ranges(arguments: list[Any], known: Ranges) -> dict[Expr, str]:
     """An int32 scalar is passed in 64 bits, like a size, but unlike a size it must fit."""
     return {
-        each.node.astype(INDEX) == each.variable: f"{each.name!r} is not a value of int32"
-        for each in arguments
-        if isinstance(each, Symbol)
-        and each.dtype is DType.int32
-        and each.variable not in known.sizes
+        argument.node.astype(INDEX)
+        == argument.variable: f"{argument.name!r} is not a value of int32"
+        for argument in arguments
+        if isinstance(argument, Symbol)
+        and argument.dtype is DType.int32
+        and argument.variable not in known.sizes
     }
 
 
@@ -168,10 +173,10 @@ def _bounds_checks(stages: list[Stage], sizes: Ranges) -> list[Check]:
         op.axis[0].variable: scan.scan_axis.domain.begin for scan in scans for op in scan.cell
     }
     demands = [
-        each
+        demand
         for stage in stages
         if isinstance(stage.origin_op, ComputeOp)
-        for each in stage.origin_op.demands
+        for demand in stage.origin_op.demands
     ]
     checks = {
         check.condition: check for demand in demands for check in demand.checks(sizes, starts)

@@ -70,7 +70,7 @@ class Nest:
             is_trivial = leaf in single and "Idx" not in kind
             self.loops.append(NestLoop(var, place(extents[leaf]), kind, reduces, is_trivial))
         around = (*outer, *self.loops)
-        self.ranges = sizes.inside({each.var: (constant(0), each.extent - 1) for each in around})
+        self.ranges = sizes.inside({loop.var: (constant(0), loop.extent - 1) for loop in around})
         self.simplify = simplifier(self.ranges)
         spatial = [axis for axis in domains if axis.role != "reduction"]
         self.indices = [self.simplify(place(axis.variable)) for axis in spatial]
@@ -108,14 +108,16 @@ class Nest:
     def _unroll_automatically(self) -> None:
         leaves = self.stage.leaf_iter_vars
         for axis, limit in self.stage.unroll_limits.items():
-            for at in reversed(range(leaves.index(axis) if axis in leaves else 0, len(self.loops))):
-                loop = self.loops[at]
+            for position in reversed(
+                range(leaves.index(axis) if axis in leaves else 0, len(self.loops))
+            ):
+                loop = self.loops[position]
                 if loop.kind == "vectorized":
                     continue
                 short = loop.extent.op == "constant" and loop.extent.detail <= limit
                 if not short or loop.kind not in ("serial", "unrolled"):
                     break
-                self.loops[at] = loop._replace(kind="unrolled")
+                self.loops[position] = loop._replace(kind="unrolled")
                 limit //= max(loop.extent.detail, 1)
 
     def _check(self) -> None:
@@ -153,10 +155,10 @@ def _with_lanes_innermost(
 ) -> tuple[list[Axis], list[Relation], dict[Axis, str]]:
     """Where a vectorized loop has something inside it, it leaves a loop over its chunks there."""
     leaves, relations, kinds = [*stage.leaf_iter_vars], [*stage.relations], {**stage.kinds}
-    for at, leaf in enumerate(stage.leaf_iter_vars):
+    for position, leaf in enumerate(stage.leaf_iter_vars):
         if kinds.get(leaf) == "vectorized" and (leaf is not leaves[-1] or leaf in attached_at):
             chunks, lanes = Axis(f"{leaf.name}.chunk", "spatial"), Axis(leaf.name, "spatial")
             relations.append(Split(leaf, chunks, lanes, _LONGEST_VECTOR, counts_parts=False))
-            leaves[at], kinds[lanes] = chunks, "vectorized"
+            leaves[position], kinds[lanes] = chunks, "vectorized"
             leaves.append(lanes)
     return leaves, relations, kinds

@@ -106,7 +106,7 @@ class Placement:
         updates = [self.schedule[tensor] for tensor in op.update]
         seeds = {tensor.op for tensor in (*op.update, *op.state_placeholder)}
         for stage in self.schedule.behind(updates):
-            sources = (self.cells.get(self.schedule[each]) for each in stage.op.input_tensors)
+            sources = (self.cells.get(self.schedule[source]) for source in stage.op.input_tensors)
             if stage.origin_op in seeds or scan in sources:
                 self.cells[stage] = scan
         for stage in updates:
@@ -149,7 +149,7 @@ class Placement:
                     f"but {reader.stage.name!r} reads it outside that loop"
                 )
         reduction = parent.op and parent.op.reduction
-        if reduction and any(each.reduces for each in parent.loops[: position + 1]):
+        if reduction and any(outer.reduces for outer in parent.loops[: position + 1]):
             early = [*reduction.initial, *(end for domain in reduction.domains for end in domain)]
             if any(self.schedule[node.detail] is stage for node in reads_in(early)):
                 stage.refuse(f"{parent.stage.name!r} needs it before its reduction begins")
@@ -220,4 +220,4 @@ def _check_store_predicate(nest: Nest) -> None:
 
 
 def is_inside(loop: NestLoop, loops: Sequence[NestLoop]) -> bool:
-    return any(each.var is loop.var for each in loops)
+    return any(other.var is loop.var for other in loops)

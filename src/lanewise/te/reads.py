@@ -11,8 +11,9 @@ from typing import Any
 
 from lanewise.ir.dtypes import INDEX
 from lanewise.ir.expressions import Expr, constant, intern
+from lanewise.ir.nodes import postorder
 from lanewise.ir.statements import Failure
-from lanewise.ir.traversal import postorder, rewriter
+from lanewise.ir.traversal import rewriter
 
 ALWAYS = constant(True)
 

@@ -16,9 +16,10 @@ from typing import TypeAlias
 import numpy as np
 
 from lanewise.ir.dtypes import INDEX, DType
-from lanewise.ir.expressions import Expr, Var, constant, constant_lanes, where
+from lanewise.ir.expressions import Expr, Var, constant, where
+from lanewise.ir.nodes import constant_lanes, postorder
 from lanewise.ir.operations import APPROXIMATED, OPERATIONS, Lanes
-from lanewise.ir.traversal import postorder, variables_of
+from lanewise.ir.traversal import variables_of
 from lanewise.te.axes import Counter
 from lanewise.te.computes import ComputeOp
 from lanewise.te.reads import ALWAYS, reads_in

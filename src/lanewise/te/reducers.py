@@ -122,7 +122,7 @@ class Reducer:
                 f"axis is {list(axes)}, but must be distinct axes from te.reduce_axis"
             )
         condition = ALWAYS if where is None else condition_of(where)
-        terms = tuple(guarded(as_value(each).node, condition) for each in _several(expr))
+        terms = tuple(guarded(as_value(term).node, condition) for term in _several(expr))
 
         def typed(values: Any, role: str) -> tuple[Expr, ...]:
             if len(given := _several(values)) != len(terms):

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from lanewise.ir.expressions import Expr, Var, apply, constant, maximum, minimum
 from lanewise.ir.linear import Linear
+from lanewise.ir.nodes import postorder
 from lanewise.ir.ranges import Ranges
 from lanewise.ir.simplify import simplifier
-from lanewise.ir.traversal import postorder
 
 _DEEPEST = 40
 _LARGE = 4096  # A larger window is cut to its tensor, at the price of a harder base.
@@ -48,7 +48,7 @@ def window_of(
 
 
 def _moves(node: Expr, sweeping: Mapping[Var, Expr]) -> bool:
-    return any(each in sweeping or each.op in ("read", "checked") for each in postorder([node]))
+    return any(part in sweeping or part.op in ("read", "checked") for part in postorder([node]))
 
 
 def _atom_window(
@@ -63,7 +63,7 @@ def _atom_window(
         return window_of(atom.operands[1], sweeping, ranges, depth)
     if atom.op == "where":
         return union(
-            [window_of(each, sweeping, ranges, depth) for each in atom.operands[1:]], ranges
+            [window_of(side, sweeping, ranges, depth) for side in atom.operands[1:]], ranges
         )
     if atom.op not in ("multiply", "floor_divide", "modulo", "minimum", "maximum"):
         return None

@@ -50,8 +50,8 @@ def scan(
 ) -> Any:
     """A recurrence, or several that advance together. `inputs` are found, and need not be given."""
     inits, updates, states = (
-        [each] if isinstance(each, Tensor) else list(each)
-        for each in (init, update, state_placeholder)
+        [given] if isinstance(given, Tensor) else list(given)
+        for given in (init, update, state_placeholder)
     )
     if not 0 < len(inits) == len(updates) == len(states):
         raise ProgramError(f"{name!r} needs as many inits and updates as states")
@@ -61,7 +61,7 @@ def scan(
             raise ProgramError(f"the states of {name!r} must all have the same steps")
     # Each is computed in the result's own memory, so it must be a compute that nothing else is.
     taken: set[Tensor] = set()
-    inits, updates = ([_own(each, taken) for each in tensors] for tensors in (inits, updates))
+    inits, updates = ([_own(tensor, taken) for tensor in tensors] for tensors in (inits, updates))
     op = ScanOp(name, inits, updates, states, tag, attrs)
     _check_causality(op)
     return op.output(0) if len(states) == 1 else op.outputs

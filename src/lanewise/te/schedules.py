@@ -17,7 +17,7 @@ from lanewise.te.tensors import Operation, Tensor, operations_behind
 def operations_of(given: Any) -> list[Operation]:
     """From an operation or a tensor, or a list of them."""
     several = given if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
-    ops = [each.op if isinstance(each, Tensor | Stage) else each for each in several]
+    ops = [source.op if isinstance(source, Tensor | Stage) else source for source in several]
     if not all(isinstance(op, Operation) for op in ops):
         raise ProgramError(f"expected tensors or their operations, not {given!r}")
     return list(dict.fromkeys(ops))
@@ -101,7 +101,7 @@ class Schedule:
         self.redefine(stage, copy)
         if isinstance(tensor, Tensor):
             return cache.output(tensor.value_index)
-        return [cache.output(each.value_index) for each in tensor]
+        return [cache.output(output.value_index) for output in tensor]
 
     def rfactor(self, tensor: Tensor, axis: Axis, factor_axis: int = 0) -> Any:
         """Make a reduction axis spatial, at `factor_axis` of a new stage of partial results."""

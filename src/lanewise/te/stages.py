@@ -125,7 +125,7 @@ class Stage:
     def fuse(self, *axes: Axis) -> Axis:
         """Make one loop of neighbouring ones."""
         places = sorted(map(self.position, axes))
-        parts = [self.leaf_iter_vars[at] for at in places]
+        parts = [self.leaf_iter_vars[place] for place in places]
         if places and places != list(range(places[0], places[0] + len(places))):
             self.refuse(
                 f"{parts} are not next to each other, so cannot be fused: reorder them first"
@@ -149,8 +149,8 @@ class Stage:
             self.refuse(f"reorder names an axis twice in {list(axes)}")
         if places != sorted(places) and isinstance(self.op, ScanOp):
             self.refuse("a scan's steps must run in order")
-        for at, axis in zip(sorted(places), axes, strict=True):
-            self.leaf_iter_vars[at] = axis
+        for place, axis in zip(sorted(places), axes, strict=True):
+            self.leaf_iter_vars[place] = axis
 
     def tile(
         self, x_parent: Axis, y_parent: Axis, x_factor: Any, y_factor: Any
@@ -195,7 +195,7 @@ class Stage:
             self.position(ivar)
             return
         if "Idx" in tag and any(
-            each.thread_tag == tag and axis is not ivar for axis, each in self.threads.items()
+            thread.thread_tag == tag and axis is not ivar for axis, thread in self.threads.items()
         ):
             self.refuse(f"{tag} is already bound to another of its loops")
         self._mark(

@@ -6,14 +6,15 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ir.errors import ArgumentTypeError, ProgramError
 from lanewise.ir.expressions import Expr
-from lanewise.ir.traversal import postorder, producers_first
+from lanewise.ir.nodes import postorder
+from lanewise.ir.traversal import producers_first
 from lanewise.te.axes import Axis, Counter
 from lanewise.te.reads import read
 from lanewise.te.values import ScalarValue, Size, as_position, from_position
@@ -65,13 +66,15 @@ class PlaceholderOp(Operation):
 def _broadcasting(
     function: Callable[..., Any], *, swap: bool = False
 ) -> Callable[[Tensor, Any], Any]:
-    def method(self: Tensor, other: Any) -> Any:
-        from lanewise.te.broadcasting import elementwise
+    """The method for a binary operator. With `swap`, the tensor is its right operand."""
 
+    def method(self: Tensor, other: Any) -> Any:
+        if not self.ndim and not isinstance(other, Tensor):
+            # In a compute's body, `scale * A[i]` means the one element of `scale`.
+            element = self.as_scalar()
+            return function(other, element) if swap else function(element, other)
         operands = (other, self) if swap else (self, other)
-        if not self.ndim and not isinstance(other, Tensor):  # As an element of a body.
-            return function(*(each.as_scalar() if each is self else each for each in operands))
-        return elementwise(function, *operands, name=f"T_{function.__name__}")
+        return Tensor.elementwise(function, *operands, name=f"T_{function.__name__}")
 
     return method
 
@@ -79,7 +82,10 @@ def _broadcasting(
 class Tensor:
     """Index or call it to read an element. Its operators broadcast, and make new tensors."""
 
-    __array_ufunc__ = None
+    __array_ufunc__ = None  # A NumPy scalar on the left defers to the operators below.
+    # Each operator makes a compute, and computes are built on tensors. So this file only declares
+    # the function that does it, and `broadcasting.py` supplies it when `te` is imported.
+    elementwise: ClassVar[Callable[..., Any]]
 
     def __init__(
         self, op: Operation, value_index: int, name: str, sizes: Sequence[Expr], dtype: DType
@@ -102,9 +108,7 @@ class Tensor:
     __le__, __ge__ = _broadcasting(operator.le), _broadcasting(operator.ge)
 
     def __neg__(self) -> Any:
-        from lanewise.te.broadcasting import elementwise
-
-        return elementwise(operator.neg, self, name="T_negative")
+        return Tensor.elementwise(operator.neg, self, name="T_negative")
 
     @property
     def shape(self) -> tuple[ScalarValue | Size, ...]:
@@ -114,7 +118,7 @@ class Tensor:
         if len(indices) != self.ndim:
             raise ProgramError(f"{self.name!r} needs {self.ndim} indices, but got {len(indices)}")
         return ScalarValue(
-            read(self, [as_position(each, f"an index of {self.name!r}") for each in indices])
+            read(self, [as_position(index, f"an index of {self.name!r}") for index in indices])
         )
 
     def __getitem__(self, key: Any) -> Any:
@@ -127,9 +131,7 @@ class Tensor:
         return self()
 
     def astype(self, dtype: Any) -> Any:
-        from lanewise.te.broadcasting import elementwise
-
-        return elementwise(lambda value: value.astype(dtype), self, name="T_cast")
+        return Tensor.elementwise(lambda value: value.astype(dtype), self, name="T_cast")
 
     def same_as(self, other: object) -> bool:
         return self is other
@@ -159,7 +161,7 @@ class _Slice:
 def sizes_of(shape: Any, name: str) -> tuple[Expr, ...]:
     """A shape as users give it: one size or several, each a whole number or an expression."""
     given = shape if isinstance(shape, tuple | list | np.ndarray) else [shape]
-    sizes = tuple(as_position(each, f"a size of {name!r}") for each in given)
+    sizes = tuple(as_position(size, f"a size of {name!r}") for size in given)
     if any(size.op == "constant" and size.detail < 0 for size in sizes):
         raise ProgramError(f"{name!r} has shape {sizes}, but no size may be negative")
     if any(isinstance(node, Counter) or node.op == "read" for node in postorder(sizes)):

@@ -57,7 +57,7 @@ def _own(block: s.Block) -> Iterator[s.Statement]:
 
 
 def _loops(statements: Iterator[s.Statement], kinds: list[str]) -> list[s.For]:
-    return [each for each in statements if isinstance(each, s.For) and each.kind in kinds]
+    return [loop for loop in statements if isinstance(loop, s.For) and loop.kind in kinds]
 
 
 class _Mapper:
@@ -79,7 +79,10 @@ class _Mapper:
             self.ids[tag] = self.block // self.blocks % extents[tag]
             self.blocks *= extents[tag]
         self.gathered = {
-            var for each in walk(root.body) if isinstance(each, Gather) for var in each.counters
+            var
+            for statement in walk(root.body)
+            if isinstance(statement, Gather)
+            for var in statement.counters
         }
         self.taken: dict[Var, str] = {}  # The reduction loops that threads do share.
         self.shared: set[Buffer] = set()
@@ -92,11 +95,11 @@ class _Mapper:
     def statements(self, block: s.Block, place: _Place) -> s.Block:
         result: list[s.Statement] = []
         simple = (s.Let, s.Check, s.Store, Indivisible)
-        for is_simple, run in groupby(block, lambda each: isinstance(each, simple)):
+        for is_simple, run in groupby(block, lambda statement: isinstance(statement, simple)):
             if is_simple:
                 result += self.by_one_thread(tuple(run), place)
             else:
-                result += [new for each in run for new in self.statement(each, place)]
+                result += [new for statement in run for new in self.statement(statement, place)]
         return tuple(result)
 
     def by_one_thread(self, run: s.Block, place: _Place) -> s.Block:
@@ -105,7 +108,7 @@ class _Mapper:
         if place.memory == "private" or written_buffers(run).isdisjoint(outputs):
             return run
         loops = _loops(_own(place.section.body), _THREADS)
-        first, spatial = constant(True), {each.kind for each in loops if not each.reduces}
+        first, spatial = constant(True), {loop.kind for loop in loops if not loop.reduces}
         for tag in (tag for tag in _THREADS if tag not in spatial):
             first &= self.ids[tag] == 0
         return run if first.op == "constant" else (s.If(first, run),)
@@ -117,16 +120,16 @@ class _Mapper:
             case s.If(condition, then, otherwise) if _varies(place, condition):
                 sides = (condition, then), (~condition, otherwise)
                 return tuple(
-                    each
+                    guarded
                     for test, block in sides
-                    for each in under(test, self.statements(block, place), place.varying)
+                    for guarded in under(test, self.statements(block, place), place.varying)
                 )
             case s.For():
                 return self.loop(statement, place)
         return (with_blocks(statement, lambda inner: self.statements(inner, place)),)
 
     def section(self, section: Section, place: _Place) -> s.Block:
-        has_threads = any(not each.reduces for each in _loops(_own(section.body), _THREADS))
+        has_threads = any(not loop.reduces for loop in _loops(_own(section.body), _THREADS))
         wants = has_threads or section.scope != "local"
         is_common = place.varying.isdisjoint(free_names((section,)))
         is_common &= section.scope.startswith(("shared", "warp")) or not place.varying

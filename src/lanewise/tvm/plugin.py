@@ -34,7 +34,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             metafunc.parametrize(name, testing.target_cases(testing.requested_targets()))
     for group in groups.values():
         first = next(iter(group.values()))
-        rows = [tuple(row[each.column] for each in group.values()) for row in first.rows]
+        rows = [tuple(row[parameter.column] for parameter in group.values()) for row in first.rows]
         metafunc.parametrize(list(group), rows, ids=first.ids)
 
 

@@ -47,10 +47,10 @@ def _lookup(builder: Builder, table: LlvmValue, indices: LlvmValue) -> LlvmValue
     """Each instruction covers 64 entries, and leaves alone the lanes that point elsewhere."""
     parts = builder.split(table, 16)
     result = builder.call(_BYTES, "llvm.aarch64.neon.tbl4.v16i8", *parts[:4], indices)
-    for at in (4, 8, 12):
+    for first in (4, 8, 12):
         indices = builder.binary("sub", indices, uniform(_BYTES, 64))
         name = "llvm.aarch64.neon.tbx4.v16i8"
-        result = builder.call(_BYTES, name, result, *parts[at : at + 4], indices)
+        result = builder.call(_BYTES, name, result, *parts[first : first + 4], indices)
     return result
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
-from lanewise.ir.expressions import Expr, constant_lanes
+from lanewise.ir.expressions import Expr
+from lanewise.ir.nodes import constant_lanes
 
 
 class Type(NamedTuple):
@@ -59,9 +60,9 @@ def literal(node: Expr) -> LlvmValue:
         lanes = lanes[:1]
     bits = lanes.view(f"i{node.dtype.bytes}").tolist()
     if kind.element == "float":  # LLVM spells every float as the bits of a double.
-        texts = [f"0x{_double_bits(each):016X}" for each in bits]
+        texts = [f"0x{_double_bits(word):016X}" for word in bits]
     elif kind.element == "double":
-        texts = [f"0x{each % (1 << 64):016X}" for each in bits]
+        texts = [f"0x{word % (1 << 64):016X}" for word in bits]
     else:
         texts = list(map(str, bits))
     if len(texts) == 1:
@@ -160,7 +161,8 @@ class Builder:
 
     def split(self, value: LlvmValue, lanes: int) -> list[LlvmValue]:
         return [
-            self.shuffle([value], range(at, at + lanes)) for at in range(0, value.type.lanes, lanes)
+            self.shuffle([value], range(start, start + lanes))
+            for start in range(0, value.type.lanes, lanes)
         ]
 
     def _pad(self, value: LlvmValue, width: int) -> LlvmValue:

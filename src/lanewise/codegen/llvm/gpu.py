@@ -18,7 +18,7 @@ _INT = Type("i32")
 
 def gpu_module_text(kernels: Iterable[GridKernel], target: Target) -> str:
     declarations, writer = dict[str, str](), {"nvptx": _Nvidia, "rocm": _Amd}[target.architecture]
-    definitions = [writer(target, declarations).kernel(each) for each in kernels]
+    definitions = [writer(target, declarations).kernel(kernel) for kernel in kernels]
     return "\n".join([writer.prelude, *definitions, *declarations.values()])
 
 

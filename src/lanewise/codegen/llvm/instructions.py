@@ -148,10 +148,10 @@ def partition_order(builder: Builder, bits: LlvmValue, lanes: int, kind: Type) -
 
 def _lookup(builder: Builder, table: LlvmValue, indices: LlvmValue) -> LlvmValue:
     wrapped = builder.binary("and", indices, uniform(indices.type, table.type.lanes - 1))
-    each = builder.split(wrapped, 1) if indices.type.lanes > 1 else [wrapped]
+    positions = builder.split(wrapped, 1) if indices.type.lanes > 1 else [wrapped]
     scalar = Type(table.type.element)
     return builder.concatenate(
-        [builder.value(scalar, f"extractelement {table}, {at}") for at in each]
+        [builder.value(scalar, f"extractelement {table}, {position}") for position in positions]
     )
 
 

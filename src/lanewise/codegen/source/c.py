@@ -68,7 +68,7 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
 #endif
 """
     types: ClassVar = {
-        **{each: f"{each}_t" for each in DType},
+        **{dtype: f"{dtype}_t" for dtype in DType},
         "bool": "bool",
         "float32": "float",
         "float64": "double",
@@ -95,17 +95,20 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
     ) -> list[str]:
         """A failure jumps to its end, which frees whatever is still held."""
         outer = self.lines, self.depth, self.heap, self.can_fail
-        listed = ",".join(f"\n    {self.parameter(each)}" for each in parameters) or "void"
+        listed = ",".join(f"\n    {self.parameter(name)}" for name in parameters) or "void"
         self.lines, self.depth, self.heap, self.can_fail = [], 1, [], False
         if is_top:
             self.interface(parameters)
         used = self.uses(body)
-        self.lines += [f"  (void){self.name(each)};" for each in parameters if each not in used]
+        self.lines += [f"  (void){self.name(name)};" for name in parameters if name not in used]
         self.nest("", body)
         lines = [
             f"{head}({listed}) {{",
             "  int64_t status = 0;",
-            *(f"  {self.stored_type(each.dtype)} *{self.name(each)} = NULL;" for each in self.heap),
+            *(
+                f"  {self.stored_type(buffer.dtype)} *{self.name(buffer)} = NULL;"
+                for buffer in self.heap
+            ),
             *self.lines,
             *["done:"] * self.can_fail,
             *(f"  if ({name}) LANEWISE_FREE({name});" for name in map(self.name, self.heap)),
@@ -116,9 +119,11 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
 
     def uses(self, body: s.Block) -> Collection[Var | Buffer]:
         """What a body needs from outside, for itself and for the routines that it calls."""
-        defined = {name for each in walk(body) for name in definitions_of(each)}
-        defined |= {each.handle for each in walk(body) if isinstance(each, s.Routine)}
-        names = (each for name in free_names(body) for each in self.captured.get(name, [name]))
+        defined = {name for statement in walk(body) for name in definitions_of(statement)}
+        defined |= {
+            statement.handle for statement in walk(body) if isinstance(statement, s.Routine)
+        }
+        names = (needed for name in free_names(body) for needed in self.captured.get(name, [name]))
         return {name: None for name in names if name not in defined}
 
     def interface(self, parameters: Sequence[Var | Buffer]) -> None:
@@ -140,11 +145,10 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
 
     def body(self, block: s.Block) -> None:
         super().body(block)
-        for each in block:
-            if isinstance(each, s.Allocate) and each.buffer in self.heap:
-                self.line(
-                    f"  LANEWISE_FREE({self.name(each.buffer)}), {self.name(each.buffer)} = NULL;"
-                )
+        for statement in block:
+            if isinstance(statement, s.Allocate) and statement.buffer in self.heap:
+                name = self.name(statement.buffer)
+                self.line(f"  LANEWISE_FREE({name}), {name} = NULL;")
 
     def fail_when(self, condition: str, failure: s.Failure | None = None) -> None:
         """With no failure, the condition has set the status."""
@@ -216,8 +220,8 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
             return converted
         # C leaves it undefined beyond the integer's range.
         low, high = (
-            self.literal(source.numpy.type(each), source)
-            for each in (result.lowest, result.highest + 1)
+            self.literal(source.numpy.type(limit), source)
+            for limit in (result.lowest, result.highest + 1)
         )
         return self.choice(f"{text} >= {low} && {text} < {high}", converted, "0")
 
@@ -245,10 +249,10 @@ class Hls(C99):
     linkage = 'extern "C" '
 
     def interface(self, parameters: Sequence[Var | Buffer]) -> None:
-        for at, each in enumerate(parameters):
-            if isinstance(each, Buffer):
-                depth = f" depth={each.size.detail}" if each.size.op == "constant" else ""
-                port = f"port={self.name(each)} offset=slave bundle=memory{at}{depth}"
+        for number, parameter in enumerate(parameters):
+            if isinstance(parameter, Buffer):
+                depth = f" depth={parameter.size.detail}" if parameter.size.op == "constant" else ""
+                port = f"port={self.name(parameter)} offset=slave bundle=memory{number}{depth}"
                 self.line(f"#pragma HLS INTERFACE m_axi {port}")
         for port in (*map(self.name, parameters), "return"):
             self.line(f"#pragma HLS INTERFACE s_axilite port={port}")
@@ -263,5 +267,5 @@ class Hls(C99):
     def counted_loop(self, var: Var, begin: str, end: str, step: str, body: s.Block) -> None:
         inside = len(self.lines) + 1
         super().counted_loop(var, begin, end, step, body)
-        if not any(isinstance(each, s.For | s.While | s.Invoke) for each in walk(body)):
+        if not any(isinstance(statement, s.For | s.While | s.Invoke) for statement in walk(body)):
             self.lines.insert(inside, "  " * (self.depth + 1) + "#pragma HLS PIPELINE II=1")

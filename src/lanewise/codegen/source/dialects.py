@@ -23,7 +23,7 @@ ushort float_to_half(float x) { ushort bits; vstore_half_rte(x, 0, (half *)&bits
 """
     types: ClassVar = {
         **_SIGNED,
-        **{f"u{name}": f"u{own}" for name, own in _SIGNED.items()},
+        **{f"u{name}": f"u{spelling}" for name, spelling in _SIGNED.items()},
         **_OTHERS,
     }
     intrinsics: ClassVar = {
@@ -107,7 +107,7 @@ __device__ inline u16 float_to_half(float x) {{
         return f"Wide<{self.type(node.dtype)}, {node.lanes}>"
 
     def wide_value(self, node: Expr, lanes: list[str]) -> str:
-        typed = (self.cast(each, node.dtype) for each in lanes)
+        typed = (self.cast(lane, node.dtype) for lane in lanes)
         return f"{self.wide_type(node)}{{{{{', '.join(typed)}}}}}"
 
 

@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 
 from lanewise.ir import statements as s
 from lanewise.ir.dtypes import DType
-from lanewise.ir.expressions import Expr, Var, constant_lanes
+from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.memory import Buffer
+from lanewise.ir.nodes import constant_lanes
+from lanewise.ir.notation import identifier
 from lanewise.ir.operations import OPERATIONS
-from lanewise.ir.printer import identifier
 from lanewise.passes.outline_grids import GridKernel
 
 _FUNCTIONS = {
@@ -153,7 +154,7 @@ class Generator:
         if isinstance(node, Var):
             return self.name(node)
         if node.op in ("constant", "vector"):
-            lanes = [self.literal(each, node.dtype) for each in constant_lanes(node)]
+            lanes = [self.literal(value, node.dtype) for value in constant_lanes(node)]
             return lanes[0] if node.lanes == 1 else self.wide_value(node, lanes)
         if node.op == "load":
             return self.load(node)
@@ -197,7 +198,7 @@ class Generator:
         return f"{condition} ? {if_true} : {if_false}"
 
     def view(self, text: str, source: DType, result: DType) -> str:
-        if all(each.is_half or each.is_integer for each in (source, result)):
+        if all(dtype.is_half or dtype.is_integer for dtype in (source, result)):
             return self.cast(text, result)
         return self.reinterpreted(text, source, result)
 
@@ -233,6 +234,6 @@ class Generator:
         wraps = dtype.is_integer and name in _WRAPPING  # C leaves a signed overflow undefined.
         if wraps:
             unsigned = DType.uint64 if dtype.bits == 64 else DType.uint32
-            operands = [self.cast(each, unsigned) for each in operands]
+            operands = [self.cast(operand, unsigned) for operand in operands]
         text = f" {symbol} ".join(operands) if len(operands) > 1 else symbol + operands[0]
         return self.cast(text, dtype) if wraps else text

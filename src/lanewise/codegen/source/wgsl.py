@@ -42,7 +42,7 @@ class Wgsl(Generator):
 
     prelude = _PRELUDE + _FLOAT_HELPERS.format(32, "0x7fffffff", "0x7f800000")
     types: ClassVar = {
-        **{each: f"{each[0]}{max(each.bits, 32)}" for each in DType},
+        **{dtype: f"{dtype[0]}{max(dtype.bits, 32)}" for dtype in DType},
         DType.bool: "bool",
     }
     intrinsics: ClassVar = {
@@ -61,17 +61,19 @@ class Wgsl(Generator):
         return f"{self.kernel.function.name}_" * is_global + super().name(named)
 
     def function(self, function: s.Function) -> None:
-        buffers = [each for each in function.parameters if isinstance(each, Buffer)]
-        scalars = [each for each in function.parameters if isinstance(each, Var)]
+        buffers = [name for name in function.parameters if isinstance(name, Buffer)]
+        scalars = [name for name in function.parameters if isinstance(name, Var)]
         self.packable, record = {*buffers, *self.kernel.shared}, f"{function.name}_record"
-        for at, each in enumerate(buffers):
-            declared = f"{self.name(each)}: array<{self.word_type(each)}>;"
-            self.line(f"@group(0) @binding({at}) var<storage, read_write> {declared}")
-        for each, (_, elements) in self.kernel.shared.items():
-            words = -(-elements * min(each.dtype.bytes, 4) // 4)
-            self.line(f"var<workgroup> {self.name(each)}: array<{self.word_type(each)}, {words}>;")
+        for binding, buffer in enumerate(buffers):
+            declared = f"{self.name(buffer)}: array<{self.word_type(buffer)}>;"
+            self.line(f"@group(0) @binding({binding}) var<storage, read_write> {declared}")
+        for buffer, (_, elements) in self.kernel.shared.items():
+            words = -(-elements * min(buffer.dtype.bytes, 4) // 4)
+            self.line(
+                f"var<workgroup> {self.name(buffer)}: array<{self.word_type(buffer)}, {words}>;"
+            )
         fields = "".join(
-            f", @align(8) {self.name(each)}: {self.stored_type(each.dtype)}" for each in scalars
+            f", @align(8) {self.name(var)}: {self.stored_type(var.dtype)}" for var in scalars
         )
         self.line(f"struct {record}_type {{ zero: u32, blocks: u32{fields} }}")
         self.line(f"@group(0) @binding({len(buffers)}) var<uniform> {record}: {record}_type;")
@@ -82,8 +84,8 @@ class Wgsl(Generator):
         self.line(f"  zero = {record}.zero;")
         self.line("  let block = group.y * groups.x + group.x;")
         self.line(f"  if (block >= {record}.blocks) {{ return; }}")
-        for each in buffers:  # One that is never used would be left out of the layout.
-            self.line(f"  _ = arrayLength(&{self.name(each)});")
+        for buffer in buffers:  # One that is never used would be left out of the layout.
+            self.line(f"  _ = arrayLength(&{self.name(buffer)});")
         for var in scalars:
             value = self.from_stored(f"{record}.{self.name(var)}", var.dtype)
             self.line(f"  {self.declaration(var, value)};")
@@ -108,10 +110,13 @@ class Wgsl(Generator):
 
     def place(self, buffer: Buffer, index: Expr) -> tuple[str, str]:
         """An element or its word, and how far up the word it is."""
-        at, bits = f"u32({self.expression(index)})", buffer.dtype.bits
+        element, bits = f"u32({self.expression(index)})", buffer.dtype.bits
         if not self.is_packed(buffer):
-            return f"{self.name(buffer)}[{at}]", ""
-        return f"&{self.name(buffer)}[{at} / {32 // bits}u]", f"({at} % {32 // bits}u * {bits}u)"
+            return f"{self.name(buffer)}[{element}]", ""
+        return (
+            f"&{self.name(buffer)}[{element} / {32 // bits}u]",
+            f"({element} % {32 // bits}u * {bits}u)",
+        )
 
     def load(self, node: Expr) -> str:
         place, shift = self.place(node.detail, node.operands[0])
@@ -183,7 +188,7 @@ class Wgsl(Generator):
         if dtype.is_float:
             return self.on_floats(name, symbol, self.type(dtype), operands)
         if dtype is DType.bool:
-            as_integers = [f"u32({each})" for each in operands]
+            as_integers = [f"u32({operand})" for operand in operands]
             if OPERATIONS[name].compares or name == "xor":
                 return f" {'!=' if name == 'xor' else symbol} ".join(as_integers)
             return f"!{operands[0]}" if name == "not" else f" {symbol} ".join(operands)
@@ -216,7 +221,7 @@ class Wgsl(Generator):
             case "not_equal":
                 return f"!({self.on_floats('equal', '==', kind, operands)})"
             case "equal" | "less" | "less_equal":
-                ranks = f" {symbol} ".join(f"rank_{kind}({each})" for each in operands)
+                ranks = f" {symbol} ".join(f"rank_{kind}({operand})" for operand in operands)
                 return f"ordered_{kind}({listed}) & ({ranks})"
             case "abs":
                 return f"bitcast<{kind}>(size_{kind}({first}))"

@@ -26,6 +26,7 @@ from lanewise.driver.targets import missing_features
 from lanewise.driver.toolchain import checked_format
 from lanewise.ir.caching import cached_attribute
 from lanewise.ir.memory import symbol
+from lanewise.ir.printer import program_text
 from lanewise.ir.statements import Function, Program
 from lanewise.ir.symbols import PARALLEL_FOR
 from lanewise.passes.pack_arguments import pack_arguments
@@ -74,9 +75,11 @@ class NativeModule(Module):
         checked_format(fmt, ("", "ir", "lowered", "llvm", "ll", "assembly", "asm", "s"))
         if fmt == "ir":
             kernels = (kernel.function for kernel in self._kernels.all)
-            return str(Program((*kernels, self._table_host.function, *self._entries.internal)))
+            return program_text(
+                Program((*kernels, self._table_host.function, *self._entries.internal))
+            )
         if fmt == "lowered":
-            return str(Program((*self._shared, *self._lowered(self._entries.public()))))
+            return program_text(Program((*self._shared, *self._lowered(self._entries.public()))))
         text = self._text_with(self._entries.public(), {})
         return text if fmt in ("", "llvm", "ll") else machine.assembly(text, self.target)
 

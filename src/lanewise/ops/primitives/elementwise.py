@@ -15,8 +15,8 @@ from lanewise.graph.types import BOOL, Element, TensorType, element_of, part_dty
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentTypeError, ProgramError
 from lanewise.ir.expressions import Expr, Var
+from lanewise.ir.nodes import postorder
 from lanewise.ir.operations import OPERATIONS
-from lanewise.ir.traversal import postorder
 from lanewise.ops.arithmetic import Parts
 from lanewise.ops.functions.complex import COMPLEX
 from lanewise.ops.functions.layers import LAYERS

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from lanewise.ir.errors import ArgumentTypeError
-from lanewise.ir.printer import expression_text
+from lanewise.ir.notation import expression_text
 from lanewise.te import ComputeOp, PlaceholderOp, Tensor
 from lanewise.te.tensors import operations_behind
 

@@ -28,5 +28,5 @@ def topk(data: Array, *arguments: Any) -> None:
         out.copyfrom(result)
 
 
-for each in (argsort_nms, argsort, sort, topk):
-    register_func(f"tvm.contrib.sort.{each.__name__}", each, override=True)
+for function in (argsort_nms, argsort, sort, topk):
+    register_func(f"tvm.contrib.sort.{function.__name__}", function, override=True)

@@ -3,13 +3,13 @@
 from typing import Any
 
 from lanewise import te
-from lanewise.te.automatic import schedule_for_gpu
+from lanewise.tvm.default_schedules import default_gpu_schedule
 from lanewise.tvm.topi import fourier, nn, scan, sorting
 from lanewise.tvm.topi.spelling import named, schedules, with_tuned_kernels
 
 
 def schedule_injective(outs: Any) -> te.Schedule:
-    return schedule_for_gpu(with_tuned_kernels(outs))
+    return default_gpu_schedule(with_tuned_kernels(outs))
 
 
 sort, topk, sort_by_key, dft = sorting.sort, sorting.topk, sorting.sort_by_key, fourier.dft

@@ -4,7 +4,7 @@ from typing import Any
 
 from lanewise import te
 from lanewise.ops.softmax.computes import row_by_row
-from lanewise.te.automatic import inline_elementwise
+from lanewise.tvm.default_schedules import inline_elementwise
 from lanewise.tvm.topi.spelling import schedules
 
 

@@ -13,9 +13,9 @@ get_const_int = operator.index
 def get_const_tuple(in_tuple: Iterable[Any]) -> tuple[Any, ...]:
     """Constant sizes as ints. Symbolic ones stay as they are."""
     sizes = list(in_tuple)
-    for at, size in enumerate(sizes):
+    for dimension, size in enumerate(sizes):
         with suppress(TypeError):
-            sizes[at] = int(size)
+            sizes[dimension] = int(size)
     return tuple(sizes)
 
 

@@ -1,4 +1,9 @@
-"""Schedules that need no thought: inlined, vectorized and threaded."""
+"""The schedules behind topi's `schedule_*` functions: inlined, vectorized and threaded.
+
+TVM asks for them before it names a target, and callers may go on to change the stages. So they
+follow fixed rules and add no stage, where `te.auto_schedule` plans for one target's registers and
+caches.
+"""
 
 from __future__ import annotations
 
@@ -10,29 +15,34 @@ from lanewise.te.schedules import Schedule
 from lanewise.te.stages import Stage
 from lanewise.te.tensors import Operation
 
-_ROW_PIECE, _TILE, _BLOCK = 4096, 32, 256
+_ROW_PIECE = 4096  # Elements of a row that one task computes, so that threads can share a long row.
+_TILE = 32  # Results of a reduction that advance side by side.
+_BLOCK = 256  # Threads in a GPU's block.
+_INLINED_TAGS = ("elemwise", "broadcast", "injective")
 
 
 def inline_elementwise(schedule: Schedule) -> None:
     """Inline each broadcast or elementwise stage that only computes read."""
     stages = schedule.stages
-    pinned = {
-        schedule[each]
+    needed_whole = {
+        schedule[tensor]
         for stage in stages
         if not isinstance(stage.op, ComputeOp)
-        for each in stage.op.input_tensors
+        for tensor in stage.op.input_tensors
     }
     for stage in stages:
-        simple = isinstance(stage.op, ComputeOp) and stage.op.tag in (
-            "elemwise",
-            "broadcast",
-            "injective",
-        )
-        if simple and not stage.is_output and stage not in pinned and not stage.op.reduce_axis:
+        simple = isinstance(stage.op, ComputeOp) and stage.op.tag in _INLINED_TAGS
+        if (
+            simple
+            and not stage.is_output
+            and stage not in needed_whole
+            and not stage.op.reduce_axis
+        ):
             stage.compute_inline()
 
 
 def _looping_stages(schedule: Schedule) -> list[Stage]:
+    """Inlines what it can, and gives the computes that are left."""
     inline_elementwise(schedule)
     return [
         stage
@@ -41,7 +51,8 @@ def _looping_stages(schedule: Schedule) -> list[Stage]:
     ]
 
 
-def schedule_for_cpu(schedule: Schedule) -> Schedule:
+def default_cpu_schedule(schedule: Schedule) -> Schedule:
+    """Threads share the rows of each stage, and its last axis is vectorized where that pays."""
     for stage in _looping_stages(schedule):
         if not stage.op.axis:
             continue
@@ -61,7 +72,7 @@ def _reads_along(op: Operation, axis: Axis) -> bool:
     return any(node.operands[-1] is axis.variable for node in reads)
 
 
-def schedule_for_gpu(schedule: Schedule) -> Schedule:
+def default_gpu_schedule(schedule: Schedule) -> Schedule:
     """One thread for each element. A long reduction along rows gets a block for each."""
     for stage in _looping_stages(schedule):
         op = stage.op
@@ -69,7 +80,7 @@ def schedule_for_gpu(schedule: Schedule) -> Schedule:
         is_long = bool(sizes) and not all(
             size.op == "constant" and size.detail < 32 for size in sizes
         )
-        is_box = not any(isinstance(each, Counter) for each in variables_of(*sizes))
+        is_box = not any(isinstance(var, Counter) for var in variables_of(*sizes))
         if is_long and is_box and not (op.axis and _reads_along(op, op.axis[-1])):
             stage.bind(stage.fuse(*op.axis), thread_axis("blockIdx.x"))
             _, thread = stage.split(stage.fuse(*op.reduce_axis), _BLOCK)
