@@ -34,7 +34,7 @@ from lanewise.ops.ordering.operator import Order
 from lanewise.ops.primitives.sources import literal
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import SoftmaxOperator as SoftmaxOperator
-from lanewise.ops.softmax.padded import RESULT_STEP, source_step
+from lanewise.ops.softmax.padded import RESULT_PADDING, source_padding
 from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION
 from lanewise.runtime.arrays import Host
 
@@ -113,17 +113,17 @@ class Softmax(OperatorLayer):
             real_number(self.beta, "beta"),
             None if dtype.is_float else source.quantization,
             DType.float32 if gives_floats and not dtype.is_float else dtype,
-            step=source_step(source.width) if self.pad_rows else 0,
+            padding=source_padding(source.width) if self.pad_rows else 0,
         )
 
     def build(self, x: Value, infos: Infos) -> list[Value]:
         options = self.operator(infos[0], infos[1:])
-        if not options.step or infos[0].width != 1:
+        if not options.padding or infos[0].width != 1:
             return [softmax(x, options=options)]
         # Rows of one element go through a temporary, which has no padding for whole vectors.
-        result = softmax(x, options=options._replace(step=0))
+        result = softmax(x, options=options._replace(padding=0))
         before = (0,) * x.ndim
-        after = (*before[1:], RESULT_STEP - 1)
+        after = (*before[1:], RESULT_PADDING - 1)
         return [pad(result, before, after, literal(0, result.dtype))]
 
     def results(self, source: TensorInfo, given: Infos) -> list[TensorInfo]:
@@ -132,11 +132,11 @@ class Softmax(OperatorLayer):
         return [result]
 
     def read_step(self, sources: Infos) -> int:
-        return source_step(sources[0].width) if self.pad_rows else 1
+        return source_padding(sources[0].width) if self.pad_rows else 1
 
     def paddings(self, sources: Infos) -> list[int]:
         width = sources[0].width
-        result_step = RESULT_STEP if self.pad_rows else 1
+        result_step = RESULT_PADDING if self.pad_rows else 1
         return [-width % self.read_step(sources), -width % result_step]
 
     def reference(self, x: Host, infos: Infos) -> list[Host]:

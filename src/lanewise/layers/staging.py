@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.ops.geometry import description_of
-from lanewise.ops.softmax.padded import RESULT_STEP
+from lanewise.ops.softmax.padded import RESULT_PADDING
 from lanewise.runtime.devices import Device
 from lanewise.runtime.gpu.backend import DeviceArray, reach_of
 
@@ -20,7 +20,7 @@ class StagedArray:
         self.original = original
         _, used = reach_of(original)
         # A kernel may run on into the last row's padding.
-        room = np.zeros(used + RESULT_STEP * original.itemsize, np.uint8)
+        room = np.zeros(used + RESULT_PADDING * original.itemsize, np.uint8)
         self._bytes = room[:used]
         self._host = np.ndarray(original.shape, original.dtype, room, 0, original.strides)
         self.array: Any = self._host

@@ -27,7 +27,7 @@ def row_ranges(
 
 
 def described(plan: Any) -> str:
-    """A plan whose first field is its algorithm, with the other fields that are set."""
+    """A plan as text: its first field, which is its algorithm, and the others that are set."""
     chosen = [f"{name}={value}" for name, value in list(plan._asdict().items())[1:] if value]
     return f"{plan.algorithm.name}({', '.join(chosen)}): {plan.algorithm}"
 
@@ -35,11 +35,15 @@ def described(plan: Any) -> str:
 class Operator(Protocol):
     """An operator with its options chosen.
 
-    It may also say that it `takes_complex` or `takes_times`, that it `casts_out` as NumPy does, or
-    that it never `fuses_loads` or `fuses_stores`. If its plan depends on a size that may be open,
-    it has `variants`: a method like `launch` that gives a launch for each range of that size.
-    One with `accepts(number, geometry)` reads only memory, and gets a copy of what it rejects.
-    On a GPU, what it accepts may start at an `origin`.
+    It may also have these members:
+
+    - `takes_complex`, `takes_times`: it accepts such dtypes.
+    - `casts_out`: it casts to the dtype of `out`, as NumPy does.
+    - `fuses_loads`, `fuses_stores`: false if no arithmetic may run as its prologue or epilogue.
+    - `variants`: like `launch`, but with a launch for each range of an open size that the plan
+      depends on.
+    - `accepts(number, geometry)`: the operator reads plain memory only, and gets a dense copy of
+      each operand that it rejects. On a GPU, an accepted operand may start at an `origin`.
     """
 
     def results(self, source: Geometry, /, *others: Geometry) -> list[Geometry]:

@@ -18,7 +18,7 @@ from lanewise.ops.reduction import ReductionRule, reduce_row
 from lanewise.ops.spread import Share, Spread
 from lanewise.runtime.launch import Launch
 
-# The kinds of pass, beside the kinds of reduction.
+# A pass is a kind of reduction, or a map over each element of the row, or a map of one value.
 EACH_ELEMENT, ONCE = "each element", "once"
 
 
@@ -27,7 +27,7 @@ def launch_rows(
 ) -> Launch:
     """Each pass has a source and a result. All have one shape, and `axes` make up its rows.
 
-    What has one element for a row has a stride of 0 along it.
+    An array with one element for each row has a stride of 0 along the row.
     """
     layout = by_rows(axes, *arrays)
     spread = target.group and Spread.for_passes(layout.estimates[1], target.group)
@@ -66,8 +66,8 @@ class RowsRecipe(NamedTuple):
 def _one_pass(kind: str, source: View, result: View, row: k.Expr, length: k.Expr) -> None:
     first = k.chunk(0, 1)
     if kind == EACH_ELEMENT:
-        for piece in k.vector_loop(length, lanes=k.lanes(DType.float32)):
-            result.store((row,), piece, source.load((row,), piece))
+        for chunk in k.vector_loop(length, lanes=k.lanes(DType.float32)):
+            result.store((row,), chunk, source.load((row,), chunk))
     elif kind == ONCE:
         result.store((row,), first, source.load((row,), first))
     else:
@@ -80,20 +80,20 @@ def _one_shared_pass(kind: str, source: View, result: View, share: Share) -> Non
     row, first = (share.outer,), k.chunk(0, 1)
     if kind == EACH_ELEMENT:
         with k.when(share.exists):
-            for _, piece in share.places():
-                result.store(row, piece, k.splat(source.load(row, piece), piece.lanes))
+            for _, chunk in share.places():
+                result.store(row, chunk, k.splat(source.load(row, chunk), chunk.lanes))
     elif kind == ONCE:
         with k.when(share.leads):
             result.store(row, first, source.load(row, first))
     else:
         combine = ReductionRule(kind, source.dtype)
-        run = k.Variable(combine.identity(share.plan.lanes), "run")
+        partial = k.Variable(combine.identity(share.plan.lanes), "partial")
         with k.when(share.exists):
-            for _, piece in share.places():
-                run.set(
-                    combine(run.get(), piece.fill(source.load(row, piece), combine.identity(1)))
-                )
-        total = share.across(combine, run.get())
+            for _, chunk in share.places():
+                so_far = partial.get()
+                elements = chunk.fill(source.load(row, chunk), combine.identity(1))
+                partial.set(combine(so_far, elements))
+        total = share.across(combine, partial.get())
         with k.when(share.leads):
             result.store(row, first, total)
     k.barrier()

@@ -13,31 +13,36 @@ from lanewise.kernel.views import Indices
 
 _HELD_BYTES = 128  # In a thread's registers.
 _COALESCED = 32  # Neighbouring threads that should read neighbouring memory.
-_STEPS, _ENOUGH_BLOCKS, _MOST_PARTS = 16, 4096, 1024
+_STEPS = 16  # A part is long enough to give each of its threads this many loads.
+_ENOUGH_BLOCKS = 4096  # With this many the GPU is full, and more parts gain nothing.
+_MOST_PARTS = 1024
 
 
 def power_of_two_above(value: int) -> int:
+    """The smallest power of two that is at least `value`."""
     return 1 << (max(value, 1) - 1).bit_length()
 
 
 class Spread(NamedTuple):
+    """The shape of a grid whose threads reduce rows, or columns."""
+
     threads: int  # In a block.
     width: int  # Threads for one problem, or for one part of it.
     lanes: int  # Elements that a thread loads at once.
-    held: int  # Chunks that it holds. With 0 the problem is longer, and is cut into parts.
+    held: int  # Chunks in a thread's registers. It is 0 if a problem is so long that it has parts.
     by_columns: bool
 
     @classmethod
     def of(cls, sizes: Sequence[int], source: DType, compute: DType, group: Group) -> Spread:
-        """`sizes` are a layout's."""
+        """`sizes` are a layout's: (rows, length), or (outer, length, columns)."""
         by_columns, usual = len(sizes) == 3, group.usual
         lanes = 1 if by_columns else min(16 // source.bytes, 8, power_of_two_above(sizes[1]))
         chunks = power_of_two_above(-(-sizes[1] // lanes))
         if by_columns:
-            abreast = min(power_of_two_above(sizes[0] * sizes[2]), _COALESCED)
-            width = max(min(chunks // 16, usual // abreast), 1)
+            problems_per_block = min(power_of_two_above(sizes[0] * sizes[2]), _COALESCED)
+            width = max(min(chunks // 16, usual // problems_per_block), 1)
         else:
-            most = 1 << group.threads.bit_length() - 1
+            most = 1 << (group.threads.bit_length() - 1)
             width = min(max(min(chunks, _COALESCED), chunks * lanes // 16), most)
         if chunks // width * lanes * compute.bytes > _HELD_BYTES:
             return cls(usual, min(width, usual), lanes, 0, by_columns)
@@ -55,7 +60,7 @@ class Spread(NamedTuple):
         width = max(self.width, 2) if is_shared else 1
         held = power_of_two_above(-(-length // (lanes * width)))
         fits = held * lanes * compute.bytes <= _HELD_BYTES
-        return self._replace(width=width, lanes=lanes, held=held * fits)
+        return self._replace(width=width, lanes=lanes, held=held if fits else 0)
 
     def __str__(self) -> str:
         how = (
@@ -65,6 +70,7 @@ class Spread(NamedTuple):
         return f"{'registers' if self.held else 'parts'}: {self.width} threads to a {kind}, {how}"
 
     def parts(self, problems: k.Expr, length: k.Expr) -> k.Expr:
+        """How many parts to cut each problem into."""
         wanted = k.minimum(length // (self.width * self.lanes * _STEPS), _MOST_PARTS)
         needed = _ENOUGH_BLOCKS * self.threads // (problems * self.width)
         return k.let(k.maximum(k.minimum(wanted, needed), 1), "parts")
@@ -72,16 +78,18 @@ class Spread(NamedTuple):
     def shares(
         self, outer: k.Expr, length: k.Expr, columns: k.Expr, parts: k.Expr | int = 1
     ) -> Iterator[Share]:
-        """A grid."""
-        abreast = self.threads // self.width
-        for block, thread in k.grid(
-            (outer * columns + abreast - 1) // abreast * parts, self.threads
-        ):
+        """Start a grid, and yield the share of the thread that runs its body."""
+        problems_per_block = self.threads // self.width
+        blocks = (outer * columns + problems_per_block - 1) // problems_per_block * parts
+        for block, thread in k.grid(blocks, self.threads):
             yield Share(self, block, thread, (outer, length, columns), parts)
 
 
 class Share:
-    """One thread's. Past the last problem it repeats that one, and does not `exist`."""
+    """The row or column that one GPU thread works on, and its `rank` among that problem's threads.
+
+    Surplus threads get the last problem, with `exists` false, so that they reach every barrier.
+    """
 
     def __init__(
         self,
@@ -91,43 +99,50 @@ class Share:
         sizes: Sequence[k.Expr],
         parts: k.Expr | int,
     ) -> None:
-        (outer, self.length, columns), abreast = sizes, plan.threads // plan.width
+        outer, self.length, columns = sizes
+        problems_per_block = plan.threads // plan.width
         self.plan, self.thread, self.part = plan, thread, block % parts
-        self.rank = thread // abreast if plan.by_columns else thread % plan.width
-        number = block // parts * abreast + (
-            thread % abreast if plan.by_columns else thread // plan.width
-        )
-        self.exists, self.problem = number < outer * columns, k.minimum(number, outer * columns - 1)
+        # Neighbouring threads read neighbouring memory.
+        if plan.by_columns:
+            self.rank, problem_in_block = thread // problems_per_block, thread % problems_per_block
+        else:
+            self.rank, problem_in_block = thread % plan.width, thread // plan.width
+        number = block // parts * problems_per_block + problem_in_block
+        self.exists = number < outer * columns
+        self.problem = k.minimum(number, outer * columns - 1)
         self.outer, self.column = self.problem // columns, self.problem % columns
-        self.step = plan.width * plan.lanes
+        self.step = plan.width * plan.lanes  # From one of this thread's chunks to the next.
         self.size = (self.length + parts * self.step - 1) // (parts * self.step) * self.step
 
     @property
     def leads(self) -> k.Expr:
+        """Whether this is the thread that writes its problem's single result."""
         return self.exists & (self.rank == 0)
 
     def place(self, position: k.Expr) -> tuple[Indices, k.Chunk]:
-        left = self.length - position
+        remaining = self.length - position
         if self.plan.by_columns:
-            return (self.outer, position), k.chunk(self.column, 1, left)
-        return (self.outer,), k.chunk(position, self.plan.lanes, left)
+            return (self.outer, position), k.chunk(self.column, 1, remaining)
+        return (self.outer,), k.chunk(position, self.plan.lanes, remaining)
 
     def held(self) -> list[tuple[Indices, k.Chunk]]:
+        """The chunks that this thread keeps in registers."""
         return [
-            self.place(at * self.step + self.rank * self.plan.lanes) for at in range(self.plan.held)
+            self.place(number * self.step + self.rank * self.plan.lanes)
+            for number in range(self.plan.held)
         ]
 
     def places(self) -> Iterator[tuple[Indices, k.Chunk]]:
-        """A loop over its chunks of its part."""
+        """Loop over this thread's chunks of its part."""
         begin, end = self.part * self.size, k.minimum((self.part + 1) * self.size, self.length)
         yield from map(self.place, k.loop(begin + self.rank * self.plan.lanes, end, self.step))
 
     def across(self, combine: Combine, value: k.Expr) -> k.Expr:
-        """Over the lanes, and over the threads of its problem."""
-        threads, width, *_ = self.plan
+        """Reduce over the lanes of `value`, and then over the threads of this problem."""
+        threads, width = self.plan.threads, self.plan.width
         stride = threads // width if self.plan.by_columns else 1
-        own = [k.across_lanes(combine, value)]
+        partial = [k.across_lanes(combine, value)]
         (total,) = k.across_threads(
-            lambda a, b: [combine(a[0], b[0])], own, self.thread, threads, width, stride
+            lambda a, b: [combine(a[0], b[0])], partial, self.thread, threads, width, stride
         )
         return k.let(total)

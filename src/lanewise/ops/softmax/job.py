@@ -9,11 +9,11 @@ from lanewise.ops.softmax.formula import SoftmaxFormula
 
 
 class SoftmaxJob(NamedTuple):
-    """A kernel's work: `outer * columns` problems of `length` elements.
+    """A kernel's work: `outer * columns` independent problems, each of `length` elements.
 
-    Without columns, `load` and `store` take (row,) and a chunk of that row. With them, they take
-    (outer, position) and a chunk of columns. For log-sum-exp, `store` takes () and a chunk of
-    problems.
+    Along the last axis a problem is a row, and `load` and `store` take `(row,)` and a chunk of that
+    row. Along another it is a column, and they take `(outer, position)` and a chunk of columns.
+    Log-sum-exp has one result for each problem, so its `store` takes `()` and a chunk of problems.
     """
 
     formula: SoftmaxFormula
@@ -22,5 +22,5 @@ class SoftmaxJob(NamedTuple):
     outer: k.Expr
     length: k.Expr
     columns: k.Expr
-    # Reads back what `store` wrote, where that is exact.
+    # Reads back what `store` wrote. It is None if the store rounds or transforms its value.
     reload: k.Load | None = None

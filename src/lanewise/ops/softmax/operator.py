@@ -13,8 +13,8 @@ from lanewise.ops.geometry import Geometry, spans_in_place
 from lanewise.ops.layout import along
 from lanewise.ops.quantization import Quantization, check_quantized
 from lanewise.ops.softmax.formula import Kind, Scaling, has_integer_keys, scaling_arguments
-from lanewise.ops.softmax.padded import RESULT_STEP, SHARED_FROM
-from lanewise.ops.softmax.plan import LONGEST_STRIP, UNSHARED_BYTES, Needs, choose
+from lanewise.ops.softmax.padded import RESULT_PADDING, SHARED_FROM
+from lanewise.ops.softmax.plan import LONGEST_STRIP, UNSHARED_BYTES, Needs, SoftmaxPlan, choose
 from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION, SoftmaxRecipe
 from lanewise.ops.spread import Spread
 from lanewise.runtime.launch import Launch
@@ -29,7 +29,9 @@ class SoftmaxOperator(NamedTuple):
     quantization: Quantization | None = None
     dtype: DType | None = None
     any_beta: bool = False  # Use a kernel that serves every beta, though it is a little slower.
-    step: int = 0  # If rows are padded: the source's to a multiple of this, and the result's too.
+    # If set, the source's rows are padded to a multiple of this, and the result's to a multiple of
+    # `RESULT_PADDING`.
+    padding: int = 0
 
     @property
     def title(self) -> str:
@@ -41,7 +43,7 @@ class SoftmaxOperator(NamedTuple):
 
     def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
         dtype, shape, order = self.result_dtype(source.dtype), source.shape, source.order
-        if self.kind is Kind.logsumexp:  # Its kernels count on this order.
+        if self.kind is Kind.logsumexp:  # Its kernels need the result in the source's axis order.
             shape = tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
         return [Geometry.dense(shape, dtype, order)]
 
@@ -71,79 +73,87 @@ class SoftmaxOperator(NamedTuple):
         self, arrays: Sequence[Geometry], target: Target, longest: int | None = None
     ) -> Launch:
         """If the length is open, the plan is for any up to `longest`."""
-        (source, result), beta, spans = arrays, self.rate, spans_in_place(*arrays)
-        width = source.shape[-1] if self.step else 0
-        if self.step:
-            shape = (*source.shape[:-1], width + -width % RESULT_STEP)
-            source, result = (each.restrided(shape, lambda own: [*own[:-1], 1]) for each in arrays)
-        compute, scaling = (
-            self.compute_dtype(source.dtype, result.dtype),
-            Scaling.of(beta, self.kind),
-        )
-        single = compute is DType.float32 and not self.step
+        source, result = arrays
+        beta, spans = self.rate, spans_in_place(*arrays)
+        width = 0  # Of a row, before it is padded.
+        if self.padding:
+            width = source.shape[-1]
+            source, result = _with_padded_rows(source), _with_padded_rows(result)
+        compute = self.compute_dtype(source.dtype, result.dtype)
+        scaling = Scaling.of(beta, self.kind)
         bytewise = (
-            source.dtype.bits == result.dtype.bits == 8 and single and 2.0**-100 <= beta <= 2.0**100
+            source.dtype.bits == result.dtype.bits == 8
+            and compute is DType.float32
+            and not self.padding
+            and 2.0**-100 <= beta <= 2.0**100
         )
         if bytewise and scaling is Scaling.general:
-            scaling = Scaling.positive  # Such small gaps cannot overflow.
-        bytewise = bytewise and longest is None  # A table takes only some lengths.
+            scaling = Scaling.positive  # Differences of bytes cannot overflow.
+        bytewise = bytewise and longest is None  # The table kernel takes only some lengths.
         if self.any_beta:
             scaling, bytewise = Scaling.general, False
 
-        layout = (
-            along(self.axes, source)
-            if self.kind is Kind.logsumexp
-            else along(self.axes, source, result)
-        )
-        needs = Needs(
-            compute,
-            self.kind is Kind.softmax,
-            result.dtype is compute and not (result.arithmetic or self.step),
-            bytewise,
-            has_integer_keys(source.dtype),
-            not self.step,
-        )
+        if self.kind is Kind.logsumexp:
+            layout = along(self.axes, source)
+        else:
+            layout = along(self.axes, source, result)
         sizes = layout.estimates
         sizes[1] = longest or sizes[1]
-        if len(sizes) == 3 and isinstance(layout.sizes[2], OpenSize):
-            needs = needs._replace(joins_rows=False)  # Only a few columns can be folded.
-        plan = (
-            Spread.of(sizes, source.dtype, compute, target.group)
-            if target.group
-            else choose(layout, sizes, needs, target)
+        plan: SoftmaxPlan | Spread
+        if target.group:
+            plan = Spread.of(sizes, source.dtype, compute, target.group)
+            if self.padding and not plan.by_columns:
+                plan = plan.resized(layout.sizes[1], self.padding, width >= SHARED_FROM, compute)
+        else:
+            # Only a few columns can be folded, so their number must be known.
+            has_open_columns = len(sizes) == 3 and isinstance(layout.sizes[2], OpenSize)
+            needs = Needs(
+                compute=compute,
+                uses_exponentials=self.kind is Kind.softmax,
+                exact_output=result.dtype is compute and not (result.arithmetic or self.padding),
+                bytewise=bytewise,
+                integer_keys=has_integer_keys(source.dtype),
+                joins_rows=not (self.padding or has_open_columns),
+            )
+            plan = choose(layout, sizes, needs, target)
+
+        recipe = SoftmaxRecipe(
+            kind=self.kind,
+            scaling=scaling,
+            source=source.dtype,
+            compute=compute,
+            result=result.dtype,
+            structure=layout.structure,
+            plan=plan,
+            padding=self.padding,
         )
-        if self.step and isinstance(plan, Spread) and not plan.by_columns:
-            plan = plan.resized(layout.sizes[1], self.step, width >= SHARED_FROM, compute)
-        return Launch(
-            SoftmaxRecipe(
-                self.kind,
-                scaling,
-                source.dtype,
-                compute,
-                result.dtype,
-                layout.structure,
-                plan,
-                self.step,
-            ),
-            {
-                **layout.arguments,
-                **scaling_arguments(beta, scaling, source.dtype, compute),
-                "width": width,
-            },
-            spans,
-            source.size * compute.bytes,
-        )
+        scalars = {
+            **layout.arguments,
+            **scaling_arguments(beta, scaling, source.dtype, compute),
+            "width": width,
+        }
+        return Launch(recipe, scalars, spans, source.size * compute.bytes)
 
     def result_dtype(self, source: DType) -> DType:
         if self.quantization is None:
             if self.dtype is not None and not self.dtype.is_float:
-                raise TypeError(f"dtype is {self.dtype}, but must be floating without quantization")
+                raise TypeError(
+                    f"dtype is {self.dtype}, but must be floating without quantization: "
+                    f"give {self.kind} a floating dtype, or the quantization of x"
+                )
             return self.dtype or (source if source.is_float else DType.float64)
         check_quantized(source, "with quantization, the dtype of x")
         dtype = self.dtype or source
         if not dtype.is_float and (self.kind, dtype) not in OUTPUT_QUANTIZATION:
-            choices = ", ".join(each for kind, each in OUTPUT_QUANTIZATION if kind is self.kind)
+            choices = ", ".join(choice for kind, choice in OUTPUT_QUANTIZATION if kind is self.kind)
             raise TypeError(
                 f"{self.kind} cannot give {dtype}: set dtype to a floating type, or to {choices}"
             )
         return dtype
+
+
+def _with_padded_rows(array: Geometry) -> Geometry:
+    """The array with each row extended to a multiple of `RESULT_PADDING` elements."""
+    *outer, width = array.shape
+    shape = (*outer, width + -width % RESULT_PADDING)
+    return array.restrided(shape, lambda strides: [*strides[:-1], 1])

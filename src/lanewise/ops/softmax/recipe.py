@@ -37,7 +37,7 @@ class SoftmaxRecipe(NamedTuple):
     result: DType
     structure: Structure
     plan: SoftmaxPlan | Spread
-    step: int = 0
+    padding: int = 0
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
@@ -49,27 +49,28 @@ class SoftmaxRecipe(NamedTuple):
             else:
                 sizes, views = self.structure.declare(x=self.source)
                 out = k.Array(buffer_parameter("out", self.result))
-            outer, length, across, *_ = *sizes, k.constant(1)
-
+            outer, length = sizes[:2]
+            by_columns = len(sizes) == 3
+            columns = sizes[2] if by_columns else k.constant(1)
             streams = isinstance(self.plan, SoftmaxPlan) and self.plan.streams
 
-            def load(at: Indices, piece: k.Chunk) -> k.Expr:
+            def load(indices: Indices, chunk: k.Chunk) -> k.Expr:
                 if streams:
-                    views[0].prefetch(at, piece)
-                return formula.key(views[0].load(at, piece))
+                    views[0].prefetch(indices, chunk)
+                return formula.key(views[0].load(indices, chunk))
 
-            def store(at: Indices, piece: k.Chunk, value: k.Expr) -> None:
+            def store(indices: Indices, chunk: k.Chunk, value: k.Expr) -> None:
                 if formula.keeps_elements:
                     if streams:
-                        views[1].prefetch(at, piece, write=True)
-                    views[1].store(at, piece, self.narrow(value))
+                        views[1].prefetch(indices, chunk, write=True)
+                    views[1].store(indices, chunk, self.narrow(value))
                 else:
-                    out[piece] = self.narrow(value)
+                    out[chunk] = self.narrow(value)
 
             accesses: tuple[k.Load, k.Store] = load, store
-            if self.step:
-                accesses = whole_vectors(load, store, self.step, len(sizes) == 3)
-            job = SoftmaxJob(formula, *accesses, outer, length, across)
+            if self.padding:
+                accesses = whole_vectors(load, store, self.padding, by_columns)
+            job = SoftmaxJob(formula, *accesses, outer, length, columns)
             if isinstance(self.plan, Spread):
                 from lanewise.ops.softmax.gpu import on_gpu
 
@@ -77,29 +78,28 @@ class SoftmaxRecipe(NamedTuple):
             elif self.plan.algorithm is SoftmaxAlgorithm.table:
                 from lanewise.ops.softmax.table import by_table
 
-                by_table(
-                    SoftmaxJob(formula, views[0].load, views[1].store, outer, length, across),
-                    self.narrow,
-                )
+                raw_job = job._replace(load=views[0].load, store=views[1].store)
+                by_table(raw_job, self.narrow)
             else:
                 is_exact = self.result is self.compute and isinstance(views[-1], Strided)
-                reload = views[-1].load if is_exact and not self.step else None
+                reload = views[-1].load if is_exact and not self.padding else None
                 run(self.plan, job._replace(reload=reload), target)
         return trace.kernel(self.kind)
 
     def narrow(self, value: k.Expr) -> k.Expr:
+        """Convert a floating result to the result's dtype, quantizing it if that is an integer."""
         if self.result.is_float:
             return value.astype(self.result)
         quantization = OUTPUT_QUANTIZATION[self.kind, self.result]
         if self.kind is Kind.log_softmax:
             value = k.maximum(value, -256 * quantization.scale)
+        # Adding the magic number leaves the rounded integer in the low bits of the float.
         magic, integer = k.constant(rounder(value.dtype), value.dtype), value.dtype.signed
         rounded = k.multiply_add(value, 1 / quantization.scale, magic).view(integer)
         steps = rounded - (magic.view(integer) - quantization.zero_point)
         # Clamped as integers, it narrows with the saturating instructions.
-        return k.minimum(k.maximum(steps, self.result.lowest), self.result.highest).astype(
-            self.result
-        )
+        clamped = k.minimum(k.maximum(steps, self.result.lowest), self.result.highest)
+        return clamped.astype(self.result)
 
 
 def run(plan: SoftmaxPlan, job: SoftmaxJob, target: Target) -> None:
@@ -115,8 +115,8 @@ def run(plan: SoftmaxPlan, job: SoftmaxJob, target: Target) -> None:
         case SoftmaxAlgorithm.pipelined:
             long_rows.pipelined(job, plan.vectors)
         case SoftmaxAlgorithm.blocks:
-            long_rows.in_blocks(job, plan.vectors, plan.keeps_weights)
+            long_rows.in_blocks(job, plan.vectors, plan.keeps_exponentials)
         case SoftmaxAlgorithm.strips:
             strips.in_strips(job, plan.vectors)
         case SoftmaxAlgorithm.panels:
-            panels.in_panels(job, plan.vectors, plan.keeps_weights, plan.folds)
+            panels.in_panels(job, plan.vectors, plan.keeps_exponentials, plan.folds)

@@ -13,7 +13,7 @@ from lanewise.ops.softmax.job import SoftmaxJob
 def transposed(job: SoftmaxJob, length: int, block: int, groups: int) -> None:
     """One row a lane, so that nothing is reduced across lanes. Rows must lie end to end.
 
-    Each run of `block` lanes is transposed on its own, and `groups` vectors go abreast.
+    Each run of `block` lanes is transposed separately, and `groups` vectors go side by side.
     """
     formula = job.formula
     lanes = formula.lanes * groups
@@ -21,65 +21,69 @@ def transposed(job: SoftmaxJob, length: int, block: int, groups: int) -> None:
     for group in k.parallel_loop(job.outer // lanes, cost=cost, name="group"):
         first = (group * lanes,)
         places = [
-            [k.chunk(row * length + at * block, block) for row in range(0, lanes, block)]
-            for at in range(length)
+            [k.chunk(row * length + position * block, block) for row in range(0, lanes, block)]
+            for position in range(length)
         ]
-        loaded = [k.concatenate([job.load(first, piece) for piece in place]) for place in places]
+        loaded = [k.concatenate([job.load(first, chunk) for chunk in place]) for place in places]
         keys = k.to_columns(loaded, block)
-        peak = k.maximum(formula.lowest(lanes), k.tree(k.maximum, keys))
-        factor = formula.factor(peak, k.tree(add, [formula.weight(key, peak) for key in keys]))
+        maximum = k.maximum(formula.lowest(lanes), k.tree(k.maximum, keys))
+        factor = formula.factor(
+            maximum, k.tree(add, [formula.exponential(key, maximum) for key in keys])
+        )
         if not formula.keeps_elements:
             job.store((), k.chunk(first[0], lanes), factor)
             continue
-        results = [formula.finish(formula.kept(key, peak), factor) for key in keys]
+        results = [formula.finish(formula.kept(key, maximum), factor) for key in keys]
         for place, vector in zip(places, k.to_rows(results, block), strict=True):
-            for piece, part in zip(place, k.split(vector, block), strict=True):
-                job.store(first, piece, part)
+            for chunk, part in zip(place, k.split(vector, block), strict=True):
+                job.store(first, chunk, part)
 
-    pieces = [k.chunk(at, formula.lanes, length - at) for at in range(0, length, formula.lanes)]
+    # The rows that do not fill a group go one at a time.
+    starts = range(0, length, formula.lanes)
+    chunks = [k.chunk(start, formula.lanes, length - start) for start in starts]
     for row in k.loop(job.outer - job.outer % lanes, job.outer, name="row"):
-        _normalise(job, [row], pieces)
+        _normalise(job, [row], chunks)
 
 
 def in_registers(job: SoftmaxJob, vectors: int, rows: int) -> None:
     """Several rows at once, which hides the latency of reducing each across its lanes."""
     lanes = job.formula.lanes
-    pieces = [k.chunk(at * lanes, lanes) for at in range(vectors - 1)]
-    fresh = None
-    if pieces:  # The last vector overlaps the one before it, which is cheaper than a mask.
-        pieces.append(k.chunk(job.length - lanes, lanes))
+    chunks = [k.chunk(vector * lanes, lanes) for vector in range(vectors - 1)]
+    unseen = None
+    if chunks:  # The last vector overlaps the one before it, which is cheaper than a mask.
+        chunks.append(k.chunk(job.length - lanes, lanes))
         counter = job.formula.dtype.signed
-        fresh = k.iota(lanes, counter) >= (vectors * lanes - job.length).astype(counter)
+        unseen = k.iota(lanes, counter) >= (vectors * lanes - job.length).astype(counter)
     else:
-        pieces.append(k.chunk(0, lanes, job.length))
+        chunks.append(k.chunk(0, lanes, job.length))
     cost = streaming(rows * vectors * lanes * job.formula.dtype.bytes)
     for group in k.parallel_loop((job.outer + rows - 1) // rows, cost=cost, name="group"):
         members = [k.minimum(group * rows + row, job.outer - 1) for row in range(rows)]
-        _normalise(job, members, pieces, fresh)
+        _normalise(job, members, chunks, unseen)
 
 
 def _normalise(
-    job: SoftmaxJob, rows: Sequence[k.Expr], pieces: Sequence[k.Chunk], fresh: k.Expr | None = None
+    job: SoftmaxJob, rows: Sequence[k.Expr], chunks: Sequence[k.Chunk], unseen: k.Expr | None = None
 ) -> None:
-    """Loads all before it stores any, so rows and pieces may repeat even in place.
+    """Load everything before any store, so that rows and chunks may overlap even in place.
 
-    Of the last piece, only the `fresh` lanes count toward the total.
+    If the last chunk overlaps the one before, only its `unseen` lanes count toward the total.
     """
     formula, count = job.formula, len(rows)
     lowest = formula.lowest(formula.lanes)
-    keys = [[piece.fill(job.load((row,), piece), lowest) for piece in pieces] for row in rows]
-    peaks = k.maximum(lowest, k.across_each(k.maximum, [k.tree(k.maximum, row) for row in keys]))
+    keys = [[chunk.fill(job.load((row,), chunk), lowest) for chunk in chunks] for row in rows]
+    maxima = k.maximum(lowest, k.across_each(k.maximum, [k.tree(k.maximum, row) for row in keys]))
     sums = []
-    for row_keys, peak in zip(keys, k.spread(peaks, count), strict=True):
-        *weights, last = (formula.weight(key, peak) for key in row_keys)
-        last = pieces[-1].fill(last, 0) if fresh is None else k.where(fresh, last, 0)
-        sums.append(k.tree(add, [*weights, last]))
-    factors = formula.factor(peaks, k.across_each(add, sums))
-    for row, row_keys, peak, factor in zip(
-        rows, keys, k.spread(peaks, count), k.spread(factors, count), strict=True
+    for row_keys, maximum in zip(keys, k.spread(maxima, count), strict=True):
+        *exponentials, last = (formula.exponential(key, maximum) for key in row_keys)
+        last = chunks[-1].fill(last, 0) if unseen is None else k.where(unseen, last, 0)
+        sums.append(k.tree(add, [*exponentials, last]))
+    factors = formula.factor(maxima, k.across_each(add, sums))
+    for row, row_keys, maximum, factor in zip(
+        rows, keys, k.spread(maxima, count), k.spread(factors, count), strict=True
     ):
         if not formula.keeps_elements:
             job.store((), k.chunk(row, 1), k.lane(factor, 0))
             continue
-        for piece, key in zip(pieces, row_keys, strict=True):
-            job.store((row,), piece, formula.finish(formula.kept(key, peak), factor))
+        for chunk, key in zip(chunks, row_keys, strict=True):
+            job.store((row,), chunk, formula.finish(formula.kept(key, maximum), factor))

@@ -4,42 +4,50 @@ from __future__ import annotations
 
 from lanewise import kernel as k
 from lanewise.ops.launch import streaming
-from lanewise.ops.softmax.conveyor import Conveyor
 from lanewise.ops.softmax.job import SoftmaxJob
+from lanewise.ops.softmax.software_pipeline import SoftwarePipeline
+
+# The strips that one step of the pipeline works on.
+_STORED, _CURRENT, _LOADED = range(3)
 
 
 def in_strips(job: SoftmaxJob, vectors: int) -> None:
-    """One loop stores a strip, weighs the next, and loads the one after."""
+    """One loop stores a strip of columns, exponentiates the next, and loads the one after."""
     formula, width = job.formula, job.formula.lanes * vectors
-    across = (job.columns + width - 1) // width
+    strips_across = (job.columns + width - 1) // width
     size = job.length * width
     cost = streaming(size * formula.dtype.bytes)
-    for begin, end in k.parallel_ranges(job.outer * across, cost=cost):
-        conveyor = Conveyor(formula, size, width)
+    for begin, end in k.parallel_ranges(job.outer * strips_across, cost=cost):
+        pipeline = SoftwarePipeline(formula, size, width)
         kept = k.allocate(formula.dtype, size, "kept")
         factor = k.Variable(k.constant(0, formula.dtype, width), "factor")
-        # The place of each strip in hand. Counting is much cheaper than dividing.
-        outers = [k.Variable(begin // across, "outer") for _ in range(3)]
-        starts = [k.Variable(begin % across * width, "start") for _ in range(3)]
-        for _ in conveyor.steps(begin, end, finishing=formula.keeps_elements):
-            outer, start = [each.get() for each in outers], [each.get() for each in starts]
-            strip = [k.chunk(at, width, job.columns - at) for at in start]
+        # Where those three strips are. Counting is much cheaper than dividing.
+        outer_counters = [k.Variable(begin // strips_across, "outer") for _ in range(3)]
+        start_counters = [k.Variable(begin % strips_across * width, "start") for _ in range(3)]
+        for _ in pipeline.steps(begin, end, storing=formula.keeps_elements):
+            outers = [counter.get() for counter in outer_counters]
+            starts = [counter.get() for counter in start_counters]
+            strips = [k.chunk(start, width, job.columns - start) for start in starts]
             for position in k.loop(job.length, name="position"):
                 slot = k.chunk(position * width, width)
                 if formula.keeps_elements:
-                    with k.when(conveyor.finishes):
+                    with k.when(pipeline.stores):
                         result = formula.finish(kept[slot], factor.get())
-                        job.store((outer[0], position), strip[0], result)
-                with k.when(conveyor.weighs):
-                    kept[slot] = conveyor.weigh(slot)
-                with k.when(conveyor.takes):
-                    conveyor.take(slot, job.load((outer[2], position), strip[2]))
-            factor.set(formula.factor(*conveyor.advance(across_lanes=False)))
+                        job.store((outers[_STORED], position), strips[_STORED], result)
+                with k.when(pipeline.exponentiates):
+                    kept[slot] = pipeline.exponentiate(slot)
+                with k.when(pipeline.loads):
+                    pipeline.put(slot, job.load((outers[_LOADED], position), strips[_LOADED]))
+            factor.set(formula.factor(*pipeline.advance(across_lanes=False)))
             if not formula.keeps_elements:
-                with k.when(conveyor.weighs):
-                    job.store((), strip[1].moved(outer[1] * job.columns), factor.get())
-            wraps = start[2] + width >= job.columns
-            outer.append(outer[2] + wraps.astype("int64"))
-            start.append(k.where(wraps, 0, start[2] + width))
-            for variable, value in zip(outers + starts, outer[1:] + start[1:], strict=True):
-                variable.set(value)
+                with k.when(pipeline.exponentiates):
+                    results = strips[_CURRENT].moved(outers[_CURRENT] * job.columns)
+                    job.store((), results, factor.get())
+
+            # Each strip moves up a stage, and a new one enters.
+            wraps = starts[_LOADED] + width >= job.columns
+            next_outer = outers[_LOADED] + wraps.astype("int64")
+            next_start = k.where(wraps, 0, starts[_LOADED] + width)
+            moved = [*outers[1:], next_outer, *starts[1:], next_start]
+            for counter, value in zip(outer_counters + start_counters, moved, strict=True):
+                counter.set(value)
