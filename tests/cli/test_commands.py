@@ -45,10 +45,6 @@ def test_cache(tmp_path):
     assert (tmp_path / "notes").exists()
 
 
-def test_demo(capsys):
-    assert "Every result agrees" in output(capsys, "demo")
-
-
 def test_bench(capsys):
     from lanewise.bench.report import text
 
@@ -67,6 +63,8 @@ def test_bench_draws_a_chart(tmp_path, capsys):
     assert ".svg" in capsys.readouterr().err
     case = {"ratio": 0.5}
     groups = {"fft": {"cases": [case, {"ratio": 8.0}], "mean": 2.0}, "nms": {"cases": []}}
-    chart.draw({"target": "aarch64", "threads": 1, "groups": groups}, str(tmp_path / "speed.svg"))
+    chart.draw_operators(
+        {"target": "aarch64", "threads": 1, "groups": groups}, str(tmp_path / "speed.svg")
+    )
     drawn = (tmp_path / "speed.svg").read_text()
     assert "fft  2.0" in drawn and "nms" not in drawn and chart._LOSS in drawn

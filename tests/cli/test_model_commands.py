@@ -104,7 +104,7 @@ def test_show(capsys):
         ("bench absent.onnx", "absent.onnx"),
         ("bench notes.txt", "notes.txt"),
         ("bench models resnet19", "resnet18"),
-        ("bench models --plot", "--plot"),
+        ("bench models --plot chart.txt", "--plot"),
         ("bench softmax --startup", "--startup"),
     ],
 )

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from lanewise import __version__
-from lanewise.cli import benchmarks, installation, models, operators
+from lanewise.cli import benchmarks, demo, installation, models, operators
 from lanewise.cli.feeds import OPEN_SIZE, named_size
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import Error
@@ -63,9 +63,7 @@ def _parser() -> argparse.ArgumentParser:
     cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
     cache.set_defaults(command=installation.cache)
 
-    demo = commands.add_parser("demo", help="run and check each operator beside NumPy")
-    demo.set_defaults(command=benchmarks.demo)
-
+    _define_demo(commands.add_parser("demo", help="compile, check and time a model"))
     _define_bench(
         commands.add_parser("bench", help="time operators or models beside the installed peers")
     )
@@ -81,6 +79,22 @@ def _define_size(command: argparse.ArgumentParser) -> None:
         metavar="NAME=N",
         help=f"an open size of a model's random inputs (default: 1 on axis 0, else {OPEN_SIZE})",
     )
+
+
+def _define_demo(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "words",
+        nargs="*",
+        default=[],
+        metavar="MODEL",
+        help="an .onnx or .tflite file (default: a built-in network), then any inputs as "
+        "NAME=FILE.npy (default: random)",
+    )
+    _define_size(command)
+    command.add_argument(
+        "--operators", action="store_true", help="check and time each operator beside NumPy instead"
+    )
+    command.set_defaults(command=demo.demo)
 
 
 def _define_tuning(command: argparse.ArgumentParser) -> None:

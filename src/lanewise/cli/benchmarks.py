@@ -1,4 +1,4 @@
-"""`lanewise bench` and `lanewise demo`. Each benchmark is imported only when it is chosen."""
+"""`lanewise bench`. Each benchmark is imported only when it is chosen."""
 
 from __future__ import annotations
 
@@ -18,12 +18,6 @@ from lanewise.runtime.cores import checked_threads
 
 if TYPE_CHECKING:
     from lanewise.bench.models.measure import TimedModel
-
-
-def demo(options: argparse.Namespace) -> str:
-    from lanewise.bench.demo import demo
-
-    return demo()
 
 
 def bench(options: argparse.Namespace) -> str:
@@ -88,7 +82,7 @@ def _bench_operators(options: argparse.Namespace) -> str:
         chart.check(options.plot)
     results = report.run(cases, options.threads, options.rounds)
     if options.plot:
-        chart.draw(results, options.plot)
+        chart.draw_operators(results, options.plot)
     return json.dumps(results, indent=2) if options.json else report.text(results)
 
 
@@ -127,11 +121,19 @@ def _files(options: argparse.Namespace) -> list[TimedModel]:
 def _bench_models(subjects: Sequence[TimedModel], options: argparse.Namespace) -> str:
     from lanewise.bench.models import report
 
-    if options.plot:
-        raise ValueError("--plot draws the operators' results, not the models'")
+    if options.plot:  # What it lacks is found before the long run.
+        from lanewise.bench import chart
+
+        chart.check(options.plot)
     results = report.run(subjects, options.threads, options.rounds, options.startup)
     text = json.dumps(results, indent=2) if options.json else report.text(results)
     if not results["failures"]:
+        if options.plot:  # A chart without the models that failed would mislead.
+            try:
+                chart.draw_models(results, options.plot)
+            except (ValueError, OSError):
+                print(text)  # The long run's results are not lost with the chart.
+                raise
         return text
     if results["cases"]:  # One model's failure does not cost the others' results.
         print(text)

@@ -81,14 +81,14 @@ def demo() -> str:
     for name, ours, numpy, tolerance in _examples():
         np.testing.assert_allclose(ours(), numpy(), tolerance)
         difference = np.abs(ours().astype(complex) - numpy()).max()
-        own, theirs = medians({"ours": timer(ours), "numpy": timer(numpy)}, 5).values()
+        times = medians({"lanewise": timer(ours), "numpy": timer(numpy)}, 5)
         rows.append(
             [
                 name,
                 f"{difference:.1e}",
-                microseconds(own),
-                microseconds(theirs),
-                f"{theirs / own:.1f}",
+                microseconds(times["lanewise"]),
+                microseconds(times["numpy"]),
+                f"{times['numpy'] / times['lanewise']:.1f}",
             ]
         )
     return (

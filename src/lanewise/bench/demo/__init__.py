@@ -1,0 +1,1 @@
+"""`lanewise demo`: a first look at lanewise, which needs no download and no optional package."""
