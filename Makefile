@@ -11,8 +11,9 @@ NOT_ON_WINDOWS := --ignore tests/api/test_hints.py \
 
 .PHONY: demo test lint docs bench gpu windows
 
+# The shell reads MODEL from the environment, so its path may hold spaces and quotes.
 demo: .venv/.core
-	$(BIN)/lanewise demo
+	@$(BIN)/lanewise demo $(if $(MODEL),-- "$$MODEL")
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --dist worksteal
@@ -24,7 +25,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 docs: .venv/.docs
-	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --clean --strict
 
 bench: .venv/.core
 	$(BIN)/lanewise bench

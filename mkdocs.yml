@@ -1,13 +1,13 @@
+# Zensical builds the manual from this file: run `make docs`.
 site_name: lanewise
-site_description: A tensor compiler in pure Python, and fast operators written in it
+site_description: A compiler for whole models in pure Python, with a library of fast operators
 site_dir: build/site
 theme:
-  name: material
   font: false
   features: [navigation.sections, content.code.copy]
 validation:
-  omitted_files: warn
-  anchors: warn
+  invalid_links: true
+  invalid_link_anchors: true
 markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences, toc: {permalink: true}]
 plugins:
   - search
@@ -28,32 +28,41 @@ plugins:
             docstring_options: {warn_missing_types: false}
             filters: ["!^_"]
 nav:
-  - index.md
-  - Using it:
-      - operators.md
-      - fusion.md
-      - nn.md
+  - Home: index.md
+  - Models:
       - models.md
+      - faster.md
+      - deployment.md
+      - from-onnxruntime.md
+      - from-litert.md
+      - examples.md
+  - More on models:
       - litert.md
       - quantized.md
-      - tuning.md
-      - ecosystem.md
       - gpus.md
+      - tuning.md
+  - Array code:
+      - operators.md
+      - Compile NumPy code: fusion.md
+      - nn.md
+      - ecosystem.md
+      - migration.md
       - layers.md
-      - runtime.md
   - Your own kernels:
       - kernels.md
       - schedules.md
       - intrinsics.md
       - matmul.md
-      - deployment.md
-  - Coming from:
-      - migration.md
       - tvm.md
   - Reference:
       - reference.md
+      - command-line.md
+      - runtime.md
       - onnx-operators.md
+      - formats.md
       - support.md
-      - performance.md
       - model-performance.md
+      - performance.md
+  - How it works:
       - architecture.md
+      - internals.md

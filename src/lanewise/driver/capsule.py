@@ -1,7 +1,7 @@
 """The record inside every exported file, from which `load` runs it.
 
 It carries its own object code, so loading never hands a damaged file to the system's loader.
-The format is in docs/deployment.md.
+The format is in docs/formats.md.
 """
 
 from __future__ import annotations

@@ -1,1 +1,1 @@
-"""Saved models: one file of machine code and packed weights. docs/deployment.md has the format."""
+"""Saved models: one file of machine code and packed weights. docs/formats.md has the format."""
