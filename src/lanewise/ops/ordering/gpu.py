@@ -1,4 +1,4 @@
-"""The sorting kernels for a GPU, which are all made of a block's sort."""
+"""The sorting kernels for a GPU. All are built on one block's sort of a tile, in `tiles.py`."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from lanewise.ir.dtypes import INDEX
 from lanewise.ops.ordering.job import OrderingJob
 from lanewise.ops.ordering.plan import ITEMS, SEGMENT, OrderingAlgorithm, OrderingPlan
 from lanewise.ops.ordering.tiles import (
-    Held,
     Item,
+    ItemArray,
     Items,
+    ItemVariable,
+    Runs,
     SharedTile,
-    Shelf,
     choose,
     precedes,
     taken_from_first,
@@ -25,10 +26,13 @@ _MOST_SEGMENTS = 256
 
 
 def on_gpu(job: OrderingJob, plan: OrderingPlan) -> None:
-    kernel = {OrderingAlgorithm.tiles: _in_tiles, OrderingAlgorithm.merges: _by_merges}.get(
-        plan.algorithm, _by_bounds
-    )
-    kernel(job, plan, Items(job, plan.fits))
+    items = Items(job, plan.fits)
+    if plan.algorithm is OrderingAlgorithm.tiles:
+        _in_tiles(job, plan, items)
+    elif plan.algorithm is OrderingAlgorithm.merges:
+        _by_merges(job, plan, items)
+    else:
+        _by_bounds(job, plan, items)
 
 
 def _in_tiles(job: OrderingJob, plan: OrderingPlan, items: Items) -> None:
@@ -39,11 +43,12 @@ def _in_tiles(job: OrderingJob, plan: OrderingPlan, items: Items) -> None:
     for block, thread in k.grid((job.outer + rows - 1) // rows, plan.threads):
         tile = SharedTile(items, thread, plan.threads)
 
-        def place(at: k.Expr) -> tuple[k.Expr, k.Expr, k.Expr]:
+        def place(index: k.Expr) -> tuple[k.Expr, k.Expr, k.Expr]:
             """A row, a position and a slot, so that neighbouring threads touch nearby memory."""
-            row, position = (
-                (at & rows - 1, at // rows) if plan.across else (at >> bits, at & (1 << bits) - 1)
-            )
+            if plan.across:
+                row, position = index & (rows - 1), index // rows
+            else:
+                row, position = index >> bits, index & ((1 << bits) - 1)
             return block * rows + row, position, (row << bits) + position
 
         for row, position, slot in map(place, tile.positions()):
@@ -60,45 +65,46 @@ def _by_merges(job: OrderingJob, plan: OrderingPlan, items: Items) -> None:
     """Sorted tiles are merged in pairs, between the two halves of a buffer."""
     size = plan.threads * ITEMS
     tiles = k.let((job.length + size - 1) // size, "tiles")
-    half, levels = job.outer * tiles * size, k.let(k.bit_length(tiles - 1), "levels")
-    shelf = Shelf(items.dtypes, lambda dtype: k.allocate(dtype, 2 * half, "runs"))
+    half = job.outer * tiles * size
+    levels = k.let(k.bit_length(tiles - 1), "levels")
+    stored = ItemArray(items.dtypes, lambda dtype: k.allocate(dtype, 2 * half, "runs"))
     for block, thread in k.grid(job.outer * tiles, plan.threads):
         tile, first = SharedTile(items, thread, plan.threads), block % tiles * size
-        for at in tile.positions():
-            tile[at] = items.padding
-            with k.when(first + at < job.length):
-                tile[at] = items.load(block // tiles, first + at)
+        for index in tile.positions():
+            tile[index] = items.padding
+            with k.when(first + index < job.length):
+                tile[index] = items.load(block // tiles, first + index)
         tile.sort(plan.threads.bit_length() - 1)
-        for at in tile.positions():
-            shelf[block * size + at] = tile[at]
+        for index in tile.positions():
+            stored[block * size + index] = tile[index]
 
     for level in k.loop(levels, name="level"):
         for block, thread in k.grid(job.outer * tiles, plan.threads):
-            tile, own, cuts = (
-                SharedTile(items, thread, plan.threads),
-                block % tiles,
-                k.shared(INDEX, 2),
-            )
-            pair, row = own & -2 << level, level % 2 * half + (block - own) * size
-            runs = [
-                row + k.minimum(pair + (k.constant(at) << level), tiles) * size for at in range(3)
-            ]
-            before = (own - pair) * size
+            tile = SharedTile(items, thread, plan.threads)
+            tile_number = block % tiles
+            first_tile = tile_number & (-2 << level)  # Of the two runs that are merged.
+            row_start = level % 2 * half + (block - tile_number) * size
+            edges = [k.minimum(first_tile + (k.constant(run) << level), tiles) for run in range(3)]
+            runs = Runs(*(row_start + edge * size for edge in edges))
+            # This block makes one tile of the merged run. `cuts` are its ends in the first run.
+            before = (tile_number - first_tile) * size
+            cuts = k.shared(INDEX, 2)
             for side in k.loop(thread, 2, plan.threads):
-                cuts[side] = taken_from_first(shelf, runs, before + side * size)
+                cuts[side] = taken_from_first(stored, runs, before + side * size)
             k.barrier()
             left, count = cuts[0], cuts[1] - cuts[0]
-            for at in tile.positions():
-                tile[at] = shelf[
-                    at + k.where(at < count, runs[0] + left, runs[1] + before - left - count)
+            for index in tile.positions():
+                second_start = runs.middle + before - left - count
+                tile[index] = stored[
+                    index + k.where(index < count, runs.start + left, second_start)
                 ]
             tile.merge(k.constant(0), count, k.constant(size))
-            for at in tile.positions():
-                shelf[(level + 1) % 2 * half + block * size + at] = tile[at]
+            for index in tile.positions():
+                stored[(level + 1) % 2 * half + block * size + index] = tile[index]
 
-    for at in k.grid_loop(job.outer * job.kept):
-        row, position = at // job.kept, at % job.kept
-        items.store(row, position, shelf[levels % 2 * half + row * tiles * size + position])
+    for index in k.grid_loop(job.outer * job.kept):
+        row, position = index // job.kept, index % job.kept
+        items.store(row, position, stored[levels % 2 * half + row * tiles * size + position])
 
 
 def _by_bounds(job: OrderingJob, plan: OrderingPlan, items: Items) -> None:
@@ -107,22 +113,22 @@ def _by_bounds(job: OrderingJob, plan: OrderingPlan, items: Items) -> None:
     length = job.length
     if plan.merges:
         parts = k.let(k.minimum(job.length // SEGMENT + 1, _MOST_SEGMENTS), "parts")
-        shelf = Shelf(
+        stored = ItemArray(
             items.dtypes, lambda dtype: k.allocate(dtype, job.outer * parts * job.kept, "best")
         )
         for block, thread in k.grid(job.outer * parts, plan.threads):
             tile, part = SharedTile(items, thread, plan.threads), block % parts
-            begin, end = (each * job.length // parts for each in (part, part + 1))
+            begin, end = (edge * job.length // parts for edge in (part, part + 1))
             _select(tile, items, partial(items.load, block // parts), begin, end, job.kept)
-            for at in tile.positions(job.kept):
-                shelf[block * job.kept + at] = tile[at]
+            for position in tile.positions(job.kept):
+                stored[block * job.kept + position] = tile[position]
         length = parts * job.kept
-        load = lambda row, at: shelf[row * length + at]  # noqa: E731
+        load = lambda row, position: stored[row * length + position]  # noqa: E731
     for row, thread in k.grid(job.outer, plan.threads):
         tile = SharedTile(items, thread, plan.threads)
         _select(tile, items, partial(load, row), k.constant(0), length, job.kept)
-        for at in tile.positions(job.kept):
-            items.store(row, at, tile[at])
+        for position in tile.positions(job.kept):
+            items.store(row, position, tile[position])
 
 
 def _select(
@@ -140,31 +146,35 @@ def _select(
     they take what meets the bound, until every thread has reached the end. Two rounds usually do.
     """
     threads, slots, half = tile.threads, ITEMS // 2, tile.size // 2
-    bound, cursor = Held(items.padding), k.Variable(begin + tile.thread, "cursor")
+    bound, cursor = ItemVariable(items.padding), k.Variable(begin + tile.thread, "cursor")
     rounds, is_done = k.Variable(0, "rounds"), k.Variable(False, "is_done")
     for _ in k.while_loop(lambda: ~is_done.get()):
-        for at in k.loop(tile.thread + k.where(rounds.get() < 2, 0, half), tile.size, threads):
-            tile[at] = items.padding
+        for index in k.loop(tile.thread + k.where(rounds.get() < 2, 0, half), tile.size, threads):
+            tile[index] = items.padding
         with k.when(rounds.get() == 0):
             for first in k.loop(tile.thread, half, threads):
-                best = Held(items.padding)
-                for at in k.loop(begin + first, end, half):
-                    best.set(choose(precedes(item := load(at), best.get()), item, best.get()))
+                best = ItemVariable(items.padding)
+                for index in k.loop(begin + first, end, half):
+                    item = load(index)
+                    best.set(choose(precedes(item, best.get()), item, best.get()))
                 tile[half + first] = best.get()
         with k.otherwise():
             used = k.Variable(0, "used")
             for _ in k.while_loop(lambda: (cursor.get() < end) & (used.get() < slots)):
-                with k.when(~precedes(bound.get(), item := load(cursor.get()))):
+                current_bound = bound.get()
+                item = load(cursor.get())
+                with k.when(~precedes(current_bound, item)):
                     tile[half + used.get() * threads + tile.thread] = item
                     used.set(used.get() + 1)
                 cursor.set(cursor.get() + threads)
         k.barrier()
         tile.sort(threads.bit_length() - 1)
-        bound.set(choose(precedes(last := tile[count - 1], bound.get()), last, bound.get()))
-        more = [((cursor.get() < end) | (rounds.get() == 0)).astype("int32")]
-        (going,) = k.across_threads(
-            lambda a, b: [*map(or_, a, b)], more, tile.thread, threads, threads
+        last = tile[count - 1]
+        bound.set(choose(precedes(last, bound.get()), last, bound.get()))
+        has_more = [((cursor.get() < end) | (rounds.get() == 0)).astype("int32")]
+        (any_has_more,) = k.across_threads(
+            lambda a, b: [*map(or_, a, b)], has_more, tile.thread, threads, threads
         )
-        is_done.set(going == 0)
+        is_done.set(any_has_more == 0)
         rounds.set(rounds.get() + 1)
         k.barrier()

@@ -27,12 +27,12 @@ def suppress_on_gpu(
     order = k.allocate(INDEX, count, "order")
     is_alive = k.allocate(DType.int32, count, "is_alive")
     for index in k.grid_loop(count):
-        (key, passes), ahead = scored(index), k.Variable(0, "ahead")
+        key, passes = scored(index)
+        ahead = k.Variable(0, "ahead")  # How many boxes come before this one.
         for other in k.loop(count, name="other"):
             rival, _ = scored(other)
-            ahead.set(
-                ahead.get() + ((rival < key) | (rival == key) & (other < index)).astype(INDEX)
-            )
+            is_ahead = (rival < key) | ((rival == key) & (other < index))
+            ahead.set(ahead.get() + is_ahead.astype(INDEX))
         order[ahead.get()], is_alive[ahead.get()] = index, passes.astype(DType.int32)
     threads = k.group().threads
     for _, thread in k.grid(1, threads):
@@ -40,7 +40,8 @@ def suppress_on_gpu(
         for _ in k.while_loop(lambda: (cursor.get() < count) & (total.get() < most)):
             place = cursor.get()
             with k.when(is_alive[place] != 0):
-                kept = box(index := order[place])
+                index = order[place]
+                kept = box(index)
                 for later in k.loop(place + 1 + thread, count, threads, name="later"):
                     with k.when(is_alive[later] != 0):
                         with k.when(exceeds(box(order[later]), kept)):

@@ -11,10 +11,11 @@ from lanewise.ops.ordering.words import Words
 
 
 class OrderingJob(NamedTuple):
-    """`outer * columns` problems of `length` elements, of whose order the first `kept` are stored.
+    """`outer * columns` problems of `length` elements. The first `kept` of each order are stored.
 
-    `load` gives keys, to be put in rising order. `store` takes keys, or if the job `ranks`, the
-    positions that they came from. Their indices are as for softmax's jobs.
+    `load` gives keys, to be put in ascending order. `store` takes keys or, if the job `ranks`, the
+    positions that they came from. Both take `(row,)` and a chunk of that row, or else
+    `(outer, position)` and a chunk of columns.
     """
 
     key: DType

@@ -12,7 +12,10 @@ def key_dtype(element: DType) -> DType:
 
 
 def to_key(element: k.Expr) -> k.Expr:
-    """One to one. Every NaN is above infinity, and -0.0 is just below 0.0."""
+    """A signed integer that sorts as the element does, and that `to_element` turns back.
+
+    Every NaN is above infinity, and -0.0 is just below 0.0.
+    """
     dtype, signed = element.dtype, element.dtype.signed
     bits = element.astype(signed) if dtype is DType.bool else element.view(signed)
     if dtype.is_float:  # Subtracting wraps the negative NaNs round to the top.
@@ -35,7 +38,8 @@ def with_ties(key: k.Expr, dtype: DType) -> k.Expr:
     """The zeros become one key, and so do the NaNs. No two keys change places."""
     if not dtype.is_float:
         return key
-    zero, nan = -_nans(dtype), dtype.signed.highest - 2 * _nans(dtype) + 1
+    zero = -_nans(dtype)
+    nan = dtype.signed.highest - 2 * _nans(dtype) + 1  # The least key of a NaN.
     return k.minimum(key + (key == zero - 1).astype(key.dtype), nan)
 
 
@@ -44,12 +48,12 @@ def _mirror_negatives(bits: k.Expr) -> k.Expr:
 
 
 def _nans(dtype: DType) -> int:
-    """How many there are of each sign."""
+    """How many bit patterns of each sign are NaNs."""
     return (1 << dtype.fraction_bits) - 1
 
 
 class Packing:
-    """A word is some bits of a key above an index. No two are equal, so any sort of them is stable.
+    """Packs some bits of a key above its index, into a word. Words differ, so any sort is stable.
 
     A 64-bit word has bit 61 set and none above it. It is then also an ordinary positive double,
     and most targets have a minimum and a maximum for those and not for 64-bit integers.
@@ -71,7 +75,7 @@ class Packing:
 
     def tied(self, first: k.Expr, second: k.Expr) -> k.Expr:
         """Whether two words hold the same bits of their keys."""
-        return (first ^ second) & (-1 << self.index_bits).astype(self.word) == 0
+        return ((first ^ second) & (-1 << self.index_bits).astype(self.word)) == 0
 
 
 def usable_bits(word: DType) -> int:
@@ -81,5 +85,5 @@ def usable_bits(word: DType) -> int:
 def field(key: k.Expr, least: k.Expr, top: k.Expr, bottom: k.Expr) -> k.Expr:
     """The bits from `bottom` up to `top` of a key's distance from the least key."""
     unsigned = key.dtype.unsigned
-    mask = ((1 << top - bottom) - 1).astype(unsigned)
-    return (key - least).view(unsigned) >> bottom.astype(unsigned) & mask
+    mask = ((1 << (top - bottom)) - 1).astype(unsigned)
+    return ((key - least).view(unsigned) >> bottom.astype(unsigned)) & mask

@@ -14,6 +14,7 @@ from lanewise.ops.ordering.words import Words
 
 
 def by_quicksort(job: OrderingJob, fits: bool, needed: Needed) -> None:
+    """Sort in the output's own row if the job has a workspace, and otherwise in scratch memory."""
     word = INDEX if job.ranks else job.key
     size = job.length * word.bytes
     for begin, end in row_ranges(job.outer, size, shareable=size >= 2 * SHARED_BYTES):
@@ -23,9 +24,9 @@ def by_quicksort(job: OrderingJob, fits: bool, needed: Needed) -> None:
             if job.ranks:
                 packing = rank(partial(job.load, (row,)), job.length, needed, words, fits)
             else:
-                for piece in shared_chunks(job.length, k.lanes(word)):
-                    words.set(piece, job.load((row,), piece))
-                sorter(words, False, needed)(0, job.length)
-            for piece in shared_chunks(job.kept, k.lanes(word)):
-                result = words.get(piece)
-                job.store((row,), piece, packing.index(result) if job.ranks else result)
+                for chunk in shared_chunks(job.length, k.lanes(word)):
+                    words.set(chunk, job.load((row,), chunk))
+                sorter(words, packed=False, needed=needed)(0, job.length)
+            for chunk in shared_chunks(job.kept, k.lanes(word)):
+                result = words.get(chunk)
+                job.store((row,), chunk, packing.index(result) if job.ranks else result)

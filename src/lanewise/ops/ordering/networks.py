@@ -37,14 +37,15 @@ def batcher(count: int) -> Iterator[tuple[int, int]]:
 
 def _cleaners(places: range) -> Iterator[tuple[int, int]]:
     """The comparisons that sort a bitonic sequence."""
-    if half := len(places) // 2:
+    half = len(places) // 2
+    if half:
         yield from zip(places[:half], places[half:], strict=True)
         yield from _cleaners(places[:half])
         yield from _cleaners(places[half:])
 
 
 class SortingNetwork:
-    """`packed` words come from a `Packing`."""
+    """An array of vectors, each lane of which is sorted. `packed` words come from a `Packing`."""
 
     def __init__(self, word: DType, vectors: k.Expr | int, packed: bool) -> None:
         self.lanes, self.vectors = k.lanes(word), vectors
@@ -52,50 +53,54 @@ class SortingNetwork:
         self.compared_as = DType.float64 if packed and word.bits == 64 else word
         self.padding = k.constant(self.compared_as.highest, self.compared_as, self.lanes).view(word)
 
-    def __getitem__(self, at: k.Expr) -> k.Expr:
-        return self.memory[k.chunk(at * self.lanes, self.lanes)]
+    def __getitem__(self, index: k.Expr) -> k.Expr:
+        return self.memory[k.chunk(index * self.lanes, self.lanes)]
 
-    def __setitem__(self, at: k.Expr, value: k.Expr) -> None:
-        self.memory[k.chunk(at * self.lanes, self.lanes)] = value
+    def __setitem__(self, index: k.Expr, value: k.Expr) -> None:
+        self.memory[k.chunk(index * self.lanes, self.lanes)] = value
 
     def order(self, first: k.Expr, second: k.Expr) -> tuple[k.Expr, k.Expr]:
         a, b = first.view(self.compared_as), second.view(self.compared_as)
         return k.minimum(a, b).view(first.dtype), k.maximum(a, b).view(first.dtype)
 
     def _compare(self, places: Sequence[k.Expr], pairs: Iterable[tuple[int, int]]) -> None:
-        vectors = [self[at] for at in places]
+        """Load the vectors at these places, compare and exchange the pairs, and store them."""
+        vectors = [self[index] for index in places]
         for low, high in pairs:
             vectors[low], vectors[high] = self.order(vectors[low], vectors[high])
-        for at, vector in zip(places, vectors, strict=True):
-            self[at] = vector
+        for index, vector in zip(places, vectors, strict=True):
+            self[index] = vector
 
     def sort(self, words: Words, begin: k.Expr, count: k.Expr) -> None:
         """Sort a range of words that fits the network."""
         lanes = self.lanes
         used = (count + lanes - 1) // lanes
         height = power_of_two_above(k.maximum(used, RUN))
-        for piece in k.vector_loop(count, lanes=lanes):
-            self.memory[piece.whole] = piece.fill(words.get(piece.moved(begin)), self.padding)
-        for at in k.loop(used, height):
-            self[at] = self.padding
+        for chunk in k.vector_loop(count, lanes=lanes):
+            self.memory[chunk.whole] = chunk.fill(words.get(chunk.moved(begin)), self.padding)
+        for index in k.loop(used, height):
+            self[index] = self.padding
         self.sort_runs(used)
         self.merge(k.maximum(used, RUN), across_lanes=True)
         ordered = k.allocate(words.dtype, self.vectors * lanes, "ordered")
-        for at in k.loop(0, height, lanes):
-            for lane, vector in enumerate(k.transpose([self[at + row] for row in range(lanes)])):
-                ordered[k.chunk(lane * height + at, lanes)] = vector
-        for piece in k.vector_loop(count, lanes=lanes):
-            words.set(piece.moved(begin), ordered[piece.whole])
+        for index in k.loop(0, height, lanes):
+            for lane, vector in enumerate(k.transpose([self[index + row] for row in range(lanes)])):
+                ordered[k.chunk(lane * height + index, lanes)] = vector
+        for chunk in k.vector_loop(count, lanes=lanes):
+            words.set(chunk.moved(begin), ordered[chunk.whole])
 
     def sort_runs(self, count: k.Expr, run: int = RUN) -> None:
+        """Sort each lane of each `run` vectors, in registers."""
         for start in k.loop(0, count, run, name="run"):
-            self._compare([start + at for at in range(run)], batcher(run))
+            self._compare([start + index for index in range(run)], batcher(run))
 
     def select(self, count: k.Expr) -> None:
         """From sorted runs, bring the least words to the first run, in order. No word is lost."""
-        pairs = [*((at, 2 * RUN - 1 - at) for at in range(RUN)), *_cleaners(range(RUN))]
+        mirrored = [(index, 2 * RUN - 1 - index) for index in range(RUN)]
+        pairs = [*mirrored, *_cleaners(range(RUN))]
         for start in k.loop(RUN, count, RUN, name="run"):
-            self._compare([base + at for base in (start * 0, start) for at in range(RUN)], pairs)
+            places = [base + index for base in (start * 0, start) for index in range(RUN)]
+            self._compare(places, pairs)
 
     def merge(self, count: k.Expr, *, across_lanes: bool) -> None:
         """Finish sorting each lane. The array is padded from `count` to a power of two.
@@ -110,34 +115,39 @@ class SortingNetwork:
             for power in range(extra):
                 with k.when(level == height + 1 + power):
                     self._flip_lanes(1 << height, 2 << power)
-            left = k.Variable(k.where(level <= height, level - 3, height), "steps")
+            remaining = k.Variable(k.where(level <= height, level - 3, height), "steps")
             end = k.where(level <= height, count, 1 << height)
-            for _ in k.while_loop(lambda: left.get() > 0):
-                steps = left.get()  # A pass never leaves just one.
+            for _ in k.while_loop(lambda: remaining.get() > 0):
+                steps = remaining.get()  # A pass takes two to four, and never leaves just one.
                 taken = k.where(steps <= 4, steps, k.where(steps <= 6, 3, 4))
-                for each in (2, 3, 4):
-                    with k.when(taken == each):
-                        self._clean(end, 1 << steps, 1 << each)
-                left.set(steps - taken)
+                for choice in (2, 3, 4):
+                    with k.when(taken == choice):
+                        self._clean(end, 1 << steps, 1 << choice)
+                remaining.set(steps - taken)
 
     def _flip(self, count: k.Expr, size: k.Expr) -> None:
         """The first three steps of merging each pair of sorted halves."""
         step = size >> 3
-        pairs = [*((at, 7 - at) for at in range(4)), *_cleaners(range(4)), *_cleaners(range(4, 8))]
+        mirrored = [(index, 7 - index) for index in range(4)]
+        pairs = [*mirrored, *_cleaners(range(4)), *_cleaners(range(4, 8))]
         for start in k.loop(0, count - (size >> 1), size, name="block"):
             for offset in k.loop(step, name="offset"):
                 low, high = start + offset, start + step - 1 - offset
-                self._compare([(low if at < 4 else high) + at * step for at in range(8)], pairs)
+                self._compare(
+                    [(low if index < 4 else high) + index * step for index in range(8)], pairs
+                )
 
     def _clean(self, count: k.Expr, size: k.Expr, radix: int) -> None:
+        """The next log2(`radix`) steps of sorting each bitonic block of `size` vectors."""
         step = size // radix
         for start in k.loop(0, count, size, name="block"):
             for offset in k.loop(start, start + step, name="offset"):
-                self._compare([offset + at * step for at in range(radix)], _cleaners(range(radix)))
+                self._compare(
+                    [offset + index * step for index in range(radix)], _cleaners(range(radix))
+                )
 
     def _flip_lanes(self, count: k.Expr, width: int) -> None:
         """The steps of merging each `width` lanes that compare one lane with another."""
-
         lanes = range(self.lanes)
 
         def swapped(vector: k.Expr, bits: int) -> k.Expr:
@@ -146,10 +156,11 @@ class SortingNetwork:
         def blend(low: k.Expr, high: k.Expr, bit: int) -> k.Expr:
             return k.shuffle([low, high], [lane + len(lanes) * bool(lane & bit) for lane in lanes])
 
-        for at in k.loop(count >> 1, name="vector"):
+        for index in k.loop(count >> 1, name="vector"):
             bit = width // 2
-            low, high = self.order(self[at], swapped(self[count - 1 - at], width - 1))
+            low, high = self.order(self[index], swapped(self[count - 1 - index], width - 1))
             pair = [blend(low, high, bit), swapped(blend(high, low, bit), width - 1)]
-            while bit := bit // 2:
-                pair = [blend(*self.order(each, swapped(each, bit)), bit) for each in pair]
-            self[at], self[count - 1 - at] = pair
+            while bit > 1:
+                bit //= 2
+                pair = [blend(*self.order(vector, swapped(vector, bit)), bit) for vector in pair]
+            self[index], self[count - 1 - index] = pair

@@ -27,6 +27,8 @@ from lanewise.runtime.launch import Launch
 
 DOUBLE = DType.float64
 _BATCH = 256  # Boxes that threads test together, against those kept before them.
+_BOXES, _SCORES, _CLASSES = range(3)  # The sources.
+_SHARE, _CLASS = 4, 5  # The fields of a box's summary that follow its four corners.
 
 
 class Suppress(NamedTuple):
@@ -51,11 +53,17 @@ class Suppress(NamedTuple):
 
     def results(self, boxes: Geometry, *others: Geometry) -> list[Geometry]:
         if len(boxes.shape) != 2 or boxes.shape[1] != 4:
-            raise ValueError(f"the shape of boxes is {boxes.shape}, but must be (n, 4)")
+            raise ValueError(
+                f"the shape of boxes is {boxes.shape}, but must be (n, 4): "
+                "give nms the two corners of each box as one row"
+            )
         count = boxes.shape[0]
-        for name, each in zip(("scores", "classes"), others, strict=False):
-            if each.shape != (count,):
-                raise ValueError(f"the shape of {name} is {each.shape}, but must be {(count,)}")
+        for name, array in zip(("scores", "classes"), others, strict=False):
+            if array.shape != (count,):
+                raise ValueError(
+                    f"the shape of {name} is {array.shape}, but must be {(count,)}: "
+                    "nms takes one for each box"
+                )
         return [Geometry((self.most_of(count) + 1,), (1,), INDEX)]
 
     def most_of(self, count: Any) -> Any:
@@ -71,19 +79,20 @@ class Suppress(NamedTuple):
             "iou_threshold": self.iou_threshold,
             "score_threshold": self.score_threshold or 0.0,
             "corner_stride": boxes.strides[1],
-            **{f"stride_{at}": each.strides[0] for at, each in enumerate(sources)},
+            **{f"stride_{number}": source.strides[0] for number, source in enumerate(sources)},
         }
-        dtypes, filters = tuple(each.dtype for each in sources), self.score_threshold is not None
+        dtypes = tuple(source.dtype for source in sources)
+        filters = self.score_threshold is not None
         fits = is_fixed([scores.size]) and fits_a_word(scores.dtype, scores.size)
         recipe = SuppressRecipe(dtypes, filters, fits)
-        spans = (*(each.span(False) for each in sources), result.span(True))
+        spans = (*(source.span(False) for source in sources), result.span(True))
         return Launch(recipe, scalars, spans, 128 * scores.size)
 
 
 class SuppressRecipe(NamedTuple):
     dtypes: tuple[DType, ...]
-    filters: bool
-    fits: bool
+    filters: bool  # There is a score threshold.
+    fits: bool  # A score's key and its index fit one word.
 
     @property
     def plan(self) -> str:
@@ -92,18 +101,18 @@ class SuppressRecipe(NamedTuple):
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
             dtypes = dict(zip(("boxes", "scores", "classes"), self.dtypes, strict=False))
-            arrays = [k.Array(buffer_parameter(*each)) for each in dtypes.items()]
+            arrays = [k.Array(buffer_parameter(name, dtype)) for name, dtype in dtypes.items()]
             out = k.Array(buffer_parameter("out", INDEX))
-            strides = [scalar_parameter(f"stride_{at}") for at in range(len(arrays))]
+            strides = [scalar_parameter(f"stride_{number}") for number in range(len(arrays))]
             count, most, corner_stride = map(scalar_parameter, ("count", "most", "corner_stride"))
 
             def element(array: int, index: k.Expr, corner: int = 0) -> k.Expr:
                 return arrays[array][index * strides[array] + corner * corner_stride]
 
             def box(index: k.Expr) -> _Box:
-                x, y, u, v = (element(0, index, corner).astype(DOUBLE) for corner in range(4))
+                x, y, u, v = (element(_BOXES, index, corner).astype(DOUBLE) for corner in range(4))
                 corners = [k.minimum(x, u), k.minimum(y, v), k.maximum(x, u), k.maximum(y, v)]
-                classes = [element(2, index)] if "classes" in dtypes else []
+                classes = [element(_CLASSES, index)] if "classes" in dtypes else []
                 return _Box(corners, abs((u - x) * (v - y)), classes)
 
             least = scalar_parameter("score_threshold", DOUBLE)
@@ -111,16 +120,16 @@ class SuppressRecipe(NamedTuple):
             exceeds = functools.partial(_exceeds, threshold=threshold)
 
             def scored(index: k.Expr) -> tuple[k.Expr, k.Expr]:
-                return self._scored(element(1, index), least)
+                return self._scored(element(_SCORES, index), least)
 
             if target.group:
                 suppress_on_gpu(count, most, scored, box, exceeds, out)
             else:
-                order, left = self._by_score(scored, count)
-                dtype = DType.float32 if self.dtypes[0].fits_float32 else DOUBLE
-                out[most] = _Kept(box, out, most, dtype, len(arrays) + 3, threshold).choose(
-                    order, left
-                )
+                order, candidates = self._by_score(scored, count)
+                dtype = DType.float32 if self.dtypes[_BOXES].fits_float32 else DOUBLE
+                fields = (_CLASS if "classes" in dtypes else _SHARE) + 1
+                kept = _Kept(box, out, most, dtype, fields, threshold)
+                out[most] = kept.choose(order, candidates)
         return trace.function("nms")
 
     def _scored(self, score: k.Expr, least: k.Expr) -> tuple[k.Expr, k.Expr]:
@@ -135,17 +144,21 @@ class SuppressRecipe(NamedTuple):
     ) -> tuple[k.Array, k.Expr]:
         """The indices of the boxes that score enough, best first, and how many there are."""
         indices, order = (k.allocate(INDEX, count, name) for name in ("indices", "order"))
-        keys, passed = k.allocate(key_dtype(self.dtypes[1]), count, "keys"), k.Variable(0, "passed")
+        keys = k.allocate(key_dtype(self.dtypes[_SCORES]), count, "keys")
+        passed = k.Variable(0, "passed")
         for index in k.loop(count):
-            (key, passes), place = scored(index), passed.get()
+            key, passes = scored(index)
+            place = passed.get()
             indices[place], keys[place] = index, key
             passed.set(place + passes.astype(INDEX))
-        left = passed.get()
-        with k.when(left > 0):
-            packing = rank(keys.__getitem__, left, Needed(0, left), Words(order, INDEX), self.fits)
-            for at in k.loop(left):
-                order[at] = indices[packing.index(order[at])]
-        return order, left
+        candidates = passed.get()
+        with k.when(candidates > 0):
+            packing = rank(
+                keys.__getitem__, candidates, Needed(0, candidates), Words(order, INDEX), self.fits
+            )
+            for position in k.loop(candidates):
+                order[position] = indices[packing.index(order[position])]
+        return order, candidates
 
 
 class _Box(NamedTuple):
@@ -156,11 +169,14 @@ class _Box(NamedTuple):
 
 def _overlap(a: Sequence[k.Expr], b: Sequence[k.Expr]) -> tuple[k.Expr, k.Expr]:
     """The width and height that two boxes share, either of which may be negative."""
-    width, height = (k.minimum(a[at + 2], b[at + 2]) - k.maximum(a[at], b[at]) for at in range(2))
+    width, height = (
+        k.minimum(a[axis + 2], b[axis + 2]) - k.maximum(a[axis], b[axis]) for axis in range(2)
+    )
     return width, height
 
 
 def _exceeds(a: _Box, b: _Box, threshold: k.Expr) -> k.Expr:
+    """Whether two boxes of the same class have an intersection over union above the threshold."""
     width, height = _overlap(a.corners, b.corners)
     shared = k.maximum(0, width) * k.maximum(0, height)
     exceeds = shared / (a.area + b.area - shared) > threshold
@@ -168,7 +184,7 @@ def _exceeds(a: _Box, b: _Box, threshold: k.Expr) -> k.Expr:
 
 
 class _Kept:
-    """Those kept so far: their indices in `out`, and `fields` numbers each for the vector test."""
+    """The boxes kept so far: their indices in `out`, and their summaries for the vector test."""
 
     def __init__(
         self,
@@ -181,31 +197,35 @@ class _Kept:
     ) -> None:
         self.box, self.out, self.most, self.dtype = box, out, most, dtype
         self.threshold, self.lanes = threshold, 2 * k.lanes(dtype)
-        self.fields = k.allocate(dtype, (fields, most + 2 * self.lanes & -self.lanes), "kept")
+        capacity = (most + 2 * self.lanes) & -self.lanes
+        self.fields = k.allocate(dtype, (fields, capacity), "kept")
 
     def _summary(self, box: _Box) -> list[k.Expr]:
-        """Its corners, its share of the least intersection that could matter, and its class.
+        """A box's corners, its share of the least intersection that could matter, and its class.
 
         The share errs low, by more than the vector test's rounding, overflow and underflow.
         """
         share = k.minimum(box.area * (self.threshold / (1 + self.threshold) * (1 - 1e-5)), 1e37)
         fields = [*box.corners, k.where(share > 1e-30, share, 0), *box.classes]
-        return [each.astype(self.dtype) for each in fields]
+        return [field.astype(self.dtype) for field in fields]
 
     def choose(self, order: k.Array, count: k.Expr) -> k.Expr:
+        """Keep each box in `order` that no kept box suppresses, and return how many were kept."""
         total, start = k.Variable(0, "total"), k.Variable(0, "start")
         survives = k.allocate(DType.bool, _BATCH, "survives")
         self._clear(k.constant(0))
         for _ in k.while_loop(lambda: (start.get() < count) & (total.get() < self.most)):
             first, before = start.get(), total.get()
             size = k.minimum(count - first, _BATCH)
-            for at in k.parallel_loop(size, cost=20 + before // 8, name="box"):
-                survives[at] = ~self._suppresses(self.box(order[first + at]), k.constant(0), before)
-            for at in k.loop(size, name="box"):
-                with k.when(survives[at] & (total.get() < self.most)):
-                    box, place = self.box(order[first + at]), total.get()
+            for offset in k.parallel_loop(size, cost=20 + before // 8, name="box"):
+                survives[offset] = ~self._suppresses(
+                    self.box(order[first + offset]), k.constant(0), before
+                )
+            for offset in k.loop(size, name="box"):
+                with k.when(survives[offset] & (total.get() < self.most)):
+                    box, place = self.box(order[first + offset]), total.get()
                     with k.when(~self._suppresses(box, before & -self.lanes, place)):
-                        self.out[place] = order[first + at]
+                        self.out[place] = order[first + offset]
                         for field, value in enumerate(self._summary(box)):
                             self.fields[field, place] = value
                         total.set(place + 1)
@@ -215,22 +235,25 @@ class _Kept:
         return total.get()
 
     def _clear(self, start: k.Expr) -> None:
-        """A vector of boxes with no area, which overlap nothing."""
+        """Fill a vector of summaries with boxes of no area, which overlap nothing."""
         for field in k.loop(self.fields.shape[0]):
             self.fields[field, k.chunk(start, self.lanes)] = 0
 
     def _suppresses(self, box: _Box, begin: k.Expr, end: k.Expr) -> k.Expr:
-        own = self._summary(box)
-        at, found = k.Variable(begin, "at"), k.Variable(False, "found")
-        for _ in k.while_loop(lambda: (at.get() < end) & ~found.get()):
-            start = at.get()
-            theirs = [self.fields[field, k.chunk(start, self.lanes)] for field in range(len(own))]
-            width, height = _overlap(own, theirs)
-            excess = k.multiply_add(width, height, 1e-36 - own[4]) - theirs[4]
-            close = k.minimum(k.minimum(width, height), excess) > 0
-            for lane in k.lanes_where(close & (own[5] == theirs[5]) if box.classes else close):
-                found.set(
-                    found.get() | _exceeds(box, self.box(self.out[start + lane]), self.threshold)
-                )
-            at.set(start + self.lanes)
+        """Whether any of a range of the kept boxes suppresses this one."""
+        summary = self._summary(box)
+        cursor, found = k.Variable(begin, "cursor"), k.Variable(False, "found")
+        for _ in k.while_loop(lambda: (cursor.get() < end) & ~found.get()):
+            start = cursor.get()
+            kept = [self.fields[field, k.chunk(start, self.lanes)] for field in range(len(summary))]
+            width, height = _overlap(summary, kept)
+            excess = k.multiply_add(width, height, 1e-36 - summary[_SHARE]) - kept[_SHARE]
+            is_close = k.minimum(k.minimum(width, height), excess) > 0
+            if box.classes:
+                is_close &= summary[_CLASS] == kept[_CLASS]
+            for lane in k.lanes_where(is_close):
+                so_far = found.get()
+                other = self.box(self.out[start + lane])
+                found.set(so_far | _exceeds(box, other, self.threshold))
+            cursor.set(start + self.lanes)
         return found.get()

@@ -16,9 +16,16 @@ from lanewise.ops.ordering.recipe import OrderRecipe
 from lanewise.runtime.launch import Launch
 
 
-class Order(NamedTuple):
-    """`sources` and `outputs` name the arrays by the roles that `OrderRecipe` describes.
+class _LengthRange(NamedTuple):
+    shortest: int
+    longest: int
+    launch: Launch
 
+
+class Order(NamedTuple):
+    """Sort, argsort or top-k along one axis.
+
+    `sources` and `outputs` name the arrays by the roles that `OrderRecipe` describes.
     `counts` has the shape of `x` without the axis. A `payload` has one more axis, of its parts.
     """
 
@@ -26,7 +33,7 @@ class Order(NamedTuple):
     descending: bool
     sources: tuple[str, ...] = ("x",)
     outputs: tuple[str, ...] = ("sorted",)
-    kept: Any = None  # A size, or None for all.
+    kept: Any = None  # The k of top-k, which may be an open size, or None to keep all.
     index_dtype: DType = INDEX
     stable: bool = False  # Whether even a plain sort keeps the two zeros in their order.
     takes_times: bool = True
@@ -44,10 +51,11 @@ class Order(NamedTuple):
         if self.kept is not None:
             if is_fixed([self.kept, length]) and not 0 <= self.kept <= length:
                 raise ValueError(
-                    f"k is {self.kept}, but must be from 0 to {length}, the axis's length"
+                    f"k is {self.kept}, but must be from 0 to {length}, "
+                    f"the length of axis {self.axis} of x"
                 )
             shape[self.axis] = self.kept
-        made = {
+        by_role = {
             "sorted": Geometry.dense(shape, x.dtype, x.order)._replace(time=x.time),
             "indices": Geometry.dense(shape, self.index_dtype, x.order),
         }
@@ -55,10 +63,10 @@ class Order(NamedTuple):
             if role == "counts":
                 _check_counts(other, x.shape[: self.axis] + x.shape[self.axis + 1 :])
             else:
-                made["carried"] = Geometry.dense(
+                by_role["carried"] = Geometry.dense(
                     [*shape, other.shape[-1]], other.dtype, [*x.order, len(shape)]
                 )
-        return [made[role] for role in self.outputs]
+        return [by_role[role] for role in self.outputs]
 
     def variants(self, arrays: Sequence[Geometry], target: Target) -> list[Launch]:
         """An open length gets a launch for each range of lengths that has a plan of its own."""
@@ -67,13 +75,13 @@ class Order(NamedTuple):
             return [self.launch(arrays, target)]
         # An open k gets the plans that could keep every element.
         kept = self.kept if isinstance(self.kept, int) else None
-        ranges: list[tuple[int, int, Launch]] = []
+        ranges: list[_LengthRange] = []
         for longest in plan_limits(kept, target):
             launch = self.launch(arrays, target, (longest, longest if kept is None else kept))
-            shortest = ranges[-1][1] + 1 if ranges else 0
-            if ranges and ranges[-1][2].recipe == launch.recipe:
-                shortest = ranges.pop()[0]
-            ranges.append((shortest, longest, launch))
+            shortest = ranges[-1].longest + 1 if ranges else 0
+            if ranges and ranges[-1].launch.recipe == launch.recipe:
+                shortest = ranges.pop().shortest
+            ranges.append(_LengthRange(shortest, longest, launch))
         return [
             launch._replace(condition=smaller(length - shortest, longest - length) + 1)
             for shortest, longest, launch in ranges
@@ -89,10 +97,10 @@ class Order(NamedTuple):
         aligned = [self._like_x(role, array, x) for role, array in zip(roles, arrays, strict=True)]
         layout = along([self.axis], *aligned)
         by_columns = len(layout.axes) == 3
-        plan = choose(
-            layout.estimates[-1 if by_columns else 0], length, count, x.dtype, by_columns, target
-        )
+        problems = layout.estimates[-1 if by_columns else 0]
+        plan = choose(problems, length, count, x.dtype, by_columns, target)
         if by_columns and plan.algorithm is not OrderingAlgorithm.lanes:
+            # The other kernels take one problem at a time, so each column is read as a strided row.
             layout = by_rows([self.axis], *aligned)
             if not target.group:
                 plan = choose(layout.estimates[0], length, count, x.dtype, False, target)
@@ -121,16 +129,29 @@ class Order(NamedTuple):
             or self.kept is not None
             or (self.stable and dtypes[0].is_float)
         )
-        return OrderRecipe(named, self.descending, ranks, self.kept is not None, structure, plan)
+        return OrderRecipe(
+            arrays=named,
+            descending=self.descending,
+            ranks=ranks,
+            truncates=self.kept is not None,
+            structure=structure,
+            plan=plan,
+        )
 
     def _like_x(self, role: str, array: Geometry, x: Geometry) -> Geometry:
+        """The array viewed with the shape of `x`, so that one layout describes them all."""
         if role == "counts":
-            return array.restrided(x.shape, lambda own: [*own[: self.axis], 0, *own[self.axis :]])
-        return array.restrided(x.shape, lambda own: own[: len(x.shape)])
+            return array.restrided(
+                x.shape, lambda strides: [*strides[: self.axis], 0, *strides[self.axis :]]
+            )
+        return array.restrided(x.shape, lambda strides: strides[: len(x.shape)])
 
 
 def _check_counts(counts: Geometry, shape: tuple[int, ...]) -> None:
     if not counts.dtype.is_integer or counts.time:
         raise TypeError(f"the dtype of valid_count is {counts.dtype}, but must be an integer")
     if counts.shape != shape:
-        raise ValueError(f"the shape of valid_count is {counts.shape}, but must be {shape}")
+        raise ValueError(
+            f"the shape of valid_count is {counts.shape}, but must be {shape}, "
+            "which is that of x without the sorted axis"
+        )

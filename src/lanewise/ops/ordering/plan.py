@@ -11,14 +11,14 @@ from lanewise.kernel.trace import Group
 from lanewise.ops.launch import described
 
 RUN = 16  # Vectors that a network sorts in registers.
-MOST_HELD = 4  # Of the best, that a scan keeps in registers.
-ITEMS = 8  # That a GPU's thread sorts in registers.
-SEGMENT = 16384  # Of a row, for one block to select from.
+MOST_HELD = 4  # The largest k for which a scan keeps the best k in registers.
+ITEMS = 8  # How many a GPU's thread sorts in registers.
+SEGMENT = 16384  # How much of a row one GPU block selects from.
 # With 32-bit words, a longer row would not leave room to break its ties.
 LONGEST_IN_LANES = 1024
-# For a threshold: the shortest row, and the longest that does better in lanes if it can.
-SHORTEST_SELECTED, LONGEST_UNSELECTED = 128, 256
-LONGEST_UNCOUNTED = {8: LONGEST_IN_LANES, 16: 1 << 17}  # By the bits of an element.
+SHORTEST_SELECTED = 128  # The shortest row for the threshold kernel.
+LONGEST_UNSELECTED = 256  # Up to here, a row does better in lanes than with a threshold.
+LONGEST_UNCOUNTED = {8: LONGEST_IN_LANES, 16: 1 << 17}  # Longer rows of these widths are counted.
 
 
 class OrderingAlgorithm(StrEnum):
@@ -34,8 +34,8 @@ class OrderingAlgorithm(StrEnum):
 
 class OrderingPlan(NamedTuple):
     algorithm: OrderingAlgorithm
-    run: int = 0
-    merges: bool = False
+    run: int = 0  # How many vectors the network sorts in registers.
+    merges: bool = False  # Sorted runs, or the best of a GPU's segments, must then be merged.
     fits: bool = False  # A whole key and its index fit one word.
     threads: int = 0  # In a GPU's block.
     across: bool = False  # Its neighbouring threads take neighbouring problems.
@@ -59,12 +59,8 @@ def choose(
     selects = length >= max(16 * kept, SHORTEST_SELECTED)
     fills_lanes = 2 * problems >= lanes or length <= RUN
     longest = LONGEST_UNSELECTED if selects and not by_columns else LONGEST_IN_LANES
-    if (
-        fills_lanes
-        and kept < length < 2**31
-        and kept <= MOST_HELD
-        and (by_columns or length <= longest)
-    ):
+    is_few = kept <= MOST_HELD and kept < length < 2**31
+    if fills_lanes and is_few and (by_columns or length <= longest):
         return OrderingPlan(OrderingAlgorithm.lanes, held=1 << max(kept - 1, 0).bit_length())
     if kept == length > LONGEST_UNCOUNTED.get(element.bits, length) and not by_columns:
         return OrderingPlan(OrderingAlgorithm.counting)
@@ -92,8 +88,9 @@ def _for_gpu(
     length: int, kept: int, element: DType, by_columns: bool, group: Group
 ) -> OrderingPlan:
     fits = fits_a_word(element, length)
+    # Each thread needs shared memory for its items and some slack.
     room = group.shared_bytes // ((ITEMS + 2) * (8 if fits else 16))
-    threads = min(group.usual, 1 << room.bit_length() - 1)
+    threads = min(group.usual, 1 << (room.bit_length() - 1))
     if length <= threads * ITEMS:
         return OrderingPlan(OrderingAlgorithm.tiles, fits=fits, threads=threads, across=by_columns)
     if kept <= threads * ITEMS // 4:

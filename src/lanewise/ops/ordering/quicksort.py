@@ -19,14 +19,17 @@ from lanewise.ops.ordering.words import Words
 
 Sorter: TypeAlias = Callable[[Operand, Operand], None]
 
-LEAF_VECTORS, MOST_LEAF_VECTORS = 64, 256
+LEAF_VECTORS = 64  # A piece of up to this many goes to the network.
+MOST_LEAF_VECTORS = 256  # The size of the network.
 SHARED_BYTES, MOST_SHARED_LEVELS = 64 << 10, 7  # Threads share pieces down to this size.
-_DEEPEST = 2 * 64 + 64 + 2
-_TINY = 12
+_DEEPEST = 2 * 64 + 64 + 2  # Of the stack: a level for each sampled pivot, and for each bisection.
+_TINY = 12  # So few words are sorted by insertion.
 _SPARSE_LEAF_VECTORS = 16  # Where little is needed, a piece is split for as long as it can be.
 
 
 class _Piece(NamedTuple):
+    """A range of words that is still to be sorted, and bounds on their values."""
+
     begin: k.Expr
     end: k.Expr
     least: k.Expr
@@ -35,19 +38,21 @@ class _Piece(NamedTuple):
 
 
 class _Pieces:
+    """An array of pieces."""
+
     def __init__(self, count: int, name: str) -> None:
         self.fields = k.allocate(INDEX, (count, len(_Piece._fields)), name)
 
-    def __getitem__(self, at: Operand) -> _Piece:
-        return _Piece(*(self.fields[at, field] for field in range(len(_Piece._fields))))
+    def __getitem__(self, index: Operand) -> _Piece:
+        return _Piece(*(self.fields[index, field] for field in range(len(_Piece._fields))))
 
-    def __setitem__(self, at: Operand, piece: _Piece) -> None:
+    def __setitem__(self, index: Operand, piece: _Piece) -> None:
         for field, value in enumerate(piece):
-            self.fields[at, field] = value
+            self.fields[index, field] = value
 
 
 class Needed(NamedTuple):
-    """The positions that must be in order. The other words only end up on the right side."""
+    """The positions that must be in order. Other words need only be on the correct side."""
 
     begin: Operand
     end: k.Expr
@@ -69,10 +74,10 @@ def sorter(words: Words, packed: bool, needed: Needed) -> Sorter:
 
 def _in_levels(words: Words, packed: bool, needed: Needed, whole: _Piece) -> None:
     """Each level but the last splits its pieces once, which makes work for more threads."""
-    shared, size = (
-        _Pieces(2 << MOST_SHARED_LEVELS, "shared"),
-        (whole.end - whole.begin) * words.dtype.bytes,
-    )
+    shared = _Pieces(
+        2 << MOST_SHARED_LEVELS, "shared"
+    )  # A heap: piece n splits into 2n and 2n + 1.
+    size = (whole.end - whole.begin) * words.dtype.bytes
     shared[1] = whole
     levels = k.minimum(k.bit_length(size // (2 * SHARED_BYTES)), MOST_SHARED_LEVELS)
     for level in k.loop(levels + 1, name="level"):
@@ -96,7 +101,7 @@ def _in_levels(words: Words, packed: bool, needed: Needed, whole: _Piece) -> Non
 def _advance(
     words: Words, network: SortingNetwork, needed: Needed, stack: _Pieces, top: k.Expr
 ) -> k.Expr:
-    """Finish the top piece, or replace it by its two parts. Says whether it did the latter."""
+    """Finish the top piece, or replace it by its two parts. Returns whether it was split."""
     begin, end, least, most, depth = stack[top]
     count, lanes = end - begin, network.lanes
     has_work = (count > 1) & (least < most) & (begin < needed.end) & (end > needed.begin)
@@ -120,11 +125,11 @@ def _advance(
 
 
 def _by_insertion(words: Words, begin: k.Expr, end: k.Expr) -> None:
-    """With no branch on the data: each word is carried through all those before it."""
+    """Insertion sort with no branch on the data: each word is carried through those before it."""
     for last in k.loop(begin + 1, end):
         carried = k.Variable(words.get(last), "carried")
-        for at in k.loop(begin, last):
-            word = words.get(at)
-            words.set(at, k.minimum(word, carried.get()))
+        for index in k.loop(begin, last):
+            word = words.get(index)
+            words.set(index, k.minimum(word, carried.get()))
             carried.set(k.maximum(word, carried.get()))
         words.set(last, carried.get())

@@ -12,7 +12,8 @@ from lanewise.ops.ordering.quicksort import Needed, Sorter, sorter
 from lanewise.ops.ordering.words import Words
 
 Keys: TypeAlias = Callable[[k.Chunk], k.Expr]
-_SPAN, _MOST_PARTS = 2048, 32
+_SPAN = 2048  # Threads share a row in spans of this many elements.
+_MOST_PARTS = 32
 
 
 def shared_chunks(length: k.Expr, lanes: int) -> Iterator[k.Chunk]:
@@ -22,31 +23,29 @@ def shared_chunks(length: k.Expr, lanes: int) -> Iterator[k.Chunk]:
 
 
 def rank(keys: Keys, length: k.Expr, needed: Needed, words: Words, fits: bool) -> Packing:
-    """Leave `words` in order, where that is needed. The result takes the indices out of them.
+    """Sort `words` as far as is `needed`. The returned packing takes the indices out of them.
 
     `fits` promises that a whole key and its index fit a word. Otherwise the leading bits are
     sorted first, and then each run that ties in those is sorted by the next.
     """
     packing, lanes = Packing(INDEX, length), k.lanes(INDEX)
     if fits:
-        for piece in shared_chunks(length, 2 * lanes):
-            words.set(piece, packing.pack(keys(piece).astype(INDEX) + 2**31, piece.positions))
-        sorter(words, True, needed)(0, length)
+        for chunk in shared_chunks(length, 2 * lanes):
+            words.set(chunk, packing.pack(keys(chunk).astype(INDEX) + 2**31, chunk.positions))
+        sorter(words, packed=True, needed=needed)(0, length)
         return packing
     parts = k.minimum(length // (8 * _SPAN) + 1, _MOST_PARTS)
     least, top = _range_of(keys, length, parts)
     bottom = k.maximum(top - packing.room, 0)
-    for piece in shared_chunks(length, 2 * lanes):
-        words.set(piece, packing.pack(field(keys(piece), least, top, bottom), piece.positions))
-    has_ties = bottom > 0
-    sort = sorter(
-        words,
-        True,
-        Needed(k.where(has_ties, 0, needed.begin), k.where(has_ties, length, needed.end)),
-    )
+    for chunk in shared_chunks(length, 2 * lanes):
+        words.set(chunk, packing.pack(field(keys(chunk), least, top, bottom), chunk.positions))
+    has_ties = bottom > 0  # Low bits were left out. A run of ties may then cross the needed range.
+    needed = Needed(k.where(has_ties, 0, needed.begin), k.where(has_ties, length, needed.end))
+    sort = sorter(words, packed=True, needed=needed)
     sort(0, length)
-    with k.when(bottom > 0):
-        ties, cuts = _Ties(keys, words, packing, sort, least), k.allocate(INDEX, _MOST_PARTS + 1)
+    with k.when(has_ties):
+        ties = _Ties(keys, words, packing, sort, least)
+        cuts = k.allocate(INDEX, _MOST_PARTS + 1)
         cuts[0] = 0
         for part in k.loop(parts):  # No cut falls inside a run.
             near = k.maximum((part + 1) * length // parts, cuts[part]) - 1
@@ -59,13 +58,13 @@ def rank(keys: Keys, length: k.Expr, needed: Needed, words: Words, fits: bool) -
 def _range_of(keys: Keys, length: k.Expr, parts: k.Expr) -> tuple[k.Expr, k.Expr]:
     """The least key, and how many bits the distances from it take."""
     first = keys(k.chunk(0, 1))
-    lanes, ends = 2 * k.lanes(first.dtype), k.allocate(first.dtype, (2, _MOST_PARTS), "ends")
+    lanes = 2 * k.lanes(first.dtype)
+    ends = k.allocate(first.dtype, (2, _MOST_PARTS), "ends")  # Each part's least, then greatest.
     for part in k.parallel_loop(parts, cost=length // parts // 2, name="part"):
-        extremes = {each: k.Variable(k.splat(first, lanes)) for each in (k.minimum, k.maximum)}
-        for piece in k.vector_loop(
-            part * length // parts, (part + 1) * length // parts, lanes=lanes
-        ):
-            vector = piece.fill(keys(piece), first)
+        extremes = {choose: k.Variable(k.splat(first, lanes)) for choose in (k.minimum, k.maximum)}
+        begin, end = part * length // parts, (part + 1) * length // parts
+        for chunk in k.vector_loop(begin, end, lanes=lanes):
+            vector = chunk.fill(keys(chunk), first)
             for choose, extreme in extremes.items():
                 extreme.set(choose(extreme.get(), vector))
         for side, (choose, extreme) in enumerate(extremes.items()):
@@ -83,29 +82,28 @@ class _Ties:
     def __init__(
         self, keys: Keys, words: Words, packing: Packing, sort: Sorter, least: k.Expr
     ) -> None:
-        self.keys, self.words, self.packing, self.sort, self.least = (
-            keys,
-            words,
-            packing,
-            sort,
-            least,
-        )
+        self.keys, self.words, self.packing = keys, words, packing
+        self.sort, self.least = sort, least
 
     def next(self, begin: k.Expr, end: k.Expr, *, tied: bool) -> k.Expr:
-        """The first position that ties with the one after it, or does not. At most `end - 1`."""
+        """The first position that is `tied` with the next, or is not. It is at most `end - 1`."""
         lanes = 2 * k.lanes(INDEX)
-        at, found = k.Variable(begin, "at"), k.Variable(0, "found")
-        for _ in k.while_loop(lambda: (found.get() == 0) & (at.get() < end - 1)):
-            piece = k.chunk(at.get(), lanes, end - 1 - at.get())
-            same = self.packing.tied(self.words.get(piece), self.words.get(piece.moved(1)))
+        cursor, found = k.Variable(begin, "cursor"), k.Variable(0, "found")
+        for _ in k.while_loop(lambda: (found.get() == 0) & (cursor.get() < end - 1)):
+            chunk = k.chunk(cursor.get(), lanes, end - 1 - cursor.get())
+            same = self.packing.tied(self.words.get(chunk), self.words.get(chunk.moved(1)))
             found.set(k.mask_bits(same if tied else ~same))
-            at.set(piece.start + lanes)
+            cursor.set(chunk.start + lanes)
         bits = found.get()
-        place = k.where(bits == 0, end, at.get() - lanes + k.popcount(~bits & bits - 1))
+        trailing_zeros = k.popcount(~bits & (bits - 1))
+        place = k.where(bits == 0, end, cursor.get() - lanes + trailing_zeros)
         return k.minimum(place, end - 1)
 
     def resolve(self, begin: k.Expr, end: k.Expr, bottom: k.Expr) -> None:
-        """A depth-first walk. Only a row of over 2**29 elements has runs within runs."""
+        """Sort each run of ties by the bits of its keys below `bottom`.
+
+        The walk is depth first. Only a row of over 2**29 elements has runs within runs.
+        """
         ends, room = k.allocate(INDEX, 64, "ends"), self.packing.room
         ends[0] = end
         depth, position = k.Variable(0, "depth"), k.Variable(begin, "position")
@@ -124,10 +122,11 @@ class _Ties:
 
     def _sort_by_bits(self, begin: k.Expr, end: k.Expr, top: k.Expr, bottom: k.Expr) -> None:
         previous, in_order = k.Variable(0, "previous"), k.Variable(True, "in_order")
-        for at in k.loop(begin, end):
-            index = self.packing.index(self.words.get(at))
+        for position in k.loop(begin, end):
+            index = self.packing.index(self.words.get(position))
             bits = field(self.keys(k.chunk(index, 1)), self.least, top, bottom)
-            self.words.set(at, word := self.packing.pack(bits, index))
+            word = self.packing.pack(bits, index)
+            self.words.set(position, word)
             in_order.set(in_order.get() & (previous.get() < word))
             previous.set(word)
         with k.when(~in_order.get()):

@@ -27,8 +27,8 @@ class OrderRecipe(NamedTuple):
 
     arrays: tuple[tuple[str, DType], ...]
     descending: bool
-    ranks: bool
-    truncates: bool
+    ranks: bool  # The kernel sorts indices with the keys, and gathers any elements afterwards.
+    truncates: bool  # It is a top-k.
     structure: Structure
     plan: OrderingPlan
     are_times: bool = False
@@ -39,12 +39,19 @@ class OrderRecipe(NamedTuple):
 
         with tracing(target.vector_bytes, target.group) as trace:
             sizes, views = self.structure.declare(**dict(self.arrays))
-            outer, length, columns, *_ = *sizes, k.constant(1)
+            outer, length = sizes[:2]
+            columns = sizes[2] if len(sizes) == 3 else k.constant(1)
             access = _Access(self, dict(zip(dict(self.arrays), views, strict=True)))
             work = job.OrderingJob(
-                key_dtype(access.element), self.ranks, access.load, access.store,
-                outer, length, columns, scalar_parameter("kept"),
-            )  # fmt: skip
+                key=key_dtype(access.element),
+                ranks=self.ranks,
+                load=access.load,
+                store=access.store,
+                outer=outer,
+                length=length,
+                columns=columns,
+                kept=scalar_parameter("kept"),
+            )
             access.check_counts(outer, length, columns)
             match self.plan.algorithm:
                 case OrderingAlgorithm.lanes if self.plan.held:
@@ -59,7 +66,7 @@ class OrderRecipe(NamedTuple):
                     work = work._replace(workspace=access.workspace())
                     counting.by_counting(work, access.element.bits)
                 case OrderingAlgorithm.threshold:
-                    selection.by_threshold(work, access.least, self.plan.fits)
+                    selection.by_threshold(work, access.least_keys, self.plan.fits)
                 case _:
                     from lanewise.ops.ordering.gpu import on_gpu
 
@@ -68,6 +75,8 @@ class OrderRecipe(NamedTuple):
 
 
 class _Access:
+    """Loads elements as keys, and stores a kernel's results to each output."""
+
     def __init__(self, recipe: OrderRecipe, views: dict[str, View]) -> None:
         self.recipe, self.views, self.element = recipe, views, views["x"].dtype
         self.by_columns = len(recipe.structure.runs) == 3
@@ -80,44 +89,49 @@ class _Access:
     def _directed(self, key: k.Expr) -> k.Expr:
         return ~key if self.recipe.descending else key
 
-    def load(self, at: Indices, piece: k.Chunk) -> k.Expr:
-        key = self._key(self.views["x"].load(at, piece))
+    def load(self, indices: Indices, chunk: k.Chunk) -> k.Expr:
+        key = self._key(self.views["x"].load(indices, chunk))
         key = self._directed(with_ties(key, self.element) if self.recipe.ranks else key)
         if "counts" not in self.views:
             return key
-        # The rest tie for last, and so keep their places.
-        count = self.views["counts"].load(at, piece if self.by_columns else k.chunk(0, 1))
-        position = at[1] if self.by_columns else piece.positions
+        # Elements past the valid count tie for last, and so keep their places.
+        count = self.views["counts"].load(indices, chunk if self.by_columns else k.chunk(0, 1))
+        position = indices[1] if self.by_columns else chunk.positions
         return k.where(position < count.astype(INDEX), key, key.dtype.highest)
 
-    def least(self, row: k.Expr, starts: Iterable[k.Expr], vectors: int) -> k.Expr:
-        """Ties and direction keep the order, so they are applied once, after the reduction."""
+    def least_keys(self, row: k.Expr, starts: Iterable[k.Expr], vectors: int) -> k.Expr:
+        """The least key in each lane, of `vectors` vectors at each of the starts.
+
+        Ties and direction keep the order, so they are applied once, after the reduction.
+        """
         x, key, descending = self.views["x"], key_dtype(self.element), self.recipe.descending
-        lanes, choose = k.lanes(key), k.maximum if descending else k.minimum
+        lanes = k.lanes(key)
+        choose = k.maximum if descending else k.minimum
         extreme = k.Variable(k.constant(key.lowest if descending else key.highest, key, lanes))
         for start in starts:
-            x.prefetch((row,), piece := k.chunk(start, vectors * lanes))
-            keys = self._key(x.load((row,), piece))
+            chunk = k.chunk(start, vectors * lanes)
+            x.prefetch((row,), chunk)
+            keys = self._key(x.load((row,), chunk))
             extreme.set(choose(extreme.get(), k.fold(choose, keys, lanes)))
         return self._directed(with_ties(extreme.get(), self.element))
 
-    def store(self, at: Indices, piece: k.Chunk, result: k.Expr) -> None:
+    def store(self, indices: Indices, chunk: k.Chunk, result: k.Expr) -> None:
         views = self.views
         if not self.recipe.ranks:
             key = self._directed(result) + int(self.recipe.are_times)
-            views["sorted"].store(at, piece, to_element(key, self.element))
+            views["sorted"].store(indices, chunk, to_element(key, self.element))
             return
         origin = result.astype(INDEX)
-        source = ((at[0], origin), piece) if self.by_columns else (at, piece.at(origin))
+        source = ((indices[0], origin), chunk) if self.by_columns else (indices, chunk.at(origin))
         if "sorted" in views:
-            views["sorted"].store(at, piece, views["x"].gather(*source))
+            views["sorted"].store(indices, chunk, views["x"].gather(*source))
         if "indices" in views:
-            views["indices"].store(at, piece, result.astype(views["indices"].dtype))
+            views["indices"].store(indices, chunk, result.astype(views["indices"].dtype))
         if self.parts is not None:
             payload, carried = views["payload"], views["carried"]
             assert isinstance(payload, Strided) and isinstance(carried, Strided)
             for part in k.loop(self.parts, name="part"):
-                carried.moved(part).store(at, piece, payload.moved(part).gather(*source))
+                carried.moved(part).store(indices, chunk, payload.moved(part).gather(*source))
 
     def workspace(self) -> Callable[[k.Expr], Words] | None:
         """The output's own rows, if they are whole, have no gaps, and are as wide as a word."""
@@ -133,11 +147,13 @@ class _Access:
         return lambda row: Words(view.memory, word, view.offset((row,), k.constant(0)))
 
     def check_counts(self, outer: k.Expr, length: k.Expr, columns: k.Expr) -> None:
-        if "counts" in self.views:
-            for problem in (k.grid_loop if self.recipe.plan.threads else k.loop)(outer * columns):
-                at = (problem // columns, 0)[: 1 + self.by_columns]
-                count = self.views["counts"].load(at, k.chunk(problem % columns, 1)).astype(INDEX)
-                k.check(
-                    (count >= 0) & (count <= length),
-                    "valid_count must be from 0 to the length of the axis",
-                )
+        if "counts" not in self.views:
+            return
+        loop = k.grid_loop if self.recipe.plan.threads else k.loop
+        for problem in loop(outer * columns):
+            indices = (problem // columns, 0) if self.by_columns else (problem // columns,)
+            count = self.views["counts"].load(indices, k.chunk(problem % columns, 1)).astype(INDEX)
+            k.check(
+                (count >= 0) & (count <= length),
+                "valid_count must be from 0 to the length of the axis",
+            )

@@ -22,6 +22,8 @@ from lanewise.runtime.launch import Launch
 
 
 class Rule(NamedTuple):
+    """What a setting must satisfy, in words for an error and as a test."""
+
     wording: str
     holds: Callable[..., Any]  # Of a number, or of an expression.
 
@@ -56,7 +58,10 @@ class Sample(NamedTuple):
         for name, array in zip(names, others, strict=True):
             sizes = zip(array.shape[::-1], rows[::-1], strict=False)
             if len(array.shape) > len(rows) or any(size not in (1, count) for size, count in sizes):
-                raise ValueError(f"the shape of {name} is {array.shape}, but the rows' is {rows}")
+                raise ValueError(
+                    f"the shape of {name} is {array.shape}, but the rows' is {rows}: "
+                    "give one value, or one for each row of logits"
+                )
             if name in ("rng", "top_k") and not array.dtype.is_integer:
                 raise TypeError(f"the dtype of {name} is {array.dtype}, but must be an integer")
         order = [axis for axis in logits.order if axis != len(rows)]
@@ -64,22 +69,24 @@ class Sample(NamedTuple):
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         logits, *others = arrays
-        layout = by_rows([len(logits.shape) - 1], logits, *(_spread(x, logits) for x in others))
-        given = {name: value for name in RULES if (value := getattr(self, name)) is not None}
+        broadcast = [_broadcast(array, logits) for array in others]
+        layout = by_rows([len(logits.shape) - 1], logits, *broadcast)
+        given = {name: getattr(self, name) for name in RULES if getattr(self, name) is not None}
         dtypes = tuple(array.dtype for array in arrays)
         recipe = SampleRecipe(dtypes, tuple(given), self.takes_seeds, layout.structure)
         spans = tuple(array.span(array is arrays[-1]) for array in arrays)
         return Launch(recipe, layout.arguments | given, spans, 8 * logits.size)
 
 
-def _spread(array: Geometry, logits: Geometry) -> Geometry:
-    """With the shape of the logits, along whose rows it does not move."""
+def _broadcast(array: Geometry, logits: Geometry) -> Geometry:
+    """An array with one value for each row, viewed with the shape of the logits."""
     missing = [0] * (len(logits.shape) - 1 - len(array.shape))
-    moves = [size != 1 for size in array.shape]
-    return array.restrided(
-        logits.shape,
-        lambda steps: [*missing, *(s * m for s, m in zip(steps, moves, strict=True)), 0],
-    )
+
+    def broadcast(strides: Sequence[Any]) -> list[Any]:
+        pairs = zip(strides, array.shape, strict=True)
+        return [*missing, *(stride if size != 1 else 0 for stride, size in pairs), 0]
+
+    return array.restrided(logits.shape, broadcast)
 
 
 class SampleRecipe(NamedTuple):
@@ -90,14 +97,18 @@ class SampleRecipe(NamedTuple):
 
     @property
     def plan(self) -> str:
-        return "rejection: draw, then weigh what ranks above the draw, with no sort"
+        return "rejection: draw, then sum the weights of what ranks above the draw, with no sort"
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
-            names = ["logits", "seeds", *(x for x in RULES if x not in self.scalars), "out"]
-            (rows, length), views = self.structure.declare(
-                **dict(zip(names, self.dtypes, strict=True))
-            )
+            names = [
+                "logits",
+                "seeds",
+                *(name for name in RULES if name not in self.scalars),
+                "out",
+            ]
+            dtypes = dict(zip(names, self.dtypes, strict=True))
+            (rows, length), views = self.structure.declare(**dtypes)
             scalars = {name: scalar_parameter(name, DOUBLE) for name in self.scalars}
             for row, drawer in self._rows(rows, length, target):
                 self._sample(dict(zip(names, views, strict=True)), scalars, row, drawer)
@@ -125,27 +136,31 @@ class SampleRecipe(NamedTuple):
             return views[name].load((row,), k.chunk(position, 1))
 
         values = {
-            x: scalars[x] if x in scalars else k.let(element(x).astype(DOUBLE)) for x in RULES
+            name: scalars[name] if name in scalars else k.let(element(name).astype(DOUBLE))
+            for name in RULES
         }
         given = element("seeds")
         bits = given.astype(INDEX).view(DType.uint64)
-        # A row with a bad setting is drawn from all the same, since a GPU's threads must keep step.
-        safe = Settings(**values)._replace(top_k=k.maximum(values["top_k"], 1))
-        chosen, peak = drawer.choose(
-            lambda piece: views["logits"].load((row,), piece),
-            safe._replace(top_p=k.where(values["top_p"] > 0, values["top_p"], 1)),
-            first_draw(bits) if self.takes_seeds else bits,
+        # A row with a bad setting is still drawn from, so that a GPU's threads reach each barrier.
+        safe = Settings(**values)._replace(
+            top_k=k.maximum(values["top_k"], 1),
+            top_p=k.where(values["top_p"] > 0, values["top_p"], 1),
+        )
+        seed = first_draw(bits) if self.takes_seeds else bits
+        chosen, maximum = drawer.choose(
+            lambda chunk: views["logits"].load((row,), chunk), safe, seed
         )
         with drawer.team.alone():
             views["out"].store((row,), k.chunk(0, 1), chosen)
-            for name in (name for name in RULES if name not in scalars):
-                k.check(RULES[name].holds(values[name]), f"each row's {name} {RULES[name].wording}")
+            for name, rule in RULES.items():
+                if name not in scalars:
+                    k.check(rule.holds(values[name]), f"each row's {name} {rule.wording}")
             if self.takes_seeds:
                 k.check(given >= 0, "each row's seed must not be negative")
-            k.check(peak == peak, "logits has a row with a NaN, but must have none")
-            is_found = k.Variable(abs(peak.astype(DOUBLE)) < math.inf, "is_found")
+            k.check(maximum == maximum, "logits has a row with a NaN, but must have none")
+            is_found = k.Variable(abs(maximum.astype(DOUBLE)) < math.inf, "is_found")
             for position in k.loop(k.where(is_found.get(), 0, drawer.length), name="position"):
-                is_found.set(
-                    is_found.get() | (abs(element("logits", position).astype(DOUBLE)) < math.inf)
-                )
+                so_far = is_found.get()
+                logit = element("logits", position).astype(DOUBLE)
+                is_found.set(so_far | (abs(logit) < math.inf))
             k.check(is_found.get(), "logits has a row with no finite value, but each must have one")

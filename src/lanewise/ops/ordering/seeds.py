@@ -16,10 +16,11 @@ _PCG_FACTOR = 0x2360ED051FC65DA4_4385DF649FCCF645
 
 def next_uniform(state: k.Variable) -> k.Expr:
     """The next number in [0, 1) of a SplitMix64 sequence."""
-    state.set(bits := state.get() + 0x9E3779B97F4A7C15)
+    bits = state.get() + 0x9E3779B97F4A7C15
+    state.set(bits)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ bits >> shift) * factor
-    return ((bits ^ bits >> 31) >> 11).view(INDEX).astype(DType.float64) * 2.0**-53
+        bits = (bits ^ (bits >> shift)) * factor
+    return ((bits ^ (bits >> 31)) >> 11).view(INDEX).astype(DType.float64) * 2.0**-53
 
 
 def first_draw(seed: k.Expr) -> k.Expr:
@@ -29,8 +30,9 @@ def first_draw(seed: k.Expr) -> k.Expr:
     state = increment.plus(_Wide(start_high, start_low))
     for _ in range(2):
         state = state.times(_PCG_FACTOR).plus(increment)
-    folded, turn = state.high ^ state.low, state.high >> 58
-    return folded >> turn | folded << (64 - turn & 63)
+    # PCG64's output: the two halves are combined, and rotated by the top six bits.
+    folded, rotation = state.high ^ state.low, state.high >> 58
+    return (folded >> rotation) | (folded << ((64 - rotation) & 63))
 
 
 def _hasher(constant: int, factor: int) -> Callable[[k.Expr], k.Expr]:
@@ -70,7 +72,9 @@ class _Wide(NamedTuple):
 
     def times(self, factor: int) -> _Wide:
         high, low = divmod(factor, 2**64)
-        (a, b), (c, d) = (self.low >> 32, self.low & 2**32 - 1), divmod(low, 2**32)
-        middle = a * d + (b * d >> 32)
-        carried = a * c + (middle >> 32) + (b * c + (middle & 2**32 - 1) >> 32)
+        # The top half of `self.low * low`, by long multiplication in 32-bit digits.
+        a, b = self.low >> 32, self.low & (2**32 - 1)
+        c, d = divmod(low, 2**32)
+        middle = a * d + ((b * d) >> 32)
+        carried = a * c + (middle >> 32) + ((b * c + (middle & (2**32 - 1))) >> 32)
         return _Wide(carried + self.high * low + self.low * high, self.low * low)

@@ -24,12 +24,12 @@ def in_lanes(job: OrderingJob, run: int, merges: bool, by_columns: bool) -> None
     for begin, end in k.parallel_ranges(groups, cost=job.length * lanes * job.key.bytes // 4):
         network = SortingNetwork(job.key, height, job.ranks)
         keys = SortingNetwork(job.key, height, False) if job.ranks else network
-        mover = _Columns(job, across) if by_columns else _Rows(job, height)
+        transfer = _Columns(job, across) if by_columns else _Rows(job, height)
 
         def sort_lanes(wanted: Operand, count: Operand) -> None:
             """At least the first `wanted` come out in order."""
-            for at in k.loop(count, height if merges else run):
-                network[at] = network.padding
+            for position in k.loop(count, height if merges else run):
+                network[position] = network.padding
             network.sort_runs(as_index(count), run)
             if merges and job.ranks:
                 with k.when(as_index(wanted) <= RUN):
@@ -41,47 +41,50 @@ def in_lanes(job: OrderingJob, run: int, merges: bool, by_columns: bool) -> None
         sort = k.routine(sort_lanes) if job.ranks and merges else sort_lanes
         packing = Packing(job.key, job.length) if job.ranks else None
         for group in k.loop(begin, end, name="group"):
-            mover.fill(group, keys)
+            transfer.gather(group, keys)
             if packing is None:
                 sort(RUN + 1, job.length)
             else:
                 _rank(keys, network, packing, job, sort, merges)
-            mover.drain(group, network, packing)
+            transfer.scatter(group, network, packing)
 
 
 def best_in_lanes(job: OrderingJob, held: int, by_columns: bool) -> None:
     """For the first few of an order. Each key in turn is inserted among the best so far."""
-    lanes, (across, groups) = k.lanes(job.key), _groups(job, by_columns)
+    lanes = k.lanes(job.key)
+    across, groups = _groups(job, by_columns)
     height = k.constant(lanes) if by_columns else power_of_two_above(k.maximum(job.length, RUN))
     for begin, end in k.parallel_ranges(groups, cost=job.length * held):
         staged = SortingNetwork(job.key, k.maximum(height, held), False)
-        mover = _Columns(job, across) if by_columns else _Rows(job, height)
+        transfer = _Columns(job, across) if by_columns else _Rows(job, height)
         for group in k.loop(begin, end, name="group"):
-            if isinstance(mover, _Rows):
-                mover.fill(group, staged)
+            if isinstance(transfer, _Rows):
+                transfer.gather(group, staged)
             start = k.constant(job.key.highest, job.key, lanes)
-            best, origins = (
-                [k.Variable(start, name) for _ in range(held)] for name in ("best", "origin")
-            )
-            for at in k.loop(job.length, name="position"):
-                key = k.let(mover.load(group, at) if isinstance(mover, _Columns) else staged[at])
-                origin = k.splat(at.astype(job.key), lanes)
+            best = [k.Variable(start, "best") for _ in range(held)]
+            origins = [k.Variable(start, "origin") for _ in range(held)]
+            for position in k.loop(job.length, name="position"):
+                key = k.let(
+                    transfer.load(group, position)
+                    if isinstance(transfer, _Columns)
+                    else staged[position]
+                )
+                origin = k.splat(position.astype(job.key), lanes)
                 # A tie stays behind, unless the place is still empty.
                 beats = [
-                    k.let((key < each.get()) | (at <= place)) for place, each in enumerate(best)
+                    k.let((key < held_key.get()) | (position <= place))
+                    for place, held_key in enumerate(best)
                 ]
                 for place in reversed(range(held)):
-                    moved = k.maximum(best[place - 1].get(), key) if place else key
-                    its = (
-                        k.where(beats[place - 1], origins[place - 1].get(), origin)
-                        if place
-                        else origin
-                    )
+                    moved, new_origin = key, origin
+                    if place:  # If the key beats the one before, that one moves down to here.
+                        moved = k.maximum(best[place - 1].get(), key)
+                        new_origin = k.where(beats[place - 1], origins[place - 1].get(), origin)
                     best[place].set(k.minimum(best[place].get(), moved))
-                    origins[place].set(k.where(beats[place], its, origins[place].get()))
-            for place, each in enumerate(origins):
-                staged[k.constant(place)] = each.get()
-            mover.drain(group, staged, None)
+                    origins[place].set(k.where(beats[place], new_origin, origins[place].get()))
+            for place, held_origin in enumerate(origins):
+                staged[k.constant(place)] = held_origin.get()
+            transfer.scatter(group, staged, None)
 
 
 def _groups(job: OrderingJob, by_columns: bool) -> tuple[k.Expr, k.Expr]:
@@ -101,33 +104,36 @@ def _rank(
 ) -> None:
     """Sort by each key's leading bits. If those tie, sort again by the run of ties and the rest."""
     low, high = (k.Variable(keys[k.constant(0)], name) for name in ("low", "high"))
-    for at in k.loop(1, job.length):
-        low.set(k.minimum(low.get(), keys[at]))
-        high.set(k.maximum(high.get(), keys[at]))
+    for position in k.loop(1, job.length):
+        low.set(k.minimum(low.get(), keys[position]))
+        high.set(k.maximum(high.get(), keys[position]))
     least = low.get()
     top = k.let(k.bit_length(k.across_lanes(or_, high.get() - least)), "top")
     bottom = k.maximum(top - packing.room, 0)
-    for at in k.loop(job.length):
-        words[at] = packing.pack(field(keys[at], least, top, bottom), at)
+    for position in k.loop(job.length):
+        words[position] = packing.pack(field(keys[position], least, top, bottom), position)
     sort(job.kept + 1, job.length)  # One more shows a tie at the cut.
 
     ties = k.Variable(k.constant(False, lanes=words.lanes), "ties")
-    for at in k.loop(1, k.where(bottom > 0, k.minimum(job.kept + 1, job.length), 0)):
-        ties.set(ties.get() | packing.tied(words[at - 1], words[at]))
+    for position in k.loop(1, k.where(bottom > 0, k.minimum(job.kept + 1, job.length), 0)):
+        ties.set(ties.get() | packing.tied(words[position - 1], words[position]))
     with k.when(k.any_lane(ties.get())):
         if merges:
             with k.when(job.kept < RUN):
                 sort(job.length, job.length)
-        previous, run = k.Variable(words[k.constant(0)], "previous"), k.Variable(least * 0, "run")
+        previous = k.Variable(words[k.constant(0)], "previous")
+        run = k.Variable(least * 0, "run")  # The number of the current run of ties.
         latest = k.Variable(k.constant(job.key.lowest, job.key, words.lanes), "latest")
         disorder = k.Variable(k.constant(False, lanes=words.lanes), "disorder")
-        for at in k.loop(job.length):
-            index = packing.index(word := words[at])
+        for position in k.loop(job.length):
+            word = words[position]
+            index = packing.index(word)
             run.set(run.get() + (~packing.tied(previous.get(), word)).astype(job.key))
             previous.set(word)
             key = keys.memory[index.astype(INDEX) * words.lanes + k.iota(words.lanes)]
             rest = field(key, least, bottom, k.constant(0)).view(job.key)
-            words[at] = word = packing.pack(run.get() << bottom.astype(job.key) | rest, index)
+            word = packing.pack((run.get() << bottom.astype(job.key)) | rest, index)
+            words[position] = word
             disorder.set(disorder.get() | (word < latest.get()))
             latest.set(word)
         with k.when(k.any_lane(disorder.get())):
@@ -135,6 +141,8 @@ def _rank(
 
 
 class _Columns:
+    """Moves a vector of neighbouring columns into a network and out again."""
+
     def __init__(self, job: OrderingJob, across: k.Expr) -> None:
         self.job, self.across, self.lanes = job, across, k.lanes(job.key)
 
@@ -142,47 +150,50 @@ class _Columns:
         start = group % self.across * self.lanes
         return k.chunk(start, self.lanes, self.job.columns - start)
 
-    def load(self, group: k.Expr, at: k.Expr) -> k.Expr:
-        return self.job.load((group // self.across, at), self._strip(group))
+    def load(self, group: k.Expr, position: k.Expr) -> k.Expr:
+        return self.job.load((group // self.across, position), self._strip(group))
 
-    def fill(self, group: k.Expr, keys: SortingNetwork) -> None:
-        for at in k.loop(self.job.length, name="position"):
-            keys[at] = self.load(group, at)
+    def gather(self, group: k.Expr, keys: SortingNetwork) -> None:
+        for position in k.loop(self.job.length, name="position"):
+            keys[position] = self.load(group, position)
 
-    def drain(self, group: k.Expr, words: SortingNetwork, packing: Packing | None) -> None:
-        for at in k.loop(self.job.kept, name="position"):
-            result = packing.index(words[at]) if packing else words[at]
-            self.job.store((group // self.across, at), self._strip(group), result)
+    def scatter(self, group: k.Expr, words: SortingNetwork, packing: Packing | None) -> None:
+        for position in k.loop(self.job.kept, name="position"):
+            result = packing.index(words[position]) if packing else words[position]
+            self.job.store((group // self.across, position), self._strip(group), result)
 
 
 class _Rows:
-    """Rows go through a staging area, so that the job's load and store are each traced once."""
+    """Moves a vector of rows into a network and out again, transposing them.
+
+    They go through a staging area, so that the job's load and store are each traced once.
+    """
 
     def __init__(self, job: OrderingJob, height: k.Expr) -> None:
         self.job, self.lanes = job, k.lanes(job.key)
         # The odd width keeps its rows from meeting in the same sets of the cache.
         self.staged = k.allocate(job.key, (self.lanes, height + self.lanes), "staged")
 
-    def fill(self, group: k.Expr, keys: SortingNetwork) -> None:
+    def gather(self, group: k.Expr, keys: SortingNetwork) -> None:
         job, lanes = self.job, self.lanes
         for lane in k.loop(lanes, name="lane"):
             row = k.minimum(group * lanes + lane, job.outer - 1)
-            for piece in k.vector_loop(job.length, lanes=lanes):
-                self.staged[lane, piece.whole] = job.load((row,), piece)
+            for chunk in k.vector_loop(job.length, lanes=lanes):
+                self.staged[lane, chunk.whole] = job.load((row,), chunk)
         for start in k.loop(0, job.length, lanes):
             tile = [self.staged[lane, k.chunk(start, lanes)] for lane in range(lanes)]
             for step, vector in enumerate(k.transpose(tile)):
                 keys[start + step] = vector
 
-    def drain(self, group: k.Expr, words: SortingNetwork, packing: Packing | None) -> None:
+    def scatter(self, group: k.Expr, words: SortingNetwork, packing: Packing | None) -> None:
         job, lanes = self.job, self.lanes
         for start in k.loop(0, job.kept, lanes):
             last = job.length - 1  # Beyond it, nothing need have been written.
-            tile = [words[k.minimum(start + at, last)] for at in range(lanes)]
+            tile = [words[k.minimum(start + position, last)] for position in range(lanes)]
             for step, vector in enumerate(k.transpose(tile)):
                 self.staged[step, k.chunk(start, lanes)] = vector
         for lane in k.loop(k.minimum(lanes, job.outer - group * lanes), name="lane"):
-            for piece in k.vector_loop(job.kept, lanes=lanes):
-                result = self.staged[lane, piece.whole]
+            for chunk in k.vector_loop(job.kept, lanes=lanes):
+                result = self.staged[lane, chunk.whole]
                 result = packing.index(result) if packing else result
-                job.store((group * lanes + lane,), piece, result)
+                job.store((group * lanes + lane,), chunk, result)

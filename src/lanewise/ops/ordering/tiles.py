@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX, DType
@@ -20,7 +20,10 @@ class Items:
 
     def __init__(self, job: OrderingJob, fits: bool) -> None:
         self.job = job
-        self.dtypes = [job.key] if not job.ranks else [INDEX] if fits else [job.key, INDEX]
+        if not job.ranks:
+            self.dtypes = [job.key]
+        else:
+            self.dtypes = [INDEX] if fits else [job.key, INDEX]
         self.padding = [k.constant(dtype.highest, dtype) for dtype in self.dtypes]
 
     def load(self, row: k.Expr, position: k.Expr) -> Item:
@@ -31,7 +34,8 @@ class Items:
 
     def store(self, row: k.Expr, position: k.Expr, item: Item) -> None:
         is_packed = self.job.ranks and len(item) == 1
-        self.job.store((row,), k.chunk(position, 1), item[0] & 2**32 - 1 if is_packed else item[-1])
+        result = item[0] & (2**32 - 1) if is_packed else item[-1]
+        self.job.store((row,), k.chunk(position, 1), result)
 
 
 def precedes(first: Item, second: Item) -> k.Expr:
@@ -43,8 +47,8 @@ def choose(condition: k.Expr, first: Item, second: Item) -> Item:
     return [k.let(k.where(condition, *pair)) for pair in zip(first, second, strict=True)]
 
 
-class Held:
-    """An item in variables."""
+class ItemVariable:
+    """An item that changes as the kernel runs."""
 
     def __init__(self, item: Item) -> None:
         self.parts = [k.Variable(part, "item") for part in item]
@@ -57,46 +61,54 @@ class Held:
             part.set(value)
 
 
-class Shelf:
+class ItemArray:
     """An array of items."""
 
     def __init__(self, dtypes: Sequence[DType], make: Callable[[DType], k.Array]) -> None:
         self.parts = list(map(make, dtypes))
 
-    def slot(self, at: k.Expr) -> k.Expr:
-        return at
+    def slot(self, index: k.Expr) -> k.Expr:
+        return index
 
-    def __getitem__(self, at: Operand) -> Item:
-        return [part[self.slot(as_index(at))] for part in self.parts]
+    def __getitem__(self, index: Operand) -> Item:
+        return [part[self.slot(as_index(index))] for part in self.parts]
 
-    def __setitem__(self, at: Operand, item: Item) -> None:
+    def __setitem__(self, index: Operand, item: Item) -> None:
         for part, value in zip(self.parts, item, strict=True):
-            part[self.slot(as_index(at))] = value
+            part[self.slot(as_index(index))] = value
 
 
-def taken_from_first(shelf: Shelf, runs: Sequence[k.Expr], count: k.Expr) -> k.Expr:
-    """Of the first `count` items of two merged runs. `runs` are the start, middle and end."""
+class Runs(NamedTuple):
+    """Two sorted runs that lie end to end."""
+
+    start: k.Expr
+    middle: k.Expr
+    end: k.Expr
+
+
+def taken_from_first(items: ItemArray, runs: Runs, count: k.Expr) -> k.Expr:
+    """How many of the first `count` merged items come from the first run: a merge-path search."""
     start, middle, end = runs
     low = k.Variable(k.maximum(count - (end - middle), 0), "low")
     high = k.Variable(k.minimum(count, middle - start), "high")
     for _ in k.while_loop(lambda: low.get() < high.get()):
-        guess = low.get() + high.get() >> 1
-        is_too_many = precedes(shelf[middle + count - 1 - guess], shelf[start + guess])
+        guess = (low.get() + high.get()) >> 1
+        is_too_many = precedes(items[middle + count - 1 - guess], items[start + guess])
         low.set(k.where(is_too_many, low.get(), guess + 1))
         high.set(k.where(is_too_many, guess, high.get()))
     return low.get()
 
 
-class SharedTile(Shelf):
-    """`ITEMS` for each thread. Its methods start and end with every thread at a barrier."""
+class SharedTile(ItemArray):
+    """`ITEMS` items a thread, in shared memory. Each method ends with every thread at a barrier."""
 
     def __init__(self, items: Items, thread: k.Expr, threads: int) -> None:
         super().__init__(items.dtypes, lambda dtype: k.shared(dtype, threads * (ITEMS + 1), "tile"))
         self.thread, self.threads, self.size = thread, threads, threads * ITEMS
 
-    def slot(self, at: k.Expr) -> k.Expr:
+    def slot(self, index: k.Expr) -> k.Expr:
         """The gaps keep neighbouring threads in different banks."""
-        return at + at // ITEMS
+        return index + index // ITEMS
 
     def positions(self, count: Operand | None = None) -> Iterator[k.Expr]:
         """A loop in which neighbouring threads take neighbouring items."""
@@ -104,26 +116,26 @@ class SharedTile(Shelf):
         k.barrier()
 
     def sort(self, rounds: Operand) -> None:
-        """Each run of `ITEMS << rounds`."""
-        own = [self[self.thread * ITEMS + at] for at in range(ITEMS)]
+        """Sort each run of `ITEMS << rounds` items."""
+        registers = [self[self.thread * ITEMS + index] for index in range(ITEMS)]
         for low, high in batcher(ITEMS):
-            swaps = precedes(own[high], own[low])
-            own[low], own[high] = (
-                choose(swaps, own[high], own[low]),
-                choose(swaps, own[low], own[high]),
+            swaps = precedes(registers[high], registers[low])
+            registers[low], registers[high] = (
+                choose(swaps, registers[high], registers[low]),
+                choose(swaps, registers[low], registers[high]),
             )
-        self._put(own)
+        self._put(registers)
         for level in k.loop(rounds, name="round"):
             run = k.constant(ITEMS) << level
-            start = self.thread * ITEMS & -2 * run
+            start = (self.thread * ITEMS) & (-2 * run)
             self.merge(start, start + run, start + 2 * run)
 
     def merge(self, start: k.Expr, middle: k.Expr, end: k.Expr) -> None:
-        """Each thread finds where its own results begin in the two runs."""
+        """Each thread finds where its results begin in the two runs, and merges `ITEMS` of them."""
         before, last = self.thread * ITEMS - start, end - 1
-        left = k.let(start + taken_from_first(self, (start, middle, end), before))
+        left = k.let(start + taken_from_first(self, Runs(start, middle, end), before))
         right = k.let(middle + before - (left - start))
-        first, second = (self[k.minimum(at, last)] for at in (left, right))
+        first, second = (self[k.minimum(index, last)] for index in (left, right))
         merged = []
         for _ in range(ITEMS):
             is_right = (right < end) & ((left >= middle) | precedes(second, first))
@@ -134,7 +146,7 @@ class SharedTile(Shelf):
         k.barrier()
         self._put(merged)
 
-    def _put(self, own: Sequence[Item]) -> None:
-        for at, item in enumerate(own):
-            self[self.thread * ITEMS + at] = item
+    def _put(self, registers: Sequence[Item]) -> None:
+        for index, item in enumerate(registers):
+            self[self.thread * ITEMS + index] = item
         k.barrier()

@@ -16,11 +16,11 @@ class Words(NamedTuple):
     dtype: DType
     base: Operand = 0
 
-    def get(self, at: k.Chunk | k.Expr) -> k.Expr:
-        return self.array[self._place(at)].view(self.dtype)
+    def get(self, index: k.Chunk | k.Expr) -> k.Expr:
+        return self.array[self._place(index)].view(self.dtype)
 
-    def set(self, at: k.Chunk | k.Expr, value: k.Expr) -> None:
-        self.array[self._place(at)] = value.view(self.array.dtype)
+    def set(self, index: k.Chunk | k.Expr, value: k.Expr) -> None:
+        self.array[self._place(index)] = value.view(self.array.dtype)
 
-    def _place(self, at: k.Chunk | k.Expr) -> k.Chunk | k.Expr:
-        return at.moved(self.base) if isinstance(at, k.Chunk) else at + self.base
+    def _place(self, index: k.Chunk | k.Expr) -> k.Chunk | k.Expr:
+        return index.moved(self.base) if isinstance(index, k.Chunk) else index + self.base
