@@ -1,1 +1,4 @@
-"""Fourier transforms. There is one, forward and complex; the others are arranged around it."""
+"""Fourier transforms. Kernels compute a forward complex transform, and reduce the others to it.
+
+A kernel works on a *batch* of transforms at once, which are interleaved in its memory.
+"""

@@ -10,6 +10,8 @@ from lanewise.ops.fourier.job import Form, FourierJob
 
 
 class Ends:
+    """The steps before and after the passes: for real data, and for Bluestein's method."""
+
     def __init__(self, job: FourierJob, has_chirps: bool) -> None:
         self.job = job
         self.roots, self.chirps = job.tables(has_chirps)
@@ -29,11 +31,12 @@ class Ends:
         if self.is_complex is not None:
             with k.when(value.im != 0):  # Threads that race here store the same value.
                 self.is_complex[row] = 1
-        return value.times(self.chirps[0][position]) if self.chirps else value
+        return value.times(self.chirps.chirp[position]) if self.chirps else value
 
     def convolved(self, position: k.Expr, value: Complex) -> Complex:
         """What Bluestein's second transform takes, from a result of the first."""
-        return value.times(self.chirps[1][position]).conjugate
+        assert self.chirps
+        return value.times(self.chirps.kernel[position]).conjugate
 
     def store(self, row: k.Expr, position: k.Expr, result: Callable[[k.Expr], Complex]) -> None:
         """`result` gives what the passes left at a position."""
@@ -41,7 +44,7 @@ class Ends:
 
         def spectrum(place: k.Expr) -> Complex:
             value = result(place)
-            return value.conjugate.times(self.chirps[0][place]) if self.chirps else value
+            return value.conjugate.times(self.chirps.chirp[place]) if self.chirps else value
 
         value = spectrum(k.where(position < job.points, position, 0))
         if self.needs_mirror and self.roots:
@@ -72,6 +75,6 @@ class Ends:
             return (position == 0) | (position == self.job.points)
         if self.is_complex is None:
             return (position == 0) & self.job.has_real_start
-        return (position == 0) & (
-            self.is_complex[k.chunk(row, 1, (position == 0).astype("int64"))] == 0
-        )
+        # The load is masked, so that only the thread of bin 0 reads the flag.
+        flag = self.is_complex[k.chunk(row, 1, (position == 0).astype("int64"))]
+        return (position == 0) & (flag == 0)

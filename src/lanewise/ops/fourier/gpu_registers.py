@@ -17,13 +17,14 @@ from lanewise.ops.fourier.job import FourierJob
 from lanewise.ops.fourier.passes import Planes
 from lanewise.ops.fourier.plan import BANKS, FourierPlan
 
-# A position is given in two parts, since the constant one may show that a point is padding.
+# Takes a transform's number and a position. The position is given in two parts, since the
+# constant one may show that a point is padding.
 Load = Callable[[k.Expr, k.Expr, int], Complex]
 Store = Callable[[k.Expr, k.Expr, Complex], None]
 
 
 class _Work(NamedTuple):
-    """One of a thread's butterflies or points. A surplus one repeats the last."""
+    """One of a thread's butterflies or points. A surplus one is a repeat of the last."""
 
     exists: k.Expr
     number: k.Expr  # Of its transform, in the block.
@@ -34,10 +35,10 @@ def in_registers(job: FourierJob, plan: FourierPlan) -> None:
     length = math.prod(plan.unrolled)
     if not plan.chirps:
         job = job._replace(points=k.constant(length))
-    ends, abreast = Ends(job, plan.chirps), plan.capacity // length
+    ends, batch = Ends(job, plan.chirps), plan.capacity // length
     twiddles = [job.twiddles.planes(f"pass_{n}") for n in range(len(plan.unrolled) - 1)]
-    for block, thread in k.grid((job.outer + abreast - 1) // abreast, plan.threads):
-        _Block(ends, plan, twiddles, thread, k.let(block * abreast, "first_row")).run()
+    for block, thread in k.grid((job.outer + batch - 1) // batch, plan.threads):
+        _Block(ends, plan, twiddles, thread, k.let(block * batch, "first_row")).run()
 
 
 class _Block:
@@ -50,15 +51,17 @@ class _Block:
         first_row: k.Expr,
     ) -> None:
         self.ends, self.job, self.plan, self.twiddles = ends, ends.job, plan, twiddles
-        self.thread, self.first_row, self.length = thread, first_row, math.prod(plan.unrolled)
-        self.abreast, size = plan.capacity // self.length, plan.capacity + plan.capacity // BANKS
+        self.thread, self.first_row = thread, first_row
+        self.length = math.prod(plan.unrolled)
+        self.batch = plan.capacity // self.length
+        size = plan.capacity + plan.capacity // BANKS  # `_slot` leaves gaps against bank conflicts.
         memory = k.shared(self.job.dtype, 2 * size, "work")
         self.planes = Planes(memory, k.constant(0), k.constant(size))
 
     def run(self) -> None:
         ends, load = self.ends, self._load_source
         if ends.is_complex is not None:
-            for number in k.loop(self.thread, self.abreast, self.plan.threads):
+            for number in k.loop(self.thread, self.batch, self.plan.threads):
                 with k.when(self.first_row + number < self.job.outer):
                     ends.is_complex[self.first_row + number] = 0
             k.barrier()
@@ -76,43 +79,45 @@ class _Block:
                 )
 
     def _spread(self, count: int) -> Iterator[_Work]:
-        """So many for each transform. Neighbouring threads go along one, or across them."""
-        total = self.abreast * count
+        """This thread's share of `count` pieces of work for each transform."""
+        total = self.batch * count
         for done in range(0, total, self.plan.threads):
             index, exists = self.thread + done, k.constant(True)
             if done + self.plan.threads > total:
                 index, exists = k.minimum(index, total - 1), index < total
             if self.plan.across:
-                yield _Work(exists, index % self.abreast, index // self.abreast)
+                yield _Work(exists, index % self.batch, index // self.batch)
             else:
                 yield _Work(exists, index // count, index % count)
 
     def _transform(self, load: Load, store: Store) -> None:
         run, last = 1, len(self.plan.unrolled) - 1
         for step, radix in enumerate(self.plan.unrolled):
-            count, write = self.length // radix, store if step == last else self._store_shared
+            count = self.length // radix
             read = self._load_shared if step else load
+            write = store if step == last else self._store_shared
             butterflies = list(self._spread(count))
             inputs = [
-                [read(x.number, x.position, j * count) for j in range(radix)] for x in butterflies
+                [read(work.number, work.position, j * count) for j in range(radix)]
+                for work in butterflies
             ]
             if read != self._load_source and write == self._store_shared:
                 k.barrier()
             for (exists, number, position), points in zip(butterflies, inputs, strict=True):
-                group, first = position // run, position // run * (radix - 1) * run + position
+                group = position // run
+                first = group * (radix - 1) * run + position
                 with k.when(exists):
                     for j, value in transform(points.__getitem__, range(radix)):
                         if j and step < last:
-                            value = value.times(
-                                self.twiddles[step][(j - 1) * (count // run) + group]
-                            )
+                            twiddle = self.twiddles[step][(j - 1) * (count // run) + group]
+                            value = value.times(twiddle)
                         write(number, first + j * run, value)
             if write == self._store_shared:
                 k.barrier()
             run *= radix
 
     def _slot(self, number: k.Expr, position: k.Expr) -> k.Chunk:
-        across, along = position * self.abreast + number, number * self.length + position
+        across, along = position * self.batch + number, number * self.length + position
         slot = across if self.plan.across else along
         return k.chunk(slot + slot // BANKS, 1)
 

@@ -18,7 +18,7 @@ LINES_AHEAD = 6  # To prefetch when going down a column, whose stride no process
 class Form(StrEnum):
     """How the one complex transform serves the caller's."""
 
-    plain = "plain"  # Real input of odd length is this too, with only half of its result stored.
+    plain = "plain"  # Also real input of odd length, of whose result only half is stored.
     from_real = "from_real"  # Pairs of reals are taken as complex numbers, and untangled after.
     to_real = "to_real"  # The reverse.
     to_odd_real = "to_odd_real"  # The missing half of the spectrum is filled in.
@@ -37,7 +37,8 @@ class TransformSide(NamedTuple):
     # What multiplies each part as it passes, if anything does: a scale, or a sign that conjugates.
     factors: tuple[k.Expr | None, k.Expr | None]
     is_cheap: bool  # An access is short enough to trace many times.
-    prefetch: Callable[[Indices, k.Expr], None] = lambda at, position: None  # In floats.
+    # Takes a position that counts floats.
+    prefetch: Callable[[Indices, k.Expr], None] = lambda indices, position: None
 
     @property
     def is_real(self) -> bool:
@@ -47,27 +48,35 @@ class TransformSide(NamedTuple):
         factor = self.factors[part]
         return value if factor is None else value * factor
 
-    def load(self, at: Indices, piece: k.Chunk) -> Complex:
+    def load(self, indices: Indices, chunk: k.Chunk) -> Complex:
         """A chunk of numbers along the last axis."""
         if self.paired:
-            parts = separate(self.plane(0, at, doubled(piece)))
+            parts = separate(self.plane(0, indices, doubled(chunk)))
         else:
-            parts = [self.plane(part, at, piece) for part in range(len(self.planes))]
-        re, im, *_ = *parts, k.constant(0, parts[0].dtype, piece.lanes)
+            parts = [self.plane(part, indices, chunk) for part in range(len(self.planes))]
+        re = parts[0]
+        im = parts[1] if len(parts) > 1 else k.constant(0, re.dtype, chunk.lanes)
         return Complex(self.scaled(re, 0), self.scaled(im, 1))
 
-    def plane(self, number: int, at: Indices, piece: k.Chunk) -> k.Expr:
-        value = self.planes[number](at, piece)
+    def plane(self, number: int, indices: Indices, chunk: k.Chunk) -> k.Expr:
+        value = self.planes[number](indices, chunk)
         assert value is not None
         return value
 
-    def store(self, at: Indices, piece: k.Chunk, value: Complex) -> None:
-        parts = [self.scaled(each, part) for part, each in enumerate(value)]
+    def store(self, indices: Indices, chunk: k.Chunk, value: Complex) -> None:
+        parts = [self.scaled(value.re, 0), self.scaled(value.im, 1)]
         if self.paired:
-            self.planes[0](at, doubled(piece), interleave(parts))
+            self.planes[0](indices, doubled(chunk), interleave(parts))
         else:
             for plane, part in zip(self.planes, parts, strict=False):
-                plane(at, piece, part)
+                plane(indices, chunk, part)
+
+
+class Chirps(NamedTuple):
+    """The tables of Bluestein's method, which makes a transform of any length a convolution."""
+
+    chirp: Planes
+    kernel: Planes  # The transform of the conjugate chirp.
 
 
 class FourierJob(NamedTuple):
@@ -83,11 +92,13 @@ class FourierJob(NamedTuple):
     points: k.Expr
     inner: k.Expr  # The length that the passes have, which is longer for a convolution.
 
-    def tables(self, chirps: bool) -> tuple[Planes | None, list[Planes]]:
-        """The roots for real data, and the chirp and its transform for a convolution."""
+    def tables(self, has_chirps: bool) -> tuple[Planes | None, Chirps | None]:
+        """The roots of unity that real data needs, and the tables that a convolution does."""
         is_halved = self.form in (Form.from_real, Form.to_real)
         roots = self.twiddles.planes("roots") if is_halved else None
-        return roots, [self.twiddles.planes(name) for name in ("chirp", "kernel") if chirps]
+        if not has_chirps:
+            return roots, None
+        return roots, Chirps(self.twiddles.planes("chirp"), self.twiddles.planes("kernel"))
 
     @property
     def real_zero(self) -> k.Expr:

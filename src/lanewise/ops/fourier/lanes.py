@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from lanewise import kernel as k
 from lanewise.kernel.trace import scalar_parameter
@@ -11,218 +12,233 @@ from lanewise.ops.fourier.job import LINES_AHEAD, Form, FourierJob, TransformSid
 from lanewise.ops.fourier.passes import ComplexSlots
 from lanewise.ops.fourier.plan import FourierPlan
 
-_GROUP_BYTES = 4 << 10  # Short transforms go several vectors abreast, up to this much.
+_GROUP_BYTES = 4 << 10  # Short transforms go in a batch of several vectors, up to this much.
 
 
 def in_lanes(job: FourierJob, plan: FourierPlan, by_columns: bool) -> None:
     lanes, passes = k.lanes(job.dtype), scalar_parameter("passes")
     roots, chirps = job.tables(plan.chirps)
-    problems, slot_bytes = job.columns if by_columns else job.outer, 2 * lanes * job.dtype.bytes
-    wanted = k.maximum(_GROUP_BYTES // slot_bytes // job.inner, 1 + 3 * by_columns)
-    abreast = k.let(k.minimum(wanted, (problems + lanes - 1) // lanes), "abreast")
-    across = k.let((problems + abreast * lanes - 1) // (abreast * lanes), "across")
-    half = (job.inner + lanes + 1) * abreast
-    groups, cost = across * job.outer if by_columns else across, job.cost * abreast * lanes
+    problems = job.columns if by_columns else job.outer
+    slot_bytes = 2 * lanes * job.dtype.bytes
+    wanted = k.maximum(_GROUP_BYTES // slot_bytes // job.inner, 4 if by_columns else 1)
+    batch = k.let(k.minimum(wanted, (problems + lanes - 1) // lanes), "batch")
+    across = k.let((problems + batch * lanes - 1) // (batch * lanes), "across")
+    half = (job.inner + lanes + 1) * batch
+    groups = across * job.outer if by_columns else across
+    cost = job.cost * batch * lanes
     for begin, end in k.parallel_ranges(groups, cost=cost):
         work = ComplexSlots(job.dtype, 2 * half, job.twiddles, plan)
-        mover = (_Columns if by_columns else _Rows)(job, work, abreast, across)
+        transfer = (_Columns if by_columns else _Rows)(job, work, batch, across)
 
         def slots(base: k.Expr, first: k.Expr, last: k.Expr) -> Iterator[tuple[k.Expr, k.Expr]]:
-            """Each position in a range, with each of its slots."""
-            for at in k.loop(first, last, name="point"):
-                for slot in k.loop(base + at * abreast, base + (at + 1) * abreast, name="slot"):
-                    yield at, slot
+            """Loop over a range of points, and over each one's slots in the batch."""
+            for point in k.loop(first, last, name="point"):
+                for slot in k.loop(base + point * batch, base + (point + 1) * batch, name="slot"):
+                    yield point, slot
 
         def untangle_all(base: k.Expr) -> None:
             assert roots is not None
-            for at, slot in slots(base, zero, job.points // 2 + 1):
-                mirror = slot + (job.points - 2 * at) * abreast
-                work[slot], work[mirror] = untangle(work[slot], work[mirror], roots[at])
+            for point, slot in slots(base, zero, job.points // 2 + 1):
+                mirror = slot + (job.points - 2 * point) * batch
+                work[slot], work[mirror] = untangle(work[slot], work[mirror], roots[point])
 
         def make_real(base: k.Expr, point: k.Expr) -> None:
             for _, slot in slots(base, point, point + 1):
                 work.memory[work.part(slot, 1)] = k.splat(job.real_zero, lanes)
 
-        real_rows = _RealRows(job, work, abreast) if job.must_find_real_rows(plan.chirps) else None
+        real_rows = _RealRows(job, work, batch) if job.must_find_real_rows(plan.chirps) else None
         for group in k.loop(begin, end, name="group"):
             zero = k.constant(0)
-            mover.fill(group)
+            transfer.gather(group)
             if job.form in (Form.to_real, Form.to_odd_real):
                 make_real(zero, zero)
             if job.form is Form.to_real:
                 make_real(zero, job.points)
                 untangle_all(zero)
             elif job.form is Form.to_odd_real:
-                for at, slot in slots(zero, job.source.points, job.points):
-                    work[slot] = work[slot + (job.points - 2 * at) * abreast].conjugate
+                for point, slot in slots(zero, job.source.points, job.points):
+                    work[slot] = work[slot + (job.points - 2 * point) * batch].conjugate
             if real_rows:
                 real_rows.find()
-            if plan.chirps:
-                for at, slot in slots(zero, zero, job.points):
-                    work[slot] = work[slot].times(chirps[0][at])
+            if chirps:
+                for point, slot in slots(zero, zero, job.points):
+                    work[slot] = work[slot].times(chirps.chirp[point])
                 for _, slot in slots(zero, job.points, job.inner):
                     work[slot] = work.zero
-            base, spare = work.transform(passes, abreast, 0, half)
-            if plan.chirps:
-                for at, slot in slots(base, zero, job.inner):
-                    work[slot] = work[slot].times(chirps[1][at]).conjugate
-                base, _ = work.transform(passes, abreast, base, spare)
-                for at, slot in slots(base, zero, job.points):
-                    work[slot] = work[slot].conjugate.times(chirps[0][at])
+            base, spare = work.transform(passes, batch, 0, half)
+            if chirps:
+                for point, slot in slots(base, zero, job.inner):
+                    work[slot] = work[slot].times(chirps.kernel[point]).conjugate
+                base, _ = work.transform(passes, batch, base, spare)
+                for point, slot in slots(base, zero, job.points):
+                    work[slot] = work[slot].conjugate.times(chirps.chirp[point])
             if job.form is Form.from_real:
                 for _, slot in slots(base, zero, zero + 1):
-                    work[slot + job.points * abreast] = work[slot]
+                    work[slot + job.points * batch] = work[slot]
                 untangle_all(base)
                 make_real(base, job.points)
             if job.has_real_start:
                 make_real(base, zero)
             elif real_rows:
                 real_rows.make_first_bins_real(base)
-            mover.drain(group, base)
+            transfer.scatter(group, base)
 
 
 class _RealRows:
     """Remembers which of a group's problems had no imaginary parts."""
 
-    def __init__(self, job: FourierJob, work: ComplexSlots, abreast: k.Expr) -> None:
-        self.job, self.work, self.abreast = job, work, abreast
+    def __init__(self, job: FourierJob, work: ComplexSlots, batch: k.Expr) -> None:
+        self.job, self.work, self.batch = job, work, batch
         # For each problem, a sum of the imaginary parts' sizes, which is zero only if all are.
-        self.sizes = k.allocate(job.dtype, (abreast, work.lanes), "imaginary")
+        self.sizes = k.allocate(job.dtype, (batch, work.lanes), "imaginary")
         self.every_lane = k.chunk(0, work.lanes)
 
     def find(self) -> None:
-        for vector in k.loop(self.abreast, name="vector"):
+        for vector in k.loop(self.batch, name="vector"):
             point, total = k.Variable(0, "point"), k.Variable(self.work.zero.im, "total")
             for _ in k.while_loop(
                 lambda: (point.get() < self.job.points) & k.any_lane(total.get() == 0)
             ):
-                total.set(total.get() + abs(self.work[point.get() * self.abreast + vector].im))
+                total.set(total.get() + abs(self.work[point.get() * self.batch + vector].im))
                 point.set(point.get() + 1)
             self.sizes[vector, self.every_lane] = total.get()
 
     def make_first_bins_real(self, base: k.Expr) -> None:
-        for vector in k.loop(self.abreast, name="vector"):
+        for vector in k.loop(self.batch, name="vector"):
             place = self.work.part(base + vector, 1)
             is_real = self.sizes[vector, self.every_lane] == 0
             self.work.memory[place] = k.where(is_real, self.job.real_zero, self.work.memory[place])
 
 
+class _Strip(NamedTuple):
+    """One point of a vector of columns, and the slot that holds it."""
+
+    outer: k.Expr
+    point: k.Expr
+    columns: k.Chunk
+    slot: k.Expr
+
+
 class _Columns:
-    """Reals that are taken in pairs come from two positions. Complex parts alternate in one."""
+    """Moves a batch of columns into the slots and out again.
 
-    def __init__(
-        self, job: FourierJob, work: ComplexSlots, abreast: k.Expr, across: k.Expr
-    ) -> None:
-        self.job, self.work, self.abreast, self.across = job, work, abreast, across
+    Reals that are taken in pairs come from two positions. Complex parts alternate in one.
+    """
 
-    def _places(
-        self, group: k.Expr, port: TransformSide, in_pairs: bool
-    ) -> Iterator[tuple[k.Expr, k.Expr, k.Chunk, k.Expr]]:
+    def __init__(self, job: FourierJob, work: ComplexSlots, batch: k.Expr, across: k.Expr) -> None:
+        self.job, self.work, self.batch, self.across = job, work, batch, across
+
+    def _places(self, group: k.Expr, side: TransformSide, in_pairs: bool) -> Iterator[_Strip]:
         lanes, outer = self.work.lanes, group // self.across
-        left = group % self.across * self.abreast * lanes
-        for at in k.loop(port.points, name="point"):
-            for vector in k.loop(self.abreast, name="vector"):
+        left = group % self.across * self.batch * lanes
+        for point in k.loop(side.points, name="point"):
+            for vector in k.loop(self.batch, name="vector"):
                 start = left + vector * lanes
                 for part in range(1 + in_pairs):
-                    line = (at + LINES_AHEAD << in_pairs) + part
-                    port.prefetch((outer, line), start << (port.paired and not in_pairs))
-                yield (
-                    outer,
-                    at,
-                    k.chunk(start, lanes, self.job.columns - start),
-                    at * self.abreast + vector,
-                )
+                    line = ((point + LINES_AHEAD) << in_pairs) + part
+                    side.prefetch((outer, line), start << (side.paired and not in_pairs))
+                columns = k.chunk(start, lanes, self.job.columns - start)
+                yield _Strip(outer, point, columns, point * self.batch + vector)
 
-    def fill(self, group: k.Expr) -> None:
-        port = self.job.source
+    def gather(self, group: k.Expr) -> None:
+        side = self.job.source
         in_pairs = self.job.form is Form.from_real
-        for outer, at, strip, slot in self._places(group, port, in_pairs):
+        for outer, point, strip, slot in self._places(group, side, in_pairs):
             if in_pairs:
-                parts = (port.plane(0, (outer, 2 * at + part), strip) for part in range(2))
+                parts = (side.plane(0, (outer, 2 * point + part), strip) for part in range(2))
                 self.work[slot] = Complex(*parts)
             else:
-                self.work[slot] = port.load((outer, at), strip)
+                self.work[slot] = side.load((outer, point), strip)
 
-    def drain(self, group: k.Expr, base: k.Expr) -> None:
-        port = self.job.result
+    def scatter(self, group: k.Expr, base: k.Expr) -> None:
+        side = self.job.result
         in_pairs = self.job.form is Form.to_real
-        for outer, at, strip, slot in self._places(group, port, in_pairs):
+        for outer, point, strip, slot in self._places(group, side, in_pairs):
             if in_pairs:
                 for part, value in enumerate(self.work[base + slot]):
-                    port.planes[0]((outer, 2 * at + part), strip, port.scaled(value, part))
+                    side.planes[0]((outer, 2 * point + part), strip, side.scaled(value, part))
             else:
-                port.store((outer, at), strip, self.work[base + slot])
+                side.store((outer, point), strip, self.work[base + slot])
 
 
 class _Rows:
-    """Tiles of floats are transposed, which also splits the real parts from the imaginary.
+    """Moves a batch of rows into the slots and out again.
 
+    Tiles of floats are transposed, which also splits the real parts from the imaginary.
     Rows whose access is not cheap go through a staging area, so that it is traced only twice.
     """
 
-    def __init__(
-        self, job: FourierJob, work: ComplexSlots, abreast: k.Expr, across: k.Expr
-    ) -> None:
-        self.job, self.work, self.abreast, self.lanes = job, work, abreast, work.lanes
+    def __init__(self, job: FourierJob, work: ComplexSlots, batch: k.Expr, across: k.Expr) -> None:
+        self.job, self.work, self.batch, self.lanes = job, work, batch, work.lanes
         is_cheap = job.source.is_cheap and job.result.is_cheap
-        width = self.lanes if is_cheap else 2 * job.points + 4 * self.lanes & -self.lanes
+        width = self.lanes if is_cheap else (2 * job.points + 4 * self.lanes) & -self.lanes
         self.staged = k.allocate(job.dtype, (self.lanes, width), "staged")
 
     def _vectors(self, group: k.Expr) -> Iterator[tuple[k.Expr, Callable[..., tuple[k.Expr]]]]:
-        """Each vector of problems, and its rows by lane."""
-        for vector in k.loop(self.abreast, name="vector"):
-            first = (group * self.abreast + vector) * self.lanes
+        """Loop over the batch's vectors, each with a function from a lane to its row's indices."""
+        for vector in k.loop(self.batch, name="vector"):
+            first = (group * self.batch + vector) * self.lanes
             yield vector, lambda lane: (k.minimum(first + lane, self.job.outer - 1),)
 
     def _tiles(
-        self, port: TransformSide, plane: int, base: k.Expr
+        self, side: TransformSide, plane: int, base: k.Expr
     ) -> Iterator[tuple[k.Chunk, list[tuple[k.Chunk, int]]]]:
-        """Each tile's chunk of floats, with the place of each column and the part that it is."""
-        lanes, floats = self.lanes, port.points << port.paired
-        whole = (k.chunk(start, lanes) for start in k.loop(0, floats, lanes))
-        for piece in k.vector_loop(floats, lanes=lanes) if port.is_cheap else whole:
-            slot = base + (piece.start >> port.paired) * self.abreast
-            points = (divmod(at, 2) if port.paired else (at, plane) for at in range(lanes))
-            yield piece, [(self.work.part(slot + at * self.abreast, p), p) for at, p in points]
+        """Loop over tiles: a chunk of floats, with each one's place in the slots and its part."""
+        lanes, floats = self.lanes, side.points << side.paired
+        if side.is_cheap:
+            chunks = k.vector_loop(floats, lanes=lanes)
+        else:  # The staging area is padded to whole vectors.
+            chunks = (k.chunk(start, lanes) for start in k.loop(0, floats, lanes))
+        for chunk in chunks:
+            slot = base + (chunk.start >> side.paired) * self.batch
+            places = []
+            for column in range(lanes):
+                point, part = divmod(column, 2) if side.paired else (column, plane)
+                places.append((self.work.part(slot + point * self.batch, part), part))
+            yield chunk, places
 
-    def _staging(self, port: TransformSide) -> Iterator[tuple[k.Expr, k.Chunk]]:
+    def _staging(self, side: TransformSide) -> Iterator[tuple[k.Expr, k.Chunk]]:
         for lane in k.loop(self.lanes, name="lane"):
-            for piece in k.vector_loop(port.points << port.paired, lanes=2 * self.lanes):
-                yield lane, piece
+            for chunk in k.vector_loop(side.points << side.paired, lanes=2 * self.lanes):
+                yield lane, chunk
 
-    def fill(self, group: k.Expr) -> None:
-        port, lanes = self.job.source, range(self.lanes)
+    def gather(self, group: k.Expr) -> None:
+        side, lanes = self.job.source, range(self.lanes)
         for vector, row in self._vectors(group):
-            for plane in range(1 if port.paired else 2):
-                exists = plane < len(port.planes)
-                for lane, piece in self._staging(port) if exists and not port.is_cheap else ():
-                    self.staged[lane, piece.whole] = port.plane(plane, row(lane), piece)
-                for piece, places in self._tiles(port, plane, vector):
+            for plane in range(1 if side.paired else 2):
+                exists = plane < len(side.planes)
+                if exists and not side.is_cheap:
+                    for lane, chunk in self._staging(side):
+                        self.staged[lane, chunk.whole] = side.plane(plane, row(lane), chunk)
+                for chunk, places in self._tiles(side, plane, vector):
                     if not exists:
                         columns = [self.work.zero.im] * self.lanes
-                    elif port.is_cheap:
-                        columns = k.transpose([port.plane(plane, row(at), piece) for at in lanes])
+                    elif side.is_cheap:
+                        columns = k.transpose(
+                            [side.plane(plane, row(lane), chunk) for lane in lanes]
+                        )
                     else:
-                        columns = k.transpose([self.staged[at, piece] for at in lanes])
+                        columns = k.transpose([self.staged[lane, chunk] for lane in lanes])
                     for (place, part), column in zip(places, columns, strict=True):
-                        self.work.memory[place] = port.scaled(column, part)
+                        self.work.memory[place] = side.scaled(column, part)
 
-    def drain(self, group: k.Expr, base: k.Expr) -> None:
-        port, lanes, every = self.job.result, self.lanes, k.chunk(0, self.lanes)
-        padded = port.points + lanes - 1 & -lanes
-        for point in k.loop(port.points * self.abreast, padded * self.abreast):
+    def scatter(self, group: k.Expr, base: k.Expr) -> None:
+        side, lanes, all_lanes = self.job.result, self.lanes, k.chunk(0, self.lanes)
+        padded = (side.points + lanes - 1) & -lanes
+        for point in k.loop(side.points * self.batch, padded * self.batch):
             self.work[base + point] = self.work.zero  # The last tile reads these.
         for vector, row in self._vectors(group):
-            for plane, store in enumerate(port.planes):
-                for piece, places in self._tiles(port, plane, base + vector):
-                    columns = [port.scaled(self.work.memory[at], part) for at, part in places]
+            for plane, store in enumerate(side.planes):
+                for chunk, places in self._tiles(side, plane, base + vector):
+                    columns = [side.scaled(self.work.memory[place], part) for place, part in places]
                     for number, values in enumerate(k.transpose(columns)):
-                        if port.is_cheap and piece.active is None:
-                            store(row(number), piece, values)
+                        if side.is_cheap and chunk.active is None:
+                            store(row(number), chunk, values)
                         else:
-                            self.staged[number, every if port.is_cheap else piece] = values
-                    if piece.active is not None:
+                            self.staged[number, all_lanes if side.is_cheap else chunk] = values
+                    if chunk.active is not None:
                         for lane in k.loop(lanes, name="lane"):
-                            store(row(lane), piece, self.staged[lane, every])
-                for lane, piece in () if port.is_cheap else self._staging(port):
-                    store(row(lane), piece, self.staged[lane, piece])
+                            store(row(lane), chunk, self.staged[lane, all_lanes])
+                if not side.is_cheap:
+                    for lane, chunk in self._staging(side):
+                        store(row(lane), chunk, self.staged[lane, chunk])

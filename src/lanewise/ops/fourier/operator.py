@@ -46,7 +46,10 @@ class Transform(NamedTuple):
     def _length(self, source: Geometry) -> int:
         length: int = self.length_for(source.shape[self.axis])
         if not 1 <= length <= MOST_POINTS:
-            raise ValueError(f"the transform's length, n, is {length}, but must be from 1 to 2**30")
+            raise ValueError(
+                f"the transform's length, n, is {length}, but must be from 1 to 2**30: "
+                f"pass another n, or another size along axis {self.axis}"
+            )
         return length
 
     def results(self, source: Geometry, *others: Geometry) -> list[Geometry]:
@@ -54,9 +57,8 @@ class Transform(NamedTuple):
         shape[self.axis] = length // 2 + 1 if self.kind == "from_real" else length
         real = source.dtype if source.dtype.is_float else DType.float64
         if self.kind in ("complex", "from_real"):
-            return [
-                Geometry.dense(shape, compute_dtype(real), source.order)._replace(is_complex=True)
-            ]
+            result = Geometry.dense(shape, compute_dtype(real), source.order)
+            return [result._replace(is_complex=True)]
         for other in others:
             if other.shape != source.shape:
                 raise ValueError(
@@ -72,7 +74,7 @@ class Transform(NamedTuple):
         source, result, length = arrays[0], arrays[-1], self._length(arrays[0])
         compute, shape = compute_dtype(source.dtype), list(result.shape)
         shape[self.axis] = max(length, 2)  # One of 1 would be dropped from the layout.
-        alike = [each._replace(shape=tuple(shape)) for each in arrays]
+        alike = [array._replace(shape=tuple(shape)) for array in arrays]
         layout, form = along([self.axis], *alike), form_of(self.kind, length)
         by_columns = len(layout.axes) == 3
         problems = layout.estimates[-1 if by_columns else 0]
@@ -80,37 +82,44 @@ class Transform(NamedTuple):
             problems *= layout.estimates[0]
         plan, tables = planned(form, length, problems, by_columns, compute, target)
         if by_columns and plan.algorithm is not FourierAlgorithm.lanes:
+            # The other kernels take one problem at a time, so each column is read as a strided row.
             layout = by_rows([self.axis], *alike)
             if not target.group:
                 plan, tables = planned(form, length, layout.estimates[0], False, compute, target)
 
-        sizes = source.shape[self.axis], result.shape[self.axis]
+        source_size, result_size = source.shape[self.axis], result.shape[self.axis]
         needed = length // 2 + 1 if self.kind == "to_real" else length
         scale = length**-self.power * (0.5 if form is Form.from_real else 1)
         # An inverse is the forward transform between conjugates, and so is every one to reals.
-        conjugates, count = self.inverse or self.kind == "to_real", len(arrays) // 2
-        sides = (
-            Side(source.dtype, source.is_complex, count)._replace(
-                is_short=sizes[0] < needed, has_factors=self.inverse and self.kind != "from_real"
-            ),
-            Side(result.dtype, result.is_complex, count)._replace(
-                is_short=form is Form.plain and sizes[1] < length,
-                has_factors=conjugates or scale != 1,
-            ),
+        conjugates = self.inverse or self.kind == "to_real"
+        count = len(arrays) // 2  # Of the arrays on each side.
+        source_side = Side(
+            source.dtype,
+            source.is_complex,
+            arrays=count,
+            is_short=source_size < needed,
+            has_factors=self.inverse and self.kind != "from_real",
+        )
+        result_side = Side(
+            result.dtype,
+            result.is_complex,
+            arrays=count,
+            is_short=form is Form.plain and result_size < length,
+            has_factors=conjugates or scale != 1,
         )
         scalars = {
             **layout.arguments,
             **tables.scalars,
-            "source_size": sizes[0],
-            "result_size": sizes[1],
+            "source_size": source_size,
+            "result_size": result_size,
             "source_count": needed // 2 if form is Form.from_real else needed,
-            "result_count": length // 2 if form is Form.to_real else sizes[1],
+            "result_count": length // 2 if form is Form.to_real else result_size,
             "source_im": -1.0,
             "result_re": scale,
             "result_im": -scale if conjugates else scale,
         }
-        spans = [each.span(at >= count) for at, each in enumerate(arrays)]
-        recipe = TransformRecipe(form, compute, *sides, layout.structure, plan)
+        spans = [array.span(number >= count) for number, array in enumerate(arrays)]
+        recipe = TransformRecipe(form, compute, source_side, result_side, layout.structure, plan)
         return Launch(
             recipe,
             scalars,
@@ -133,20 +142,20 @@ def form_of(kind: str, length: int) -> Form:
 def planned(
     form: Form, length: int, problems: int, by_columns: bool, dtype: DType, target: Target
 ) -> tuple[FourierPlan, Tables]:
-    halved, lanes = form in (Form.from_real, Form.to_real), target.vector_bytes // dtype.bytes
-    plan, inner = choose(length >> halved, problems, by_columns, lanes, dtype.bytes, target.group)
-    return plan, tables_for(plan, length >> halved, inner, halved, dtype, lanes, _transform_table)
+    """Real data of even length takes a complex transform of half that length."""
+    halved = form in (Form.from_real, Form.to_real)
+    points = length // 2 if halved else length
+    lanes = target.vector_bytes // dtype.bytes
+    plan, inner = choose(points, problems, by_columns, lanes, dtype.bytes, target.group)
+    return plan, tables_for(plan, points, inner, halved, dtype, lanes, _transform_table)
 
 
 def _transform_table(values: Numbers) -> Numbers:
     """Bluestein's table is a transform too, of a length that needs no such table."""
-    geometry, result = (
-        Geometry(values.shape, (1,), DType.float64, is_complex=True),
-        np.empty_like(values),
-    )
-    kernel, native = (
-        Transform("complex", 0, None).launch([geometry] * 2, host_target()).bind(host_target())
-    )
+    geometry = Geometry(values.shape, (1,), DType.float64, is_complex=True)
+    result = np.empty_like(values)
+    launch = Transform("complex", 0, None).launch([geometry, geometry], host_target())
+    kernel, native = launch.bind(host_target())
     if status := native(values, result):
         raise kernel.error(status)
     return result

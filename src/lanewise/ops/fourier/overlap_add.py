@@ -37,7 +37,7 @@ class OverlapAdd(NamedTuple):
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         frames, _, result = arrays
         sizes = math.prod(frames.shape[:-2]), *frames.shape[-2:], self.hop, self.start, self.length
-        spans = tuple(each.span(each is result) for each in arrays)
+        spans = tuple(array.span(array is result) for array in arrays)
         scalars = dict(zip(_SIZES, sizes, strict=True))
         return Launch(OverlapAddRecipe(result.dtype), scalars, spans, 4 * frames.size)
 
@@ -55,7 +55,8 @@ class OverlapAddRecipe(NamedTuple):
             x, window, out = (k.Array(buffer_parameter(name, self.dtype)) for name in names)
             signals, frames, size, hop, start, length = map(scalar_parameter, _SIZES)
             span, lanes = (1, 1) if target.group else (_SPAN, k.lanes(self.dtype))
-            spans, covered = (length + span - 1) // span, (frames - 1) * hop + size
+            spans = (length + span - 1) // span
+            covered = (frames - 1) * hop + size
             cost = streaming(8 * span * (size // hop + 1))
             tasks = (
                 k.grid_loop(signals * spans)
@@ -66,20 +67,20 @@ class OverlapAddRecipe(NamedTuple):
                 signal, first = task // spans, start + task % spans * span
                 count = k.minimum(span, start + length - first)
                 sums, weights = (k.allocate(self.dtype, span + lanes, "sums") for _ in range(2))
-                for at in k.loop(0, count + lanes, lanes):
-                    sums[k.chunk(at, lanes)] = weights[k.chunk(at, lanes)] = 0
+                for offset in k.loop(0, count + lanes, lanes):
+                    sums[k.chunk(offset, lanes)] = weights[k.chunk(offset, lanes)] = 0
                 earliest, latest = (first - size) // hop + 1, (first + count - 1) // hop
                 for frame in k.loop(k.maximum(earliest, 0), k.minimum(latest + 1, frames)):
                     offset = frame * hop - first
                     ends = k.maximum(-offset, 0), k.minimum(size, count - offset)
-                    for piece in k.vector_loop(*ends, lanes=lanes):
-                        shape, place = window[piece], piece.whole.moved(offset)
-                        sums[place] += x[piece.moved((signal * frames + frame) * size)] * shape
-                        weights[place] += shape * shape
-                for piece in k.partial_loop(count, lanes=lanes):
+                    for chunk in k.vector_loop(*ends, lanes=lanes):
+                        taper, place = window[chunk], chunk.whole.moved(offset)
+                        sums[place] += x[chunk.moved((signal * frames + frame) * size)] * taper
+                        weights[place] += taper * taper
+                for chunk in k.partial_loop(count, lanes=lanes):
                     # Past the last frame, a longer result is zeros.
-                    inside = piece._replace(active=k.minimum(count, covered - first) - piece.start)
-                    weight = inside.fill(weights[piece.whole], 1)
+                    inside = chunk._replace(active=k.minimum(count, covered - first) - chunk.start)
+                    weight = inside.fill(weights[chunk.whole], 1)
                     k.check(~k.any_lane(weight < 1e-11), _GAP)
-                    out[piece.moved(signal * length + first - start)] = sums[piece.whole] / weight
+                    out[chunk.moved(signal * length + first - start)] = sums[chunk.whole] / weight
         return trace.kernel("overlap_add")

@@ -17,8 +17,8 @@ class Twiddles:
         self.passes = k.Array(buffer_parameter("passes", "int64"))
         self.values = k.Array(buffer_parameter("twiddles", dtype))
 
-    def pair(self, at: k.Expr, lanes: int = 1) -> Complex:
-        return Complex(*(self.values[k.chunk(at + part * lanes, lanes)] for part in range(2)))
+    def pair(self, index: k.Expr, lanes: int = 1) -> Complex:
+        return Complex(*(self.values[k.chunk(index + part * lanes, lanes)] for part in range(2)))
 
     def planes(self, name: str) -> Planes:
         return Planes(self.values, *(scalar_parameter(f"{name}_{part}") for part in ("re", "im")))
@@ -30,13 +30,13 @@ class Planes:
     def __init__(self, memory: k.Array, re: k.Expr, im: k.Expr) -> None:
         self.memory, self.offsets = memory, (re, im)
 
-    def __getitem__(self, at: k.Chunk | k.Expr) -> Complex:
-        piece = at.whole if isinstance(at, k.Chunk) else k.chunk(at, 1)
-        return Complex(*(self.memory[piece.moved(offset)] for offset in self.offsets))
+    def __getitem__(self, index: k.Chunk | k.Expr) -> Complex:
+        chunk = index.whole if isinstance(index, k.Chunk) else k.chunk(index, 1)
+        return Complex(*(self.memory[chunk.moved(offset)] for offset in self.offsets))
 
-    def __setitem__(self, piece: k.Chunk, value: Complex) -> None:
+    def __setitem__(self, chunk: k.Chunk, value: Complex) -> None:
         for offset, part in zip(self.offsets, value, strict=True):
-            self.memory[piece.moved(offset)] = part
+            self.memory[chunk.moved(offset)] = part
 
 
 class ComplexSlots:
@@ -45,7 +45,7 @@ class ComplexSlots:
     def __init__(self, dtype: DType, slots: k.Expr, twiddles: Twiddles, plan: FourierPlan) -> None:
         self.lanes, self.twiddles, self.plan = k.lanes(dtype), twiddles, plan
         self.memory = k.allocate(dtype, 2 * self.lanes * slots, "work")
-        self.zero = Complex(*[k.constant(0, dtype, self.lanes)] * 2)
+        self.zero = Complex.zero(dtype, self.lanes)
         self._run = k.routine(self.run_passes)
 
     def part(self, slot: Operand, part: Operand) -> k.Chunk:
@@ -58,11 +58,13 @@ class ComplexSlots:
         self.store(slot * (2 * self.lanes), value)
 
     def load(self, start: k.Expr) -> Complex:
-        return Complex(*(self.memory[k.chunk(start + at, self.lanes)] for at in (0, self.lanes)))
+        return Complex(
+            *(self.memory[k.chunk(start + offset, self.lanes)] for offset in (0, self.lanes))
+        )
 
     def store(self, start: k.Expr, value: Complex) -> None:
-        for at, vector in zip((0, self.lanes), value, strict=True):
-            self.memory[k.chunk(start + at, self.lanes)] = vector
+        for offset, vector in zip((0, self.lanes), value, strict=True):
+            self.memory[k.chunk(start + offset, self.lanes)] = vector
 
     def series(self, first: k.Expr, step: k.Expr, count: int) -> list[k.Expr]:
         """Where some evenly spaced slots start, each found from the one before.
@@ -70,25 +72,27 @@ class ComplexSlots:
         Seeing a plain loop, LLVM would keep a pointer for each, and run out of registers. The
         `xor` with a zero that it cannot see hides the pattern.
         """
-        starts, distance = [first * (2 * self.lanes) ^ step >> 63], step * (2 * self.lanes)
+        starts = [(first * (2 * self.lanes)) ^ (step >> 63)]
+        distance = step * (2 * self.lanes)
         while len(starts) < count:
             starts.append(starts[-1] + distance)
         return starts
 
     def transform(
-        self, passes: k.Expr, abreast: Operand, source: Operand, spare: Operand
+        self, passes: k.Expr, batch: Operand, source: Operand, spare: Operand
     ) -> tuple[k.Expr, k.Expr]:
-        """Point i of problem j is in slot `source + i * abreast + j`.
+        """Transform a batch, in which point i of problem j is in slot `source + i * batch + j`.
 
-        Gives where the result is, which is `source` or `spare`, and then the other.
+        Returns where the result is, which is `source` or `spare`, and then the other of the two.
         """
-        self._run(passes, abreast, source, spare)
-        result = k.where(self.twiddles.passes[passes] & 1 == 0, as_index(source), spare)
+        self._run(passes, batch, source, spare)
+        has_even_passes = (self.twiddles.passes[passes] & 1) == 0
+        result = k.where(has_even_passes, as_index(source), spare)
         return result, source + spare - result
 
-    def run_passes(self, passes: k.Expr, abreast: k.Expr, source: k.Expr, spare: k.Expr) -> None:
+    def run_passes(self, passes: k.Expr, batch: k.Expr, source: k.Expr, spare: k.Expr) -> None:
         table = self.twiddles.passes
-        run, first = k.Variable(abreast, "run"), k.Variable(source, "first")
+        run, first = k.Variable(batch, "run"), k.Variable(source, "first")
         for entry in k.loop(passes + 1, passes + 1 + 3 * table[passes], 3, name="pass"):
             radix, sets, offset = (table[entry + field] for field in range(3))
             second = source + spare - first.get()
@@ -96,7 +100,7 @@ class ComplexSlots:
                 with k.when(radix == unrolled):
                     self._pass(unrolled, sets, offset, run.get(), first.get(), second)
             if self.plan.loops:
-                with k.when((radix > self.plan.largest_prime) & (radix & 1 == 1)):
+                with k.when((radix > self.plan.largest_prime) & ((radix & 1) == 1)):
                     self._looped_pass(radix, sets, offset, run.get(), first.get(), second)
             run.set(run.get() * radix)
             first.set(second)
@@ -107,9 +111,9 @@ class ComplexSlots:
         """Each set of twiddles serves a run of neighbouring slots. The first set is all ones."""
 
         def butterflies(number: k.Expr, twiddled: bool) -> None:
-            for at in k.loop(run, name="slot"):
-                inputs = self.series(source + number * run + at, sets * run, radix)
-                outputs = self.series(target + number * radix * run + at, run, radix)
+            for slot in k.loop(run, name="slot"):
+                inputs = self.series(source + number * run + slot, sets * run, radix)
+                outputs = self.series(target + number * radix * run + slot, run, radix)
                 for j, value in transform(lambda j: self.load(inputs[j]), range(radix)):
                     if twiddled and j:
                         place = offset + number * (2 * radix - 2) + (2 * j - 2)
@@ -136,13 +140,13 @@ class ComplexSlots:
         roots = offset + sets * (2 * radix - 2)
         for number in k.loop(sets, name="set"):
             for slot in k.loop(run, name="slot"):
-                inputs, outputs = source + number * run + slot, target + number * radix * run + slot
+                inputs = source + number * run + slot
+                outputs = target + number * radix * run + slot
                 first = Complex(*map(k.let, self[inputs]))
                 total = [k.Variable(part, "total") for part in first]
                 for term in k.loop(half, name="term"):
-                    low, high = (
-                        self[inputs + j * sets * run] for j in (term + 1, radix - 1 - term)
-                    )
+                    low = self[inputs + (term + 1) * sets * run]
+                    high = self[inputs + (radix - 1 - term) * sets * run]
                     for part, value in zip(parts, (*low.plus(high), *high.minus(low)), strict=True):
                         folded[term, part] = value
                     for variable, value in zip(total, low.plus(high), strict=True):
@@ -160,7 +164,7 @@ class ComplexSlots:
     def _mirrored_outputs(
         self, first: Complex, folded: k.Array, terms: k.Expr, roots: k.Expr
     ) -> list[tuple[Complex, Complex]]:
-        """Each term in `folded` has a sum, which cosines weigh, and a difference, for sines."""
+        """A block of outputs. Each term of `folded` is a sum, for cosines, and a difference."""
         sums = [[k.Variable(x, "sum") for x in (*first, *self.zero)] for _ in range(LOOPED_OUTPUTS)]
         for term in k.loop(terms, name="term"):
             values = [folded[term, k.chunk(part * self.lanes, self.lanes)] for part in range(4)]

@@ -25,46 +25,52 @@ class Side(NamedTuple):
     is_complex: bool
     arrays: int = 1
     is_short: bool = False  # It has fewer elements than the transform, and the rest are zeros.
-    has_factors: bool = False
+    has_factors: bool = False  # It is scaled or conjugated as it passes.
 
     def names(self, name: str) -> dict[str, DType]:
-        return dict.fromkeys([name, f"{name}_im"][: self.arrays], self.dtype)
+        names = [name, f"{name}_im"] if self.arrays == 2 else [name]
+        return dict.fromkeys(names, self.dtype)
 
-    def port(
+    def declare(
         self, name: str, views: Sequence[View], compute: DType, in_pairs: bool, by_columns: bool
     ) -> TransformSide:
-        """Adds its parameters. Reals may be taken `in_pairs`, as complex numbers."""
+        """Add this side's parameters. Reals may be taken `in_pairs`, as complex numbers."""
         size = scalar_parameter(f"{name}_size") if self.is_short else None
 
-        def limited(at: Indices, piece: k.Chunk) -> k.Chunk:
+        def limited(indices: Indices, chunk: k.Chunk) -> k.Chunk:
             if size is None:
-                return piece
-            active = piece.lanes if piece.active is None else piece.active
+                return chunk
+            active = chunk.lanes if chunk.active is None else chunk.active
             if by_columns:
-                return piece._replace(active=k.where(at[1] < size, active, 0))
-            return piece._replace(
-                active=k.minimum(active, size * (1 + self.is_complex) - piece.start)
-            )
+                return chunk._replace(active=k.where(indices[1] < size, active, 0))
+            floats = size * (2 if self.is_complex else 1)
+            return chunk._replace(active=k.minimum(active, floats - chunk.start))
 
         def access(view: View) -> Callable[..., k.Expr | None]:
-            if name == "source":
-                return lambda at, piece: view.load(at, limited(at, piece)).astype(compute)
-            return lambda at, piece, value: view.store(
-                at, limited(at, piece), value.astype(self.dtype)
-            )
+            def load(indices: Indices, chunk: k.Chunk) -> k.Expr:
+                return view.load(indices, limited(indices, chunk)).astype(compute)
 
-        def prefetch(at: Indices, position: k.Expr) -> None:
+            def store(indices: Indices, chunk: k.Chunk, value: k.Expr) -> None:
+                view.store(indices, limited(indices, chunk), value.astype(self.dtype))
+
+            return load if name == "source" else store
+
+        def prefetch(indices: Indices, position: k.Expr) -> None:
             for view in views:
-                view.touch(at, position, write=name == "result")
+                view.touch(indices, position, write=name == "result")
 
         views = [view.in_pairs() if self.is_complex else view for view in views]
         planes = list(map(access, views))
         is_cheap = not self.is_short and all(
             isinstance(view, Strided) and view.contiguous for view in views
         )
-        count, factors = scalar_parameter(f"{name}_count"), self.factors(name, compute)
         return TransformSide(
-            planes, self.is_complex or in_pairs, count, factors, is_cheap, prefetch
+            planes,
+            paired=self.is_complex or in_pairs,
+            points=scalar_parameter(f"{name}_count"),
+            factors=self.factors(name, compute),
+            is_cheap=is_cheap,
+            prefetch=prefetch,
         )
 
     def factors(self, name: str, compute: DType) -> tuple[k.Expr | None, k.Expr | None]:
@@ -89,26 +95,30 @@ class TransformRecipe(NamedTuple):
             sizes, views = self.structure.declare(
                 **self.source.names("x"), **self.result.names("out")
             )
-            outer, _, columns, *_ = *sizes, k.constant(1)
             by_columns, inputs = len(sizes) == 3, self.source.arrays
-            source = self.source.port(
+            source = self.source.declare(
                 "source", views[:inputs], self.compute, self.form is Form.from_real, by_columns
             )
-            result = self.result.port(
+            result = self.result.declare(
                 "result", views[inputs:], self.compute, self.form is Form.to_real, by_columns
             )
-            lengths = scalar_parameter("points"), scalar_parameter("inner")
-            run(
-                self.plan,
-                FourierJob(
-                    self.form, self.compute, source, result, twiddles, outer, columns, *lengths
-                ),
-                by_columns,
+            job = FourierJob(
+                self.form,
+                self.compute,
+                source,
+                result,
+                twiddles,
+                outer=sizes[0],
+                columns=sizes[2] if by_columns else k.constant(1),
+                points=scalar_parameter("points"),
+                inner=scalar_parameter("inner"),
             )
+            run(self.plan, job, by_columns)
         return trace.kernel("fft")
 
 
 def run(plan: FourierPlan, job: FourierJob, by_columns: bool) -> None:
+    """Trace a plan. Each kernel is imported only when it is needed, to save start-up time."""
     if plan.unrolled:
         from lanewise.ops.fourier.gpu_registers import in_registers
 

@@ -32,16 +32,18 @@ class Frames(NamedTuple):
     title: str = "stft"
 
     def results(self, signals: Geometry, *others: Geometry) -> list[Geometry]:
-        (*batch, samples), (size,) = signals.shape, others[0].shape
-        shape = (*batch, (samples + 2 * self.padding - size) // self.hop + 1, size // 2 + 1)
-        return [Geometry.dense(shape, others[0].dtype, range(len(shape)))._replace(is_complex=True)]
+        window = others[0]
+        *batch, samples = signals.shape
+        frames = (samples + 2 * self.padding - window.size) // self.hop + 1
+        shape = (*batch, frames, window.size // 2 + 1)
+        return [Geometry.dense(shape, window.dtype, range(len(shape)))._replace(is_complex=True)]
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         signals, window, result = arrays
-        form, layouts = form_of("from_real", window.size), list(map(_rows_in_order, arrays))
-        plan, tables = planned(
-            form, window.size, layouts[2].estimates[0], False, window.dtype, target
-        )
+        form = form_of("from_real", window.size)
+        layouts = [_rows_in_order(array) for array in arrays]
+        frames = layouts[-1].estimates[0]
+        plan, tables = planned(form, window.size, frames, False, window.dtype, target)
         scalars = {**tables.scalars, "frames": result.shape[-2], "hop": self.hop}
         scalars["padding"] = self.padding
         for prefix, layout in zip(("x_", "window_", "out_"), layouts, strict=True):
@@ -77,47 +79,58 @@ class FramesRecipe(NamedTuple):
             frames, hop, padding = map(scalar_parameter, ("frames", "hop", "padding"))
             points, inner = scalar_parameter("points"), scalar_parameter("inner")
 
-            def load(at: Indices, piece: k.Chunk) -> k.Expr:
-                signal = at[0] // frames
-                first = (at[0] - signal * frames) * hop - padding + piece.start
-                values = k.Variable(k.constant(0, self.source, piece.lanes), "samples")
-                with k.when((first >= 0) & (first + piece.lanes <= samples)):
-                    values.set(x.load((signal,), piece._replace(start=first)))
+            def load(indices: Indices, chunk: k.Chunk) -> k.Expr:
+                signal = indices[0] // frames
+                first = (indices[0] - signal * frames) * hop - padding + chunk.start
+                values = k.Variable(k.constant(0, self.source, chunk.lanes), "samples")
+                with k.when((first >= 0) & (first + chunk.lanes <= samples)):
+                    values.set(x.load((signal,), chunk._replace(start=first)))
                 with k.otherwise():
-                    staged = k.allocate(self.source, piece.lanes, "staged")
-                    for lane in k.loop(piece.lanes, name="lane"):
+                    staged = k.allocate(self.source, chunk.lanes, "staged")
+                    for lane in k.loop(chunk.lanes, name="lane"):
                         place = self._padded(first + lane, samples)
                         exists = (place >= 0) & (place < samples)
-                        exists &= piece.active is None or lane < piece.active
+                        exists &= chunk.active is None or lane < chunk.active
                         staged[lane] = x.load((signal,), k.chunk(place, 1, exists.astype("int64")))
-                    values.set(staged[k.chunk(0, piece.lanes)])
-                return values.get().astype(self.compute) * window.load((0,), piece)
+                    values.set(staged[k.chunk(0, chunk.lanes)])
+                return values.get().astype(self.compute) * window.load((0,), chunk)
 
-            def store(at: Indices, piece: k.Chunk, value: k.Expr) -> None:
+            def store(indices: Indices, chunk: k.Chunk, value: k.Expr) -> None:
                 if not halved:  # The transform has both halves of the spectrum.
-                    active = piece.lanes if piece.active is None else piece.active
-                    piece = piece._replace(active=k.minimum(active, 2 * bins - piece.start))
-                out.in_pairs().store(at, piece, value)
+                    active = chunk.lanes if chunk.active is None else chunk.active
+                    chunk = chunk._replace(active=k.minimum(active, 2 * bins - chunk.start))
+                out.in_pairs().store(indices, chunk, value)
 
             half = k.constant(0.5, self.compute) if halved else None
-            source = TransformSide([load], halved, points, (None, None), False)
+            source = TransformSide([load], halved, points, factors=(None, None), is_cheap=False)
             result = TransformSide(
-                [store], True, bins, (half, half), halved and isinstance(out, Strided)
+                [store],
+                paired=True,
+                points=bins,
+                factors=(half, half),
+                is_cheap=halved and isinstance(out, Strided),
             )
-            sizes = rows, k.constant(1), points, inner
-            run(
-                self.plan,
-                FourierJob(self.form, self.compute, source, result, twiddles, *sizes),
-                False,
+            job = FourierJob(
+                self.form,
+                self.compute,
+                source,
+                result,
+                twiddles,
+                outer=rows,
+                columns=k.constant(1),
+                points=points,
+                inner=inner,
             )
+            run(self.plan, job, by_columns=False)
         return trace.kernel("stft")
 
     def _padded(self, place: k.Expr, samples: k.Expr) -> k.Expr:
-        """The sample that stands at a place. For zeros, it stays outside the signal."""
-        return {
-            "reflect": k.minimum(abs(place), 2 * (samples - 1) - place),
-            "replicate": k.minimum(k.maximum(place, 0), samples - 1),
-            "circular": k.where(
-                place < 0, place + samples, k.where(place < samples, place, place - samples)
-            ),
-        }.get(self.mode, place)
+        """The sample that stands at a place. With constant padding, it may be outside."""
+        if self.mode == "reflect":
+            return k.minimum(abs(place), 2 * (samples - 1) - place)
+        if self.mode == "replicate":
+            return k.minimum(k.maximum(place, 0), samples - 1)
+        if self.mode == "circular":
+            wrapped = k.where(place < samples, place, place - samples)
+            return k.where(place < 0, place + samples, wrapped)
+        return place

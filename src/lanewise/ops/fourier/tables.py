@@ -43,7 +43,7 @@ def _butterfly_roots(radix: int) -> Numbers:
 
 
 class Tables:
-    """`arrays` are a kernel's first two, its passes and twiddles. `scalars` say what is where."""
+    """A kernel's first two `arrays`, its passes and twiddles, and `scalars` that index them."""
 
     def __init__(
         self,
@@ -73,9 +73,8 @@ class Tables:
         if plan.chirps:
             chirp, kernel = np.zeros((2, inner), complex)
             chirp[:length] = roots(np.arange(length) ** 2, 2 * length)
-            kernel[np.arange(1 - length, length)] = chirp[
-                np.abs(np.arange(1 - length, length))
-            ].conj()
+            lags = np.arange(1 - length, length)
+            kernel[lags] = chirp[np.abs(lags)].conj()
             self._add_planes("chirp", chirp)
             self._add_planes("kernel", transform(kernel) / inner)
         joined = np.concatenate([np.zeros(0, self._dtype), *self._twiddles])
@@ -84,7 +83,7 @@ class Tables:
         del self._twiddles
 
     def _add(self, values: Numbers) -> int:
-        """Each table starts on a vector's boundary."""
+        """Append a table, padded so that the next starts on a vector's boundary. Returns where."""
         offset = sum(map(len, self._twiddles))
         self._twiddles.append(
             np.pad(values.astype(self._dtype).ravel(), (0, -values.size % self._lanes))
@@ -99,7 +98,7 @@ class Tables:
         return self._add(np.stack([values.real, values.imag], axis))
 
     def _add_passes(self, name: str, length: int) -> None:
-        """Their number, then for each its radix, its count of twiddle sets, and where those are."""
+        """List the number of passes, then each one's radix, twiddle sets, and their offset."""
         radices = radices_of(length) or []
         self.scalars[name] = len(self._passes)
         self._passes.append(len(radices))
@@ -118,9 +117,9 @@ class Tables:
 
     def _add_stages(self, length: int, stages: list[int]) -> None:
         self.scalars["stages"] = len(stages)
-        for at, radix in enumerate([*stages, *[1] * (MOST_STAGES - len(stages))]):
-            self.scalars |= {f"length_{at}": radix, f"run_{at}": math.prod(stages[:at])}
-            self._add_passes(f"passes_{at}", radix)
+        for stage, radix in enumerate([*stages, *[1] * (MOST_STAGES - len(stages))]):
+            self.scalars |= {f"length_{stage}": radix, f"run_{stage}": math.prod(stages[:stage])}
+            self._add_passes(f"passes_{stage}", radix)
         self._add_planes("fine", roots(np.arange(2**FINE_BITS), length))
         self._add_planes("coarse", roots(np.arange(0, length, 2**FINE_BITS), length))
 
@@ -139,7 +138,7 @@ class Tables:
             self.scalars["coarse"] = self._add_pairs(roots(powers, length), -1)
 
 
-# Those that some prepared call still holds.
+# The tables that some prepared call still holds.
 _in_use: weakref.WeakValueDictionary[tuple[Any, ...], Tables] = weakref.WeakValueDictionary()
 
 
