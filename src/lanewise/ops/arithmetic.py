@@ -20,6 +20,7 @@ class Arithmetic:
     """
 
     def __init__(self, parts: Parts, windows: Sequence[object]) -> None:
+        """`windows` are all that the leaves use. A leaf's number is its window's place there."""
         numbers = {window: number for number, window in enumerate(windows)}
 
         def numbered(node: Expr) -> Expr:
@@ -31,15 +32,18 @@ class Arithmetic:
         self.nodes = list(postorder(self.parts))
         places = {node: place for place, node in enumerate(self.nodes)}
         lines = [
-            f"{node.op} {node.dtype} {node.detail} {[places[x] for x in node.operands]}"
+            f"{node.op} {node.dtype} {node.detail} {[places[operand] for operand in node.operands]}"
             for node in self.nodes
         ]
         self._text = "; ".join([*lines, str([places[part] for part in self.parts])])
 
     def evaluate(self, operands: Mapping[int, Parts], lanes: int) -> list[Expr]:
         """For arithmetic whose leaves are all plain reads, given the parts of each."""
-        reads = (node for node in self.nodes if node.op == "read")
-        known = {node: operands[node.detail][node.operands[1].detail] for node in reads}
+        known = {}
+        for node in self.nodes:
+            if node.op == "read":
+                _, part, _ = node.operands
+                known[node] = operands[node.detail][part.detail]
         return [splat(part, lanes) for part in map(rewriter(done=known), self.parts)]
 
     def __repr__(self) -> str:

@@ -29,15 +29,14 @@ def launch_elementwise(
     """
     source, result = arrays
     parameters = tuple(Var(name, DType.float64) for name in numbers)
-    parts = [
-        function(part, *parameters).astype(result.dtype) for part in Storage(source).whole.read()
-    ]
+    elements = Storage(source).whole.read()
+    parts = [function(part, *parameters).astype(result.dtype) for part in elements]
     if result.is_complex and not source.is_complex:
         parts.append(constant(0, result.dtype))
     formula = Formula(source.shape, parts)
     launch, _ = launch_map(formula, Destination(Storage(result).whole), target)
     return Launch(
-        _ElementwiseRecipe(launch.recipe, parameters, (1, 0)),
+        _ElementwiseRecipe(launch.recipe, parameters, order=(1, 0)),
         {**launch.scalars, **numbers},
         spans_in_place(source, result),
         source.size * max(source.numpy.itemsize, result.numpy.itemsize, 4),
@@ -63,17 +62,18 @@ def launch_broadcast(
 
 
 def _stretched(source: Geometry, shape: tuple[int, ...]) -> Geometry:
-    strides = [
-        0 if size == 1 else step for size, step in zip(source.shape, source.strides, strict=True)
-    ]
-    return source._replace(shape=shape, strides=(*[0] * (len(shape) - len(strides)), *strides))
+    """The source broadcast to a shape."""
+    axes = zip(source.shape, source.strides, strict=True)
+    strides = [0 if size == 1 else stride for size, stride in axes]
+    added = [0] * (len(shape) - len(strides))
+    return source._replace(shape=shape, strides=(*added, *strides))
 
 
 class _ElementwiseRecipe:
-    """A map whose kernel takes the sources before the result, as an operator's, and numbers."""
+    """A map's recipe, with its parameters in an operator's order: sources, result, scalars."""
 
     def __init__(self, recipe: Recipe, parameters: tuple[Var, ...], order: tuple[int, ...]) -> None:
-        """`order` has the place of each array among the map's own buffers."""
+        """`order` has the place of each array among the map's buffers."""
         self._recipe, self._parameters, self._order = recipe, parameters, order
         self._key = recipe, [parameter.name for parameter in parameters], order
 

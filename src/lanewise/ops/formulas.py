@@ -3,9 +3,10 @@
 A formula is scalar IR with three kinds of leaf. Each has a `Window` as its detail, which is an
 affine function of the element's indices. A view therefore only changes the windows.
 
-read(guard, part, displacement)   the element at the window plus the displacement, or 0 if no guard
+read(guard, part, displacement)   the element at the window plus the displacement, or 0 where the
+                                  guard is false
 coordinate                        the window's own value, as an integer
-bound                             whether that value is at least 0
+bound                             whether that value is at least 0, which padding tests
 """
 
 from __future__ import annotations
@@ -25,7 +26,8 @@ from lanewise.ir.traversal import rewriter
 from lanewise.ops.arithmetic import LEAVES, Parts
 from lanewise.ops.geometry import Geometry
 
-ALWAYS, IN_PLACE = constant(True), constant(0)
+ALWAYS = constant(True)  # The guard of a read that has none.
+IN_PLACE = constant(0)  # The displacement of a read that has none.
 
 
 @dataclass(eq=False)
@@ -37,11 +39,12 @@ class Storage:
 
     @property
     def whole(self) -> Window:
-        shape, strides, *_ = self.geometry
-        return Window.of(self, 0, shape, strides)
+        return Window.of(self, 0, self.geometry.shape, self.geometry.strides)
 
 
 class Window(NamedTuple):
+    """`origin + sum(index * stride)`, over the indices of an element."""
+
     storage: Storage | None  # Only a read has one.
     origin: Size
     strides: Shape  # Empty if they would all be 0.
@@ -84,6 +87,8 @@ def bound(window: Window) -> Expr:
 
 
 class Formula:
+    """A value of some shape, as the expression for each part of one of its elements."""
+
     def __init__(self, shape: Shape, parts: Parts, steps: dict[Any, int] | None = None) -> None:
         """`steps` are the graph's nodes that it computes, each with its cost."""
         self.shape, self.parts, self.steps = shape, tuple(parts), steps or {}
@@ -130,7 +135,7 @@ class Formula:
         )
 
     def dense(self, order: Sequence[int] | None = None) -> Geometry:
-        """An array that could hold it. By default it has the order of the first that it streams."""
+        """An array that could hold it. By default its axes lie as its first unbroadcast read's."""
         if order is None:
             reads = (leaf.detail.geometry(self.shape) for leaf in self.leaves if leaf.op == "read")
             orders = (geometry.order for geometry in reads if not geometry.repeats)
@@ -144,7 +149,7 @@ class Formula:
         return Formula(shape, parts, self.steps)
 
     def reshaped(self, shape: Shape) -> Formula | None:
-        """None if some window's strides cannot say it."""
+        """None if some window cannot take the new shape by changing its strides."""
         moving = (window.strides for window in self.windows if window.strides)
         strides = {steps: reshaped_strides(self.shape, steps, shape) for steps in moving}
         if None in strides.values():

@@ -1,4 +1,4 @@
-"""Load and store functions that compute. To a kernel they are one more array."""
+"""A kernel's prologue and epilogue: loads and stores that also compute, and look like an array."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ class Member(NamedTuple):
 
     dtype: DType
     is_complex: bool
-    step: Literal["unit", "any", "zero", "uniform"]  # A uniform one is a single element.
+    # The stride along the last axis is 1, any, or 0. A uniform operand is one element in all.
+    step: Literal["unit", "any", "zero", "uniform"]
     still: tuple[int, ...] = ()  # The outer axes along which it does not move, as a bias does not.
 
 
@@ -30,36 +31,38 @@ class Fusion(NamedTuple):
 
 class _Operand:
     def __init__(self, member: Member, view: Strided, origin: k.Expr) -> None:
-        self.step, self.parts, self.memory = member.step, 1 + member.is_complex, view.memory
+        self.step, self.memory = member.step, view.memory
+        self.parts = 2 if member.is_complex else 1
         self.elements = view.moved(origin)
-        self.floats = (view.in_pairs() if member.is_complex else view).moved(origin * self.parts)
+        floats = view.in_pairs() if member.is_complex else view
+        self.floats = floats.moved(origin * self.parts)
         if member.step == "uniform":
             self.value = [self.memory[origin * self.parts + part] for part in range(self.parts)]
 
-    def load(self, at: Indices, piece: k.Chunk) -> Parts:
+    def load(self, indices: Indices, chunk: k.Chunk) -> Parts:
         if self.step == "uniform":
             return self.value
         if self.step == "zero":  # It stays a scalar, and so does arithmetic on it alone.
-            return self.gather(at, k.chunk(0, 1, piece.active))
+            return self.gather(indices, k.chunk(0, 1, chunk.active))
         if self.parts == 1:
-            return [self.floats.load(at, piece)]
-        return separate(self.floats.load(at, doubled(piece)))
+            return [self.floats.load(indices, chunk)]
+        return separate(self.floats.load(indices, doubled(chunk)))
 
-    def gather(self, at: Indices, piece: k.Chunk) -> Parts:
+    def gather(self, indices: Indices, chunk: k.Chunk) -> Parts:
         if self.step == "uniform":
             return self.value
-        places = k.splat(self.elements.offset(at, piece.positions) * self.parts, piece.lanes)
-        return [self.memory[piece.at(places + part)] for part in range(self.parts)]
+        places = k.splat(self.elements.offset(indices, chunk.positions) * self.parts, chunk.lanes)
+        return [self.memory[chunk.at(places + part)] for part in range(self.parts)]
 
-    def store(self, at: Indices, piece: k.Chunk, value: Parts) -> None:
+    def store(self, indices: Indices, chunk: k.Chunk, value: Parts) -> None:
         if self.parts == 1:
-            self.floats.store(at, piece, value[0])
+            self.floats.store(indices, chunk, value[0])
         else:
-            self.floats.store(at, doubled(piece), interleave(value))
+            self.floats.store(indices, doubled(chunk), interleave(value))
 
 
 class Fused:
-    """It loads and stores as `Strided` does."""
+    """Fused arithmetic on some arrays, with the methods of a `Strided` view of one."""
 
     def __init__(
         self, dtype: DType, fusion: Fusion, views: Sequence[Strided], origins: Sequence[k.Expr]
@@ -73,38 +76,40 @@ class Fused:
         other.is_paired = True
         return other
 
-    def load(self, at: Indices, piece: k.Chunk) -> k.Expr:
-        elements = self._elements(piece)
-        parts = self._evaluate(lambda each: each.load(at, elements), elements.lanes)
-        return piece.fill(interleave(parts), k.constant(0, self.dtype))
+    def load(self, indices: Indices, chunk: k.Chunk) -> k.Expr:
+        elements = self._elements(chunk)
+        parts = self._evaluate(lambda operand: operand.load(indices, elements), elements.lanes)
+        return chunk.fill(interleave(parts), k.constant(0, self.dtype))
 
-    def gather(self, at: Indices, piece: k.Chunk) -> k.Expr:
-        return self._evaluate(lambda each: each.gather(at, piece), piece.lanes)[0]
+    def gather(self, indices: Indices, chunk: k.Chunk) -> k.Expr:
+        return self._evaluate(lambda operand: operand.gather(indices, chunk), chunk.lanes)[0]
 
-    def store(self, at: Indices, piece: k.Chunk, value: k.Expr) -> None:
-        elements, target = self._elements(piece), self.operands[0]
-        own = separate(value) if self.is_paired else [value]
-        parts = self._evaluate(
-            lambda each: own if each is target else each.load(at, elements), elements.lanes
-        )
-        target.store(at, elements, parts)
+    def store(self, indices: Indices, chunk: k.Chunk, value: k.Expr) -> None:
+        elements, target = self._elements(chunk), self.operands[0]
+        kernel_value = separate(value) if self.is_paired else [value]
 
-    def prefetch(self, at: Indices, piece: k.Chunk, *, write: bool = False) -> None:
-        for number, each in enumerate(self.operands):
-            if each.step == "unit" and each.parts == 1:
-                each.floats.prefetch(at, piece, write=write and not number)
+        def fetch(operand: _Operand) -> Parts:
+            return kernel_value if operand is target else operand.load(indices, elements)
 
-    def touch(self, at: Indices, position: k.Expr, *, write: bool = False) -> None:
-        for number, each in enumerate(self.operands):
-            if each.step == "unit":
-                place = (position >> self.is_paired) * each.parts
-                each.floats.touch(at, place, write=write and not number)
+        parts = self._evaluate(fetch, elements.lanes)
+        target.store(indices, elements, parts)
 
-    def _elements(self, piece: k.Chunk) -> k.Chunk:
+    def prefetch(self, indices: Indices, chunk: k.Chunk, *, write: bool = False) -> None:
+        for number, operand in enumerate(self.operands):
+            if operand.step == "unit" and operand.parts == 1:
+                operand.floats.prefetch(indices, chunk, write=write and number == 0)
+
+    def touch(self, indices: Indices, position: k.Expr, *, write: bool = False) -> None:
+        for number, operand in enumerate(self.operands):
+            if operand.step == "unit":
+                place = (position >> self.is_paired) * operand.parts
+                operand.floats.touch(indices, place, write=write and number == 0)
+
+    def _elements(self, chunk: k.Chunk) -> k.Chunk:
         if not self.is_paired:
-            return piece
-        active = None if piece.active is None else piece.active >> 1
-        return k.chunk(piece.start >> 1, piece.lanes // 2, active)
+            return chunk
+        active = None if chunk.active is None else chunk.active >> 1
+        return k.chunk(chunk.start >> 1, chunk.lanes // 2, active)
 
     def _evaluate(self, fetch: Callable[[_Operand], Parts], lanes: int) -> list[k.Expr]:
         return self.arithmetic.evaluate(dict(enumerate(map(fetch, self.operands))), lanes)

@@ -33,13 +33,17 @@ def dense_strides(shape: Sequence[Any], order: Sequence[int] | None = None) -> t
 
 
 class Geometry(NamedTuple):
-    """In a graph its sizes may be open. An operator that cannot take them raises by using them."""
+    """An array's shape, strides and dtype.
+
+    In a graph its sizes may be open. An operator that needs a fixed size raises `OpenSizeError` as
+    soon as it uses an open one as a number.
+    """
 
     shape: tuple[Any, ...]
     strides: tuple[Any, ...]  # In elements.
     dtype: DType
     is_complex: bool = False  # Each element is then two of `dtype`.
-    # It may stand for arithmetic on operands of its shape. Its own strides then only give an order.
+    # If set, it stands for this arithmetic on `operands`, and its strides give only an order.
     arithmetic: Arithmetic | None = None
     operands: tuple[Geometry, ...] = ()
     origin: Any = 0  # Of an operand: how many elements into its array it starts.
@@ -50,7 +54,7 @@ class Geometry(NamedTuple):
     def of(
         cls, description: Description, name: str, takes_complex: bool, takes_times: bool = False
     ) -> Geometry | None:
-        """None where a kernel cannot reach the elements in place."""
+        """None if a kernel cannot reach the elements in place: they are swapped or misaligned."""
         shape, strides, dtype = description
         if takes_times and dtype.kind in "mM":
             counts = np.dtype(np.int64).newbyteorder(dtype.byteorder)
@@ -58,8 +62,12 @@ class Geometry(NamedTuple):
             return geometry and geometry._replace(time=dtype)
         is_complex = takes_complex and dtype.kind == "c"
         element = as_dtype(np.finfo(dtype).dtype if is_complex else dtype, f"the dtype of {name}")
-        matters = [size > 1 and all(shape) for size in shape]
-        steps = [stride * each for stride, each in zip(strides, matters, strict=True)]
+        # The stride of an empty array, or of an axis of size 1, may be anything.
+        is_empty = not all(shape)
+        steps = [
+            stride if size > 1 and not is_empty else 0
+            for size, stride in zip(shape, strides, strict=True)
+        ]
         if not dtype.isnative or any(step % dtype.itemsize for step in steps):
             return None
         return cls(shape, tuple(step // dtype.itemsize for step in steps), element, is_complex)
@@ -83,7 +91,8 @@ class Geometry(NamedTuple):
     def restrided(
         self, shape: tuple[Any, ...], change: Callable[[tuple[Any, ...]], Sequence[Any]]
     ) -> Geometry:
-        operands = tuple(each.restrided(shape, change) for each in self.operands)
+        """With a new shape, and with `change` applied to its strides and to its operands'."""
+        operands = tuple(operand.restrided(shape, change) for operand in self.operands)
         return self._replace(shape=shape, strides=tuple(change(self.strides)), operands=operands)
 
     def on(self, queue: Queue) -> DeviceArray:
@@ -120,7 +129,7 @@ class Geometry(NamedTuple):
         """Whether it has no gaps, and runs forward from the start of its array."""
         dense = Geometry.dense(self.shape, self.dtype, self.order).strides
         steps = zip(self.shape, self.strides, dense, strict=True)
-        return not self.origin and all(size == 1 or own == step for size, own, step in steps)
+        return not self.origin and all(size == 1 or stride == step for size, stride, step in steps)
 
     @property
     def is_row_major(self) -> bool:
@@ -137,6 +146,7 @@ class Geometry(NamedTuple):
         return False
 
     def span(self, written: bool, group: int = 0) -> Span:
+        """The bytes that it reaches, for the runtime's check that arrays do not overlap."""
         if not self.size or not is_fixed((*self.shape, *self.strides)):
             return Span(0, 0, written)
         reaches = [(size - 1) * step for size, step in zip(self.shape, self.strides, strict=True)]
@@ -147,5 +157,9 @@ class Geometry(NamedTuple):
 
 def spans_in_place(source: Geometry, result: Geometry) -> tuple[Span, Span]:
     """For a kernel that may write each element where it read it."""
-    same = source[:2] == result[:2] and source.numpy.itemsize == result.numpy.itemsize
+    same = (
+        source.shape == result.shape
+        and source.strides == result.strides
+        and source.numpy.itemsize == result.numpy.itemsize
+    )
     return source.span(False, same), result.span(True, same)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Container, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import DType
@@ -41,6 +41,7 @@ class Structure(NamedTuple):
         def strided(
             name: str, dtype: DType, step: str, still: Container[int] = ()
         ) -> tuple[Strided, int]:
+            """Declare one array in memory. Returns its view, and its number among such arrays."""
             memory, number = k.Array(buffer_parameter(name, dtype)), next(numbers)
 
             def stride(axis: int, run: int) -> k.Expr:
@@ -59,9 +60,11 @@ class Structure(NamedTuple):
         def view(name: str, contiguous: bool, fusion: Fusion | None) -> View:
             if fusion is None:
                 return strided(name, arrays[name], "unit" if contiguous else "any")[0]
-            made = [strided(name, x.dtype, x.step, x.still) for x in fusion.members]
-            origins = [scalar_parameter(f"{prefix}origin_{number}") for _, number in made]
-            return Fused(arrays[name], fusion, [each for each, _ in made], origins)
+            members = [
+                strided(name, member.dtype, member.step, member.still) for member in fusion.members
+            ]
+            origins = [scalar_parameter(f"{prefix}origin_{number}") for _, number in members]
+            return Fused(arrays[name], fusion, [view for view, _ in members], origins)
 
         totals = [math.prod(runs[1:], start=runs[0]) for runs in sizes]
         fusions = self.fusions or [None] * len(arrays)
@@ -80,7 +83,7 @@ class Layout(NamedTuple):
 
     @property
     def estimates(self) -> list[int]:
-        """Its sizes, for a choice that any size would survive."""
+        """Its sizes, with a typical value for any that is open. They may decide only speed."""
         return list(map(estimate, self.sizes))
 
     @property
@@ -99,18 +102,17 @@ class Layout(NamedTuple):
             runs = (run for axis in self.axes[:-1] for run in axis)
             is_one_row = all(run.size == 1 or not run.strides[number] for run in runs)
             still = tuple(range(len(self.axes) - 1)) if is_one_row and array.repeats else ()
-            return Member(
-                array.dtype, array.is_complex, "unit" if innermost[number] == 1 else "any", still
-            )
+            step: Literal["unit", "any"] = "unit" if innermost[number] == 1 else "any"
+            return Member(array.dtype, array.is_complex, step, still)
 
         for array in self.arrays:
             members = tuple(map(member, array.operands))
-            fusions.append(Fusion(array.arithmetic, members) if array.arithmetic else None)
-            contiguous.append(
-                all(each.step != "any" for each in members)
-                if array.arithmetic
-                else innermost[next(numbers)] == 1
-            )
+            if array.arithmetic:
+                fusions.append(Fusion(array.arithmetic, members))
+                contiguous.append(all(operand.step != "any" for operand in members))
+            else:
+                fusions.append(None)
+                contiguous.append(innermost[next(numbers)] == 1)
         runs = tuple(map(len, self.axes))
         return Structure(runs, tuple(contiguous), tuple(fusions) if any(fusions) else ())
 
@@ -121,9 +123,9 @@ class Layout(NamedTuple):
             return False
         (rows,), (row,) = self.axes[-2:]
         uniform = [
-            bool(array.arithmetic) and _is_uniform(each)
+            bool(array.arithmetic) and _is_uniform(member)
             for array in self.arrays
-            for each in array.members
+            for member in array.members
         ]
         return all(
             is_uniform or (step == 1 and (rows.size == 1 or pitch == row.size))
@@ -133,7 +135,9 @@ class Layout(NamedTuple):
     @property
     def arguments(self) -> dict[str, int]:
         """Values for the parameters that `Structure.declare` adds."""
-        values = {f"origin_{at}": each.origin for at, each in enumerate(_members(self.arrays))}
+        values = {
+            f"origin_{number}": member.origin for number, member in enumerate(_members(self.arrays))
+        }
         for axis, runs in enumerate(self.axes):
             for position, run in enumerate(runs):
                 values[f"size_{axis}_{position}"] = run.size

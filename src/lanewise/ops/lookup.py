@@ -26,7 +26,8 @@ class Lookup(NamedTuple):
     fuses_stores: bool = False
 
     def accepts(self, number: int, array: Geometry) -> bool:
-        return bool(number) or array.is_row_major
+        is_table = number == 0
+        return not is_table or array.is_row_major
 
     def results(self, table: Geometry, *others: Geometry) -> list[Geometry]:
         return [Geometry.dense(others[0].shape, table.dtype, others[0].order)]
@@ -59,6 +60,6 @@ class LookupRecipe(NamedTuple):
                 for task in k.loop(first, last, name="task"):
                     row, start = (task // tiles,), task % tiles * _TILE
                     end = k.minimum(start + _TILE, length)
-                    for piece in k.vector_loop(start, end, lanes=target.vector_bytes):
-                        out.store(row, piece, k.lookup(table, x.load(row, piece).view(DType.uint8)))
+                    for chunk in k.vector_loop(start, end, lanes=target.vector_bytes):
+                        out.store(row, chunk, k.lookup(table, x.load(row, chunk).view(DType.uint8)))
         return trace.kernel("table")

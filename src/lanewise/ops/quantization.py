@@ -28,7 +28,7 @@ QUANTIZED = (DType.uint8, DType.int8, DType.uint16, DType.int16, DType.int32)
 class Quantization:
     """An integer q stands for `scale * (q - zero_point)`.
 
-    With an `axis`, each channel along it has a scale and a zero point of its own, and both are kept
+    With an `axis`, each channel along it has its own scale and zero point, and both are kept
     as tuples. Either may be given as one number, which then serves every channel.
     """
 
@@ -73,7 +73,8 @@ class Quantization:
 
 def _for_each_channel(scale: Any, zero_point: Any) -> tuple[list[Any], list[Any]]:
     shapes = {tuple(np.shape(given)) for given in (scale, zero_point)} - {()}
-    if len(shapes) != 1 or len(shape := shapes.pop()) != 1 or not shape[0]:
+    shape = shapes.pop() if len(shapes) == 1 else ()
+    if len(shape) != 1 or shape[0] == 0:
         raise ArgumentError(
             f"scale and zero_point have the shapes {tuple(np.shape(scale))} and "
             f"{tuple(np.shape(zero_point))}, but with an axis one must be a vector with an element "

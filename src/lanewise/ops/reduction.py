@@ -20,9 +20,10 @@ from lanewise.ops.spread import Share, Spread
 from lanewise.runtime.launch import Launch
 
 # A float sum goes in short runs, which are added up in float64. Kahan's way would turn inf to NaN.
-_RUN, _TILE = 2048, 8
-_PANEL = 512
-_LEAST_BAND, _MOST_BANDS = 1 << 15, 64  # Of one long problem, which threads share.
+_RUN = 2048  # Along a row.
+_TILE = 8  # Down a column.
+_PANEL = 512  # Columns that are reduced together.
+_LEAST_BAND, _MOST_BANDS = 1 << 15, 64  # Threads share one long problem in bands.
 
 
 class Reduce(NamedTuple):
@@ -37,27 +38,30 @@ class Reduce(NamedTuple):
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         source, result = arrays
-        spread = result.restrided(
-            source.shape, lambda steps: [0 if at in self.axes else s for at, s in enumerate(steps)]
+        # With a stride of 0 along the reduced axes, the result has the source's shape.
+        broadcast = result.restrided(
+            source.shape,
+            lambda strides: [0 if axis in self.axes else step for axis, step in enumerate(strides)],
         )
-        layout = along(self.axes, source, spread)
-        is_long = math.prod(layout.estimates[1:]) >= 2 * _LEAST_BAND
+        layout = along(self.axes, source, broadcast)
         sizes = layout.estimates
-        threads = target.group and Spread.of(sizes, source.dtype, source.dtype, target.group)
-        recipe = ReduceRecipe(
-            self.kind, source.dtype, layout.structure, is_long and not threads, threads
-        )
+        spread = target.group and Spread.of(sizes, source.dtype, source.dtype, target.group)
+        in_bands = not spread and math.prod(sizes[1:]) >= 2 * _LEAST_BAND
+        recipe = ReduceRecipe(self.kind, source.dtype, layout.structure, in_bands, spread)
         spans = source.span(False), result.span(True)
         return Launch(recipe, layout.arguments, spans, 4 * source.size)
 
 
 @dataclass
 class ReductionRule:
+    """Combines two values when it is called. A maximum or a minimum passes on a NaN."""
+
     kind: str
     dtype: DType
 
     @property
     def total(self) -> DType:
+        """The dtype in which runs are combined."""
         return DType.float64 if self.kind == "sum" and self.dtype.is_float else self.dtype
 
     def identity(self, lanes: int) -> k.Expr:
@@ -81,12 +85,13 @@ class ReductionRule:
 def reduce_row(
     combine: ReductionRule, source: View, row: k.Expr, begin: k.Expr, end: k.Expr
 ) -> k.Expr:
-    """Combines a range of a row into one scalar, of the combiner's `total` type."""
-    lanes, total = k.lanes(combine.dtype), k.Variable(combine.identity(1).astype(combine.total))
+    """Reduce a range of a row to one scalar, of the rule's `total` dtype."""
+    lanes = k.lanes(combine.dtype)
+    total = k.Variable(combine.identity(1).astype(combine.total))
     for start in k.loop(begin, end, _RUN, name="run"):
         run = k.Variable(combine.identity(lanes), "run")
-        for piece in k.vector_loop(start, k.minimum(start + _RUN, end), lanes=lanes, unroll=4):
-            terms = piece.fill(source.load((row,), piece), combine.identity(1))
+        for chunk in k.vector_loop(start, k.minimum(start + _RUN, end), lanes=lanes, unroll=4):
+            terms = chunk.fill(source.load((row,), chunk), combine.identity(1))
             run.set(combine(run.get(), k.fold(combine, terms, lanes)))
         total.set(combine(total.get(), k.across_lanes(combine, run.get()).astype(combine.total)))
     return total.get()
@@ -104,14 +109,18 @@ class ReduceRecipe(NamedTuple):
         if self.spread:
             return str(self.spread)
         lanes = "across the columns" if len(self.structure.runs) == 3 else "along each row"
-        return f"lanes lie {lanes}" + ", in bands that threads share" * self.in_bands
+        return f"lanes lie {lanes}" + (", in bands that threads share" if self.in_bands else "")
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
             sizes, (source, result) = self.structure.declare(x=self.dtype, out=self.dtype)
-            kernel = self._columns if len(sizes) == 3 else self._rows
-            kernel = self._on_gpu if self.spread else kernel
-            kernel(ReductionRule(self.kind, self.dtype), source, result, sizes)
+            combine = ReductionRule(self.kind, self.dtype)
+            if self.spread:
+                self._on_gpu(combine, source, result, sizes)
+            elif len(sizes) == 3:
+                self._columns(combine, source, result, sizes)
+            else:
+                self._rows(combine, source, result, sizes)
         return trace.kernel(self.kind)
 
     def _on_gpu(
@@ -119,25 +128,30 @@ class ReduceRecipe(NamedTuple):
     ) -> None:
         plan = self.spread
         assert plan
-        outer, length, columns, *_ = *sizes, k.constant(1)
+        outer, length = sizes[:2]
+        columns = sizes[2] if len(sizes) == 3 else k.constant(1)
         parts = 1 if plan.held else plan.parts(outer * columns, length)
         totals = k.allocate(self.dtype, (0 if plan.held else parts, outer * columns), "totals")
 
         def store(share: Share, total: k.Expr) -> None:
-            at, piece = share.place(k.constant(0))
-            result.store(at, k.chunk(piece.start, 1), total)
+            indices, chunk = share.place(k.constant(0))
+            result.store(indices, k.chunk(chunk.start, 1), total)
 
         for share in plan.shares(outer, length, columns, parts):
             run = k.Variable(combine.identity(plan.lanes), "run")
-            for at, piece in share.places():
-                run.set(combine(run.get(), piece.fill(source.load(at, piece), combine.identity(1))))
+            for indices, chunk in share.places():
+                so_far = run.get()
+                terms = chunk.fill(source.load(indices, chunk), combine.identity(1))
+                run.set(combine(so_far, terms))
             total = share.across(combine, run.get())
             with k.when(share.leads):
                 if plan.held:
                     store(share, total)
                 else:
                     totals[share.part, share.problem] = total
-        for share in () if plan.held else plan.shares(outer, length, columns):
+        if plan.held:
+            return
+        for share in plan.shares(outer, length, columns):  # A second grid merges the parts.
             run = k.Variable(combine.identity(1), "run")
             for part in k.loop(share.rank, parts, plan.width):
                 run.set(combine(run.get(), totals[part, share.problem]))
@@ -145,20 +159,21 @@ class ReduceRecipe(NamedTuple):
             with k.when(share.leads):
                 store(share, total)
 
-    def _count(self, elements: k.Expr) -> k.Expr:
+    def _band_count(self, elements: k.Expr) -> k.Expr:
         bands = k.minimum(elements // _LEAST_BAND + 1, _MOST_BANDS)
         return k.let(bands if self.in_bands else k.constant(1), "bands")
 
     def _bands(self, bands: k.Expr, length: k.Expr) -> Iterator[tuple[k.Expr, k.Expr, k.Expr]]:
-        """The number, start and end of each."""
+        """Loop over the bands, with the number, start and end of each."""
         for band in k.parallel_loop(bands, name="band") if self.in_bands else [k.constant(0)]:
             yield band, band * length // bands, (band + 1) * length // bands
 
     def _rows(
         self, combine: ReductionRule, source: View, result: View, sizes: list[k.Expr]
     ) -> None:
-        (rows, length), wide = sizes, combine.total
-        bands = self._count(length)
+        rows, length = sizes
+        wide = combine.total
+        bands = self._band_count(length)
         for first, last in row_ranges(rows, streaming(4 * length) + 4, shareable=bands > 1):
             totals = k.allocate(wide, _MOST_BANDS, "totals")
             for row in k.loop(first, last, name="row"):
@@ -171,26 +186,31 @@ class ReduceRecipe(NamedTuple):
     def _columns(
         self, combine: ReductionRule, source: View, result: View, sizes: list[k.Expr]
     ) -> None:
-        (outer, length, columns), lanes, wide = sizes, 2 * k.lanes(self.dtype), combine.total
-        across, size = (columns - 1) // _PANEL + 1, length * k.minimum(columns, _PANEL)
-        bands = self._count(size)
+        outer, length, columns = sizes
+        lanes, wide = 2 * k.lanes(self.dtype), combine.total
+        across = (columns - 1) // _PANEL + 1
+        size = length * k.minimum(columns, _PANEL)
+        bands = self._band_count(size)
         for first, last in row_ranges(outer * across, streaming(4 * size), shareable=bands > 1):
             totals = k.allocate(wide, (bands, _PANEL), "totals")
             for panel in k.loop(first, last, name="panel"):
-                own, left = panel // across, panel % across * _PANEL
+                outer_index, left = panel // across, panel % across * _PANEL
                 width = k.minimum(_PANEL, columns - left)
                 for band, begin, end in self._bands(bands, length):
                     for start in k.loop(0, width, lanes):
                         totals[band, k.chunk(start, lanes)] = combine.identity(lanes).astype(wide)
                     for top in k.loop(begin, end, _TILE, name="top"):
                         for strip in k.vector_loop(width, lanes=lanes):
-                            run, at = k.Variable(combine.identity(lanes)), (band, strip.whole)
+                            run = k.Variable(combine.identity(lanes))
+                            slot = (band, strip.whole)
                             for position in k.loop(top, k.minimum(top + _TILE, end)):
-                                terms = source.load((own, position), strip.moved(left))
+                                terms = source.load((outer_index, position), strip.moved(left))
                                 run.set(combine(run.get(), terms))
-                            totals[at] = combine(totals[at], run.get().astype(wide))
+                            totals[slot] = combine(totals[slot], run.get().astype(wide))
                 for strip in k.partial_loop(width, lanes=lanes):
-                    at = (k.constant(0), strip.whole)
+                    slot = (k.constant(0), strip.whole)
                     for band in k.loop(1, bands):
-                        totals[at] = combine(totals[at], totals[band, strip.whole])
-                    result.store((own, 0), strip.moved(left), totals[at].astype(self.dtype))
+                        totals[slot] = combine(totals[slot], totals[band, strip.whole])
+                    result.store(
+                        (outer_index, 0), strip.moved(left), totals[slot].astype(self.dtype)
+                    )

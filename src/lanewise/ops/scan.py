@@ -48,8 +48,9 @@ class ScanRecipe(NamedTuple):
         combine = ReductionRule(self.kind, self.dtype)
         with tracing(target.vector_bytes, target.group) as trace:
             sizes, (source, result) = self.structure.declare(x=self.dtype, out=self.dtype)
-            outer, length, columns, *_ = *sizes, k.constant(1)
+            outer, length = sizes[:2]
             by_columns = len(sizes) == 3
+            columns = sizes[2] if by_columns else k.constant(1)
             lanes = _STRIP_VECTORS * k.lanes(self.dtype) if by_columns and not target.group else 1
             strips = (columns + lanes - 1) // lanes
             cost = length + streaming(length * lanes * self.dtype.bytes)
@@ -57,12 +58,12 @@ class ScanRecipe(NamedTuple):
             for task in k.grid_loop(count) if target.group else k.parallel_loop(count, cost=cost):
                 first = task % strips * lanes
                 strip = k.chunk(first, lanes, columns - first if lanes > 1 else None)
-                # Only -0.0 leaves every float as it is, with its sign.
+                # A sum starts from -0.0, the only float whose addition keeps the sign of a zero.
                 start = combine.identity(lanes)
                 total = k.Variable(-start if self.kind == "sum" else start, "total")
                 for position in k.loop(length, name="position"):
                     indices = (task // strips, position) if by_columns else (task,)
-                    piece = strip if by_columns else k.chunk(position, 1)
-                    total.set(combine(total.get(), source.load(indices, piece)))
-                    result.store(indices, piece, total.get())
+                    chunk = strip if by_columns else k.chunk(position, 1)
+                    total.set(combine(total.get(), source.load(indices, chunk)))
+                    result.store(indices, chunk, total.get())
         return trace.kernel(f"running_{self.kind}")

@@ -31,8 +31,12 @@ class Sliding(NamedTuple):
     ) -> Sliding:
         """With `rounds_up`, a last window may hang over the end, but must not start in padding."""
         if min(taps, stride, dilation) < 1:
-            raise ArgumentError("a window's size, stride and dilation must be positive")
-        extent, (before, after) = (taps - 1) * dilation + 1, padding
+            raise ArgumentError(
+                "a window's size, stride and dilation must be positive, "
+                f"but are {taps}, {stride} and {dilation}"
+            )
+        extent = (taps - 1) * dilation + 1
+        before, after = padding
         room = length + before + after - extent
         windows = room // stride + 1
         if rounds_up:
@@ -61,9 +65,8 @@ class Sliding(NamedTuple):
         return self.taps == 1 and is_inside
 
     def __repr__(self) -> str:
-        return f"{self.windows} windows of {self.taps} by {self.stride} from {-self.before}" + (
-            f", dilated by {self.dilation}" if self.dilation != 1 else ""
-        )
+        text = f"{self.windows} windows of {self.taps} by {self.stride} from {-self.before}"
+        return text if self.dilation == 1 else f"{text}, dilated by {self.dilation}"
 
 
 def same_padding(length: Size, taps: int, stride: int, dilation: int) -> tuple[Size, Size]:

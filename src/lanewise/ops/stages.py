@@ -36,7 +36,8 @@ def as_stages(operator: Operator, tensors: Sequence[te.Tensor], name: str) -> li
     except OpenSizeError:
         names = " and ".join(map(str, tensors))
         raise ProgramError(
-            f"{name} needs constant shapes along its axis, but has {names}"
+            f"{name} needs constant shapes along its axis, but has {names}: "
+            "give that axis a fixed size"
         ) from None
     except ValueError as error:
         raise ProgramError(str(error)) from None
@@ -49,7 +50,8 @@ def as_stages(operator: Operator, tensors: Sequence[te.Tensor], name: str) -> li
             if isinstance(operator, Order) and operator.kept is not None:
                 length = symbols.expression(sources[0].shape[operator.axis])
                 k.check(length >= operator.kept, "k must be at most the length of the axis")
-            for launch in _launches(operator, arrays, target) if results[0].size != 0 else ():
+            launches = _launches(operator, arrays, target) if results[0].size != 0 else []
+            for launch in launches:
                 has_work = symbols.expression(results[0].size) > 0
                 with k.when(has_work & (symbols.expression(launch.condition) > 0)):
                     emit(*inline_launch(symbols.resolved(launch), places, target))

@@ -25,6 +25,7 @@ def _logical(name: str) -> Callable[..., Parts]:
     return lambda *operands: [apply(name, *(~is_zero(z) for z in operands))]
 
 
+# Each of these, and each one's inverse, is a function of `complex_trigonometric`.
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 
 COMPLEX: dict[str, Callable[..., Parts]] = {

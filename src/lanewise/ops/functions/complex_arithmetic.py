@@ -49,10 +49,11 @@ def least_normal(dtype: DType) -> float:
     return 2.0 ** (1 - dtype.exponent_bias)
 
 
-def moderated(z: Parts) -> tuple[Parts, Callable[[Callable[[float], float]], Expr]]:
+def scaled_into_range(z: Parts) -> tuple[Parts, Callable[[Callable[[float], float]], Expr]]:
     """`z` times a factor that keeps it clear of overflow and of the subnormals.
 
-    The second result gives any function of that factor, which is worked out while compiling.
+    The second result takes a Python function, such as `math.log`, and gives its value at the factor
+    that was used. There are only three factors, so the function runs while the kernel is traced.
     """
     dtype, size = z[0].dtype, larger_part(z)
     growth = 4.0 ** (dtype.fraction_bits + 1)
@@ -71,7 +72,8 @@ def plain_product(z: Parts, w: Parts) -> Parts:
 
 def multiply(z: Parts, w: Parts) -> Parts:
     """Where the result is finite, a product of two parts may overflow, but half of one cannot."""
-    halves, limit = plain_product([part * 0.5 for part in z], w), z[0].dtype.highest / 16
+    halves = plain_product([part * 0.5 for part in z], w)
+    limit = z[0].dtype.highest / 16
     is_huge = larger_part(halves) > limit
     return choose(is_huge, [half + half for half in halves], plain_product(z, w))
 
@@ -81,18 +83,18 @@ def _smith_terms(w: Parts) -> tuple[Expr, Expr, Expr]:
 
     Gives whether that is the real part, the ratio of the parts, and one over the denominator.
     """
-    is_flat = abs(w[0]) >= abs(w[1])
-    large, small = k.where(is_flat, w[0], w[1]), k.where(is_flat, w[1], w[0])
+    real_is_larger = abs(w[0]) >= abs(w[1])
+    large, small = k.where(real_is_larger, w[0], w[1]), k.where(real_is_larger, w[1], w[0])
     ratio = small / large
-    return is_flat, ratio, 1 / (large + small * ratio)
+    return real_is_larger, ratio, 1 / (large + small * ratio)
 
 
 def divide(z: Parts, w: Parts) -> Parts:
-    (re, im), of_dividend_factor = moderated(z)
-    divisor, of_divisor_factor = moderated(w)
-    is_flat, ratio, inverse = _smith_terms(divisor)
+    (re, im), of_dividend_factor = scaled_into_range(z)
+    divisor, of_divisor_factor = scaled_into_range(w)
+    real_is_larger, ratio, inverse = _smith_terms(divisor)
     numerators = choose(
-        is_flat, (re + im * ratio, im - re * ratio), (re * ratio + im, im * ratio - re)
+        real_is_larger, (re + im * ratio, im - re * ratio), (re * ratio + im, im * ratio - re)
     )
     correction = of_divisor_factor(float) * of_dividend_factor(lambda factor: 1 / factor)
     quotient = [numerator * inverse * correction for numerator in numerators]
@@ -100,26 +102,26 @@ def divide(z: Parts, w: Parts) -> Parts:
 
 
 def reciprocal(z: Parts) -> Parts:
-    moderate, of_factor = moderated(z)
-    is_flat, ratio, inverse = _smith_terms(moderate)
-    parts = choose(is_flat, (inverse, -ratio * inverse), (ratio * inverse, -inverse))
+    scaled, of_factor = scaled_into_range(z)
+    real_is_larger, ratio, inverse = _smith_terms(scaled)
+    parts = choose(real_is_larger, (inverse, -ratio * inverse), (ratio * inverse, -inverse))
     return [part * of_factor(float) for part in parts]
 
 
 def sign(z: Parts) -> Parts:
-    moderate, _ = moderated(z)
-    size = apply("hypot", *moderate)
+    scaled, _ = scaled_into_range(z)
+    size = apply("hypot", *scaled)
     unit, zero = one(size.dtype)
-    is_wide, is_tall = (abs(part) == math.inf for part in z)
-    result = choose(is_zero(z), (zero, zero), [part / size for part in moderate])
-    result = choose(is_wide, (signed_like(z[0], unit), zero), result)
-    result = choose(is_tall, (zero, signed_like(z[1], unit)), result)
-    return choose(is_wide & is_tall, (math.nan, math.nan), result)
+    real_is_infinite, imaginary_is_infinite = (abs(part) == math.inf for part in z)
+    result = choose(is_zero(z), (zero, zero), [part / size for part in scaled])
+    result = choose(real_is_infinite, (signed_like(z[0], unit), zero), result)
+    result = choose(imaginary_is_infinite, (zero, signed_like(z[1], unit)), result)
+    return choose(real_is_infinite & imaginary_is_infinite, (math.nan, math.nan), result)
 
 
 def sqrt(z: Parts) -> Parts:
-    moderate, of_factor = moderated(z)
-    root = k.sqrt((apply("hypot", *moderate) + abs(moderate[0])) * 0.5)
+    scaled, of_factor = scaled_into_range(z)
+    root = k.sqrt((apply("hypot", *scaled) + abs(scaled[0])) * 0.5)
     large = root * of_factor(lambda factor: factor**-0.5)
     small = k.where(large == 0, 0, abs(z[1]) / (large + large))
     re, im = choose(z[0] < 0, (small, large), (large, small))

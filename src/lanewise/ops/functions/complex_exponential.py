@@ -18,11 +18,11 @@ from lanewise.ops.functions.complex_arithmetic import (
     is_zero,
     larger_part,
     least_normal,
-    moderated,
     multiply,
     one,
     plain_product,
     reciprocal,
+    scaled_into_range,
 )
 
 _LARGEST_WHOLE_EXPONENT = 99  # Up to here, NumPy takes a power by multiplying.
@@ -74,7 +74,8 @@ def _exact_square(x: Expr) -> tuple[Expr, Expr]:
     Products of halves of `x` are exact, whether or not a compiler fuses them.
     """
     dtype, dropped = x.dtype, x.dtype.fraction_bits // 2 + 1
-    high = (x.view(dtype.unsigned) + (1 << dropped - 1) >> dropped << dropped).view(dtype)
+    rounded = x.view(dtype.unsigned) + (1 << (dropped - 1))
+    high = ((rounded >> dropped) << dropped).view(dtype)
     low = x - high
     square = high * high + (2 * high * low + low * low)
     return square, (high * high - square) + 2 * high * low + low * low
@@ -93,8 +94,8 @@ def squared_size_plus(z: Parts, addend: Expr) -> Expr:
 
 def log_of_size(z: Parts) -> Expr:
     """log |z|. It loses digits near the unit circle."""
-    moderate, of_factor = moderated(z)
-    return k.log(apply("hypot", *moderate)) - of_factor(math.log)
+    scaled, of_factor = scaled_into_range(z)
+    return k.log(apply("hypot", *scaled)) - of_factor(math.log)
 
 
 def _log(z: Parts, squared_size_less_one: Expr) -> Parts:
@@ -116,8 +117,9 @@ def _whole_power(z: Parts, count: Expr) -> Parts:
     result = z
     for bit in range(1, _LARGEST_WHOLE_EXPONENT.bit_length()):
         z = multiply(z, z)
-        is_first = count & (1 << bit) - 1 == 0
-        result = choose(count >> bit & 1 == 1, choose(is_first, z, multiply(result, z)), result)
+        is_first = (count & ((1 << bit) - 1)) == 0
+        has_bit = ((count >> bit) & 1) == 1
+        result = choose(has_bit, choose(is_first, z, multiply(result, z)), result)
     return result
 
 

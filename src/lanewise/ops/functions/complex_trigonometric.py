@@ -40,7 +40,7 @@ def _times_sign(value: Expr, sign: Expr) -> Expr:
 
 
 def _hyperbolic(z: Parts, along_cosine: Expr, along_sine: Expr) -> Parts:
-    """The two factors times cos(y) and sin(y). Each is the sinh or the cosh of |x|."""
+    """`along_cosine * cos(y)` and `along_sine * sin(y)`. Each factor is sinh or cosh of |x|."""
     x, y = z
     near = along_cosine * apply("cos", y), along_sine * apply("sin", y)
     far = from_polar(abs(x), y, lambda exponent: k.exp(exponent) * 0.5)
@@ -80,7 +80,7 @@ def cos(z: Parts) -> Parts:
 
 
 def _is_far(z: Parts) -> Expr:
-    """Whether 1 is lost beside `z`."""
+    """Whether `z` is so large that adding 1 does not change it."""
     return (larger_part(z) > 2.0 ** (z[0].dtype.fraction_bits + 2)) | is_infinite(z)
 
 
@@ -107,7 +107,8 @@ def arcsin(z: Parts) -> Parts:
 
 
 def arccos(z: Parts) -> Parts:
-    (below, above), is_far = _roots(z), _is_far(z)
+    below, above = _roots(z)
+    is_far = _is_far(z)
     angle = apply("atan2", *choose(is_far, (abs(z[1]), z[0]), (below[0], above[0])))
     re = k.where(z[0] == 0, math.pi / 2, k.where(is_far, angle, angle * 2))
     return re, signed_like(-z[1], abs(_inverse_height(z)))

@@ -17,19 +17,22 @@ Function = Callable[..., Expr]
 
 def convert(x: Expr, dtype: DType) -> Expr:
     """A float goes to a narrow integer through a wider one, as it does in NumPy, and so wraps."""
-    if x.dtype.is_float and dtype.is_integer and dtype.bits < 32 + (dtype.kind == "uint"):
+    is_narrow = dtype.bits < 32 or dtype is DType.uint32
+    if x.dtype.is_float and dtype.is_integer and is_narrow:
         x = x.astype(DType.int32 if dtype.bits < 32 else DType.int64)
     return x.astype(dtype)
 
 
 def _by_kind(floats: Function, integers: Function, booleans: Function | None = None) -> Function:
-    """The 16-bit floats are computed in float32, and rounded once."""
+    """A function that depends on its operands' kind. Half floats are computed in float32."""
 
     def function(*operands: Expr) -> Expr:
         dtype = operands[0].dtype
         if dtype.is_float:
             return derived.widened(floats)(*operands)
-        return (booleans if booleans and dtype is DType.bool else integers)(*operands)
+        if booleans and dtype is DType.bool:
+            return booleans(*operands)
+        return integers(*operands)
 
     return function
 
@@ -55,10 +58,10 @@ def _heaviside(x: Expr, at_zero: Expr) -> Expr:
 
 
 def _next_after(x: Expr, toward: Expr) -> Expr:
-    """Neighboring floats of one sign have neighboring bits."""
+    """Neighbouring floats of one sign have neighbouring bits."""
     bits = x.view(x.dtype.signed)
     moved = k.where((x < toward) == (x > 0), bits + 1, bits - 1).view(x.dtype)
-    least = (toward.view(bits.dtype) & bits.dtype.lowest | 1).view(x.dtype)
+    least = ((toward.view(bits.dtype) & bits.dtype.lowest) | 1).view(x.dtype)
     moved = k.where(x == 0, least, moved)
     return k.where(x != x, x, k.where((x < toward) | (x > toward), moved, toward))
 
@@ -71,7 +74,7 @@ def _load_exponent(x: Expr, exponent: Expr) -> Expr:
     dtype, bias, factors = x.dtype, x.dtype.exponent_bias, []
     for _ in range(3):
         step = k.minimum(bias, k.maximum(1 - bias, exponent))
-        factors.append((step.astype(dtype.signed) + bias << dtype.fraction_bits).view(dtype))
+        factors.append(((step.astype(dtype.signed) + bias) << dtype.fraction_bits).view(dtype))
         exponent -= step
     return x * factors[2] * factors[1] * factors[0]
 
@@ -83,15 +86,18 @@ def _integer_fmod(x: Expr, y: Expr) -> Expr:
 
 def _integer_power(x: Expr, y: Expr) -> Expr:
     """The exponent is unsigned. Past the width, only an odd base has any bits left."""
-    result = k.where((y >= x.dtype.bits) & (x & 1 == 0), 0, k.constant(1, x.dtype))
+    result = k.where((y >= x.dtype.bits) & ((x & 1) == 0), 0, k.constant(1, x.dtype))
     for bit in range(x.dtype.bits):
-        result, x = k.where(y >> bit & 1 == 1, result * x, result), x * x
+        result = k.where(((y >> bit) & 1) == 1, result * x, result)
+        x = x * x
     return result
 
 
 def _shift(name: str) -> Function:
     def shift(x: Expr, distance: Expr) -> Expr:
-        signs = x >> x.dtype.bits - 1 if name == "shift_right" and x.dtype.kind == "int" else 0
+        """A shift by the whole width or more leaves zeros, or copies of the sign."""
+        is_arithmetic = name == "shift_right" and x.dtype.kind == "int"
+        signs = x >> (x.dtype.bits - 1) if is_arithmetic else 0
         is_near = distance.view(x.dtype.unsigned) < x.dtype.bits
         return k.where(is_near, apply(name, x, distance), signs)
 
@@ -128,7 +134,7 @@ def _log_add_exp2(x: Expr, y: Expr) -> Expr:
 
 
 def square(x: Expr) -> Expr:
-    """That of a magnitude needs no root."""
+    """The square of a complex number's magnitude needs no square root."""
     if x.op != "hypot" or x.dtype.is_half:
         return x * x
     re, im = x.operands

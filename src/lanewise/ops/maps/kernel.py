@@ -35,10 +35,12 @@ class Walk(StrEnum):
     uniform = "uniform"  # It moves along no axis at all.
     fixed = "fixed"  # By a small step that the kernel is compiled for.
     any = "any"  # By a step that is an argument, so each lane is gathered.
-    transposed = "transposed"  # It is consecutive down the rows, and a tile of it is turned first.
+    transposed = "transposed"  # It is consecutive down the rows, so each tile is transposed first.
 
 
 class Access(NamedTuple):
+    """How the kernel reads or writes through one window."""
+
     buffer: int | None  # Coordinates and bounds have none.
     walk: Walk
     step: int
@@ -63,8 +65,8 @@ class MapRecipe(NamedTuple):
     dtypes: tuple[DType, ...]  # Of the buffers.
     loops: int
     stores: int
-    is_interleaved: bool
-    is_ordered: bool
+    is_interleaved: bool  # Together the stores fill consecutive memory.
+    is_ordered: bool  # Elements are stored in order, on one thread.
 
     @property
     def plan(self) -> str:
@@ -99,7 +101,7 @@ class _LoopNest:
         # What is known at the place being traced: expressions, and where each window's row starts.
         self.values: dict[k.Expr, k.Expr] = {}
         self.starts = self.origins
-        self.turned: dict[int, tuple[k.Array, k.Expr]] = {}
+        self.transposed_tiles: dict[int, tuple[k.Array, k.Expr]] = {}
 
     def _declare_strides(self, number: int) -> list[k.Expr]:
         walk, last = self.accesses[number].walk, self.recipe.loops - 1
@@ -127,10 +129,10 @@ class _LoopNest:
         return levels
 
     def on_cpu(self, vector_bytes: int) -> None:
-        is_turned = any(access.walk is Walk.transposed for access in self.accesses)
+        has_transposed = any(access.walk is Walk.transposed for access in self.accesses)
         if self.recipe.is_ordered:
             height, width = self.rows, self.length
-        elif is_turned:
+        elif has_transposed:
             height, width = k.constant(_TRANSPOSED_ROWS), k.constant(_TRANSPOSED_COLUMNS)
         else:
             width = k.minimum(self.length, _TILE)
@@ -160,7 +162,7 @@ class _LoopNest:
         vector_bytes: int,
     ) -> None:
         tiles = {
-            number: self._turn(number, bases[number], top, bottom, left, right)
+            number: self._transpose_tile(number, bases[number], top, bottom, left, right)
             for number, access in enumerate(self.accesses)
             if access.walk is Walk.transposed
         }
@@ -169,18 +171,19 @@ class _LoopNest:
         for row in k.loop(top, bottom, name="row"):
             self._enter_row(bases, row)
             place = (row - top) * _TRANSPOSED_COLUMNS - left
-            self.turned = {number: (tile, place) for number, tile in tiles.items()}
+            self.transposed_tiles = {number: (tile, place) for number, tile in tiles.items()}
             for begin, end in self._segments(left, right):
                 self._evaluate(_Level.segment, k.chunk(begin, 1))
                 unroll = 2 if is_small and lanes > 1 else 1
-                for piece in k.vector_loop(begin, end, lanes=lanes, unroll=unroll):
-                    self._finish(piece)
+                for chunk in k.vector_loop(begin, end, lanes=lanes, unroll=unroll):
+                    self._finish(chunk)
 
     def on_gpu(self) -> None:
-        is_regular = all(
-            walk is not Walk.any and step in (0, 1) for _, walk, step in self.accesses
-        ) and not (self.bounds or self.recipe.is_ordered or not self.recipe.stores)
-        lanes = _GPU_LANES if is_regular else 1
+        is_contiguous = all(
+            access.walk is not Walk.any and access.step in (0, 1) for access in self.accesses
+        )
+        is_plain_store = self.recipe.stores and not self.bounds and not self.recipe.is_ordered
+        lanes = _GPU_LANES if is_contiguous and is_plain_store else 1
         chunks = k.let((self.length + lanes - 1) // lanes, "chunks")
         count = math.prod(self.outer, start=self.rows * chunks)
         for index in self._serially(count) if self.recipe.is_ordered else k.grid_loop(count):
@@ -250,7 +253,7 @@ class _LoopNest:
             yield begin, end
             cursor.set(end)
 
-    def _turn(
+    def _transpose_tile(
         self, number: int, base: k.Expr, top: k.Expr, bottom: k.Expr, left: k.Expr, right: k.Expr
     ) -> k.Array:
         """Copies a tile to scratch, in squares that are transposed in registers."""
@@ -258,9 +261,9 @@ class _LoopNest:
         tile = k.allocate(memory.dtype, _TRANSPOSED_ROWS * _TRANSPOSED_COLUMNS + 64, "tile")
         for column in k.loop(left, right, _SQUARE, name="column"):
             lines = [base + k.minimum(column + n, right - 1) * step for n in range(_SQUARE)]
-            for piece in k.vector_loop(top, bottom, lanes=_SQUARE):
-                corner = (piece.start - top) * _TRANSPOSED_COLUMNS + column - left
-                rows = k.transpose([memory[piece.moved(line)] for line in lines])
+            for chunk in k.vector_loop(top, bottom, lanes=_SQUARE):
+                corner = (chunk.start - top) * _TRANSPOSED_COLUMNS + column - left
+                rows = k.transpose([memory[chunk.moved(line)] for line in lines])
                 for row, vector in enumerate(rows):
                     tile[k.chunk(corner + row * _TRANSPOSED_COLUMNS, _SQUARE)] = vector
         return tile
@@ -270,39 +273,39 @@ class _LoopNest:
         assert buffer is not None
         return self.buffers[buffer]
 
-    def _evaluate(self, level: _Level, piece: k.Chunk) -> None:
+    def _evaluate(self, level: _Level, chunk: k.Chunk) -> None:
         for node in self.nodes:
             if self.levels[node] is not level:
                 continue
             operands = [self.values[operand] for operand in node.operands]
             if node.op == "read":
-                self.values[node] = self._guarded_read(node, operands[0], operands[2], piece)
+                self.values[node] = self._guarded_read(node, operands[0], operands[2], chunk)
             elif node.op in LEAVES:
-                positions = self._position(node.detail, piece.positions)
+                positions = self._position(node.detail, chunk.positions)
                 self.values[node] = positions >= 0 if node.op == "bound" else positions
             else:
                 self.values[node] = rebuild(node, operands)
 
     def _guarded_read(
-        self, node: k.Expr, guard: k.Expr, displacement: k.Expr, piece: k.Chunk
+        self, node: k.Expr, guard: k.Expr, displacement: k.Expr, chunk: k.Chunk
     ) -> k.Expr:
         if guard is ALWAYS:
-            return self._read(node.detail, displacement, piece)
-        value = k.Variable(k.constant(0, node.dtype, piece.lanes), "guarded")
+            return self._read(node.detail, displacement, chunk)
+        value = k.Variable(k.constant(0, node.dtype, chunk.lanes), "guarded")
         with k.when(guard):
-            value.set(self._read(node.detail, displacement, piece))
+            value.set(self._read(node.detail, displacement, chunk))
         return value.get()
 
-    def _read(self, number: int, displacement: k.Expr, piece: k.Chunk) -> k.Expr:
+    def _read(self, number: int, displacement: k.Expr, chunk: k.Chunk) -> k.Expr:
         memory, (_, walk, step) = self._memory(number), self.accesses[number]
         if walk is Walk.transposed:
-            tile, place = self.turned[number]
-            return tile[piece.whole.moved(place)]
-        start, lanes = self._position(number, piece.start) + displacement, piece.lanes
+            tile, place = self.transposed_tiles[number]
+            return tile[chunk.whole.moved(place)]
+        start, lanes = self._position(number, chunk.start) + displacement, chunk.lanes
         if displacement.lanes == 1 and (step == 1 or lanes == 1):
-            return memory[piece.at(start)]
-        if displacement.lanes > 1 or walk is Walk.any or piece.active is not None or not step:
-            return memory[piece.at(start + k.iota(lanes) * self.strides[number][-1])]
+            return memory[chunk.at(start)]
+        if displacement.lanes > 1 or walk is Walk.any or chunk.active is not None or not step:
+            return memory[chunk.at(start + k.iota(lanes) * self.strides[number][-1])]
         if step == -1:
             return k.shuffle([memory[k.chunk(start - lanes + 1, lanes)]], range(lanes)[::-1])
         # The last vector overlaps the one before, so that it ends at the last element wanted.
@@ -312,22 +315,22 @@ class _LoopNest:
         picks = [place if place < lanes * overlap else place + overlap for place in wanted]
         return k.shuffle([memory[k.chunk(start + offset, lanes)] for offset in offsets], picks)
 
-    def _finish(self, piece: k.Chunk) -> None:
+    def _finish(self, chunk: k.Chunk) -> None:
         """Computes a chunk, and stores or checks it."""
-        self._evaluate(_Level.lane, piece)
+        self._evaluate(_Level.lane, chunk)
         displacement, *parts = (self.values[part] for part in self.recipe.arithmetic.parts)
-        values = [k.let(k.splat(part, piece.lanes)) for part in parts]
+        values = [k.let(k.splat(part, chunk.lanes)) for part in parts]
         if not self.recipe.stores:
             for value in values:
-                fails = ~value if piece.lanes == 1 else k.any_lane(piece.fill(~value, False))
+                fails = ~value if chunk.lanes == 1 else k.any_lane(chunk.fill(~value, False))
                 k.check(~fails, "a check failed")
         elif self.recipe.is_interleaved and displacement.lanes == 1:
-            start, count = self._position(0, piece.start) + displacement, len(values)
-            for number, vector in enumerate(k.split(interleave(values), piece.lanes)):
-                done = number * piece.lanes
-                active = None if piece.active is None else piece.active * count - done
-                self._memory(0)[k.chunk(start + done, piece.lanes, active)] = vector
+            start, count = self._position(0, chunk.start) + displacement, len(values)
+            for number, vector in enumerate(k.split(interleave(values), chunk.lanes)):
+                done = number * chunk.lanes
+                active = None if chunk.active is None else chunk.active * count - done
+                self._memory(0)[k.chunk(start + done, chunk.lanes, active)] = vector
         else:
             for number, value in enumerate(values):
-                places = self._position(number, piece.positions) + displacement
-                self._memory(number)[piece.at(k.splat(places.astype(INDEX), piece.lanes))] = value
+                places = self._position(number, chunk.positions) + displacement
+                self._memory(number)[chunk.at(k.splat(places.astype(INDEX), chunk.lanes))] = value

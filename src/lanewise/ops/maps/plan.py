@@ -78,13 +78,13 @@ def launch_map(
         buffer = None if window.storage is None else storages.index(window.storage)
         accesses.append(Access(buffer, walk, int(step)))
     recipe = MapRecipe(
-        Arithmetic([displacement, *values], windows),
-        tuple(accesses),
-        tuple(storage.geometry.dtype for storage in storages),
-        len(loops),
-        len(stores),
-        _is_interleaved(stores, loops[-1]),
-        is_ordered,
+        arithmetic=Arithmetic([displacement, *values], windows),
+        accesses=tuple(accesses),
+        dtypes=tuple(storage.geometry.dtype for storage in storages),
+        loops=len(loops),
+        stores=len(stores),
+        is_interleaved=_is_interleaved(stores, loops[-1]),
+        is_ordered=is_ordered,
     )
     work = math.prod(formula.shape) * (4 + len(recipe.arithmetic.nodes))
     return Launch(recipe, scalars, (), work), storages

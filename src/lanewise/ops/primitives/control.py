@@ -106,7 +106,10 @@ def _inner_symbols(graph: Graph) -> frozenset[Atom]:
 def _joined(first: TensorType, second: TensorType, stale: frozenset[Atom], new: list[Atom]) -> Any:
     """A type that describes both. It has a new symbol where they differ, or use a `stale` one."""
     if first.dtype != second.dtype or len(first.shape) != len(second.shape):
-        raise ArgumentError(f"a value is {first} on one path and {second} on another")
+        raise ArgumentError(
+            f"a value is {first} on one path and {second} on another, "
+            "but must have one dtype and one rank on both"
+        )
     shape = list(first.shape)
     for axis, (left, right) in enumerate(zip(first.shape, second.shape, strict=True)):
         is_joined = as_symbol(left) in new
@@ -119,7 +122,8 @@ def _joined(first: TensorType, second: TensorType, stale: frozenset[Atom], new: 
 def branch(condition: Value, then: Body, otherwise: Body, *operands: Value) -> tuple[Value, ...]:
     """The bodies take the operands. Their results agree in dtype and rank, but not in sizes."""
     _check_condition(condition)
-    first, second = (_traced(body, [x.type for x in operands]) for body in (then, otherwise))
+    operand_types = [operand.type for operand in operands]
+    first, second = _traced(then, operand_types), _traced(otherwise, operand_types)
     stale, new = _inner_symbols(first) | _inner_symbols(second), list[Atom]()
     pairs = zip(first.outputs, second.outputs, strict=True)
     types = tuple(_joined(left.type, right.type, stale, new) for left, right in pairs)

@@ -58,8 +58,10 @@ def _cast(parts: Parts, dtype: Element) -> Parts:
     target = part_dtype(dtype)
     converted = [convert(part, target) for part in parts]
     if dtype.kind == "c":
-        return [*converted, k.constant(0, target)][:2]
-    return [converted[0] | converted[-1]] if target is DType.bool else converted[:1]
+        return converted if len(converted) == 2 else [converted[0], k.constant(0, target)]
+    if target is DType.bool:  # A complex number is true if either part is.
+        return [converted[0] | converted[-1]]
+    return converted[:1]
 
 
 @functools.lru_cache(4096)

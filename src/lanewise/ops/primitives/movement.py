@@ -232,7 +232,7 @@ def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
     if x.shape == sizes:
         return x
     message = f"the shape {x.shape} cannot be broadcast to {sizes}"
-    require_equal(min(added, 0), 0, message)
+    require_equal(min(added, 0), 0, message)  # No axis can be dropped.
     moves: list[Moves] = [()] * added
     for axis, size in enumerate(x.shape):
         if size != 1:

@@ -118,8 +118,9 @@ def known_array(value: Value) -> NDArray[Any] | None:
 
 def known_number(value: Value) -> float | None:
     """The one real number that a literal or a constant is, however it is broadcast."""
-    is_view = value.node is not None and value.node.operation.name == "view"
-    array = known_array(value.node.operands[0] if value.node and is_view else value)
-    return (
-        None if array is None or array.size != 1 or array.dtype.kind == "c" else float(array.item())
-    )
+    node = value.node
+    is_view = node is not None and node.operation.name == "view"
+    array = known_array(node.operands[0] if node and is_view else value)
+    if array is None or array.size != 1 or array.dtype.kind == "c":
+        return None
+    return float(array.item())

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lanewise import te
-from lanewise.ops.softmax.computes import row_by_row
+from lanewise.ops.softmax_stages import row_by_row
 from lanewise.tvm.default_schedules import inline_elementwise
 from lanewise.tvm.topi.spelling import schedules
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from lanewise import te
 from lanewise.interop.te.kernels import use_graph_kernels
-from lanewise.ops.softmax.computes import use_tuned_kernels
+from lanewise.ops.softmax_stages import use_tuned_kernels
 from lanewise.tvm.aliasing import missing
 
 _SCHEDULED = """

@@ -10,8 +10,8 @@ from lanewise.interop.te.computes import Naming
 from lanewise.interop.te.derivations import derive
 from lanewise.ops.composites import activations
 from lanewise.ops.primitives.elementwise import cast
-from lanewise.ops.softmax.computes import expression
 from lanewise.ops.softmax.formula import Kind
+from lanewise.ops.softmax_stages import expression
 from lanewise.tvm.topi.arguments import axis_of
 from lanewise.tvm.topi.nn.norms import along_axes
 from lanewise.tvm.topi.spelling import named
