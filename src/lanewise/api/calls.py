@@ -14,7 +14,8 @@ from lanewise.runtime.arrays import Host
 from lanewise.runtime.devices import Device
 from lanewise.runtime.entry import OVERLAP
 from lanewise.runtime.float_mode import default_float_mode
-from lanewise.runtime.launch import Launch, launch_caches
+from lanewise.runtime.launch import Launch
+from lanewise.runtime.launch_caches import launch_caches
 
 # Makes an operator from the first array's rank and the call's options, or raises.
 Maker: TypeAlias = Callable[..., Operator]
@@ -22,8 +23,6 @@ Options: TypeAlias = tuple[Hashable, ...]
 
 MOST_CALLS = 4096
 
-# For the arrays that the entry takes as they are, by their native description.
-shortcuts: dict[Hashable, Shortcut] = {}
 # For a GPU's arrays: a replay, and what allocates each of its results.
 device_shortcuts: dict[Hashable, tuple[Any, list[Callable[[], Any]]]] = {}
 
@@ -35,14 +34,6 @@ class PreparedCall(NamedTuple):
     error: Callable[[int], Exception] | None = None  # What a positive status stands for.
     launch: Launch | None = None
     reaches_out: bool = True
-
-
-class Shortcut(NamedTuple):
-    call: PreparedCall
-    native: Callable[..., int]
-    allocate: Callable[[], Host] | None  # If there is just one result.
-    as_tensor: Callable[[Host], Any] | None  # If the results are tensors.
-    dtypes: object  # The key holds their addresses, so they must stay alive.
 
 
 class NeedsCopyError(ValueError):
@@ -88,7 +79,6 @@ def prepare(
 class _PreparedCalls:
     def clear(self) -> None:
         prepare.cache_clear()
-        shortcuts.clear()
         device_shortcuts.clear()
 
 

@@ -1,8 +1,8 @@
-"""Runs an operator on users' arrays. A call that has been seen costs one look-up."""
+"""Runs an operator on users' arrays. A call that has been seen takes a shortcut."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,9 +14,7 @@ from lanewise.api.calls import (
     NeedsCopyError,
     Options,
     PreparedCall,
-    Shortcut,
     prepare,
-    shortcuts,
 )
 from lanewise.api.devices import plain_on_device, run_again, run_on_device
 from lanewise.codegen.targets import Target
@@ -30,12 +28,10 @@ from lanewise.runtime.entry import OVERLAP, READ_ONLY
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.host import host_target
 from lanewise.runtime.launch import Launch
-from lanewise.runtime.native_tensors import is_native
-from lanewise.runtime.support import describer
-from lanewise.runtime.torch_tensors import as_tensor, needs_gradient
+from lanewise.runtime.shortcuts import decline, note_kernel, repeatable, substituted
+from lanewise.runtime.torch_tensors import needs_gradient
 
 _ndarray = np.ndarray
-_describe: Callable[..., object] = lambda *_: None  # noqa: E731  Until there is a short cut.
 
 
 class Recorder:
@@ -51,23 +47,14 @@ class Recorder:
 
 def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
     """For an operator of one array. Several results are a tuple."""
-    result: Any
-    if (seen := shortcuts.get((make, options, _describe(x, out)))) is not None:
-        call, native, allocate, wrap, _ = seen
-        if allocate:
-            if not (status := native(x, result := allocate() if out is None else out)):
-                return wrap(result) if wrap else result
-        elif not (status := native(x, *(result := [new() for new in call.allocators]))):
-            return tuple(map(wrap, result) if wrap else result)
-        _raise_failure(call, status)
-    elif out is None and (source := plain_on_device(x)) is not None:
+    if out is None and (source := plain_on_device(x)) is not None:
         return run_again(make, options, source)
-    elif type(x).__module__ == "lanewise.te.tensors":
+    if type(x).__module__ == "lanewise.te.tensors":
         if out is not None:
             raise TypeError("out must be None for a te tensor")
         return _one_or_tuple(_stages(make(x.ndim, *options), x))
-    elif out is None and needs_gradient(x) and (record := _differentiable(make, options, x.ndim)):
-        return record(x)
+    if out is None and needs_gradient(x) and (record := _differentiable(make, options, x.ndim)):
+        return substituted(record, x)
     results = run_many(make, options, {"x": x}, out, x)
     return _one_or_tuple([arrays.like(x, array) for array in results]) if out is None else out
 
@@ -78,7 +65,7 @@ def _differentiable(make: Maker, options: Options, rank: int) -> Callable[[Any],
         return None
     from lanewise.interop.gradients import with_gradient
 
-    return partial(with_gradient, operator, forward=partial(run, make, options))
+    return partial(with_gradient, operator, forward=repeatable(partial(run, make, options)))
 
 
 def recorded(function: Callable[..., Any], name: str, *arguments: Any, **keywords: Any) -> Any:
@@ -86,24 +73,6 @@ def recorded(function: Callable[..., Any], name: str, *arguments: Any, **keyword
     from lanewise.api import torch_operators
 
     return torch_operators.call(function, name, *arguments, **keywords)
-
-
-def _add_shortcut(
-    key: tuple[Any, ...], call: PreparedCall, given: Sequence[Any], hosts: Sequence[Any]
-) -> None:
-    """`given` are the sources and then `out`, and `hosts` their memory."""
-    global _describe
-    *sources, out = given
-    are_native = all(type(x) is _ndarray or is_native(x) for x in sources)
-    if not are_native or not (out is None or type(out) is type(sources[0]) is _ndarray):
-        return
-    _describe = describer()
-    if len(shortcuts) >= MOST_CALLS:
-        shortcuts.clear()
-    allocate = call.allocators[0] if len(call.allocators) == 1 else None
-    wrap = None if type(sources[0]) is _ndarray else as_tensor
-    dtypes = [host.dtype for host in hosts if host is not None]
-    shortcuts[*key, _describe(*given)] = Shortcut(call, call.native, allocate, wrap, dtypes)
 
 
 def _stages(operator: Operator, tensor: Any) -> list[Any]:
@@ -143,17 +112,18 @@ def run_many(
     original: Any = None,
 ) -> list[Any]:
     """The results, as `host_of` gives arrays. `original` is the first source, as it was given."""
-    arguments = *sources.values(), out
-    may_repeat = type(original) is not Recorder
-    if (
-        out is None
-        and may_repeat
-        and (seen := shortcuts.get((make, options, _describe(*arguments))))
-    ):
-        results: list[Any] = [allocate() for allocate in seen.call.allocators]
-        if not (status := seen.native(*arguments[:-1], *results)):
-            return results
-        _raise_failure(seen.call, status)
+    if type(original) is Recorder:
+        return _run_many(make, options, sources, out, original)
+    return _run_repeatably(make, options, sources, out)
+
+
+def _run_many(
+    make: Maker,
+    options: Options,
+    sources: Mapping[str, Any],
+    out: Any,
+    recorder: Recorder | None = None,
+) -> list[Any]:
     sources = {name: array_of(array, name) for name, array in sources.items()}
     for source in (*sources.values(), out):
         if isinstance(source, Deferred):
@@ -169,7 +139,6 @@ def run_many(
         return graphs(make(hosts[0].ndim, *options), sources, _run_on_chunks)
     target = None if out is None else arrays.writable(out, "out")
     if DeviceArray in map(type, (*hosts, target)):
-        recorder = original if isinstance(original, Recorder) else None
         results = run_on_device(make, options, sources, target, recorder)
         arrays.mark_written(out)
         return results
@@ -180,19 +149,26 @@ def run_many(
     except NeedsCopyError as error:
         odd = sources[error.name]
         copied = {**sources, error.name: odd.astype(odd.dtype.newbyteorder("="))}
-        return run_many(make, options, copied, out, original)
-    if isinstance(original, Recorder):
-        original.record(call.launch, host_target())
+        return _run_many(make, options, copied, out, recorder)
+    if recorder:
+        recorder.record(call.launch, host_target())
         return [np.zeros_like(allocate()) for allocate in call.allocators]
-    _add_shortcut((make, options), call, arguments, [*hosts, target])
     results = [allocate() for allocate in call.allocators] if target is None else [target]
     status = call.native(*hosts, *results)
     _raise_failure(call, status)
+    if target is None:
+        note_kernel(call.native, hosts, results)
+    else:
+        note_kernel(call.native, [*hosts, target], [])
     if status == OVERLAP:
+        decline()
         np.copyto(results[0], run_many(make, options, sources)[0])
     if out is not None:
         arrays.mark_written(out)
     return results
+
+
+_run_repeatably = repeatable(_run_many)
 
 
 def _run_on_chunks(operator: Any, **chunks: Any) -> list[Any]:

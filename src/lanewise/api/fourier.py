@@ -13,6 +13,7 @@ from lanewise.api.dispatch import Recorder, array_of, recorded, run, run_many
 from lanewise.api.hints import Plain, Same
 from lanewise.ops.fourier.operator import Transform
 from lanewise.runtime.arrays import like
+from lanewise.runtime.shortcuts import repeatable
 from lanewise.runtime.torch_tensors import is_recorded
 
 Sizes = Sequence[int] | None
@@ -72,7 +73,7 @@ def _one_axis(name: str, kind: str, inverse: bool, backward: bool, summary: str)
 
     function.__name__, function.__qualname__ = name, name
     function.__doc__ = f"{summary} As `numpy.fft.{name}`."
-    return function
+    return repeatable(function)
 
 
 fft = _one_axis("fft", "complex", False, False, "The transform along an axis.")
@@ -112,7 +113,7 @@ def _several_axes(
 
     function.__name__, function.__qualname__ = name, name
     function.__doc__ = f"`{last.__name__}` over several axes. As `numpy.fft.{name}`."
-    return function
+    return repeatable(function)
 
 
 def lengths_and_axes(
@@ -146,6 +147,7 @@ irfftn = _several_axes("irfftn", ifft, irfft, None)
 irfft2 = _several_axes("irfft2", ifft, irfft, (-2, -1))
 
 
+@repeatable
 def dft(re: Same | Plain, im: Any, inverse: bool = False) -> tuple[Same, Same]:
     """`fft` or `ifft` over the last axis, of separate real and imaginary arrays of one dtype."""
     if is_recorded(re):

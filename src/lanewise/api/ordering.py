@@ -17,11 +17,13 @@ from lanewise.api.hints import Plain, Same
 from lanewise.ops.ordering.operator import Order
 from lanewise.runtime.arrays import Deferred, as_numpy, checked_lazy, is_lazy, like
 from lanewise.runtime.gpu.backend import DeviceArray
+from lanewise.runtime.shortcuts import repeatable
 from lanewise.runtime.torch_tensors import is_recorded
 
 _KINDS = ("quicksort", "heapsort", "mergesort", "stable")  # NumPy's names.
 
 
+@repeatable
 def sort(
     x: Same | Plain,
     axis: int | None = -1,
@@ -43,6 +45,7 @@ def sort(
     return _order({"x": x}, axis, descending, ("sorted",), None, out, stable)[0]
 
 
+@repeatable
 def argsort(
     x: Same | Plain,
     axis: int | None = -1,
@@ -69,6 +72,7 @@ def argsort(
     return _order(sources, axis, descending, ("indices",), None, out)[0]
 
 
+@repeatable
 def topk(
     x: Same | Plain, k: int, axis: int | None = -1, *, largest: bool = True
 ) -> tuple[Same, Same]:
@@ -83,6 +87,7 @@ def topk(
     return values, indices
 
 
+@repeatable
 def sort_by_key(
     keys: Same | Plain, values: Any, axis: int | None = -1, *, descending: bool = False
 ) -> tuple[Same, Any]:

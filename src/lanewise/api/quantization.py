@@ -13,10 +13,15 @@ from lanewise.api.hints import Plain, Same
 from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.ops.quantization import Convert, ConvertChannels, Quantization, check_quantized
 from lanewise.runtime.arrays import is_lazy, like
+from lanewise.runtime.native_tensors import plain_types
+from lanewise.runtime.shortcuts import note_constants, repeatable
 from lanewise.runtime.threads import alone
 from lanewise.runtime.torch_tensors import is_recorded
 
+plain_types.append(Quantization)
 
+
+@repeatable
 def quantize(x: Same | Plain, quantization: Quantization, dtype: Any) -> Same:
     """`x / scale`, rounded half to even, plus the zero point, saturated. NaN counts as 0."""
     if is_recorded(x):
@@ -28,6 +33,7 @@ def quantize(x: Same | Plain, quantization: Quantization, dtype: Any) -> Same:
     return run(_make, (quantization, integer), x)
 
 
+@repeatable
 def dequantize(q: Same | Plain, quantization: Quantization) -> Same:
     """`scale * (q - zero_point)`, as float32."""
     if is_recorded(q):
@@ -49,11 +55,10 @@ def _by_channel(given: Any, name: str, quantization: Quantization, dtype: DType)
         whole = array.rechunk({quantization.axis: -1})
         task = partial(_on_chunk, name=name, quantization=quantization, dtype=dtype)
         return whole.map_blocks(task, dtype=dtype.numpy)
-    sources = {
-        name: array,
-        "scales": np.array(quantization.scale, np.float64).reshape(shape),
-        "zero_points": np.array(quantization.zero_point, np.float64).reshape(shape),
-    }
+    scales = np.array(quantization.scale, np.float64).reshape(shape)
+    zero_points = np.array(quantization.zero_point, np.float64).reshape(shape)
+    note_constants(scales, zero_points)
+    sources = {name: array, "scales": scales, "zero_points": zero_points}
     return like(given, run_many(_make_for_channels, (dtype,), sources, None, given)[0])
 
 

@@ -17,6 +17,7 @@ from lanewise.api.hints import Plain, Same
 from lanewise.ops.numbers import real_number
 from lanewise.ops.ordering.sampling import RULES, Sample
 from lanewise.runtime.arrays import Deferred, Host, like, unboxed
+from lanewise.runtime.shortcuts import note_constants, repeatable
 from lanewise.runtime.torch_tensors import is_recorded, is_tensor
 
 Seed: TypeAlias = "int | np.random.Generator | None"
@@ -28,6 +29,7 @@ _PLAIN = {float, int, type(None)}
 _ZERO = np.zeros((), np.int64)
 
 
+@repeatable
 def sample(
     logits: Same | Plain,
     *,
@@ -64,8 +66,7 @@ def sample(
     seeds, are_seeds = (_ZERO, True) if is_greedy else _seeds(rng, shape[:-1])
     sources = {"logits": source, "rng": seeds, **arrays}
     (drawn,) = run_many(_make, (*numbers, are_seeds), sources, None, logits)
-    if type(logits) is np.ndarray:
-        return drawn if len(shape) > 1 else drawn[()]
+    note_constants(_ZERO)
     return unboxed(like(logits, drawn))
 
 

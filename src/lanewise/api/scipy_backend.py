@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.api import fourier
+from lanewise.runtime.shortcuts import repeatable
 
 DOMAIN = "numpy.scipy.fft"
 _ONE_AXIS = {"fft", "ifft", "rfft", "irfft", "hfft", "ihfft"}
@@ -15,7 +16,11 @@ _LATER = ("norm", "overwrite_x", "workers")  # Of SciPy's parameters.
 
 
 def answer(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    name = method.__name__
+    return _answer(method.__name__, arguments, keywords)
+
+
+@repeatable
+def _answer(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     if name not in _ONE_AXIS | _SEVERAL_AXES:
         return NotImplemented
     names = ("x", "n", "axis") if name in _ONE_AXIS else ("x", "s", "axes")
@@ -23,7 +28,7 @@ def answer(method: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) ->
     is_whole = "x" in given and len(given) == len(arguments) + len(keywords)
     if not is_whole or given.pop("plan", None) is not None or given.keys() - {*names, *_LATER}:
         return NotImplemented
-    options = {each: given[each] for each in (*names[1:], "norm") if each in given}
+    options = {option: given[option] for option in (*names[1:], "norm") if option in given}
     try:
         return _transformed(name, given["x"], options)
     except (TypeError, ValueError):  # SciPy either takes the call, or has its own words for it.
@@ -37,11 +42,11 @@ def _transformed(name: str, given: Any, options: dict[str, Any]) -> Any:
     if x.dtype.kind not in "biufc" or x.dtype.char in "gG":
         return NotImplemented
     if name in _SEVERAL_AXES:
-        for each in ("s", "axes"):  # SciPy takes one number for a sequence of one.
-            if options.get(each) is not None:
-                options[each] = tuple(np.atleast_1d(options[each]))
+        for option in ("s", "axes"):  # SciPy takes one number for a sequence of one.
+            if options.get(option) is not None:
+                options[option] = tuple(np.atleast_1d(options[option]))
         axes = options.get("axes")
-        is_odd = axes is not None and len({each % (x.ndim or 1) for each in axes}) < len(axes)
+        is_odd = axes is not None and len({axis % (x.ndim or 1) for axis in axes}) < len(axes)
         if is_odd or not x.ndim or () in (axes, options.get("s")):
             return NotImplemented
     # From float16, SciPy gives float32 where NumPy would give float16.

@@ -14,12 +14,14 @@ from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import SoftmaxOperator
 from lanewise.runtime.arrays import Deferred, is_lazy, unboxed
 from lanewise.runtime.devices import Array
+from lanewise.runtime.shortcuts import repeatable
 from lanewise.runtime.torch_tensors import is_recorded
 
 _SOFTMAX, _LOG_SOFTMAX = Kind.softmax, Kind.log_softmax
 _UNIT = 1.0  # This very object is the default. A jitted function that passes any other may vary it.
 
 
+@repeatable
 def softmax(
     x: Same | Plain,
     axis: Axes = -1,
@@ -45,6 +47,7 @@ def softmax(
     return run(_make, _options(_SOFTMAX, x, axis, beta, quantization, dtype), x, out)
 
 
+@repeatable
 def log_softmax(
     x: Same | Plain,
     axis: Axes = -1,
@@ -61,6 +64,7 @@ def log_softmax(
     return run(_make, _options(_LOG_SOFTMAX, x, axis, beta, quantization, dtype), x, out)
 
 
+@repeatable
 def logsumexp(x: Same | Plain, axis: Axes = -1, *, keepdims: bool = False) -> Same:
     """`log(sum(exp(x)))` along `axis`, with no overflow. An empty sum gives `-inf`."""
     if is_recorded(x):

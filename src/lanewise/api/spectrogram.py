@@ -17,9 +17,11 @@ from lanewise.ops.fourier.plan import MOST_POINTS
 from lanewise.ops.fourier.short_time import PAD_MODES, Frames
 from lanewise.runtime.arrays import Deferred, as_numpy, like
 from lanewise.runtime.gpu.backend import DeviceArray
+from lanewise.runtime.shortcuts import note_constants, repeatable
 from lanewise.runtime.torch_tensors import is_recorded
 
 
+@repeatable
 def stft(
     x: Same | Plain,
     n_fft: int,
@@ -109,17 +111,13 @@ def _framing(n_fft: Any, hop_length: Any) -> tuple[int, int]:
 
 def _window(window: Any, size: int, dtype: DType) -> Any:
     if window is None:
-        return np.ones(size, dtype.numpy)
+        note_constants(ones := np.ones(size, dtype.numpy))
+        return ones
     given, padded = _whole(window, "window"), np.zeros(size, dtype.numpy)
     as_dtype(given.dtype, "the dtype of window")
     if given.shape == (size,) and isinstance(given, Deferred):
         return cast(Any, given).astype(dtype.numpy)
-    if (
-        isinstance(given, DeviceArray)
-        and given.is_contiguous
-        and given.shape == (size,)
-        and given.dtype == dtype.numpy
-    ):
+    if given.shape == (size,) and given.dtype == dtype.numpy and given.strides == (dtype.bytes,):
         return given
     if given.ndim != 1 or not 1 <= len(given) <= size:
         raise ValueError(f"the shape of window is {given.shape}, but must be (1,) to ({size},)")

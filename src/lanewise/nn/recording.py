@@ -21,6 +21,7 @@ from lanewise.frontends.numpy.kinds import is_traceable
 from lanewise.frontends.numpy.trace import active, current
 from lanewise.ir.errors import ArgumentTypeError, Error
 from lanewise.runtime.arrays import like, readable
+from lanewise.runtime.shortcuts import repeatable
 from lanewise.runtime.torch_tensors import is_tensor
 
 Parameters = ParamSpec("Parameters")
@@ -37,6 +38,7 @@ def traced(body: Callable[Parameters, Any]) -> Callable[Parameters, Any]:
 
     jitted = Jitted(run_body)
 
+    @repeatable
     @functools.wraps(body)
     def call(*arguments: Any, **keywords: Any) -> Any:
         given = (*arguments, *keywords.values()) if keywords else arguments

@@ -15,6 +15,7 @@ from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.devices import Array, Device, device_of, existing
 from lanewise.runtime.gpu.backend import DeviceArray
 from lanewise.runtime.native_tensors import Exported, is_native
+from lanewise.runtime.shortcuts import decline, scalar_of
 from lanewise.runtime.support import describer
 from lanewise.runtime.torch_tensors import as_tensor, breaks_graph, is_tensor, tensor_memory
 
@@ -142,8 +143,10 @@ def writable(value: Any, argument: str) -> Host | DeviceArray:
 
 def mark_written(value: Any) -> None:
     """Tell autograd, which may have saved the old values of a tensor."""
-    if is_tensor(value) and not value.is_inference():
-        sys.modules["torch"].autograd.graph.increment_version(value)
+    if is_tensor(value):
+        decline()
+        if not value.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(value)
 
 
 def like(original: Any, result: Any) -> Any:
@@ -165,7 +168,7 @@ def as_kind(kind: type, result: Any) -> Any:
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
         return as_tensor(result)
     if issubclass(kind, np.generic):
-        return result[()]
+        return scalar_of(result)
     return Array(result) if issubclass(kind, Array) else result
 
 
@@ -179,7 +182,7 @@ def allocator(shape: Sequence[int], order: Sequence[int], dtype: Any) -> Callabl
 
 def unboxed(result: Any) -> Any:
     """As in NumPy, a result with no axes is a scalar."""
-    return result[()] if isinstance(result, np.ndarray) and not result.ndim else result
+    return scalar_of(result) if isinstance(result, np.ndarray) and not result.ndim else result
 
 
 @breaks_graph
@@ -203,4 +206,4 @@ def _holds(value: Any, kind: type, depth: int = 64) -> bool:
         return isinstance(value, kind)
     if set(map(type, value)) <= {float, int}:
         return False
-    return any(_holds(each, kind, depth - 1) for each in value)
+    return any(_holds(item, kind, depth - 1) for item in value)

@@ -1,9 +1,10 @@
-"""The native functions that Python calls, and their arguments. `entry_code` has their bodies.
+"""The native functions that Python calls, and their arguments. The `_code` files have their bodies.
 
 The *entry* runs every kernel. It is a `METH_FASTCALL` method of a *record*, bytes that hold all
 that is known before the call. Its arguments are NumPy arrays or torch tensors, of the layouts
 that the record was made for. It returns a status. A second function describes arrays, to find their
-record by. A third exchanges the thread's floating-point mode.
+record by. A third repeats a whole call, as `shortcuts` explains. A fourth exchanges the thread's
+floating-point mode.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-ENTRY, DESCRIBE = "lanewise_entry", "lanewise_describe"
+ENTRY, DESCRIBE, REPEAT = "lanewise_entry", "lanewise_describe", "lanewise_repeat"
 EXCHANGE_FLOAT_MODE = "lanewise_exchange_float_mode"
 # The key of a thread-local word, and the Python function that sets it if the stack is large enough.
 STACK_KEY, APPROVE_STACK = "lanewise_stack_key", "lanewise_approve_stack"
@@ -25,6 +26,8 @@ SMALL_BYTES = 96 << 10
 STACK_FRAME, STACK_FRAME_BYTES = 0, 4096
 READ_ONLY, OVERLAP = -1, -2  # Statuses. Nothing has been written.
 RAISED = -3  # A kernel's status when it has set a Python exception, which the entry passes on.
+# For a shortcut: the values of a call, counting those in its tuples, and its arrays and its steps.
+MOST_VALUES, MOST_SLOTS = 96, 128
 
 
 class Field(IntEnum):
@@ -36,6 +39,27 @@ class Field(IntEnum):
     releases_gil = 3
     threaded = 4
     spans = 5
+
+
+class Known(IntEnum):
+    """The record of the function that repeats calls: the addresses of some Python objects."""
+
+    table = 0
+    recording = 1
+    plain_types = 2
+    none = 3
+    ndarray = 4
+    tuple = 5
+    dict = 6
+    float = 7
+
+
+class StepField(IntEnum):
+    """The first words of a shortcut's step. Its operands follow."""
+
+    function = 0
+    is_kernel = 1
+    operand_count = 2
 
 
 class Span(NamedTuple):
@@ -77,6 +101,6 @@ def record_start(
 
 def scalar_words(scalars: Sequence[int | float]) -> bytes:
     codes = "".join(
-        "d" if isinstance(each, float) else "q" if each < 0 else "Q" for each in scalars
+        "d" if isinstance(scalar, float) else "q" if scalar < 0 else "Q" for scalar in scalars
     )
     return struct.pack(codes, *scalars)

@@ -8,7 +8,8 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,18 +67,20 @@ class LinkedTable:
         self.record_starts: dict[tuple[int, bool, bool], bytes] = {}
 
 
-class DirectCall(NamedTuple):
-    """A runner with one result and a frame on the stack. A hurried caller may use its parts."""
+@dataclass(slots=True)
+class HostCall:
+    """A runner whose results have sizes that are known before it runs."""
 
-    native: Callable[..., int]  # It takes the arguments, and then the result.
-    allocate: Callable[[], Any]
+    kernel: Callable[..., int]  # It takes the arguments, and then the results.
+    allocators: Sequence[Callable[[], Any]]
     error: Callable[[int], Exception]
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any] | None:
-        status = self.native(*arrays, result := self.allocate())
+        results = [allocate() for allocate in self.allocators]
+        status = self.kernel(*arrays, *results)
         if status > 0:
             raise self.error(status)
-        return None if status else [result]
+        return None if status else results
 
 
 class HostCaller:
@@ -105,22 +108,19 @@ class HostCaller:
         for result, shape in zip(self._allocated, self._shapes, strict=True):
             allocators.append(allocator(shape(sizes), result.order, result.dtype))
         layout, is_long = self._layout, work >= SMALL_BYTES
-        is_direct = nbytes <= STACK_FRAME_BYTES and len(allocators) == 1 and not self._has_heap
+        is_direct = nbytes <= STACK_FRAME_BYTES and not self._has_heap
         start = self._record_start(table, arrays, is_long, is_direct)
         record = start + self._pack_scalars(*self._symbol_values(sizes), is_long)
         native = support.method(record, table)
         if is_direct:
-            return cast(Runner, DirectCall(native, allocators[0], error))
+            return HostCall(native, allocators, error)
         take, give_back = workspaces.take, workspaces.give_back
 
-        def run(arrays: Sequence[Any]) -> list[Any] | None:
-            results = [allocate() for allocate in allocators]
+        def with_workspace(*arrays: Any) -> int:
             memory = take(nbytes)
-            status = native(memory, *arrays, *results)
+            status: int = native(memory, *arrays)
             give_back(memory)
-            if status > 0:
-                raise error(status)
-            return None if status else results
+            return status
 
         def run_with_heap(arrays: Sequence[Any]) -> list[Any] | None:
             results = [allocate() for allocate in allocators]
@@ -137,7 +137,7 @@ class HostCaller:
                     _free(address)
                 give_back(memory)
 
-        return run_with_heap if self._has_heap else run
+        return run_with_heap if self._has_heap else HostCall(with_workspace, allocators, error)
 
     def _record_start(
         self, table: LinkedTable, arrays: Sequence[Any], is_long: bool, is_direct: bool

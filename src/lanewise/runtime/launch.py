@@ -17,6 +17,7 @@ from lanewise.runtime.entry import SMALL_BYTES as SMALL_BYTES
 from lanewise.runtime.entry import Span
 from lanewise.runtime.gpu.backend import Driver
 from lanewise.runtime.kernels import Kernel, load_kernel
+from lanewise.runtime.launch_caches import launch_caches
 
 if TYPE_CHECKING:
     from lanewise.runtime.gpu.functions import DeviceFunction
@@ -44,14 +45,6 @@ class Recipe(Protocol):
 
 class HasTables(Protocol):
     arrays: tuple[NDArray[Any], ...]
-
-
-class LaunchCache(Protocol):
-    def clear(self) -> None: ...
-
-
-# Whatever remembers launches. All are cleared when the launches' tables grow too large together.
-launch_caches: weakref.WeakSet[LaunchCache] = weakref.WeakSet()
 
 
 class Bound(NamedTuple):

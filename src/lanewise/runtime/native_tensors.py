@@ -44,6 +44,8 @@ class View(IntEnum):
 
 
 state = immortal_words(State.end)
+# The classes whose instances never change, and so can be part of a shortcut's key.
+plain_types: list[type] = []
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -103,6 +105,7 @@ def _install(torch: Any) -> list[Callable[..., Any]]:
     ]
     state[State.view] = ctypes.c_int64.from_address(interface + 8 * _VIEW_FUNCTION).value
     state[State.tensor_probes : State.end] = list(map(id, probes))
+    plain_types.extend([torch.dtype, torch.Size])
     # These come last, since they switch the rest on.
     state[: State.view] = id(torch.Tensor), id(torch.nn.Parameter)
     return probes

@@ -8,6 +8,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,25 +25,36 @@ PYTHON_CLOCK = "PyTime_MonotonicRaw" if HAS_PUBLIC_CLOCK else "_PyTime_GetMonoto
 # The files that decide what the library does, and how Python must call it.
 _SOURCES = (
     "cores",
+    "describe_code",
     "entry",
     "entry_code",
     "native_tensors",
     "polling",
     "pool",
     "pool_state",
+    "shortcut_code",
     "support",
 )
 _PYTHON_FUNCTIONS = (
     PYTHON_CLOCK,
     "PyBytes_AsString",
     "PyBytes_FromStringAndSize",
+    "PyContextVar_Get",
+    "PyDict_GetItemWithError",
+    "PyDict_Next",
     "PyErr_Clear",
     "PyErr_NoMemory",
+    "PyErr_Occurred",
     "PyEval_RestoreThread",
     "PyEval_SaveThread",
+    "PyList_GetItem",
+    "PyList_Size",
     "PyLong_FromLongLong",
     "PyObject_CallNoArgs",
     "PyObject_CallOneArg",
+    "PyObject_IsTrue",
+    "PyObject_Size",
+    "PyObject_Vectorcall",
     "PyThread_acquire_lock_timed",
     "PyThread_allocate_lock",
     "PyThread_get_stacksize",
@@ -50,7 +62,12 @@ _PYTHON_FUNCTIONS = (
     "PyThread_set_stacksize",
     "PyThread_start_new_thread",
     "PyThread_tss_get",
+    "PyTuple_GetItem",
+    "PyTuple_New",
+    "PyTuple_SetItem",
+    "PyType_IsSubtype",
     "Py_DecRef",
+    "Py_IncRef",
 )
 _METH_FASTCALL = 0x80
 _NAME = ctypes.c_char_p(b"kernel")
@@ -76,9 +93,9 @@ def kernel_imports() -> dict[str, int]:
     return {PARALLEL_FOR: _address(PARALLEL_FOR)}
 
 
-def method(record: bytes, owner: object) -> Callable[..., int]:
-    """The entry as a Python function of arrays. It keeps `owner`, and so the code, alive."""
-    bound: Callable[..., int] = _new_method(_definition(entry.ENTRY), record, owner)
+def method(record: bytes, owner: object, symbol: str = entry.ENTRY) -> Callable[..., Any]:
+    """A native function as Python's. It keeps `owner`, and so what the record points to, alive."""
+    bound: Callable[..., Any] = _new_method(_definition(symbol), record, owner)
     return bound
 
 
@@ -147,7 +164,8 @@ def _library() -> Library:
     imports[native_tensors.STATE_SYMBOL] = ctypes.addressof(native_tensors.state)
     imports[entry.STACK_KEY] = threads.stack_key
     imports[entry.APPROVE_STACK] = id(threads.approve_stack)
-    exports = entry.ENTRY, entry.DESCRIBE, entry.EXCHANGE_FLOAT_MODE, PARALLEL_FOR, CLOCK
+    methods = entry.ENTRY, entry.DESCRIBE, entry.REPEAT
+    exports = *methods, entry.EXCHANGE_FLOAT_MODE, PARALLEL_FOR, CLOCK
     library = Library(object_code(), exports, imports)
     library.pin()
     return library

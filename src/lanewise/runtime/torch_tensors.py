@@ -139,7 +139,13 @@ def pin(value: Any) -> None:
 
 
 def as_tensor(array: NDArray[Any]) -> Any:
+    return tensor_maker(array.dtype)(array)
+
+
+def tensor_maker(dtype: np.dtype[Any]) -> Callable[[NDArray[Any]], Any]:
+    return _as_bfloat16_tensor if dtype.kind == "V" else _modules["torch"].from_numpy
+
+
+def _as_bfloat16_tensor(array: NDArray[Any]) -> Any:
     torch = _modules["torch"]
-    if array.dtype.kind == "V":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).detach()
-    return torch.from_numpy(array)
+    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).detach()

@@ -23,7 +23,6 @@ from lanewise.frontends.numpy.arrays import TracedArray, real_array
 from lanewise.frontends.numpy.calls import NumpyCall, Report, run_undecorated
 from lanewise.frontends.numpy.containers import leaves
 from lanewise.frontends.numpy.float_errors import are_trapped
-from lanewise.frontends.numpy.guards import Check
 from lanewise.frontends.numpy.interruptions import NotPure, RefusalError
 from lanewise.frontends.numpy.kinds import is_foreign, is_traceable, with_operators
 from lanewise.frontends.numpy.programs import Programs
@@ -37,8 +36,9 @@ from lanewise.ir.caching import cached_attribute
 from lanewise.runtime.arrays import readable
 from lanewise.runtime.devices import CPU, Array
 from lanewise.runtime.gpu.backend import DeviceArray
-from lanewise.runtime.launch import launch_caches
+from lanewise.runtime.launch_caches import launch_caches
 from lanewise.runtime.native_tensors import is_native
+from lanewise.runtime.shortcuts import Shortcuts, decline
 from lanewise.runtime.support import describer
 from lanewise.runtime.torch_tensors import is_tensor
 
@@ -56,11 +56,31 @@ _MOST_REPLAYS = 1024  # For one guard.
 _modules = sys.modules
 
 
-class _Guard(NamedTuple):
-    check: Check
-    describe: Callable[..., object]
-    is_numpy: bool  # Otherwise some arrays may be of a kind that `describe` cannot read.
-    replays: dict[object, Replay]
+class _Guard:
+    """A check of what a function reads, and the calls that have been recorded behind it."""
+
+    __slots__ = ("check", "holds_constants", "is_numpy", "replays", "shortcuts")
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.check = watcher.guard.finish()
+        # Otherwise some arrays may be of a kind that the native description cannot read.
+        self.is_numpy = all(array._kind is np.ndarray for array in watcher.arrays)
+        self.holds_constants = not all(array._buffer.is_variable for array in watcher.arrays)
+        self.replays: dict[object, Replay] = {}
+        self.shortcuts = Shortcuts()
+
+    def replayed(self, arrays: tuple[Any, ...], keys: tuple[Any, ...]) -> Any:
+        """The result of the call for which `check` found these, or else `DECLINED`."""
+        memories = arrays
+        replay = self.replays.get((describer()(*arrays), keys))
+        if replay is None and not self.is_numpy:
+            memories = _memories(arrays)
+            replay = self.replays.get((_layouts(arrays, memories), keys))
+        if replay is None:
+            return DECLINED
+        if self.holds_constants:  # A caller's own shortcut would not check which they are.
+            decline()
+        return self.shortcuts.learn(lambda: replay.run(memories, arrays), (arrays, keys))
 
 
 class _Objection(NamedTuple):
@@ -146,18 +166,15 @@ class Jitted(Decorated, Generic[Parameters, Result]):
         if "torch" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
             return _modules["torch"].compiler.disable(Jitted.__call__)(self, *arguments, **keywords)
         if not are_trapped():
-            for check, describe, is_numpy, replays in self._guards.values():
-                found = check(self.function, arguments, keywords)
+            for guard in self._guards.values():
+                found = guard.check(self.function, arguments, keywords)
                 if found is None:
                     continue
-                arrays, keys = found
-                memories = arrays
-                replay = replays.get((describe(*arrays), keys))
-                if replay is None and not is_numpy:
-                    memories = _memories(arrays)
-                    replay = replays.get((_layouts(arrays, memories), keys))
-                if replay is not None and (result := replay.run(memories, arrays)) is not DECLINED:
+                if (result := guard.shortcuts.repeat(found)) is not None:
                     return result
+                if (result := guard.replayed(*found)) is not DECLINED:
+                    return result
+        decline()  # A trace may read the elements of its arrays.
         call = NumpyCall(self.function, arguments, keywords)
         if active.get() and TracedArray in map(type, leaves(call.values)):
             return call.run()  # It becomes part of its caller.
@@ -216,8 +233,7 @@ class Jitted(Decorated, Generic[Parameters, Result]):
         identity = watcher.guard.identity
         guard = self._guards.get(identity)
         if guard is None:
-            is_numpy = all(array._kind is np.ndarray for array in watcher.arrays)
-            guard = _Guard(watcher.guard.finish(), describer(), is_numpy, {})
+            guard = _Guard(watcher)
             older = itertools.islice(self._guards.items(), _MOST_GUARDS - 1)
             self._guards = {identity: guard, **dict(older)}
         if len(guard.replays) >= _MOST_REPLAYS:
@@ -226,7 +242,7 @@ class Jitted(Decorated, Generic[Parameters, Result]):
         arrays = [array._buffer.original for array in watcher.arrays]
         memories = [array._buffer.home for array in watcher.arrays]
         are_native = guard.is_numpy or all(type(x) is np.ndarray or is_native(x) for x in arrays)
-        layouts = guard.describe(*arrays) if are_native else _layouts(arrays, memories)
+        layouts = describer()(*arrays) if are_native else _layouts(arrays, memories)
         guard.replays[layouts, tuple(watcher.guard.keys)] = replay
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

@@ -17,7 +17,7 @@ from lanewise.graph.nodes import Graph
 from lanewise.ir.sizes import Atom, OpenSizeError, Size
 from lanewise.runtime.devices import Device
 from lanewise.runtime.executable import AssumptionError, Executable, Runner
-from lanewise.runtime.launch import launch_caches
+from lanewise.runtime.launch_caches import launch_caches
 from lanewise.transforms.pipeline import compile_graph
 
 _MOST_PROGRAMS = 1024  # For one outline.

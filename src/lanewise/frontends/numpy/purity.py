@@ -134,6 +134,9 @@ def is_harmless(value: Any) -> bool:
 def is_operator(function: FunctionType) -> bool:
     """Whether it is one of lanewise's public operators."""
     module = str(function.__globals__.get("__name__"))
+    if module == "lanewise.runtime.shortcuts":
+        repeated = getattr(function, "__wrapped__", None)
+        return type(repeated) is FunctionType and is_operator(repeated)
     if module.startswith("lanewise.nn"):
         return True
     package, _, name = module.rpartition(".")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,7 +14,6 @@ from lanewise.frontends.numpy.interruptions import NotPure
 from lanewise.frontends.numpy.trace import BaseMemory
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime.arrays import as_kind, readable
-from lanewise.runtime.devices import CPU
 from lanewise.runtime.torch_tensors import pin
 
 # Takes a program's outputs, the memory of the arrays that a guard found, and those arrays.
@@ -53,21 +51,10 @@ class ResultTemplate:
         self._makers: list[_Maker] = []
         self._places: dict[int, int] = {}
         self.holds_originals = False
-        is_one_output = (
-            type(result) is TracedArray
-            and result._is_writable
-            and not result._steps
-            and result._buffer in self._outputs
-            and result._buffer.trace.device == CPU
-        )
-        tensor = getattr(sys.modules.get("torch"), "Tensor", None)
-        self.gives_a_tensor = is_one_output and result._kind is tensor
-        self.is_one_output = self.gives_a_tensor or (is_one_output and result._kind is np.ndarray)
+        self.has_fixed_shapes = True
         self._place_of(result)
 
     def builder(self) -> Builder:
-        if self.is_one_output and not self.gives_a_tensor:
-            return lambda outputs, memories, originals: outputs[0]
         makers = self._makers
 
         def build(outputs: Sequence[Any], memories: Sequence[Any], originals: Sequence[Any]) -> Any:
@@ -89,6 +76,7 @@ class ResultTemplate:
         if kind is TracedArray:
             return self._array_maker(value)
         if kind is Counted:
+            self.has_fixed_shapes = False
             padded, count = map(self._place_of, value)
             return lambda sources: sources.parts[padded][: int(sources.parts[count])]
         if id(value) in self._originals:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.frontends.numpy.calls import NumpyCall, Report, check_devices, returnable, tracing
@@ -14,13 +13,12 @@ from lanewise.frontends.numpy.views import Picked
 from lanewise.frontends.numpy.watching import Watcher
 from lanewise.runtime.arrays import mark_written
 from lanewise.runtime.executable import Runner
-from lanewise.runtime.host_calls import DirectCall
-from lanewise.runtime.torch_tensors import as_tensor, is_tensor
+from lanewise.runtime.host_calls import HostCall
+from lanewise.runtime.shortcuts import decline, note_constants, note_kernel
+from lanewise.runtime.torch_tensors import is_tensor
 
 # A replay gives this when it has done nothing, because arrays overlap or are read-only.
 DECLINED: Any = object()
-# Takes the memory of the arrays that a guard found, and those arrays.
-Run: TypeAlias = Callable[[tuple[Any, ...], Sequence[Any]], Any]
 
 
 class Replay:
@@ -33,6 +31,7 @@ class Replay:
         found: Sequence[Any],
         written: Sequence[int],
         template: ResultTemplate,
+        has_effects: bool,
     ) -> None:
         """The program ran on `arrays`. `found` is the memory of those that the guard gives."""
         self._run = run
@@ -45,26 +44,8 @@ class Replay:
         places |= {id(array): place for place, array in enumerate(self._constants, len(found))}
         order = [places[id(array)] for array in arrays]
         self._order = None if order == list(range(len(found) + len(self._constants))) else order
-        is_plain = (
-            template.is_one_output and not written and (self._order is None or len(order) > 1)
-        )
-        if type(run) is DirectCall and is_plain:
-            self.run = self._shortened(run, template.gives_a_tensor)  # type: ignore[method-assign,assignment]
-
-    def _shortened(self, call: DirectCall, gives_a_tensor: bool) -> Run:
-        """Most small calls are of this kind, and each step that they skip is a tenth of them."""
-        (native, allocate, error), constants = call, self._constants
-        arrange = self._order and operator.itemgetter(*self._order)
-
-        def run(memories: tuple[Any, ...], originals: Sequence[Any]) -> Any:
-            given = arrange(memories + constants) if arrange else memories + constants
-            if not (status := native(*given, result := allocate())):
-                return as_tensor(result) if gives_a_tensor else result
-            if status > 0:
-                raise error(status)
-            return DECLINED
-
-        return run
+        # Running it again must do no harm, since that is how a shortcut's failure is explained.
+        self._is_repeatable = not has_effects and template.has_fixed_shapes
 
     def run(self, memories: tuple[Any, ...], originals: Sequence[Any]) -> Any:
         given: Sequence[Any] = memories + self._constants
@@ -73,6 +54,11 @@ class Replay:
         outputs = self._run(given)
         if outputs is None:
             return DECLINED
+        if self._is_repeatable and type(self._run) is HostCall:
+            note_constants(*self._constants)
+            note_kernel(self._run.kernel, given, outputs)
+        else:
+            decline()
         for place in self._written:
             mark_written(originals[place])
         return self._build(outputs, memories, originals)
@@ -124,7 +110,8 @@ class SealedCall:
                 for place, buffer in enumerate(self._found)
                 if buffer.is_changed and is_tensor(buffer.original)
             ]
-            replay = Replay(run, arrays, memories, written, self._template)
+            has_effects = any(buffer.is_changed for buffer in self._found)
+            replay = Replay(run, arrays, memories, written, self._template, has_effects)
             result = replay.run(memories, [buffer.original for buffer in self._found])
             if result is DECLINED:
                 raise ValueError("assignment destination is read-only")
