@@ -28,7 +28,7 @@ def warmed(torch, function):
 @either
 def test_a_repeated_call_converts_nothing(torch, function, monkeypatch):
     warmed(torch, function)
-    monkeypatch.delattr(dispatch, "run_many")
+    monkeypatch.delattr(dispatch, "_run_repeatably")
     monkeypatch.delattr(jitted, "_memories")
     x = torch.randn(4, 5)[1:]
     torch.testing.assert_close(function(x), torch.softmax(x, -1))

@@ -22,7 +22,8 @@ def need_program(name):
 
 
 def need_module(name):
-    return importlib.import_module(name) if importlib.util.find_spec(name) else missing(name)
+    package = name.partition(".")[0]
+    return importlib.import_module(name) if importlib.util.find_spec(package) else missing(name)
 
 
 def start_python(program, **environment):

@@ -23,8 +23,8 @@ Options: TypeAlias = tuple[Hashable, ...]
 
 MOST_CALLS = 4096
 
-# For a GPU's arrays: a replay, and what allocates each of its results.
-device_shortcuts: dict[Hashable, tuple[Any, list[Callable[[], Any]]]] = {}
+# For a GPU's arrays: what allocates a call's results, and launches its kernels.
+device_shortcuts: dict[Hashable, Callable[[Any], Any]] = {}
 
 
 class PreparedCall(NamedTuple):

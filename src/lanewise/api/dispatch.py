@@ -48,7 +48,7 @@ class Recorder:
 def run(make: Maker, options: Options, x: Any, out: Any = None) -> Any:
     """For an operator of one array. Several results are a tuple."""
     if out is None and (source := plain_on_device(x)) is not None:
-        return run_again(make, options, source)
+        return run_again(make, options, x, source)
     if type(x).__module__ == "lanewise.te.tensors":
         if out is not None:
             raise TypeError("out must be None for a te tensor")

@@ -74,14 +74,13 @@ def across_threads(
     stride: int = 1,
 ) -> Values:
     """Combine the values of each `width` threads that are `stride` apart. All get the result."""
+    subgroup = group().subgroup
     if width & width - 1 == stride & stride - 1 == 0:
-        while width > 1 and stride < group().subgroup:
-            others = [_exchange(let(value), stride) for value in values]
-            # Both take the lower thread's first, so that they agree to the bit.
-            pairs = [(own, other) for own, other in zip(values, others, strict=True)]
-            is_low = thread & stride == 0
-            low, high = ([where(is_low, *pair[::step]) for pair in pairs] for step in (1, -1))
-            values, width, stride = list(map(let, combine(low, high))), width // 2, stride * 2
+        if stride == 1 and subgroup < width <= subgroup**2:
+            return _across_subgroups(combine, values, thread, threads, width)
+        near = max(min(width, subgroup // stride), 1)
+        values = _butterfly(combine, values, thread, near, stride)
+        width, stride = width // near, stride * near
     memories = [shared(value.dtype, threads, "partials") for value in values if width > 1]
     place = thread // stride % width
     step = 1
@@ -99,6 +98,45 @@ def across_threads(
                 total.set(value)
         values, step = [total.get() for total in totals], step * _RUN
     return values
+
+
+def _butterfly(
+    combine: Callable[[Values, Values], Values],
+    values: Values,
+    thread: Expr,
+    width: int,
+    stride: int,
+) -> Values:
+    """For threads of one subgroup, which exchange values directly."""
+    for distance in (stride << level for level in range(width.bit_length() - 1)):
+        others = [_exchange(let(value), distance) for value in values]
+        # Both take the lower thread's first, so that they agree to the bit.
+        is_low, pairs = thread & distance == 0, list(zip(values, others, strict=True))
+        low = [where(is_low, mine, other) for mine, other in pairs]
+        high = [where(is_low, other, mine) for mine, other in pairs]
+        values = list(map(let, combine(low, high)))
+    return values
+
+
+def _across_subgroups(
+    combine: Callable[[Values, Values], Values],
+    values: Values,
+    thread: Expr,
+    threads: int,
+    width: int,
+) -> Values:
+    """Each subgroup publishes its own total, and then combines the totals of all."""
+    subgroup = group().subgroup
+    count = width // subgroup
+    values = _butterfly(combine, values, thread, subgroup, 1)
+    memories = [shared(value.dtype, -(-threads // subgroup), "partials") for value in values]
+    barrier()
+    with when(thread % subgroup == 0):
+        for memory, value in zip(memories, values, strict=True):
+            memory[thread // subgroup] = value
+    barrier()
+    partials = [memory[thread // width * count + thread % count] for memory in memories]
+    return _butterfly(combine, partials, thread, count, 1)
 
 
 def _exchange(value: Expr, mask: int) -> Expr:

@@ -66,6 +66,11 @@ def is_native(value: Any) -> bool:
     return bool(_install(torch)) and value.layout is torch.strided and value.data_ptr() != 0
 
 
+def describe_tensors_natively() -> None:
+    """For a caller that has seen a tensor which is not on the CPU."""
+    _install(sys.modules["torch"])
+
+
 class Exported:
     """A native tensor for `np.from_dlpack`, without the checks of torch's own `__dlpack__`."""
 

@@ -9,6 +9,7 @@ import lanewise as lw
 from lanewise.api.calls import prepare
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.gpu.queues import common_queue
+from lanewise.runtime.launch_caches import launch_caches
 from tests.support.devices import GPUS, HAS_NVIDIA, need_device, shim_variable
 from tests.support.fourier import signal
 from tests.support.tools import need_module
@@ -34,7 +35,14 @@ def torch(cuda, monkeypatch):
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda number: 77, raising=False)
     for name in ("empty", "empty_strided"):
         monkeypatch.setattr(torch, name, on_the_host(getattr(torch, name)))
-    return torch
+    forget_calls()  # A shortcut knows these tensors as the CPU's.
+    yield torch
+    forget_calls()
+
+
+def forget_calls():
+    for cache in list(launch_caches):
+        cache.clear()
 
 
 def on_the_host(allocate):
@@ -86,6 +94,18 @@ def test_a_result_may_be_changed_in_place(torch):
     assert not result._is_view()
     assert result.mul_(x).requires_grad
     assert lw.softmax(torch.ones(0, 3)).shape == (0, 3)
+
+
+def test_a_repeated_call_follows_the_current_stream(torch, monkeypatch):
+    streams = [77]
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda number: streams[-1])
+    for stream in (77, 77, 77, 78, 79):
+        streams.append(stream)
+        x = torch.randn(6, 40)
+        values, indices = lw.topk(lw.softmax(x), 3)
+        assert count("launch_stream") == stream
+        torch.testing.assert_close((values, indices), tuple(torch.softmax(x, -1).topk(3)))
+        torch.testing.assert_close(lw.logsumexp(x), torch.logsumexp(x, -1))
 
 
 def test_a_device_without_memory_pools(cuda, monkeypatch):

@@ -96,13 +96,29 @@ def _numpy_dtype(torch_dtype: Any) -> np.dtype[Any]:
     return numpy_dtype(str(torch_dtype).removeprefix("torch."))
 
 
-def from_torch(tensor: Any, argument: str = "the tensor") -> DeviceArray:
-    memory, number = _memory_of(tensor, argument), tensor.get_device()
+def torch_queue_finder(device: Driver) -> Callable[[], Queue]:
+    """What gives the queue of torch's current stream."""
     # The public way makes an object, which costs as much as launching a kernel.
-    stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(number)
-    queue, dtype = _queue(_TorchQueue, backend("cuda", number), stream), _numpy_dtype(tensor.dtype)
+    current_stream = sys.modules["torch"]._C._cuda_getCurrentRawStream
+    return lambda: _queue(_TorchQueue, device, current_stream(device.number))
+
+
+def from_torch(tensor: Any, argument: str = "the tensor") -> DeviceArray:
+    memory, dtype = _memory_of(tensor, argument), _numpy_dtype(tensor.dtype)
+    queue = torch_queue_finder(backend("cuda", tensor.get_device()))()
     strides = tuple([step * dtype.itemsize for step in tensor.stride()])
     return DeviceArray(queue, memory, tuple(tensor.shape), strides, dtype)
+
+
+def tensor_allocator(
+    source: DeviceArray, shape: Shape, dtype: np.dtype[Any], steps: Shape
+) -> Callable[[Any], Any]:
+    """Makes a result for a tensor that is laid out as `source` is. `steps` leave no gaps."""
+    torch, strides = sys.modules["torch"], tuple(step * dtype.itemsize for step in steps)
+    if (shape, strides, dtype) == (source.shape, source.strides, source.dtype):
+        return torch.empty_like  # type: ignore[no-any-return]  # It parses no sizes.
+    element = getattr(torch, dtype.name)
+    return lambda tensor: tensor.new_empty_strided(shape, steps, dtype=element)
 
 
 def from_cupy(array: Any) -> DeviceArray:
