@@ -12,6 +12,7 @@ from lanewise.kernel.trace import Group
 from lanewise.kernel.views import Indices
 
 _HELD_BYTES = 128  # In a thread's registers.
+_THREAD_ELEMENTS = 16  # Of a long row.
 _COALESCED = 32  # Neighbouring threads that should read neighbouring memory.
 _STEPS = 16  # A part is long enough to give each of its threads this many loads.
 _ENOUGH_BLOCKS = 4096  # With this many the GPU is full, and more parts gain nothing.
@@ -43,7 +44,7 @@ class Spread(NamedTuple):
             width = max(min(chunks // 16, usual // problems_per_block), 1)
         else:
             most = 1 << (group.threads.bit_length() - 1)
-            width = min(max(min(chunks, _COALESCED), chunks * lanes // 16), most)
+            width = min(max(min(chunks, _COALESCED), chunks * lanes // _THREAD_ELEMENTS), most)
         if chunks // width * lanes * compute.bytes > _HELD_BYTES:
             return cls(usual, min(width, usual), lanes, 0, by_columns)
         return cls(max(usual, width), width, lanes, chunks // width, by_columns)
