@@ -2,6 +2,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 from lanewise.bench.demo import models
@@ -47,7 +48,7 @@ def test_the_built_in_network_is_checked_without_any_peer(capsys, no_peers):
 
 def test_a_wrong_answer_is_a_failure(capsys, no_peers, monkeypatch):
     uniform = {"probabilities": np.full((1, 100), 0.01, np.float32)}
-    monkeypatch.setattr(models, "_first_call", lambda model, feed: uniform)
+    monkeypatch.setattr(models, "_first_call", lambda model, feeds: (next(feeds), uniform))
     assert "differs from that of ONNX's reference evaluator" in complaint(capsys)
 
 
@@ -80,6 +81,33 @@ def test_a_peer_that_fails_checks_nothing(capsys, monkeypatch):
     monkeypatch.setattr(engines, "peers_for", lambda path: {"onnxruntime": refuse})
     printed = demo(capsys, "my model.onnx")
     assert "NOT checked: ONNX Runtime cannot run this model: no such kernel" in printed
+
+
+def write(text):
+    header = '<ir_version: 9, opset_import: ["" : 18]>'
+    onnx.save(onnx.parser.parse_model(header + text), "model.onnx")
+    return "model.onnx"
+
+
+def test_random_numbers_are_not_checked(capsys):
+    path = write("noise (float[9] x) => (float[9] y) { y = RandomNormalLike(x) }")
+    assert "NOT checked: the model draws random numbers" in demo(capsys, path)
+
+
+def test_it_tries_a_larger_image(capsys):
+    path = write("""pool (float[n, 1, ?] x) => (float[n, 1, ?] y) {
+        y = MaxPool <kernel_shape = [100]> (x)
+    }""")
+    assert "x: float32 (1, 1, 256)" in demo(capsys, path)
+
+
+def test_it_tries_a_decoder_with_no_past(capsys):
+    path = write("""
+    decoder (float[1, new] x, float[1, past] cache, float[1, total] mask) => (float[1, total] y) {
+        present = Concat <axis = 1> (cache, x)
+        y = Mul(present, mask)
+    }""")
+    assert "cache: float32 (1, 0)" in demo(capsys, path)
 
 
 def test_mistakes(capsys):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
+import sys
 import tempfile
 import textwrap
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -28,7 +30,8 @@ from lanewise.runtime.threads import get_num_threads, set_num_threads
 from lanewise.transforms.quantized import is_quantized
 from lanewise.tuning.progress import progress
 
-FeedMaker: TypeAlias = Callable[[Any], Feed]  # Gives a compiled model its inputs.
+# Gives a compiled model some sets of inputs. The first that it accepts is used.
+FeedMaker: TypeAlias = Callable[[Any], Iterable[Feed]]
 Answers: TypeAlias = dict[str, Sequence[Host]]  # By the name of the engine that gave them.
 
 _ROUNDS = 7
@@ -56,7 +59,7 @@ class _PeerRun(NamedTuple):
     excuse: str = ""  # Why there is no `infer`.
 
 
-def built_in(make_feed: FeedMaker) -> str:
+def built_in(make_feeds: FeedMaker) -> str:
     network = classifier()
     weights = sum(onnx.numpy_helper.to_array(tensor).size for tensor in network.graph.initializer)
     description = (
@@ -66,24 +69,23 @@ def built_in(make_feed: FeedMaker) -> str:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "classifier.onnx"
         onnx.save(network, path)
-        report = _report(path, description, make_feed, ReferenceEvaluator(network))
+        report = _report(path, description, make_feeds, ReferenceEvaluator(network))
     advice = "Try your own .onnx or .tflite file: `make demo MODEL=FILE`, or `lanewise demo FILE`."
     return f"{report}\n\n{advice}"
 
 
-def from_file(path: Path, make_feed: FeedMaker) -> str:
+def from_file(path: Path, make_feeds: FeedMaker) -> str:
     # ONNX's evaluator loops in Python, and can take hours on a real model, so it is left out.
-    return _report(path, str(path), make_feed, None)
+    return _report(path, str(path), make_feeds, None)
 
 
 def _report(
-    path: Path, description: str, make_feed: FeedMaker, evaluator: ReferenceEvaluator | None
+    path: Path, description: str, make_feeds: FeedMaker, evaluator: ReferenceEvaluator | None
 ) -> str:
     start, cache_before = time.perf_counter(), lanewise.cache_info()
     with progress("compiling"):
         model = lanewise.compile(path)
-        feed = make_feed(model)
-        results = _first_call(model, feed)
+        feed, results = _first_call(model, make_feeds(model))
     seconds, cache = time.perf_counter() - start, lanewise.cache_info()
     compilation = (
         f"{seconds:.2f} s from the file to the first answer, for {host_target().name}",
@@ -100,12 +102,17 @@ def _report(
         if evaluator:
             expected = evaluator.run(list(results), feed)
             answers["ONNX's reference evaluator, in NumPy"] = list(expected)
-        if peer.infer:
+        excuse = peer.excuse
+        if model.source.draws_random_numbers:
+            excuse = "the model draws random numbers, so no two engines give the same one."
+        elif peer.infer:
             answers[peer.title] = peer.answer
         checks = [
             _check(list(results.values()), title, answer, has_integers)
             for title, answer in answers.items()
         ]
+        if checks:
+            checks.append("That is for the inputs above, which are random unless you gave them.")
     with progress("timing"), _one_thread():
         times = _times(partial(model.run, feed), peer)
         kernels = _slowest_kernels(model.profile(**feed))
@@ -115,7 +122,7 @@ def _report(
         "Inputs": _signatures(feed),
         "Outputs": _signatures(results),
         "Compile": compilation,
-        "Check": checks or _wrapped(f"The answer was NOT checked: {peer.excuse}"),
+        "Check": checks or _wrapped(f"The answer was NOT checked: {excuse}"),
         "Time": times,
         "Profile": kernels,
     }
@@ -133,23 +140,27 @@ def _one_thread() -> Iterator[None]:
         set_num_threads(threads_before)
 
 
-def _first_call(model: Any, feed: Feed) -> dict[str, Host]:
-    try:
-        results: dict[str, Host] = model.run(feed)
-    except (ValueError, IndexError) as error:
-        raise Error(
-            f"{error}. The demo makes up the inputs that you do not give: "
-            "set their sizes with `lanewise demo MODEL --size NAME=N`, or pass NAME=FILE.npy"
-        ) from error
-    return results
+def _first_call(model: Any, feeds: Iterable[Feed]) -> tuple[Feed, dict[str, Host]]:
+    refusals = []
+    for feed in feeds:
+        try:
+            return feed, model.run(feed)
+        except (ValueError, IndexError) as error:
+            refusals.append(error)
+    declared = _first_few([f"{port.name} {port.shape}" for port in model.inputs])
+    raise Error(
+        f"{refusals[0]}. The demo makes up the inputs that you do not give, and this model's are "
+        f"{', '.join(declared)}. Pass real ones with `lanewise demo MODEL NAME=FILE.npy`, "
+        "or set an open size with --size NAME=N"
+    ) from refusals[0]
 
 
 def _run_peer(request: engines.EngineRequest, has_integers: bool) -> _PeerRun:
     module, prepare = next(iter(engines.peers_for(request.path).items()))
     title, package = _PEERS[module]
     if module not in engines.installed():
-        advice = f"To compare with it, `pip install {package}` into this environment."
-        return _PeerRun(title, excuse=f"{title} is not installed. {advice}")
+        command = shlex.join([sys.executable, "-m", "pip", "install", package])
+        return _PeerRun(title, excuse=f"{title} is not installed. To add it:\n  {command}")
     try:
         infer = prepare(request)
         answer = infer()
@@ -169,9 +180,8 @@ def _check(
     figures = f"relative error {error:.1e}, limit {limit:g}"
     if error > limit:
         raise Error(
-            f"the answer differs from that of {title} ({figures}). A model that draws random "
-            "numbers always differs, and made-up inputs can upset others: pass real ones as "
-            "NAME=FILE.npy. If it still differs, report it as a bug"
+            f"the answer differs from that of {title} ({figures}). Made-up inputs can cause "
+            "that, so pass real ones as NAME=FILE.npy. If it still differs, report it as a bug"
         )
     return f"Agrees with {title} ({figures})"
 
@@ -206,14 +216,20 @@ def _slowest_kernels(profile: Any) -> list[str]:
 
 
 def _signatures(arrays: Mapping[str, Host]) -> list[str]:
-    lines = [f"{name}: {array.dtype} {array.shape}" for name, array in arrays.items()]
+    return _first_few([f"{name}: {array.dtype} {array.shape}" for name, array in arrays.items()])
+
+
+def _first_few(lines: list[str]) -> list[str]:
     if len(lines) > _MOST_LINES:
         return [*lines[: _MOST_LINES - 1], f"and {len(lines) - _MOST_LINES + 1} more"]
     return lines or ["none"]
 
 
 def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(text, _TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
+    """Only the first line is wrapped. Any other is a command, which must stay whole."""
+    prose, *commands = text.split("\n")
+    wrapper = textwrap.TextWrapper(_TEXT_WIDTH, break_long_words=False, break_on_hyphens=False)
+    return [*wrapper.wrap(prose), *commands]
 
 
 def _section(title: str, lines: Sequence[str]) -> str:
