@@ -19,6 +19,7 @@ from lanewise.bench.softmax import numpy_softmax
 from lanewise.bench.tables import microseconds, table
 from lanewise.bench.timing import medians, timer
 from lanewise.ops.quantization import Quantization
+from lanewise.runtime.arrays import Host
 from lanewise.runtime.host import host_target
 from lanewise.runtime.threads import get_num_threads
 
@@ -36,7 +37,7 @@ def _examples() -> Iterator[_Example]:
         random.standard_normal(shape, np.float32) for shape in [(8, 50257), (4, 16, 8400)]
     )
     steps = Quantization(1 / 32, 0)
-    q = quantize(logits, steps, "int8")
+    q: Host = quantize(logits, steps, "int8")
     yield _Example("softmax (8, 50257)", lambda: softmax(logits), lambda: numpy_softmax(logits))
     yield _Example(
         "softmax (4, 16, 8400) axis 1", lambda: softmax(bins, 1), lambda: numpy_softmax(bins, 1)
