@@ -112,14 +112,16 @@ def recipes_of(name, backend):
     else:
         function(recorder := Recorder(there))
         launches = recorder.launches
-    assert any(str(each.recipe.plan).startswith(plan) for each in launches)
-    return x, there, [each.recipe for each in launches]
+    assert any(str(launch.recipe.plan).startswith(plan) for launch in launches)
+    return x, there, [launch.recipe for launch in launches]
 
 
 def check_against_the_cpu(name, backend):
     function, (x, there, _) = CASES[name][0], recipes_of(name, backend)
     results = function(there)
-    results = tuple(each.numpy() for each in results) if function is top else results.numpy()[()]
+    results = (
+        tuple(result.numpy() for result in results) if function is top else results.numpy()[()]
+    )
     assert_same(results, function(x), of_largest=True)
 
 
@@ -154,7 +156,7 @@ def test_it_compiles_for_sm_90(name):
         cuda, nvptx = map(device.backend.target_for, ("cuda", "nvptx"))
         function = recipe.trace(cuda)
         cubin, ptx = (
-            compile_offline(gpu_source(function, each)[1], each) for each in (cuda, nvptx)
+            compile_offline(gpu_source(function, target)[1], target) for target in (cuda, nvptx)
         )
         assert cubin[:4] == assembled(ptx, cuda.llvm_cpu)[:4] == b"\x7fELF"
         if name == "softmax rows":

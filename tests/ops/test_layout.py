@@ -12,8 +12,8 @@ dimensions = st.lists(st.tuples(st.integers(1, 4), st.integers(-12, 12)), min_si
 
 
 def offsets(runs):
-    steps = [[at * stride for at in range(size)] for size, stride in runs]
-    return [sum(each) for each in itertools.product(*steps)]
+    steps = [[index * stride for index in range(size)] for size, stride in runs]
+    return [sum(offsets) for offsets in itertools.product(*steps)]
 
 
 def geometry(runs):

@@ -43,7 +43,12 @@ def test_sorting(machine, dtype):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_ranking_and_selecting(machine, dtype):
     inputs = [awkward(shape, dtype, seed) for seed, shape in enumerate(shapes_for(machine))]
-    counts = [3, 30, 40, *(x.shape[1] // (2 + at % 2 * 40) for at, x in enumerate(inputs[3:]))]
+    counts = [
+        3,
+        30,
+        40,
+        *(x.shape[1] // (2 + number % 2 * 40) for number, x in enumerate(inputs[3:])),
+    ]
     inputs, counts = [*inputs, inputs[3], inputs[1], inputs[2]], [*counts, 9, 3, 1]
     operators = [Order(1, False, outputs=("sorted", "indices"), kept=count) for count in counts]
     outputs, plans = run_operators(machine, zip(operators, inputs, strict=True))

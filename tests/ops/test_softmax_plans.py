@@ -41,7 +41,7 @@ def check(machine, kind, dtype, shapes, beta=1.0, plan=None, out_dtype=None):
         calls[recipe].append((x, np.zeros(result.shape, result.dtype.numpy), launch.scalars))
     for recipe, group in calls.items():
         function = recipe.trace(machine.target)
-        names = [each.name for each in function.parameters[2:]]
+        names = [parameter.name for parameter in function.parameters[2:]]
         machine.run(
             function, [[x.ravel(), y.ravel(), *map(scalars.get, names)] for x, y, scalars in group]
         )

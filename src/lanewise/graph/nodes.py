@@ -129,7 +129,8 @@ class Graph:
         attributes: Mapping[str, Any],
         types: Sequence[TensorType] | None = None,
     ) -> tuple[Value, ...]:
-        node = self._known.get(key := (operation, operands, *attributes.items()))
+        key = (operation, operands, *attributes.items())
+        node = self._known.get(key)
         if node is None:
             if types is None:
                 types = operation.infer(*[operand.type for operand in operands], **attributes)
@@ -151,7 +152,8 @@ _current: ContextVar[Graph] = ContextVar("graph")
 
 @contextmanager
 def building() -> Iterator[Graph]:
-    token = _current.set(graph := Graph())
+    graph = Graph()
+    token = _current.set(graph)
     try:
         yield graph
     finally:

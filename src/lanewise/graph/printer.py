@@ -26,7 +26,8 @@ def _node_text(node: Node, names: dict[Value, str]) -> str:
     bodies = {name: value for name, value in attributes.items() if isinstance(value, Graph)}
     # The results' types already show these.
     hidden = {*bodies, "shape", "dtype", "types", "defines", "copy"}
-    if (options := attributes.pop("options", None)) is not None:
+    options = attributes.pop("options", None)
+    if options is not None:
         title = options.title
         attributes |= _chosen_options(options)
     shown = [f"{name}={value}" for name, value in attributes.items() if name not in hidden]

@@ -66,7 +66,9 @@ def choose_winograd(
         sizes, _POSITIONS_BY_CHANNELS_SQUARED / costs.channels / direct.columns
     )
     is_planar = all(axis.taps > 1 for axis in axes)
-    candidates: list[Any] = list(itertools.product(*(_schemes(x.taps, is_planar) for x in axes)))
+    candidates: list[Any] = list(
+        itertools.product(*(_schemes(axis.taps, is_planar) for axis in axes))
+    )
     if not candidates or all(axis.taps == 1 for axis in axes):
         return None
     candidates.sort(key=functools.partial(costs.winograd_cycles, typical))
@@ -88,9 +90,11 @@ def choose_winograd(
 
 def _with_positions(sizes: Shape, positions: float) -> list[int]:
     """With a batch of 1 and a square or a line of about so many positions, where they are open."""
-    side = math.ceil(positions ** (1 / max(sum(not is_fixed([size]) for size in sizes[1:]), 1)))
+    open_axes = sum(not is_fixed([size]) for size in sizes[1:])
+    side = math.ceil(positions ** (1 / max(open_axes, 1)))
+    typical = [1, *[side] * (len(sizes) - 1)]
     return [
-        size if isinstance(size, int) else side if axis else 1 for axis, size in enumerate(sizes)
+        size if isinstance(size, int) else guess for size, guess in zip(sizes, typical, strict=True)
     ]
 
 

@@ -20,7 +20,8 @@ def cost_of(task: KernelTask) -> Cost:
         size, written = math.prod(task.formula.shape), task.formula.dense().numpy.itemsize
         stored = size * written if task.destination else 0
         return Cost(size * len(task.formula.steps), stored + _bytes_read([task.formula]))
-    sources, results = [x.dense() for x in task.sources], [x.geometry for x in task.results]
+    sources = [source.dense() for source in task.sources]
+    results = [result.geometry for result in task.results]
     counts = getattr(task.operator, "flops", None)
     flops = counts([*sources, *results]) if counts else sources[0].size
     extra = _bytes_read((epilogue.formula for epilogue in task.epilogues.values()), task.results)
@@ -37,6 +38,8 @@ def _bytes_read(formulas: Iterable[Formula], skipped: Iterable[object] = ()) -> 
     for formula in formulas:
         for window in formula.windows:
             if window.storage is not None and window.storage not in skipped:
-                moving = (n for n, step in zip(formula.shape, window.strides, strict=False) if step)
+                moving = (
+                    size for size, step in zip(formula.shape, window.strides, strict=False) if step
+                )
                 total += math.prod(moving) * window.storage.geometry.numpy.itemsize
     return total

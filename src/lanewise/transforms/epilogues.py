@@ -45,8 +45,13 @@ def _fuse_block(block: list[Task], users: Counter[Storage]) -> None:
     def can_wait(producer: Tuned, target: Storage) -> bool:
         """Whether it may run now instead: nothing has used its results or changed its sources."""
         start = positions[producer]
-        is_stale = any(writes[x] and writes[x][-1] > start for x in producer.reads)
-        is_used = any(max([reads.get(x, 0), *writes[x][-1:]]) > start for x in producer.writes)
+        is_stale = any(
+            writes[storage] and writes[storage][-1] > start for storage in producer.reads
+        )
+        is_used = any(
+            max([reads.get(storage, 0), *writes[storage][-1:]]) > start
+            for storage in producer.writes
+        )
         return not (is_stale or is_used or target in (*producer.reads, *producer.writes))
 
     for position, task in enumerate(block):
@@ -58,8 +63,12 @@ def _fuse_block(block: list[Task], users: Counter[Storage]) -> None:
         elif isinstance(task, Map) and _is_plain(task):
             (target,) = task.writes
             # The latest result is the likeliest to have nothing else waiting for it.
-            results = [x for x in dict.fromkeys(task.reads) if x in producers and users[x] == 2]
-            for result in sorted(results, key=lambda x: -positions[producers[x]]):
+            results = [
+                storage
+                for storage in dict.fromkeys(task.reads)
+                if storage in producers and users[storage] == 2
+            ]
+            for result in sorted(results, key=lambda storage: -positions[producers[storage]]):
                 producer = producers[result]
                 has_room = len(producer.reads) + len(task.reads) <= _MOST_WINDOWS
                 others = set(task.reads) - {result}
@@ -93,7 +102,9 @@ def _aligned(task: Map, result: Storage) -> Epilogue | None:
     read_order, order = window.geometry(formula.shape).order, result.geometry.order
     in_memory = tuple(formula.shape[axis] for axis in read_order)
     aligned: dict[Shape, Shape] = {}
-    for strides in filter(None, (x.strides for x in (task.destination.window, *formula.windows))):
+    for strides in filter(
+        None, (other.strides for other in (task.destination.window, *formula.windows))
+    ):
         permuted = tuple(strides[axis] for axis in read_order)
         steps = reshaped_strides(in_memory, permuted, tuple(shape[axis] for axis in order))
         if steps is None:

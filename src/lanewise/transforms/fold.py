@@ -47,7 +47,9 @@ def _folded(node: Node, operands: tuple[Value, ...]) -> Sequence[Value] | None:
     if node.operation is CHECK:  # One that fails must wait until the call reaches it.
         return [] if arrays[0].all() else None
     results = evaluate_node(node, arrays, {})
-    are_literals = bool(sources) and all(x and x.comes_from(LITERAL) for x in sources)
+    are_literals = bool(sources) and all(
+        source and source.comes_from(LITERAL) for source in sources
+    )
     if are_literals and not any(result.shape for result in results):
         return [literal(result, result.dtype) for result in results]
     return [constant(_without_gaps(result)) for result in results]

@@ -81,9 +81,8 @@ def _unpadded(x: Value, axes: tuple[Sliding, ...]) -> tuple[Value, tuple[Sliding
         return x, axes
     (fill, source), index = padding.operands, padding.attributes["index"]
     is_box = (
-        index.moves == IndexMap.identity(x.ndim).canonical(source.shape).moves
-        if source.ndim == x.ndim
-        else False
+        source.ndim == x.ndim
+        and index.moves == IndexMap.identity(x.ndim).canonical(source.shape).moves
     )
     if known_number(fill) != 0 or not is_box:
         return x, axes
@@ -96,17 +95,17 @@ def _unpadded(x: Value, axes: tuple[Sliding, ...]) -> tuple[Value, tuple[Sliding
 
 def _extended(node: Node, affine: dict[Value, _Affine], readers: Any) -> _Affine | None:
     """What a node gives, if it is the only reader of an affine value and keeps it so."""
-    known = [x for x in node.operands if x in affine and len(readers[x]) == 1]
+    known = [
+        operand for operand in node.operands if operand in affine and len(readers[operand]) == 1
+    ]
     if len(known) != 1 or len(node.results) != 1:
         return None
     earlier = affine[known[0]]
     if node.operation is VIEW:
         order = _order_of(node)
-        return (
-            None
-            if order is None
-            else earlier._replace(order=tuple(earlier.order[x] for x in order))
-        )
+        if order is None:
+            return None
+        return earlier._replace(order=tuple(earlier.order[axis] for axis in order))
     function, position = function_of(node.results[0]), node.operands.index(known[0])
     if function not in ("add", "multiply") and (function not in ("subtract", "divide") or position):
         return None
@@ -115,12 +114,11 @@ def _extended(node: Node, affine: dict[Value, _Affine], readers: Any) -> _Affine
         return None
     with np.errstate(all="ignore"):
         operate = getattr(np, str(function))
-        scale = (
-            operate(earlier.scale, vector) if function in ("multiply", "divide") else earlier.scale
-        )
-        return earlier._replace(
-            scale=scale, shift=operate(earlier.shift, vector), steps=earlier.steps + 1
-        )
+        scale = earlier.scale
+        if function in ("multiply", "divide"):
+            scale = operate(scale, vector)
+        shift = operate(earlier.shift, vector)
+        return earlier._replace(scale=scale, shift=shift, steps=earlier.steps + 1)
 
 
 def _folded(affine: _Affine) -> list[Value] | None:

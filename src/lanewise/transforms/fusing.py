@@ -101,10 +101,14 @@ def overlaid(node: Node, base: Formula | None, patch: Formula) -> Formula:
         if start != 0:
             is_inside &= bound(Window.of(None, -start, shape, forward))
         if start + count != size:
-            is_inside &= bound(Window.of(None, start + count - 1, shape, [-x for x in forward]))
+            is_inside &= bound(
+                Window.of(None, start + count - 1, shape, [-step for step in forward])
+            )
 
     def placed(strides: Shape) -> tuple[Size, Shape]:
-        moving = [strides[patch_axes[x]] if x in patch_axes else 0 for x in range(len(shape))]
+        moving = [
+            strides[patch_axes[axis]] if axis in patch_axes else 0 for axis in range(len(shape))
+        ]
         return -index.origin(moving), tuple(moving)
 
     inside = patch.viewed(shape, placed).guarded(is_inside)

@@ -14,7 +14,7 @@ from lanewise.graph.rewriting import readers_of, rewrite
 from lanewise.graph.types import FLOAT32, FLOAT64, is_floating
 from lanewise.ir.dtypes import DType
 from lanewise.ops.composites.ordering import order
-from lanewise.ops.composites.softmax import scaled_gaps, softmax
+from lanewise.ops.composites.softmax import scaled_differences, softmax
 from lanewise.ops.primitives.elementwise import ELEMENTWISE, cast
 from lanewise.ops.primitives.movement import RESHAPE, VIEW
 from lanewise.ops.softmax.formula import Kind
@@ -28,12 +28,14 @@ def recompute_log_probabilities(graph: Graph) -> Graph:
     readers = readers_of(graph)
 
     def feeds_only_top_k(node: Node) -> bool:
-        while len(readers[node.results[0]]) == 1 and (reader := readers[node.results[0]][0]):
+        while True:
+            reader, *others = readers[node.results[0]] or [None]
+            if others or reader is None:
+                return False
             if reader.operation not in (ELEMENTWISE, VIEW, RESHAPE):
                 is_order = reader.operation is operation_of(order)
                 return is_order and reader.attributes["options"].kept is not None
             node = reader
-        return False
 
     chosen = set(filter(feeds_only_top_k, candidates))
 
@@ -44,9 +46,9 @@ def recompute_log_probabilities(graph: Graph) -> Graph:
         wide = FLOAT64 if FLOAT64 in (x.dtype, result.dtype) else FLOAT32
         # Each pass gets its own copy of the arithmetic, so that none of it has two readers.
         first, second, third = (cast(copy, wide) for copy in _copies(x, 3))
-        gap = scaled_gaps(first, options)
-        total = softmax(gap(second), options=SoftmaxOperator(Kind.logsumexp, options.axes))
-        return [cast(gap(third) - total, result.dtype)]
+        difference = scaled_differences(first, options)
+        total = softmax(difference(second), options=SoftmaxOperator(Kind.logsumexp, options.axes))
+        return [cast(difference(third) - total, result.dtype)]
 
     return rewrite(graph, rule)
 

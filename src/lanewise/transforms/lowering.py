@@ -47,10 +47,13 @@ def lower(schedule: TaskList, target: Target, symbols: tuple[Atom, ...]) -> Exec
         Result(lowering.memory(storage), shape, order, storage.geometry.numpy)
         for storage, shape, order in schedule.results
     ]
-    written = (
-        x for block in tasks.blocks_of(schedule.tasks) for t in block for x in tasks.writes_of(t)
+    changed = frozenset(
+        schedule.arguments[storage]
+        for block in tasks.blocks_of(schedule.tasks)
+        for task in block
+        for storage in tasks.writes_of(task)
+        if storage in schedule.arguments
     )
-    changed = frozenset(schedule.arguments[x] for x in written if x in schedule.arguments)
     count = max(schedule.arguments.values(), default=-1) + 1
     return Executable(target, count, changed, symbols, body, results, place_in_arena(live))
 
@@ -128,10 +131,11 @@ class _Lowering:
     def _map(self, task: Map) -> KernelCall:
         launch, storages = launch_map(task.formula, task.destination, self.target)
         nodes = [*task.formula.steps, *filter(None, [task.node])]
+        title = "elementwise" if nodes else "copy"
         return KernelCall(
             _unless_empty([launch], task.formula.shape),
             [Operand(self.memory(storage)) for storage in storages],
-            "check" if task.destination is None else "elementwise" if nodes else "copy",
+            "check" if task.destination is None else title,
             {"computes": _names(nodes)},
             _labels([task.node] if task.failure and task.node else nodes),
             task.failure,
@@ -175,7 +179,11 @@ class _Lowering:
                 kinds.append(member.operator.kind)
                 placed += [self._source(member.sources[0]), self._result(member, member.results[0])]
                 nodes += [*member.sources[0].steps, member.node]
-                nodes += [node for x in member.epilogues.values() for node in x.formula.steps]
+                nodes += [
+                    node
+                    for epilogue in member.epilogues.values()
+                    for node in epilogue.formula.steps
+                ]
         changing = set(map(self.memory, group.writes))
         arrays = [_spread(_marked(*array, changing), group.shape) for array in placed]
         # A row may be empty, and still have a result.
@@ -240,7 +248,7 @@ class _Lowering:
 def _marked(geometry: Geometry, operands: list[Operand], changing: set[Memory]) -> Geometry:
     """A kernel reads a single element only once, unless it knows that it writes there too."""
     members = zip(geometry.operands, operands, strict=False)
-    marked = (x._replace(is_written=operand.memory in changing) for x, operand in members)
+    marked = (member._replace(is_written=operand.memory in changing) for member, operand in members)
     return geometry._replace(operands=tuple(marked))
 
 
@@ -257,8 +265,11 @@ def _unless_empty(launches: Sequence[Launch], shape: Shape) -> list[Launch]:
     size: Size = math.prod(shape)
     if not isinstance(size, OpenSize):
         return list(launches) if size else []
-    conditions = (size if x.condition == 1 else smaller(x.condition, size) for x in launches)
-    return [x._replace(condition=size) for x, size in zip(launches, conditions, strict=True)]
+    guarded = []
+    for launch in launches:
+        condition = size if launch.condition == 1 else smaller(launch.condition, size)
+        guarded.append(launch._replace(condition=condition))
+    return guarded
 
 
 def _name(node: Node) -> str:

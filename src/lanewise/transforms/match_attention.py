@@ -66,7 +66,8 @@ def match_attention(graph: Graph) -> Graph:
 def _match(weights: Value) -> _Match | None:
     inner, zeroes = [], False
     if weights.node and function_of(weights) == "where":
-        test, zero, weights = (guard := weights.node).operands
+        guard = weights.node  # A model may replace the NaNs of fully masked rows by zeros.
+        test, zero, weights = guard.operands
         is_guard = function_of(test) == "isnan" and test.node and test.node.operands == (weights,)
         if not (is_guard and test.node and known_number(zero) == 0):
             return None
@@ -89,9 +90,11 @@ def _steps_to_product(scores: Value, most: int) -> tuple[Node, list[_Step]] | No
         return None if node is None else (node, [])
     for position in _positions_of_scores(node) if most else ():
         operand = node.operands[position]
-        if operand.shape == scores.shape and (found := _steps_to_product(operand, most - 1)):
-            steps = [*found[1], _Step(node, position)]
-            return None if _may_unmask(steps) else (found[0], steps)
+        found = _steps_to_product(operand, most - 1) if operand.shape == scores.shape else None
+        if found:
+            product, earlier = found
+            steps = [*earlier, _Step(node, position)]
+            return None if _may_unmask(steps) else (product, steps)
     return None
 
 
@@ -144,9 +147,9 @@ def _attention(match: _Match, value: Value) -> Value:
                 scale *= number if function == "multiply" else 1 / number
             else:  # It is an argument, as a Python number is in a jitted function.
                 query = elementwise(str(function), query, factor)
-    query, key, value = (_with_heads(x) for x in (query, _transposed(keys), value))
-    if (shared := _unrepeated(key)).shape[1] == _unrepeated(value).shape[1]:
-        key, value = shared, _unrepeated(value)
+    query, key, value = map(_with_heads, (query, _transposed(keys), value))
+    if _unrepeated(key).shape[1] == _unrepeated(value).shape[1]:
+        key, value = _unrepeated(key), _unrepeated(value)
     biases = [] if bias is None else [broadcast_to(bias, (*query.shape[:3], key.shape[2]))]
     hides = any(function_of(step.node.results[0]) == "where" for step in match.steps)
     options = Attending(scale, zeroes_masked_rows=match.zeroes_masked_rows, hides_masked=hides)

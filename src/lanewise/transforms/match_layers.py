@@ -36,9 +36,9 @@ def _matched(node: Node, operands: tuple[Value, ...]) -> Sequence[Value] | None:
     function = node.attributes.get("function")
     if function not in ("multiply", "divide") or node.results[0].dtype.kind != "f":
         return None
-    result = _gelu(function, *operands) or (
-        _normalised(*operands) if function == "divide" else None
-    )
+    result = _gelu(function, *operands)
+    if result is None and function == "divide":
+        result = _normalised(*operands)
     return [result] if result is not None and result.type == node.results[0].type else None
 
 
@@ -95,7 +95,8 @@ def _sources(value: Value, depth: int = _DEEPEST) -> list[Value]:
     """The values that it is elementwise arithmetic on, nearest first."""
     found, layer = [], [value]
     for _ in range(depth):
-        layer = [x for y in layer if y.node and function_of(y) for x in y.node.operands]
+        nodes = [step.node for step in layer if step.node and function_of(step)]
+        layer = [operand for node in nodes for operand in node.operands]
         found += layer
     return list(dict.fromkeys(found))
 

@@ -41,7 +41,7 @@ def lifetimes(tasks: Sequence[Task]) -> dict[Storage, range]:
                 visit([*task.then, *task.otherwise])
             elif isinstance(task, Repeat):
                 visit(task.body)
-                # What comes from before the loop is read again by the next turn.
+                # What comes from before the loop is read again by the next iteration.
                 for storage, end in last.items():
                     if first[storage] <= start <= end:
                         last[storage] = position
@@ -55,7 +55,9 @@ def hoist_assumptions(tasks: list[Task]) -> None:
     for block in blocks_of(tasks):
         runs = itertools.groupby(block, lambda task: isinstance(task, KernelTask | Assume))
         block[:] = [
-            task for _, run in runs for task in sorted(run, key=lambda x: not isinstance(x, Assume))
+            task
+            for _, run in runs
+            for task in sorted(run, key=lambda member: not isinstance(member, Assume))
         ]
 
 
@@ -81,7 +83,11 @@ def stretches(tasks: Sequence[Task]) -> list[dict[int, Task]]:
 
 def local_storages(stretch: Mapping[int, Task], spans: Mapping[Storage, range]) -> list[Storage]:
     written = dict.fromkeys(storage for task in stretch.values() for storage in writes_of(task))
-    return [x for x in written if spans[x][0] in stretch and spans[x][-1] in stretch]
+    return [
+        storage
+        for storage in written
+        if spans[storage][0] in stretch and spans[storage][-1] in stretch
+    ]
 
 
 def place_in_arena(live: Mapping[Memory, range]) -> Size:

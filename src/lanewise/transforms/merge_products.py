@@ -44,7 +44,8 @@ def merge_products(graph: Graph, target: Target) -> Graph:
 
     def rule(node: Node, operands: tuple[Value, ...]) -> Sequence[Value] | None:
         candidates = (_member(product, readers) for product in groups.get(node, ()))
-        if len(members := list(filter(None, candidates))) >= _LEAST_MERGED:
+        members = list(filter(None, candidates))
+        if len(members) >= _LEAST_MERGED:
             merged.update(_merged(operands[0], members, target))
         return [merged[node]] if node in merged else None
 
@@ -58,7 +59,8 @@ def _member(product: Node, readers: dict[Value, list[Node | None]]) -> _Member |
     reader, *others = readers[result]
     if reader and not others and reader.results and function_of(reader.results[0]) == "add":
         addend = reader.operands[1 if reader.operands[0] is result else 0]
-        if result.dtype.kind == "f" and (bias := vector_along(addend, result.ndim - 1)) is not None:
+        bias = vector_along(addend, result.ndim - 1) if result.dtype.kind == "f" else None
+        if bias is not None:
             return _Member(matrix, reader, bias)
     return _Member(matrix, product, None)
 

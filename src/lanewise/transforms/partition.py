@@ -172,7 +172,8 @@ class _Block:
         return self._tuned(node, operands)
 
     def _new_storage(self, geometry: Geometry) -> Storage:
-        self.temporaries.add(storage := Storage(geometry))
+        storage = Storage(geometry)
+        self.temporaries.add(storage)
         return storage
 
     def store(self, formula: Formula, order: Sequence[int] | None = None) -> Formula:
@@ -189,9 +190,9 @@ class _Block:
     def _scalar(self, formula: Formula) -> Storage:
         """A storage that begins with the one element of a formula."""
         window = formula.window
-        return (
-            window if window and window.origin == 0 else self._window(self.store(formula))
-        ).memory
+        if window is None or window.origin != 0:
+            window = self._window(self.store(formula))
+        return window.memory
 
     def _flattened(self, formula: Formula, reshaped: Value) -> Formula:
         """A copy in row-major order, which any shape can describe."""
@@ -270,7 +271,9 @@ class _Block:
         window = fusing.viewed_window(whole, patch.shape, index)
         is_ordered = bool(indices) or combine is not None
         harmless = None if is_ordered else window
-        patch, *chosen = (self._apart_from(x, whole.memory, harmless) for x in (patch, *indices))
+        patch, *chosen = (
+            self._apart_from(formula, whole.memory, harmless) for formula in (patch, *indices)
+        )
         strides = whole.strides or (0,) * len(base.shape)
         sizes, steps = (tuple(row[axis] for axis in axes) for row in (base.shape, strides))
         distance = fusing.displacement(chosen, sizes, steps)
@@ -304,9 +307,8 @@ class _Block:
                 continue
             if sizes:  # The formula may be in terms of the sizes that are about to change.
                 copy = self._window(self.store(formula, range(len(formula.shape)))).memory
-                formula = Formula(
-                    storage.geometry.shape, storage.whole._replace(storage=copy).read()
-                )
+                reads = storage.whole._replace(storage=copy).read()
+                formula = Formula(storage.geometry.shape, reads)
             else:
                 for changed in storages:
                     harmless = storage.whole if changed is storage else None
@@ -338,7 +340,10 @@ class _Block:
         initial = operands[:count]
         self.write_back([condition, *initial], [flag, *carried], _new_sizes(node, initial))
         # What does not change is computed once, outside the loop.
-        fixed = [x if x.window or not x.leaves else self.store(x) for x in operands[count:]]
+        fixed = [
+            operand if operand.window or not operand.leaves else self.store(operand)
+            for operand in operands[count:]
+        ]
         inputs = [*map(Formula.of, carried), *fixed]
         block = _Block(graph, inputs, [None] * (1 + count), range(count), self.target)
         outputs = [block.formulas[value] for value in graph.outputs]
@@ -352,7 +357,8 @@ def _new_sizes(node: Node, formulas: Sequence[Formula]) -> dict[Atom, Size]:
     sizes = {}
     for result, formula in zip(node.results, formulas, strict=True):
         for declared, size in zip(result.shape, formula.shape, strict=True):
-            if (symbol := as_symbol(declared)) in node.attributes["defines"] and symbol:
+            symbol = as_symbol(declared)
+            if symbol is not None and symbol in node.attributes["defines"]:
                 sizes[symbol] = size
     return sizes
 

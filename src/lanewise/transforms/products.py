@@ -134,7 +134,9 @@ def _convolution(
         spread = repeat(x, x.ndim - 1, filters // groups)
         return convolve_depthwise(spread, by_taps, options=Channelwise(WEIGHTED, axes))
     columns = transpose(_split_filters(weights, groups), (0, *range(3, 3 + len(taps)), 2, 1))
-    is_pointwise = all(axis.is_pointwise(n) for axis, n in zip(axes, x.shape[1:], strict=False))
+    is_pointwise = all(
+        axis.is_pointwise(length) for axis, length in zip(axes, x.shape[1:], strict=False)
+    )
     if target.group and not (is_pointwise and groups == 1):
         whole = Tile(1, 1, filters // groups)
         panel = _packed([columns], whole, None)

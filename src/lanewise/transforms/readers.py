@@ -121,7 +121,9 @@ class Readers:
 
     def _through(self, usage: _Usage, node: Node) -> _Usage:
         """A reader's usage, as it is seen on the other side of a change of indices."""
-        paths = {self._paths.setdefault((x, node), len(self._paths)) for x in usage.contexts}
+        paths = {
+            self._paths.setdefault((context, node), len(self._paths)) for context in usage.contexts
+        }
         return _Usage({*paths}, usage.need, usage.is_repeated, usage.is_duplicated, usage.last_read)
 
     def _read_through_view(self, node: Node) -> None:
@@ -156,7 +158,7 @@ class Readers:
         streamed = [operand for operand in node.operands if not _is_broadcast(operand)]
         if len(set(streamed)) > 1:
             return False
-        return all(x.node is None or self._counts[x] > 1 for x in streamed)
+        return all(operand.node is None or self._counts[operand] > 1 for operand in streamed)
 
     def _read_by_formula(self, node: Node, usage: _Usage) -> None:
         (result,), operation = node.results, node.operation
@@ -199,6 +201,7 @@ def _is_broadcast(value: Value) -> bool:
 
 
 def _is_cast(value: Value) -> bool:
-    source = view.operands[0] if (view := value.comes_from(VIEW)) else value
+    view = value.comes_from(VIEW)
+    source = view.operands[0] if view else value
     node = source.comes_from(ELEMENTWISE)
     return node is not None and node.attributes["function"] == "cast"

@@ -28,7 +28,8 @@ def fuse_rows(schedule: TaskList, target: Target) -> None:
             tasks.append(task)
             group = _started_by(task)
             # A map that comes just before, such as a residual sum, can be the first pass.
-            if group and len(tasks) > 1 and isinstance(before := tasks[-2], Map):
+            before = tasks[-2] if len(tasks) > 1 else None
+            if group and isinstance(before, Map):
                 longer = RowTask([before], group.shape, group.axes)
                 if _fits(longer, before) and _can_join(longer, group.members[0], most):
                     group.members.insert(0, before)
@@ -89,6 +90,8 @@ def _can_join(group: RowTask, task: Map | Tuned, most_windows: int) -> bool:
     written: dict[Storage | None, Window] = {
         window.storage: window for _, writes in accesses for window in writes
     }
-    if len(everything) > most_windows or any(written.get(x.storage, x) != x for x in everything):
+    if len(everything) > most_windows or any(
+        written.get(window.storage, window) != window for window in everything
+    ):
         return False
     return not set(task.reads).isdisjoint([*group.writes, *group.reads])

@@ -29,7 +29,10 @@ class Map:
     @property
     def reads(self) -> list[Storage]:
         indices = leaves_of([self.destination.displacement]) if self.destination else []
-        return [*self.formula.storages, *(x.detail.storage for x in indices if x.op == "read")]
+        return [
+            *self.formula.storages,
+            *(leaf.detail.storage for leaf in indices if leaf.op == "read"),
+        ]
 
     @property
     def writes(self) -> list[Storage]:
@@ -56,11 +59,19 @@ class Tuned:
     @property
     def reads(self) -> list[Storage]:
         formulas = [*self.sources, *(epilogue.formula for epilogue in self.epilogues.values())]
-        return [x for formula in formulas for x in formula.storages if x not in self.results]
+        return [
+            storage
+            for formula in formulas
+            for storage in formula.storages
+            if storage not in self.results
+        ]
 
     @property
     def writes(self) -> list[Storage]:
-        return [self.epilogues[x].window.memory if x in self.epilogues else x for x in self.results]
+        return [
+            self.epilogues[storage].window.memory if storage in self.epilogues else storage
+            for storage in self.results
+        ]
 
 
 @dataclass(eq=False)

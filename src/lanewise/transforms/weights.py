@@ -75,7 +75,9 @@ def arranged(
         narrow = [narrowest(array, narrowed_for) for array in arrays] if narrowed_for else arrays
         arrays = narrow if len({array.dtype for array in narrow}) == 1 else arrays
         with building() as graph:
-            graph.outputs = [arrange(*(graph.input(TensorType(x.shape, x.dtype)) for x in arrays))]
+            graph.outputs = [
+                arrange(*(graph.input(TensorType(array.shape, array.dtype)) for array in arrays))
+            ]
         result: NDArray[Any] = evaluate_graph(graph, arrays)[0]
         return result
 
@@ -101,9 +103,9 @@ def narrowest(array: NDArray[Any], target: Target) -> NDArray[Any]:
     """The same numbers in 16 bits, if every one of them is exact there."""
     if array.dtype != FLOAT32 or array.size < _LEAST_NARROWED:
         return array
-    sample = array[
-        np.unravel_index(np.linspace(0, array.size - 1, _SAMPLE, dtype=int), array.shape)
-    ]
+    # A few elements are tried first, since most arrays fail at once.
+    positions = np.linspace(0, array.size - 1, _SAMPLE, dtype=int)
+    sample = array[np.unravel_index(positions, array.shape)]
     halves = array[..., None].view(np.uint16)
     if not (sample.view(np.uint32) & 0xFFFF).any() and not halves[..., 0].any():
         upper: NDArray[Any] = halves[..., 1].view(DType.bfloat16.numpy)

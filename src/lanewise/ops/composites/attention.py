@@ -37,11 +37,14 @@ def attend(query: Value, key: Value, value: Value, *bias: Value, options: Attend
     """
     batch, heads, queries, size = query.shape
     groups, keys = key.shape[1:3]
-    message = f"the query, key and value do not fit: {query.shape}, {key.shape} and {value.shape}"
-    for left, right in zip(
-        (batch, size, *key.shape[:3]), (key.shape[0], key.shape[3], *value.shape[:3]), strict=True
-    ):
-        require_equal(left, right, message)
+    message = (
+        f"the query, key and value do not fit: {query.shape}, {key.shape} and {value.shape}. "
+        "Each must be (batch, heads, length, size)"
+    )
+    require_equal(batch, key.shape[0], message)
+    require_equal(size, key.shape[3], message)
+    for key_size, value_size in zip(key.shape[:3], value.shape[:3], strict=True):
+        require_equal(key_size, value_size, message)
     require_equal(heads % groups, 0, message)
     key, value = (repeat(x, 1, heads // groups) for x in (key, value))
     scores = matmul(query, swap_last_axes(key)) * options.scale
@@ -97,13 +100,13 @@ def join_heads(x: Value) -> Value:
 
 
 def rotate(x: Value, cosines: Value, sines: Value, *, is_interleaved: bool) -> Value:
-    """Turns pairs along the last axis, as many as there are angles. The rest are unchanged."""
+    """Rotates pairs along the last axis, as many as there are angles. The rest are unchanged."""
     last, pairs = x.ndim - 1, cosines.shape[-1]
     rest = x.shape[last] - 2 * pairs
     require_equal(min(int(rest), 0), 0, f"{pairs} angles are too many for the shape {x.shape}")
     starts, step = ((0, 1), 2) if is_interleaved else ((0, pairs), 1)
     first, second = (slice_axis(x, last, start, pairs, step) for start in starts)
-    turned = [first * cosines - second * sines, first * sines + second * cosines]
+    rotated = [first * cosines - second * sines, first * sines + second * cosines]
     if is_interleaved:
-        turned = [reshape(stack(turned, last + 1), (*x.shape[:last], 2 * pairs))]
-    return concatenate([*turned, slice_axis(x, last, 2 * pairs, rest)], last)
+        rotated = [reshape(stack(rotated, last + 1), (*x.shape[:last], 2 * pairs))]
+    return concatenate([*rotated, slice_axis(x, last, 2 * pairs, rest)], last)

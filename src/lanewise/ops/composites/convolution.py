@@ -55,7 +55,12 @@ def sliding_windows(x: Value, axes: Sequence[Sliding], fill: Value) -> Value:
     starts = (0, *(low - axis.before for low, axis in zip(before, axes, strict=True)), 0)
     windows = [(Move(number, axis.stride),) for number, axis in enumerate(axes, 1)]
     taps = [(Move(number, axis.dilation),) for number, axis in enumerate(axes, 1)]
-    shape = (x.shape[0], *(a.windows for a in axes), *(a.taps for a in axes), x.shape[-1])
+    shape = (
+        x.shape[0],
+        *(axis.windows for axis in axes),
+        *(axis.taps for axis in axes),
+        x.shape[-1],
+    )
     return view(padded, shape, IndexMap(starts, ((Move(0),), *windows, *taps, (Move(x.ndim - 1),))))
 
 
@@ -162,7 +167,11 @@ def _phases(axis: Sliding) -> list[_Phase]:
     stride, phases = axis.stride, []
     for first in range(stride):
         target = int(first + axis.before)
-        taps = [t for t in reversed(range(axis.taps)) if (target - t * axis.dilation) % stride == 0]
+        taps = [
+            tap
+            for tap in reversed(range(axis.taps))
+            if (target - tap * axis.dilation) % stride == 0
+        ]
         dilation = axis.dilation // math.gcd(axis.dilation, stride)
         before = (taps[0] * axis.dilation - target) // stride if taps else 0
         windows = larger(ceiling_divide(axis.windows - first, stride), 0)
@@ -181,16 +190,23 @@ def transposed_convolution(
     The result has `windows` elements along each axis. Channels are first, and the weights are
     (channels, a group's filters, *taps). No zero is ever put between the elements.
     """
-    (channels, filters), taps, wide = weights.shape[:2], weights.shape[2:], working_dtype(x.dtype)
+    channels, filters, *taps = weights.shape
+    wide = working_dtype(x.dtype)
     require_equal(channels % max(groups, 1), 0, f"{channels} channels do not make {groups} groups")
-    require_at_least(min(groups, *(min(a.stride, a.dilation) for a in axes)), 1, "a step is 0")
+    require_at_least(
+        min(groups, *(min(axis.stride, axis.dilation) for axis in axes)), 1, "a step is 0"
+    )
     grouped = reshape(cast(weights, wide), (groups, channels // groups, filters, *taps))
     forward = reshape(move_axis(grouped, 1, 2), (groups * filters, channels // groups, *taps))
     source = channels_last(cast(x, wide))
     if groups == 1 and all(_is_even(*pair) for pair in zip(axes, x.shape[2:], strict=True)):
         return _finished(_all_phases_at_once(source, forward, axes), bias, x)
     if math.prod(axis.stride for axis in axes) > _MOST_PHASES:
-        raise ArgumentError(f"the strides' product must be at most {_MOST_PHASES}")
+        strides = [axis.stride for axis in axes]
+        raise ArgumentError(
+            f"the strides' product must be at most {_MOST_PHASES} in a transposed convolution, "
+            f"but they are {strides}"
+        )
     result = undefined((x.shape[0], *(axis.windows for axis in axes), groups * filters), wide)
     for phases in itertools.product(*map(_phases, axes)):
         shape = (x.shape[0], *(phase.sliding.windows for phase in phases), groups * filters)
@@ -222,8 +238,10 @@ def _is_even(axis: Sliding, length: Size) -> bool:
 
 def _all_phases_at_once(x: Value, weights: Value, axes: Sequence[Sliding]) -> Value:
     """One convolution has the filters of every phase, and its results are then interleaved."""
-    (filters, channels), rank = weights.shape[:2], len(axes)
-    counts, strides = [a.taps // a.stride for a in axes], [a.stride for a in axes]
+    filters, channels = weights.shape[:2]
+    rank = len(axes)
+    counts = [axis.taps // axis.stride for axis in axes]
+    strides = [axis.stride for axis in axes]
     pairs = itertools.chain(*zip(counts, strides, strict=True))
     split = reshape(weights, (filters, channels, *pairs))
     for number in range(rank):

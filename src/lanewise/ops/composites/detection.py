@@ -42,7 +42,7 @@ from lanewise.ops.primitives.sources import iota, literal, size_value, undefined
 def suppress(boxes: Value, scores: Value, *classes: Value, options: Suppress) -> Value:
     """The indices of the boxes that are kept, best first. The last element is how many they are.
 
-    By definition, each box that is still alive in its turn kills the later ones that it overlaps.
+    By definition, each box that is not yet suppressed suppresses the later ones that it overlaps.
     """
     count, most = scores.shape[0], options.most_of(scores.shape[0])
     if most == 0:
@@ -51,7 +51,7 @@ def suppress(boxes: Value, scores: Value, *classes: Value, options: Suppress) ->
     least = options.score_threshold
     passes = full([count], True, bool) if least is None else ranked > least
 
-    def turn(number: Value, is_alive: Value, corners: Value, *labels: Value) -> list[Value]:
+    def iterate(number: Value, is_alive: Value, corners: Value, *labels: Value) -> list[Value]:
         overlaps = overlap(take(corners, number, 0), corners) > options.iou_threshold
         for label in labels:
             overlaps &= elementwise("equal", label, take(label, number, 0))
@@ -60,7 +60,7 @@ def suppress(boxes: Value, scores: Value, *classes: Value, options: Suppress) ->
 
     corners = take(cast(boxes, FLOAT64), indices, 0)
     labels, carried = [take(label, indices, 0) for label in classes], [literal(0, INT64), passes]
-    _, is_kept = while_loop(size_value(count) > 0, turn, carried, corners, *labels)
+    _, is_kept = while_loop(size_value(count) > 0, iterate, carried, corners, *labels)
     ones, spare = cast(is_kept, INT64), size_value(most)
     places = clip(where(is_kept, scan(ones, "sum", 0) - 1, spare), None, spare)
     chosen = put_along_axis(full([most + 1], 0, INT64), indices, places, 0)
@@ -93,7 +93,7 @@ def suppress_each_class(boxes: Value, scores: Value, options: Suppress) -> Value
     if problems * most == 0:
         return full((0, 3), 0, INT64)
 
-    def turn(number: Value, table: Value, corners: Value, rows: Value) -> list[Value]:
+    def iterate(number: Value, table: Value, corners: Value, rows: Value) -> list[Value]:
         example = take(corners, number // size_value(classes), 0)
         kept = suppress(example, take(rows, number, 0), options=options)
         row = IndexMap((0, 0), ((Move(1),),))
@@ -102,7 +102,7 @@ def suppress_each_class(boxes: Value, scores: Value, options: Suppress) -> Value
 
     carried = [literal(0, INT64), undefined((problems, most + 1), INT64)]
     rows = reshape(scores, (problems, count))
-    _, table = while_loop(size_value(problems) > 0, turn, carried, boxes, rows)
+    _, table = while_loop(size_value(problems) > 0, iterate, carried, boxes, rows)
     is_used = iota([most + 1], 0) < slice_axis(table, 1, most, 1)
     places = true_positions(reshape(is_used, [table.size]))
     problem = places // size_value(most + 1)
@@ -157,7 +157,9 @@ def align_regions(
         end = cast(size_value(length), side.dtype)
         exists = (positions >= -1) & (positions <= end) & (points < count)
         inside = where(exists, clip(positions, 0, end - 1), 0)
-        axes.append([x._replace(exists=exists) for x in taps_at(inside, length, padding="border")])
+        axes.append(
+            [tap._replace(exists=exists) for tap in taps_at(inside, length, padding="border")]
+        )
         counts.append(count)
         is_used &= points < count
     area = unsqueeze(counts[0] * counts[1], counts[0].ndim)
@@ -179,13 +181,8 @@ def max_pool_regions(images: Value, numbers: Value, boxes: Value, bins: Sequence
         low, high = _edges(boxes, axis)
         side = clip(high - low + 1, 1, None) / bins[axis]
         number = cast(_counting(bins[axis], 1 + axis), side.dtype)
-        first, stop = (
-            clip(whole_numbers(edge + low), 0, size_value(length))
-            for edge in (
-                elementwise("floor", number * side),
-                elementwise("ceil", (number + 1) * side),
-            )
-        )
+        edges = elementwise("floor", number * side), elementwise("ceil", (number + 1) * side)
+        first, stop = (clip(whole_numbers(edge + low), 0, size_value(length)) for edge in edges)
         # A short bin repeats its last pixel, which leaves its maximum as it is.
         index = elementwise(
             "minimum", first + _counting(_largest(stop - first), 3 + axis), stop - 1

@@ -28,10 +28,8 @@ def distinct_rows(rows: Value, *, is_sorted: bool) -> Distinct:
     count = rows.shape[0]
     rows = cast(rows, "uint8") if rows.dtype == BOOL else rows
     ranking, places = _lexical_order(rows), iota([count], 0)
-    this, previous = (
-        take(rows, ranking, 0),
-        take(rows, take(ranking, clip(places - 1, 0, None), 0), 0),
-    )
+    this = take(rows, ranking, 0)
+    previous = take(rows, take(ranking, clip(places - 1, 0, None), 0), 0)
     differs = elementwise("not_equal", this, previous)
     if is_floating(rows.dtype):
         differs &= ~(elementwise("isnan", this) & elementwise("isnan", previous))

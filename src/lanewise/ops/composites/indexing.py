@@ -62,7 +62,7 @@ def read_at(x: Value, indices: Sequence[Value], axes: Sequence[int], position: i
 
 def rows_at(table: Value, indices: Value) -> Value:
     """As in an embedding, where an index must not be negative."""
-    check(indices >= 0, IndexError, "an index is negative")
+    check(indices >= 0, IndexError, "an index is negative, but an embedding's must be at least 0")
     return read_at(table, [indices], [0], 0)
 
 
@@ -91,7 +91,9 @@ def _moves_beside(x: Value, shape: Shape, axis: int) -> tuple[Moves, ...]:
 def aligned(x: Value, indices: Value, axis: int) -> tuple[Value, Value]:
     """Both, broadcast together along every axis but one."""
     common = broadcast_shape(with_size(x.shape, axis, 1), with_size(indices.shape, axis, 1))
-    first, second = (broadcast_to(y, with_size(common, axis, y.shape[axis])) for y in (x, indices))
+    first, second = (
+        broadcast_to(array, with_size(common, axis, array.shape[axis])) for array in (x, indices)
+    )
     return first, second
 
 

@@ -90,7 +90,9 @@ def _distinct(
 
 def diagonal_map(labels: Labels, names: Labels) -> IndexMap:
     """The view that has an axis for each name, along which all axes with that label move."""
-    moves = (tuple(Move(n) for n, label in enumerate(labels) if label == name) for name in names)
+    moves = (
+        tuple(Move(axis) for axis, label in enumerate(labels) if label == name) for name in names
+    )
     return IndexMap((0,) * len(labels), tuple(moves))
 
 
@@ -125,6 +127,7 @@ def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], La
         once = [letter for letter in inputs if letter.isalpha() and inputs.count(letter) == 1]
         output = "..." + "".join(sorted(once))
     result = expanded(output, max(hidden) if "..." in output else 0)
-    if len(set(result)) < len(result) or not {*result} <= {n for term in labels for n in term}:
+    known = {label for term in labels for label in term}
+    if len(set(result)) < len(result) or not known.issuperset(result):
         raise ArgumentError(f"the result of {equation!r} repeats a label, or has one of its own")
     return labels, result

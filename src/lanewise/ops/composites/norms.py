@@ -52,7 +52,9 @@ def batch_norm(
     x: Value, gain: Value, bias: Value, centre: Value, variance: Value, epsilon: float
 ) -> Value:
     wide = cast(x, working_dtype(x.dtype))
-    gain, bias, centre, variance = (per_channel(wide, y) for y in (gain, bias, centre, variance))
+    gain, bias, centre, variance = (
+        per_channel(wide, vector) for vector in (gain, bias, centre, variance)
+    )
     scale = gain / elementwise("sqrt", variance + epsilon)
     return cast((wide - centre) * scale + bias, x.dtype)
 

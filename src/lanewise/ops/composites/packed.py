@@ -29,16 +29,11 @@ def in_panels(columns: Value, width: int) -> Value:
 def packed_product(x: Value, packed: Value, *, options: PackedProduct) -> Value:
     groups, panels, depth, width = packed.shape
     whole = reshape(move_axis(cast(packed, x.dtype), 1, 2), (groups, depth, panels * width))
-    columns, taps = (
-        slice_axis(whole, 2, 0, options.columns // groups),
-        [a.taps for a in options.axes],
-    )
-    split = reshape(
-        columns, (groups, math.prod(taps), -(-depth // math.prod(taps)), columns.shape[2])
-    )
-    weights = reshape(
-        transpose(split, (0, 3, 2, 1)), (options.columns, split.shape[2], *(taps or [1]))
-    )
+    columns = slice_axis(whole, 2, 0, options.columns // groups)
+    taps = [axis.taps for axis in options.axes]
+    channels = -(-depth // math.prod(taps))
+    split = reshape(columns, (groups, math.prod(taps), channels, columns.shape[2]))
+    weights = reshape(transpose(split, (0, 3, 2, 1)), (options.columns, channels, *(taps or [1])))
     if options.axes:
         return convolve(x, weights, axes=options.axes, groups=int(groups))
     rows = math.prod(x.shape[:-1])

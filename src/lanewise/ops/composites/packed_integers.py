@@ -40,7 +40,8 @@ def integer_product(x: Value, packed: Value, *padding: Value, options: IntegerPr
 def integer_depthwise(
     x: Value, packed: Value, padding: Value, *, options: IntegerDepthwise
 ) -> Value:
-    (words, width, channels, terms), taps = packed.shape, [a.taps for a in options.windows.axes]
+    words, width, channels, terms = packed.shape
+    taps = [axis.taps for axis in options.windows.axes]
     rows = reshape(move_axis(cast(packed, INT32), 3, 1), (words * terms, width, channels))
     weights = reshape(slice_axis(rows, 0, 0, math.prod(taps[:-1])), (*taps, channels))
     added = reshape(reduce(rows, "sum", [0, 1]), [channels]) * cast(padding, INT32)
@@ -51,9 +52,12 @@ def integer_depthwise(
 def weight_only_product(
     x: Value, words: Value, scales: Value, *offsets: Value, options: WeightOnlyProduct
 ) -> Value:
-    (panels, blocks, width), bits = scales.shape, options.bits
-    highest = (elementwise("left_shift", words, n) for n in range(WORD_BITS - bits, -1, -bits))
-    fields = stack([elementwise("right_shift", y, WORD_BITS - bits) for y in highest], 2)
+    panels, blocks, width = scales.shape
+    bits = options.bits
+    # Shifting a field to the top of its word, and back down, extends its sign.
+    shifts = range(WORD_BITS - bits, -1, -bits)
+    highest = (elementwise("left_shift", words, shift) for shift in shifts)
+    fields = stack([elementwise("right_shift", field, WORD_BITS - bits) for field in highest], 2)
     steps = cast(reshape(fields, (panels, blocks, options.block, width)), x.dtype)
     for offset in offsets:
         steps -= unsqueeze(cast(offset, x.dtype), 2)

@@ -35,16 +35,15 @@ def limits_in_steps(zero_point: Value, like: Value) -> tuple[Value, Value]:
 def rounded(steps: Value, zero_point: Value) -> Value:
     """For steps that are within their limits. Ties go to even, before the zero point is added."""
     if zero_point.dtype.itemsize > 2:
-        return cast(
-            cast(elementwise("rint", steps), INT64) + cast(zero_point, INT64), zero_point.dtype
-        )
+        wide = cast(elementwise("rint", steps), INT64) + cast(zero_point, INT64)
+        return cast(wide, zero_point.dtype)
     # Adding this constant rounds, and leaves the integer in the float's low bits.
     magic, whole = rounder(part_dtype(steps.dtype)), np.dtype(f"i{steps.dtype.itemsize}")
-    if (zero := known_number(zero_point)) is not None and zero % 2 == 0:
+    zero = known_number(zero_point)
+    if zero is not None and zero % 2 == 0:
         # An even zero point moves no tie, so it may be added first.
-        return cast(
-            bit_cast(steps + (cast(zero_point, steps.dtype) + magic), whole), zero_point.dtype
-        )
+        shifted = steps + (cast(zero_point, steps.dtype) + magic)
+        return cast(bit_cast(shifted, whole), zero_point.dtype)
     return cast(bit_cast(steps + magic, whole) + cast(zero_point, whole), zero_point.dtype)
 
 
@@ -100,12 +99,12 @@ def if_a_table_fits_registers(node: Node, target: Target) -> Lookup | None:
 
 def unpack_bits(packed: Value, bits: int) -> Value:
     """Bytes as the unsigned fields that they hold, lowest first, along the last axis."""
-    if (array := known_array(packed)) is not None:  # Folding would not let a constant grow.
-        parts = np.stack([array >> shift & (1 << bits) - 1 for shift in range(0, 8, bits)], -1)
+    shifts, mask = range(0, 8, bits), (1 << bits) - 1
+    array = known_array(packed)
+    if array is not None:  # Folding would not let a constant grow.
+        parts = np.stack([(array >> shift) & mask for shift in shifts], -1)
         return constant(parts.reshape(*array.shape[:-1], -1))
-    fields = [
-        elementwise("right_shift", packed, shift) & (1 << bits) - 1 for shift in range(0, 8, bits)
-    ]
+    fields = [elementwise("right_shift", packed, shift) & mask for shift in shifts]
     return reshape(stack(fields, packed.ndim), (*packed.shape[:-1], packed.shape[-1] * len(fields)))
 
 

@@ -80,7 +80,9 @@ class GatedCell(NamedTuple):
         count = 3 if self.resets_after_product else 2
         fed = _gates(inputs, 3)
         products = _gates(matmul(hidden, slice_axis(matrix, 1, 0, count * size)), count)
-        update, reset = (self.gate(_limited(fed[n] + products[n], self.limit)) for n in range(2))
+        update, reset = (
+            self.gate(_limited(fed[gate] + products[gate], self.limit)) for gate in range(2)
+        )
         if self.resets_after_product:
             recalled = reset * (products[2] + weights[1])
         else:
@@ -139,7 +141,9 @@ def recur(
         if lengths is None:
             return new[0], new
         is_live = time < unsqueeze(given[-1], 1)
-        return where(is_live, new[0], 0), [where(is_live, *x) for x in zip(new, old, strict=True)]
+        return where(is_live, new[0], 0), [
+            where(is_live, *pair) for pair in zip(new, old, strict=True)
+        ]
 
     fixed = [*weights] if lengths is None else [*weights, lengths]
     if steps == 1:
@@ -150,7 +154,9 @@ def recur(
 
     def body(number: Value, outputs: Value, *operands: Value) -> list[Value]:
         old, (source, *inner) = operands[: len(state)], operands[len(state) :]
-        given = [inner[passed.index(x)] if x in passed else _rebuilt(x) for x in fixed]
+        given = [
+            inner[passed.index(value)] if value in passed else _rebuilt(value) for value in fixed
+        ]
         time = size_value(steps - 1) - number if is_reversed else number
         output, new = advance(time, take(source, time, 0), old, given)
         row = IndexMap((0, 0, 0), ((Move(1),), (Move(2),)))

@@ -70,12 +70,12 @@ def _resize(x: Value, stretches: Mapping[int, Stretch], options: Resizing) -> Va
         exact = FLOAT32 if dtype.itemsize <= 2 else FLOAT64
         x = cast(x, working_dtype(dtype) if is_floating(dtype) else exact)
 
-    def turn(axis: int) -> tuple[bool, int]:
+    def priority(axis: int) -> tuple[bool, int]:
         """Inner axes gather single elements, so they are resized while the array is smallest."""
         grows = estimate(stretches[axis].length) >= estimate(x.shape[axis])
         return grows, -axis if grows else axis
 
-    for axis in sorted(stretches, key=turn):
+    for axis in sorted(stretches, key=priority):
         stretch = stretches[axis]
         if count := _copies(x.shape[axis], stretch, options):
             repeats[axis] = count

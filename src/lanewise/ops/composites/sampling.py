@@ -53,7 +53,10 @@ def taps_at(
     if mode == "linear":
         weights = {0: 1 - fraction, 1: fraction}
     elif mode == "cubic":
-        weights = {n: cubic_weight(abs(fraction - n), _CUBIC_COEFFICIENT) for n in range(-1, 3)}
+        weights = {
+            offset: cubic_weight(abs(fraction - offset), _CUBIC_COEFFICIENT)
+            for offset in range(-1, 3)
+        }
     taps, last = [], size_value(length - 1)
     for offset, weight in weights.items():
         index = first + offset

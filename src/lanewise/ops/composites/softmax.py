@@ -38,25 +38,26 @@ def convert_channels(
     return quantize(x, scales, zero_points, options.dtype)
 
 
-def scaled_gaps(x: Value, options: SoftmaxOperator) -> Callable[[Value], Value]:
-    """Gives the function that takes an element of `x` to `beta * x` less its largest on the axes.
+def scaled_differences(x: Value, options: SoftmaxOperator) -> Callable[[Value], Value]:
+    """A function that takes an element of `x` to `beta * x`, less its maximum along the axes.
 
     An infinity keeps its sign at every beta.
     """
     if options.rate == 1 and not options.any_beta:
-        largest = reduce(x, "max", options.axes)
-        return lambda element: element - largest
+        maximum = reduce(x, "max", options.axes)
+        return lambda element: element - maximum
     rate = constant(np.array(options.rate, x.dtype))
 
-    def facing(element: Value) -> Value:
+    def oriented(element: Value) -> Value:
+        """The element times beta's sign."""
         return where(elementwise("isinf", element) | (rate >= 0), element, -element)
 
-    def gap(element: Value) -> Value:
-        below = facing(element) - largest
+    def difference(element: Value) -> Value:
+        below = oriented(element) - maximum
         return where(elementwise("equal", below, -math.inf), below, below * abs(rate))
 
-    largest = reduce(facing(x), "max", options.axes)
-    return gap
+    maximum = reduce(oriented(x), "max", options.axes)
+    return difference
 
 
 @composite
@@ -64,14 +65,18 @@ def softmax(x: Value, *, options: SoftmaxOperator) -> Value:
     """Softmax, log-softmax or log-sum-exp, as the options say. The last keeps its axes."""
     dtype, wide = options.result_dtype(part_dtype(x.dtype)), cast(x, FLOAT64)
     if options.kind is Kind.logsumexp:
-        largest = reduce(wide, "max", options.axes)
-        shift = where(elementwise("isfinite", largest), largest, 0)
+        maximum = reduce(wide, "max", options.axes)
+        shift = where(elementwise("isfinite", maximum), maximum, 0)
         total = reduce(elementwise("exp", wide - shift), "sum", options.axes)
         return cast(elementwise("log", total) + shift, dtype.numpy)
-    gaps = scaled_gaps(wide, options)(wide)
-    weights = elementwise("exp", gaps)
-    total = reduce(weights, "sum", options.axes)
-    result = weights / total if options.kind is Kind.softmax else gaps - elementwise("log", total)
+    differences = scaled_differences(wide, options)(wide)
+    exponentials = elementwise("exp", differences)
+    total = reduce(exponentials, "sum", options.axes)
+    result = (
+        exponentials / total
+        if options.kind is Kind.softmax
+        else differences - elementwise("log", total)
+    )
     if is_floating(dtype.numpy):
         return cast(result, dtype.numpy)
     steps = OUTPUT_QUANTIZATION[options.kind, dtype]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lanewise.graph.nodes import Value, require_at_least
-from lanewise.graph.types import BOOL, FLOAT64, is_floating, working_dtype
+from lanewise.graph.types import BOOL, is_floating, working_dtype
 from lanewise.ir.errors import ArgumentTypeError
 from lanewise.ops.composites.shapes import concatenate, full, slice_axis, with_size
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
@@ -109,7 +109,3 @@ def arg_extreme(x: Value, kind: str, axis: int, *, takes_last: bool = False) -> 
     if takes_last:
         return reduce(where(is_extreme, positions, -1), "max", [axis])
     return reduce(where(is_extreme, positions, np.iinfo(np.int64).max), "min", [axis])
-
-
-def as_floating(x: Value) -> Value:
-    return x if x.dtype.kind in "fVc" else cast(x, FLOAT64)

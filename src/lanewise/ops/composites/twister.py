@@ -45,7 +45,7 @@ def uniform(state: Value, shape: Sequence[Size]) -> Value:
 def _next_words(state: Value, count: Size) -> Value:
     """At least so many."""
 
-    def turn(number: Value, state: Value, rows: Value) -> list[Value]:
+    def next_block(number: Value, state: Value, rows: Value) -> list[Value]:
         first, second, middle = (slice_axis(state, 0, start, _BLOCK) for start in (0, 1, _MIDDLE))
         joined = elementwise("bitwise_or", _masked(first, 1 << 31), _masked(second, (1 << 31) - 1))
         block = _xor(middle, _xor(_shifted_right(joined, 1), _masked(joined, 1) * _TWIST))
@@ -55,7 +55,7 @@ def _next_words(state: Value, count: Size) -> Value:
 
     blocks = ceiling_divide(count, _BLOCK)
     carried = [literal(0, INT64), state, undefined((blocks, _BLOCK), state.dtype)]
-    _, _, rows = while_loop(size_value(blocks) > 0, turn, carried)
+    _, _, rows = while_loop(size_value(blocks) > 0, next_block, carried)
     return reshape(rows, (blocks * _BLOCK,))
 
 

@@ -67,7 +67,8 @@ class Attending(NamedTuple):
     def launch(self, arrays: Sequence[Geometry], target: Target, are_few: bool = False) -> Launch:
         query, key, value, *bias, result = arrays
         named = {"query": query, "key": key, "value": value, "out": result}
-        named.update(zip(["bias"], bias, strict=False))
+        if bias:
+            named["bias"] = bias[0]
         scalars: dict[str, Any] = {
             f"{name}_stride_{axis}": array.strides[axis]
             for name, array in named.items()

@@ -43,7 +43,9 @@ class Heads:
 class AttentionKernel:
     def __init__(self, dtype: DType, scoring: Scoring) -> None:
         self.dtype, self.scoring, self.lanes = dtype, scoring, k.lanes(dtype)
-        self.query, self.key, self.value = (Heads(x, dtype) for x in ("query", "key", "value"))
+        self.query, self.key, self.value = (
+            Heads(name, dtype) for name in ("query", "key", "value")
+        )
         self.bias = Heads("bias", dtype) if scoring.has_bias else None
         self.out = Heads("out", dtype)
         self.batch, self.heads, self.groups = map(scalar_parameter, ("batch", "heads", "groups"))
@@ -66,8 +68,8 @@ class AttentionKernel:
             return product
         return k.where((bias < MASKING_BIAS) & self.scoring.hides_masked, bias, product + bias)
 
-    def weight(self, score: k.Expr, maximum: k.Expr) -> k.Expr:
-        """A running maximum starts at the least finite number, so a masked score weighs 0."""
+    def exponential(self, score: k.Expr, maximum: k.Expr) -> k.Expr:
+        """A running maximum starts at the least finite number, so a masked score gives 0."""
         return decay(score - maximum, math.log2(math.e), bits=self.dtype.bits)
 
     def reciprocal(self, total: k.Expr) -> k.Expr:
@@ -82,17 +84,13 @@ class ManyQueries(AttentionKernel):
     def run(self, tile: Tile) -> None:
         self.tile, self.side, width = tile, min(self.lanes, 8), tile.width
         blocks = (self.queries + width - 1) // width
-        cost = self.keys * (self.size + self.value_size + 32) * tile.vectors >> 3
+        cost = (self.keys * (self.size + self.value_size + 32) * tile.vectors) >> 3
         for begin, end in k.parallel_ranges(self.batch * self.heads * blocks, cost=cost):
-            self.panel, self.scores, self.biases, self.sums = (
-                k.allocate(self.dtype, (rows + 8, width), name)
-                for name, rows in (
-                    ("queries", self.size),
-                    ("scores", _KEYS),
-                    ("biases", _KEYS),
-                    ("sums", self.value_size),
-                )
-            )
+            # The spare rows take what a transposed square, or a tile, writes past the end.
+            self.panel = k.allocate(self.dtype, (self.size + 8, width), "queries")
+            self.scores = k.allocate(self.dtype, (_KEYS + 8, width), "scores")
+            self.biases = k.allocate(self.dtype, (_KEYS + 8, width), "biases")
+            self.sums = k.allocate(self.dtype, (self.value_size + 8, width), "sums")
             for task in k.loop(begin, end, name="task"):
                 pair = task // blocks
                 self._attend(pair // self.heads, pair % self.heads, task % blocks * width)
@@ -105,34 +103,38 @@ class ManyQueries(AttentionKernel):
         self._transposed(self.panel, self.query, query, first, self.size, self.scale)
         for row in k.loop(self.value_size + tile.rows, name="row"):
             self.sums[row, k.chunk(0, tile.width)] = 0
-        lowest, zero = (k.constant(x, self.dtype, tile.lanes) for x in (self.dtype.lowest, 0))
+        lowest = k.constant(self.dtype.lowest, self.dtype, tile.lanes)
+        zero = k.constant(0, self.dtype, tile.lanes)
         maxima = [k.Variable(lowest, "maximum") for _ in places]
         totals = [k.Variable(zero, "total") for _ in places]
         seen = self.keys_seen(first + tile.width - 1)
         for start in k.loop(0, seen, _KEYS, name="first_key"):
-            count, before = k.minimum(_KEYS, seen - start), [x.get() for x in maxima]
+            count = k.minimum(_KEYS, seen - start)
+            before = [maximum.get() for maximum in maxima]
             self._multiply_keys(keys + start * self.key.pitch, count)
             biases = self.bias.start(example, head) + start if self.bias else k.constant(0)
             self._adjust(biases, first, start, count, maxima)
             after = [maximum.get() for maximum in maxima]
-            shrinking = [
-                k.let(self.weight(*pair), "shrink") for pair in zip(before, after, strict=True)
+            rescales = [
+                k.let(self.exponential(*pair), "rescale")
+                for pair in zip(before, after, strict=True)
             ]
             added = [k.Variable(zero, "added") for _ in places]
             for key in k.loop(count, name="key"):
                 for place, maximum, total in zip(places, after, added, strict=True):
-                    self.scores[key, place] = weight = self.weight(self.scores[key, place], maximum)
-                    total.set(total.get() + weight)
-                # The first queries of a head find its keys and values far away.
+                    exponential = self.exponential(self.scores[key, place], maximum)
+                    self.scores[key, place] = exponential
+                    total.set(total.get() + exponential)
+                # For the first queries of a head, its keys and values are not yet in cache.
                 with k.when(first == 0):
-                    self._request(self.value, values, start + key, self.value_size)
-                    self._request(self.key, keys, start + _KEYS + key, self.size)
-            for total, shrink, more in zip(totals, shrinking, added, strict=True):
-                total.set(k.multiply_add(total.get(), shrink, more.get()))
-            self._multiply_values(values + start * self.value.pitch, count, shrinking)
-        self._store(self.out.start(example, head), first, [x.get() for x in totals])
+                    self._prefetch(self.value, values, start + key, self.value_size)
+                    self._prefetch(self.key, keys, start + _KEYS + key, self.size)
+            for total, rescale, more in zip(totals, rescales, added, strict=True):
+                total.set(k.multiply_add(total.get(), rescale, more.get()))
+            self._multiply_values(values + start * self.value.pitch, count, rescales)
+        self._store(self.out.start(example, head), first, [total.get() for total in totals])
 
-    def _request(self, heads: Heads, start: k.Expr, line: k.Expr, size: k.Expr) -> None:
+    def _prefetch(self, heads: Heads, start: k.Expr, line: k.Expr, size: k.Expr) -> None:
         for column in k.loop(0, size, LINE_BYTES // self.dtype.bytes, name="column"):
             heads.memory.prefetch(start + line * heads.pitch + column)
 
@@ -147,12 +149,12 @@ class ManyQueries(AttentionKernel):
     ) -> None:
         """Copies `count` elements of each query's row. Queries past the last repeat it."""
         for column in k.loop(0, self.tile.width, self.side, name="column"):
-            rows = (k.minimum(first + column + x, self.queries - 1) for x in range(self.side))
+            rows = (k.minimum(first + column + lane, self.queries - 1) for lane in range(self.side))
             lines = [k.let(start + row * source.pitch, "line") for row in rows]
-            for piece in k.partial_loop(count, lanes=self.side):
-                square = k.transpose([source.memory[piece.moved(line)] for line in lines])
+            for chunk in k.partial_loop(count, lanes=self.side):
+                square = k.transpose([source.memory[chunk.moved(line)] for line in lines])
                 for row, vector in enumerate(square):
-                    target[piece.start + row, k.chunk(column, self.side)] = vector * factor
+                    target[chunk.start + row, k.chunk(column, self.side)] = vector * factor
 
     def _multiply_keys(self, start: k.Expr, count: k.Expr) -> None:
         tile = self.tile
@@ -185,15 +187,15 @@ class ManyQueries(AttentionKernel):
                 product = self.scores[key, place]
                 score = self.score(product, bias)
                 if self.scoring.is_causal:
-                    blind = start + key - self.causal_offset - first - place.start
-                    score = k.chunk(0, self.lanes, blind).fill(
-                        k.constant(-math.inf, self.dtype, self.lanes), score
-                    )
+                    # The first lanes hold queries that come before this key.
+                    hidden = start + key - self.causal_offset - first - place.start
+                    masked = k.constant(-math.inf, self.dtype, self.lanes)
+                    score = k.chunk(0, self.lanes, hidden).fill(masked, score)
                 if score is not product:
                     self.scores[key, place] = score
                 maximum.set(k.maximum(score, maximum.get()))
 
-    def _multiply_values(self, start: k.Expr, count: k.Expr, shrinking: list[k.Expr]) -> None:
+    def _multiply_values(self, start: k.Expr, count: k.Expr, rescales: list[k.Expr]) -> None:
         tile = self.tile
         for top in k.loop(0, self.value_size, tile.rows, name="top"):
 
@@ -203,14 +205,15 @@ class ManyQueries(AttentionKernel):
 
             def accumulate(row: int, place: int, total: k.Expr) -> None:
                 before = self.sums[top + row, tile.place(place)]
-                self.sums[top + row, tile.place(place)] = k.multiply_add(
-                    before, shrinking[place], total
-                )
+                after = k.multiply_add(before, rescales[place], total)
+                self.sums[top + row, tile.place(place)] = after
 
-            def weights(term: k.Expr, place: int) -> k.Expr:
+            def exponentials(term: k.Expr, place: int) -> k.Expr:
                 return self.scores[term, tile.place(place)]
 
-            multiply_tile(tile, self.dtype, self.value_size - top, count, line, weights, accumulate)
+            multiply_tile(
+                tile, self.dtype, self.value_size - top, count, line, exponentials, accumulate
+            )
 
     def _store(self, start: k.Expr, first: k.Expr, totals: list[k.Expr]) -> None:
         factors = k.allocate(self.dtype, self.tile.width, "factors")
@@ -219,17 +222,20 @@ class ManyQueries(AttentionKernel):
         count = k.minimum(self.tile.width, self.queries - first)
         for column in k.loop(0, count, self.side, name="column"):
             chosen = k.chunk(column, self.side)
-            for piece in k.partial_loop(self.value_size, lanes=self.side):
+            for chunk in k.partial_loop(self.value_size, lanes=self.side):
                 rows = [
-                    self.sums[piece.start + x, chosen] * factors[chosen] for x in range(self.side)
+                    self.sums[chunk.start + row, chosen] * factors[chosen]
+                    for row in range(self.side)
                 ]
                 for query, vector in enumerate(k.transpose(rows)):
                     with k.when(column + query < count):
                         line = start + (first + column + query) * self.out.pitch
-                        self.out.memory[piece.moved(line)] = vector
+                        self.out.memory[chunk.moved(line)] = vector
 
 
 class FewQueries(AttentionKernel):
+    """Takes one query at a time, with lanes along the head."""
+
     def run(self) -> None:
         cost = self.keys * (self.size + self.value_size) // self.lanes >> 1
         for begin, end in k.parallel_ranges(self.batch * self.heads * self.queries, cost=cost):
@@ -245,9 +251,9 @@ class FewQueries(AttentionKernel):
         lanes, group = self.lanes, head // (self.heads // self.groups)
         keys, values = self.key.start(example, group), self.value.start(example, group)
         row = self.query.start(example, head) + query * self.query.pitch
-        for piece in k.partial_loop(self.size, lanes=lanes):
-            scaled = self.query.memory[piece.moved(row)] * self.scale
-            self.scaled[piece.whole] = scaled
+        for chunk in k.partial_loop(self.size, lanes=lanes):
+            scaled = self.query.memory[chunk.moved(row)] * self.scale
+            self.scaled[chunk.whole] = scaled
         for start in k.loop(0, self.value_size + _HELD_VECTORS * lanes - lanes, lanes):
             self.sums[k.chunk(start, lanes)] = 0
         maximum = k.Variable(k.constant(self.dtype.lowest, self.dtype), "maximum")
@@ -255,26 +261,26 @@ class FewQueries(AttentionKernel):
         for start in k.loop(0, seen, _KEYS, name="first_key"):
             count, before = k.minimum(_KEYS, seen - start), maximum.get()
             largest = k.Variable(k.splat(before, lanes), "largest")
-            for piece in k.partial_loop(count, lanes=lanes):
-                products, bias = self._products(keys, start + piece.start, seen), None
+            for chunk in k.partial_loop(count, lanes=lanes):
+                products, bias = self._products(keys, start + chunk.start, seen), None
                 if self.bias:
                     line = self.bias.start(example, head) + query * self.bias.pitch
-                    bias = self.bias.memory[piece.moved(line + start)]
-                self.scores[piece.whole] = score = piece.fill(self.score(products, bias), -math.inf)
+                    bias = self.bias.memory[chunk.moved(line + start)]
+                score = chunk.fill(self.score(products, bias), -math.inf)
+                self.scores[chunk.whole] = score
                 largest.set(k.maximum(score, largest.get()))
             maximum.set(k.across_lanes(k.maximum, largest.get()))
-            shrink = k.let(self.weight(before, maximum.get()), "shrink")
-            total.set(total.get() * shrink)
-            for piece in k.partial_loop(count, lanes=lanes):
-                self.scores[piece.whole] = weight = self.weight(
-                    self.scores[piece.whole], maximum.get()
-                )
-                total.set(total.get() + weight)
-            self._add_values(values + start * self.value.pitch, count, shrink)
+            rescale = k.let(self.exponential(before, maximum.get()), "rescale")
+            total.set(total.get() * rescale)
+            for chunk in k.partial_loop(count, lanes=lanes):
+                exponential = self.exponential(self.scores[chunk.whole], maximum.get())
+                self.scores[chunk.whole] = exponential
+                total.set(total.get() + exponential)
+            self._add_values(values + start * self.value.pitch, count, rescale)
         factor = k.let(self.reciprocal(k.across_lanes(operator.add, total.get())), "factor")
         line = self.out.start(example, head) + query * self.out.pitch
-        for piece in k.partial_loop(self.value_size, lanes=lanes):
-            self.out.memory[piece.moved(line)] = self.sums[piece.whole] * factor
+        for chunk in k.partial_loop(self.value_size, lanes=lanes):
+            self.out.memory[chunk.moved(line)] = self.sums[chunk.whole] * factor
 
     def _products(self, start: k.Expr, first: k.Expr, seen: k.Expr) -> k.Expr:
         """With a vector of keys, of which those past the last repeat it."""
@@ -285,27 +291,27 @@ class FewQueries(AttentionKernel):
             rows = (k.minimum(first + top + row, seen - 1) for row in range(side))
             lines = [k.let(start + row * self.key.pitch, "line") for row in rows]
             sums = [k.Variable(zero, "sum") for _ in lines]
-            for piece in k.vector_loop(self.size, lanes=lanes):
-                query = piece.fill(self.scaled[piece.whole], 0)
+            for chunk in k.vector_loop(self.size, lanes=lanes):
+                query = chunk.fill(self.scaled[chunk.whole], 0)
                 for line, total in zip(lines, sums, strict=True):
-                    total.set(
-                        k.multiply_add(self.key.memory[piece.moved(line)], query, total.get())
-                    )
+                    key = self.key.memory[chunk.moved(line)]
+                    total.set(k.multiply_add(key, query, total.get()))
             for row, total in enumerate(sums):
                 partial[top + row, k.chunk(0, lanes)] = total.get()
-        return k.across_each(operator.add, [partial[x, k.chunk(0, lanes)] for x in range(lanes)])
+        return k.across_each(
+            operator.add, [partial[row, k.chunk(0, lanes)] for row in range(lanes)]
+        )
 
-    def _add_values(self, start: k.Expr, count: k.Expr, shrink: k.Expr) -> None:
+    def _add_values(self, start: k.Expr, count: k.Expr, rescale: k.Expr) -> None:
         lanes = self.lanes
         for first in k.loop(0, self.value_size, _HELD_VECTORS * lanes, name="first"):
             starts = [first + vector * lanes for vector in range(_HELD_VECTORS)]
             chunks = [k.chunk(column, lanes, self.value_size - column) for column in starts]
-            sums = [k.Variable(self.sums[piece.whole] * shrink, "sum") for piece in chunks]
+            sums = [k.Variable(self.sums[chunk.whole] * rescale, "sum") for chunk in chunks]
             for key in k.loop(count, name="key"):
-                line, weight = start + key * self.value.pitch, self.scores[key]
-                for piece, total in zip(chunks, sums, strict=True):
-                    total.set(
-                        k.multiply_add(self.value.memory[piece.moved(line)], weight, total.get())
-                    )
-            for piece, total in zip(chunks, sums, strict=True):
-                self.sums[piece.whole] = total.get()
+                line, exponential = start + key * self.value.pitch, self.scores[key]
+                for chunk, total in zip(chunks, sums, strict=True):
+                    value = self.value.memory[chunk.moved(line)]
+                    total.set(k.multiply_add(value, exponential, total.get()))
+            for chunk, total in zip(chunks, sums, strict=True):
+                self.sums[chunk.whole] = total.get()

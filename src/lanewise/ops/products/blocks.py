@@ -23,9 +23,9 @@ from lanewise.ops.products.tile import (
     Tile,
     Vectors,
     add_product,
+    chunks_covering,
     even_block,
     multiply_tile,
-    pieces,
 )
 
 _SHORT_BLOCK = 8192  # Elements of the left matrix and the result.
@@ -110,14 +110,15 @@ class BlockedProduct:
         room = scalar_parameter("cache_bytes") // out.dtype.bytes
         self.block_rows = _rows_in_a_block(tile, sizes, room)
         self.panels = (sizes.columns + tile.width - 1) // tile.width
-        self.is_result_far = (
-            sizes.rows * sizes.columns * self.result_bytes > room * out.dtype.bytes >> 1
-        )
+        # Whether the result is too large to be in cache already.
+        half_cache = (room * out.dtype.bytes) >> 1
+        self.is_result_far = sizes.rows * sizes.columns * self.result_bytes > half_cache
         # With one block of terms, a tile is finished at once, so all can share one place.
         self.spacing = k.let((sizes.depth > self.block_terms).astype("int64"), "spacing")
 
     def run(self) -> None:
-        (batch, rows, depth, _), tile, block_rows = self.sizes, self.tile, self.block_rows
+        batch, rows, depth, _ = self.sizes
+        tile, block_rows = self.tile, self.block_rows
         down = (rows + block_rows - 1) // block_rows
         across = (self.panels + self.group - 1) // self.group
         cost = (depth + 16) * (block_rows + 6) * self.group * tile.vectors >> 3
@@ -130,7 +131,8 @@ class BlockedProduct:
             self.right.allocate(self.block_terms)
             for number in k.loop(begin, end, name="task"):
                 top = number // across % down * block_rows
-                count, first_panel = k.minimum(block_rows, rows - top), number % across * self.group
+                count = k.minimum(block_rows, rows - top)
+                first_panel = number % across * self.group
                 task = _Task(number // across // down, top, count, first_panel)
                 with k.when((number == begin) | (first_panel == 0)):
                     self.left.stage(task.matrix, top, count)
@@ -161,9 +163,9 @@ class BlockedProduct:
         with k.when(self._is_last(block) & ~is_stored):
             width = k.minimum(tile.width, self.sizes.columns - start)
             for row in k.loop(height, name="row"):
-                for piece in pieces(width, tile.lanes, self.is_whole):
-                    total = self.sums[slot + row, piece.whole]
-                    self.out.store((task.matrix, top + row), piece.moved(start), total)
+                for chunk in chunks_covering(width, tile.lanes, self.is_whole):
+                    total = self.sums[slot + row, chunk.whole]
+                    self.out.store((task.matrix, top + row), chunk.moved(start), total)
 
     def _is_last(self, block: Block) -> k.Expr:
         return block.first_term + block.terms == self.sizes.depth
@@ -182,22 +184,25 @@ class BlockedProduct:
             number = where.task_top + where.first + row
             self.out.store((block.matrix, number), tile.place(place).moved(start), total)
 
+        def earlier_sums(row: int, place: int) -> k.Expr:
+            return sums[where.slot + row, tile.place(place)]
+
         is_full = (where.height == tile.rows) & (start + tile.width <= self.sizes.columns)
-        whole = (
-            FullTileStore(self._is_last(block) & is_full, store) if self.has_quick_sums else None
-        )
+        whole = None
+        if self.has_quick_sums:
+            whole = FullTileStore(self._is_last(block) & is_full, store)
         multiply_tile(
             tile,
             sums.dtype,
-            where.height,
-            block.terms,
-            line,
-            vectors,
-            keep,
-            self.right.lookahead(block, where.first, where.task_rows),
-            Earlier(block.first_term > 0, lambda row, x: sums[where.slot + row, tile.place(x)]),
-            self.accumulate,
-            whole,
+            rows=where.height,
+            terms=block.terms,
+            left=line,
+            right=vectors,
+            finish=keep,
+            lookahead=self.right.lookahead(block, where.first, where.task_rows),
+            earlier=Earlier(block.first_term > 0, earlier_sums),
+            accumulate=self.accumulate,
+            whole=whole,
         )
         return whole.applies if whole else k.constant(False)
 

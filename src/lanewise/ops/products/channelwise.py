@@ -18,7 +18,7 @@ from lanewise.ops.products.gpu.windows import WindowRecipe
 from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.operator import arguments_of, is_multiple, layout_of
 from lanewise.ops.products.sweep import WEIGHTED, SweepRecipe, can_sweep, trace_channelwise
-from lanewise.ops.products.tile import Tile, add_product, lanes_for, pieces
+from lanewise.ops.products.tile import Tile, add_product, chunks_covering, lanes_for
 from lanewise.ops.reduction import ReductionRule
 from lanewise.ops.sliding import Sliding
 from lanewise.runtime.launch import Launch, Recipe
@@ -38,7 +38,9 @@ class Channelwise(NamedTuple):
         return "depthwise" if self.kind == WEIGHTED else f"{self.kind} pool"
 
     def accepts(self, number: int, array: Geometry) -> bool:
-        return array.is_row_major and array.origin == 0 if number else has_channels_last(array)
+        if number == 0:
+            return has_channels_last(array)
+        return array.is_row_major and array.origin == 0
 
     def results(self, x: Geometry, *others: Geometry) -> list[Geometry]:
         shape = (x.shape[0], *(axis.windows for axis in self.axes), x.shape[-1])
@@ -67,7 +69,7 @@ class Channelwise(NamedTuple):
             return None
         lanes = lanes_for(x.shape[-1], x.dtype, target)
         held = last.taps + 1 + (math.prod(taps) if self.kind == WEIGHTED else 0)
-        counts = [*(n for n in (4, 3, 2) if is_multiple(x.shape[-1], n * lanes)), 1]
+        counts = [*(count for count in (4, 3, 2) if is_multiple(x.shape[-1], count * lanes)), 1]
         fitting = next(count for count in counts if count == 1 or count * held <= target.registers)
         vectors = target.layer(layer).choose("vectors", fitting, lambda: counts)
         is_whole = is_multiple(x.shape[-1], lanes)
@@ -127,9 +129,9 @@ class _Kernel:
                     if self.recipe.is_whole:
                         width = k.constant(tile.width)
                     for row in k.loop(count, name="row"):
-                        for piece in pieces(width, tile.lanes, self.recipe.is_whole):
-                            value = results[row, piece.whole]
-                            self.out.store((line, first + row), piece.moved(channel), value)
+                        for chunk in chunks_covering(width, tile.lanes, self.recipe.is_whole):
+                            value = results[row, chunk.whole]
+                            self.out.store((line, first + row), chunk.moved(channel), value)
                 cursor.set(first + count)
 
     def _combine_taps(
@@ -144,7 +146,7 @@ class _Kernel:
         tile, last = self.tile, self.image.axes[-1]
         chunks = [tile.place(vector).moved(channel) for vector in range(tile.vectors)]
         if not self.recipe.is_whole:
-            chunks = [piece._replace(active=self.channels - piece.start) for piece in chunks]
+            chunks = [chunk._replace(active=self.channels - chunk.start) for chunk in chunks]
         start = self.combine.identity(tile.lanes)
         totals = [[k.Variable(start, "total") for _ in chunks] for _ in range(count)]
         for line in self.image.lines_at(*place):
@@ -162,10 +164,10 @@ class _Kernel:
         self, totals: list[list[k.Variable]], chunks: list[k.Chunk], offset: k.Expr, tap: k.Expr
     ) -> None:
         last, weights = self.image.axes[-1], self.weights
-        for vector, piece in enumerate(chunks):
-            weight = weights[piece.moved(tap * self.channels)] if weights else None
+        for vector, chunk in enumerate(chunks):
+            weight = weights[chunk.moved(tap * self.channels)] if weights else None
             for row, variables in enumerate(totals):
-                x = self.image.memory[piece.moved(offset + row * last.stride * last.step)]
+                x = self.image.memory[chunk.moved(offset + row * last.stride * last.step)]
                 total = variables[vector].get()
                 later = self.combine(total, x) if weight is None else add_product(total, x, weight)
                 variables[vector].set(later)

@@ -50,8 +50,8 @@ class Lines:
         start = self._starts[row]
 
         def element(term: k.Expr) -> k.Expr:
-            piece = k.chunk(start + self._offsets[first_term + term], self._elements)
-            return self._planes[piece].view(self._term)
+            chunk = k.chunk(start + self._offsets[first_term + term], self._elements)
+            return self._planes[chunk].view(self._term)
 
         return element
 
@@ -68,14 +68,12 @@ class Lines:
             low = k.let(k.minimum(k.maximum(-first, 0), count), "low")
             high = k.let(k.maximum(k.minimum(last.length * channels - first, count), low), "high")
             for source in image.lines_under(line):
-                target, stop = (
-                    place + source.number * self._pitch,
-                    k.where(source.is_inside, high, low),
-                )
+                target = place + source.number * self._pitch
+                stop = k.where(source.is_inside, high, low)
                 self._fill(target, k.constant(0), low)
-                for piece in k.vector_loop(low, stop, lanes=self._lanes):
-                    vector = image.memory[piece.moved(source.offset + first)]
-                    self._planes[piece.whole.moved(target)] = vector.astype(self._padding.dtype)
+                for chunk in k.vector_loop(low, stop, lanes=self._lanes):
+                    vector = image.memory[chunk.moved(source.offset + first)]
+                    self._planes[chunk.whole.moved(target)] = vector.astype(self._padding.dtype)
                 self._fill(target, stop, count)
             cursor.set(place + count)
 

@@ -50,7 +50,8 @@ class Windows:
         """
         self._image, self._channels, self._padding, self._term = image, channels, padding, term
         self._dtype, self._lanes = padding.dtype, k.lanes(padding.dtype)
-        self._elements, (*outer, last) = term.bytes // padding.dtype.bytes, image.axes
+        self._elements = term.bytes // padding.dtype.bytes  # In a term.
+        *outer, last = image.axes
         self._run = k.let((last.taps * channels + self._elements - 1) & -self._elements, "run")
         depth = math.prod([axis.taps for axis in outer], start=self._run)
         # Each copy writes whole vectors, and so may run on into what is written after it.
@@ -98,18 +99,14 @@ class Windows:
         with k.when(whole > 0):
             for window in k.loop(low, high, name="window"):
                 for done in k.loop(0, whole, lanes, name="done"):
-                    piece = k.chunk(done, lanes)
-                    vector = memory[piece.moved(source + window * step)]
-                    self._rows[piece.moved(place + window * self._pitch)] = vector.astype(
-                        self._dtype
-                    )
+                    chunk = k.chunk(done, lanes)
+                    vector = memory[chunk.moved(source + window * step)].astype(self._dtype)
+                    self._rows[chunk.moved(place + window * self._pitch)] = vector
         with k.when(whole < count):
             rest = k.chunk(whole, lanes, count - whole)
             for window in k.loop(low, high, name="window"):
-                vector = memory[rest.moved(source + window * step)]
-                self._rows[rest.whole.moved(place + window * self._pitch)] = vector.astype(
-                    self._dtype
-                )
+                vector = memory[rest.moved(source + window * step)].astype(self._dtype)
+                self._rows[rest.whole.moved(place + window * self._pitch)] = vector
         for number in k.loop(begin, end - (high - low), name="edge"):
             window = k.where(number < low, number, number + (high - low))
             first, target = last.position(window, tap), place + window * self._pitch
@@ -123,8 +120,8 @@ class Windows:
             position = first + tap * last.dilation
             count = k.where(is_inside & last.holds(position), channels, 0)
             for done in k.loop(0, channels, self._lanes, name="done"):
-                piece = k.chunk(start + position * last.step + done, self._lanes, count - done)
-                vector = k.where(count > 0, memory[piece].astype(self._dtype), self._padding)
+                chunk = k.chunk(start + position * last.step + done, self._lanes, count - done)
+                vector = k.where(count > 0, memory[chunk].astype(self._dtype), self._padding)
                 self._rows[k.chunk(target + tap * channels + done, self._lanes)] = vector
 
 
@@ -154,8 +151,8 @@ class Panels:
         tile, start = self._tile, k.let(self._start(block), "panel")
 
         def widened(term: k.Expr, place: int) -> k.Expr:
-            piece = tile.place(place).moved(start + term * tile.width)
-            return self._memory[piece].astype(self._dtype)
+            chunk = tile.place(place).moved(start + term * tile.width)
+            return self._memory[chunk].astype(self._dtype)
 
         if not self._is_staged:
             return widened
@@ -201,8 +198,8 @@ class Columns:
                     view.touch(row, start + tile.width + column)
                 for place in range(tile.vectors):
                     first = start + place * tile.lanes
-                    piece = k.chunk(first, tile.lanes, self._sizes.columns - first)
-                    self._staged[term, tile.place(place)] = view.load(row, piece)
+                    chunk = k.chunk(first, tile.lanes, self._sizes.columns - first)
+                    self._staged[term, tile.place(place)] = view.load(row, chunk)
         return lambda term, place: self._staged[term, tile.place(place)]
 
     def _stage_transposed(self, view: Strided, block: Block, start: k.Expr) -> None:
@@ -211,10 +208,10 @@ class Columns:
         for first in k.loop(0, self._tile.width, side, name="first"):
             places = [k.minimum(start + first + column, last) for column in range(side)]
             lines = [view.offset((block.matrix, block.first_term), place) for place in places]
-            for piece in k.vector_loop(block.terms, lanes=side):
-                square = k.transpose([view.memory[piece.moved(line)] for line in lines])
+            for chunk in k.vector_loop(block.terms, lanes=side):
+                square = k.transpose([view.memory[chunk.moved(line)] for line in lines])
                 for row, vector in enumerate(square):
-                    self._staged[piece.start + row, k.chunk(first, side)] = vector
+                    self._staged[chunk.start + row, k.chunk(first, side)] = vector
 
     def lookahead(self, block: Block, first: k.Expr, rows: k.Expr) -> Lookahead | None:
         return None

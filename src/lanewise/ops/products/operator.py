@@ -77,7 +77,8 @@ class Product(NamedTuple):
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
         left, right, result = arrays
-        (batch, rows), down, across = split_batch(right), len(left.shape) - 2, len(left.shape) - 1
+        batch, rows = split_batch(right)
+        down, across = len(left.shape) - 2, len(left.shape) - 1
         layouts = {
             "left": layout_of(left, batch, rows, [across]),
             "right": layout_of(right, batch, [down], [across]),
@@ -88,11 +89,11 @@ class Product(NamedTuple):
         )
         tile = Tile.choose(result.shape[-1], left.dtype, target, layer)
         recipe = ProductRecipe(
-            left.dtype,
-            tuple(layout.structure for layout in layouts.values()),
-            tile,
-            not right.arithmetic and right.strides[-2] == 1 != right.strides[-1],
-            is_multiple(result.shape[-1], tile.lanes),
+            dtype=left.dtype,
+            structures=tuple(layout.structure for layout in layouts.values()),
+            tile=tile,
+            is_transposed=not right.arithmetic and right.strides[-2] == 1 != right.strides[-1],
+            is_whole=is_multiple(result.shape[-1], tile.lanes),
         )
         scalars = arguments_of(**layouts) | blocking_arguments(target.layer(layer))
         return Launch(recipe, scalars, (), self.flops(arrays) // 2, layer=layer)
@@ -111,12 +112,9 @@ class ProductRecipe(NamedTuple):
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
-            declared = [
-                structure.declare(f"{name}_", **{name: self.dtype})
-                for name, structure in zip(("left", "right", "out"), self.structures, strict=True)
-            ]
-            left, right, out = (view for _, (view,) in declared)
-            (batch, rows, depth), columns = declared[0][0], declared[2][0][-1]
+            (batch, rows, depth), (left,) = self.structures[0].declare("left_", left=self.dtype)
+            _, (right,) = self.structures[1].declare("right_", right=self.dtype)
+            (_, _, columns), (out,) = self.structures[2].declare("out_", out=self.dtype)
             sizes = ProductSizes(batch, rows, depth, columns)
             source = Columns(right, self.tile, sizes, self.is_transposed)
             BlockedProduct(self.tile, sizes, DirectRows(left), source, out, self.is_whole).run()
@@ -153,7 +151,9 @@ class PackedProduct(NamedTuple):
         return "convolution" if self.axes else "matmul"
 
     def accepts(self, number: int, array: Geometry) -> bool:
-        return array.is_row_major and array.origin == 0 if number else has_channels_last(array)
+        if number == 0:
+            return has_channels_last(array)
+        return array.is_row_major and array.origin == 0
 
     def results(self, x: Geometry, *others: Geometry) -> list[Geometry]:
         rows = (x.shape[0], *(axis.windows for axis in self.axes)) if self.axes else x.shape[:-1]
@@ -244,7 +244,8 @@ class PackedRecipe(NamedTuple):
                 image, zero = Image(self.source.rank, self.dtype), k.constant(0, self.dtype)
                 left = kind(image, scalar_parameter("channels"), zero, self.dtype)
             else:
-                left = DirectRows(self.source.declare("x_", x=self.dtype)[1][0])
+                _, (x,) = self.source.declare("x_", x=self.dtype)
+                left = DirectRows(x)
             weights, *_ = (k.Array(buffer_parameter("weights", dtype)) for dtype in self.stored)
             (groups, rows, columns), (out,) = self.out.declare("out_", out=self.dtype)
             sizes = ProductSizes(groups, rows, depth, columns)

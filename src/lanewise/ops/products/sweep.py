@@ -116,7 +116,8 @@ class Sweep:
                 self._sweep(line, rows, begin, end, chunks)
 
     def _rows_under(self, line: k.Expr) -> list[_Row]:
-        (example, windows), rows = self.image.locate(line), []
+        example, windows = self.image.locate(line)
+        rows = []
         for taps in itertools.product(*map(range, self.recipe.taps[:-1])):
             offset, is_inside = example * self.image.batch_step, k.constant(True)
             for axis, window, tap in zip(self.image.axes, windows, taps, strict=False):
@@ -130,14 +131,11 @@ class Sweep:
     ) -> None:
         last, width, stride = self.image.axes[-1], self.recipe.taps[-1], self.recipe.stride
         ages, identity = -(-width // stride), self.combine.identity(self.lanes)
-        totals = [
-            Totals(
-                x,
-                self.load_weights(len(rows), x),
-                [k.Variable(identity, "total") for _ in range(ages)],
-            )
-            for x in chunks
-        ]
+        totals = []
+        for chunk in chunks:
+            weights = self.load_weights(len(rows), chunk)
+            windows = [k.Variable(identity, "total") for _ in range(ages)]
+            totals.append(Totals(chunk, weights, windows))
         are_inside = functools.reduce(operator.and_, [row.is_inside for row in rows])
         unpadded = k.let(k.where(are_inside, last.length, 0).view("uint64"), "unpadded")
         for step in k.loop(begin, end + ages - 1, name="step"):
@@ -150,26 +148,27 @@ class Sweep:
                 with k.otherwise():
                     self.add_column(totals, column, is_guarded=True)
             with k.when(step >= begin + ages - 1):
-                for piece, _, windows in totals:
-                    self.out.store((line, step - (ages - 1)), piece, windows[-1].get())
+                for chunk, _, windows in totals:
+                    self.out.store((line, step - (ages - 1)), chunk, windows[-1].get())
             for _, _, windows in totals:
                 for age in reversed(range(ages)):
                     windows[age].set(windows[age - 1].get() if age else identity)
 
-    def load_weights(self, rows: int, piece: k.Chunk) -> list[list[k.Expr]]:
-        if (weights := self.weights) is None:
+    def load_weights(self, rows: int, chunk: k.Chunk) -> list[list[k.Expr]]:
+        weights = self.weights
+        if weights is None:
             return []
         width = self.recipe.taps[-1]
         taps = [range(row * width, (row + 1) * width) for row in range(rows)]
-        return [[weights[piece.moved(tap * self.channels)] for tap in row] for row in taps]
+        return [[weights[chunk.moved(tap * self.channels)] for tap in row] for row in taps]
 
     def add_column(self, totals: list[Totals], column: Column, *, is_guarded: bool) -> None:
         """Each of its elements meets a tap of each window that is old enough."""
         last, taps = self.image.axes[-1], range(self.recipe.taps[-1])[column.taps]
         for number, row in enumerate(column.rows):
             with k.when(row.is_inside & last.holds(column.position) if is_guarded else True):
-                for piece, weights, windows in totals:
-                    x = self.image.memory[piece.moved(row.offset + column.position * last.step)]
+                for chunk, weights, windows in totals:
+                    x = self.image.memory[chunk.moved(row.offset + column.position * last.step)]
                     for total, tap in zip(windows, taps, strict=False):
                         if weights:
                             total.set(add_product(total.get(), x, weights[number][tap]))

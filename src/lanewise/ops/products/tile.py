@@ -89,16 +89,15 @@ class Lookahead(NamedTuple):
         """For the tile at row `first` of `rows`. Shares go by height, to keep the rate even."""
         width, height = tile.width, k.minimum(tile.rows, rows - first)
         quantum = (width << 8) // rows + 1  # In 256ths of an element, for each row and term.
-        start = block + terms * width + (terms * first * quantum >> 8)
-        return cls(memory, width, block, start, k.let((height * quantum >> 8) + 1, "step"))
+        start = block + terms * width + ((terms * first * quantum) >> 8)
+        return cls(memory, width, block, start, k.let(((height * quantum) >> 8) + 1, "step"))
 
     def request(self, term: k.Expr, height: int) -> None:
         line, size = LINE_BYTES // self.memory.dtype.bytes, self.memory.dtype.bytes
         if height == 1:  # One row only streams the weights, so it wants every line, and soon.
             for column in range(0, self.width, line):
-                self.memory.prefetch(
-                    self.current + term * self.width + column + _NEAR_BYTES // size
-                )
+                ahead = self.current + term * self.width + column + _NEAR_BYTES // size
+                self.memory.prefetch(ahead)
             return
         for column in range(0, min(self.width, 2 * line), line):
             self.memory.prefetch(self.start + term * self.step + column, is_distant=True)
@@ -167,7 +166,7 @@ def multiply_tile(
 
 
 def _heights(tile: Tile, rows: k.Expr) -> Iterator[tuple[int, int]]:
-    """Traces the caller's loop once for each height, under the condition that it is the least.
+    """Traces the caller's loop once for each of three heights, of which the least that fits runs.
 
     Each comes with the number of rows that are then sure to exist.
     """
@@ -181,7 +180,7 @@ def _heights(tile: Tile, rows: k.Expr) -> Iterator[tuple[int, int]]:
         yield tile.rows, least
 
 
-def pieces(count: k.Expr, lanes: int, is_whole: bool) -> Iterator[k.Chunk]:
+def chunks_covering(count: k.Expr, lanes: int, is_whole: bool) -> Iterator[k.Chunk]:
     """Chunks that cover a count. If it is known to be whole vectors, the body is traced once."""
     if not is_whole:
         return k.vector_loop(count, lanes=lanes)

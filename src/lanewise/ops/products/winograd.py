@@ -25,9 +25,9 @@ from lanewise.ops.products.operator import PackedProduct, arguments_of, is_multi
 from lanewise.ops.products.tile import (
     Lookahead,
     Tile,
+    chunks_covering,
     even_block,
     multiply_tile,
-    pieces,
 )
 from lanewise.runtime.cores import cache_bytes
 from lanewise.runtime.launch import Launch
@@ -110,9 +110,8 @@ def _first_result(patch: k.Expr, dilation: k.Expr, results: int) -> k.Expr:
 class _Kernel:
     def __init__(self, recipe: WinogradRecipe) -> None:
         self.recipe, self.tile, self.image = recipe, recipe.tile, Image(2, SINGLE)
-        self.plain, self.packed = (
-            k.Array(buffer_parameter(x, SINGLE)) for x in ("plain", "packed")
-        )
+        self.plain = k.Array(buffer_parameter("plain", SINGLE))
+        self.packed = k.Array(buffer_parameter("packed", SINGLE))
         (*_, self.filters), (self.out,) = recipe.out.declare("out_", out=SINGLE)
         self.channels = scalar_parameter("channels")
         self.down, self.across = recipe.schemes
@@ -171,7 +170,8 @@ class _Kernel:
         return _Patch(*(self.origins[number, field] for field in range(3)))
 
     def _transform_input(self, number: k.Expr, patch: _Patch) -> None:
-        image, lanes, (vertical, horizontal) = self.image, self.tile.lanes, self.image.axes
+        image, lanes = self.image, self.tile.lanes
+        vertical, horizontal = image.axes
         origin = patch.example * image.batch_step
         top, left = vertical.position(patch.row, 0), horizontal.position(patch.column, 0)
         bottom = vertical.position(patch.row, self.down.points - 1)
@@ -197,9 +197,9 @@ class _Kernel:
 
         for channel in k.loop(0, self.channels, lanes, name="channel"):
             with k.when(is_clear & (channel + lanes <= self.channels)):
-                along_rows(channel, False)
+                along_rows(channel, is_guarded=False)
             with k.otherwise():
-                along_rows(channel, True)
+                along_rows(channel, is_guarded=True)
             for column in k.loop(self.across.points, name="column"):
                 elements = [halfway[row, column, whole] for row in range(self.down.points)]
                 for row, value in enumerate(self.down.transform_input(elements)):
@@ -236,19 +236,18 @@ class _Kernel:
         # Every product reaches the first or the last result of a row, and so shows in this sum.
         probe = k.Variable(k.constant(0, SINGLE, tile.lanes), "probe")
         for first in k.loop(0, width, tile.lanes, name="first"):
-            piece = whole.moved(first)
+            chunk = whole.moved(first)
             for column in k.loop(across.points, name="column"):
                 points = (row * across.points + column for row in range(down.points))
-                products = [self.products[number, point, piece] for point in points]
+                products = [self.products[number, point, chunk] for point in points]
                 for line, value in enumerate(down.transform_output(products)):
                     halfway[line, column, whole] = value
             for row in k.loop(down.results, name="row"):
-                values = across.transform_output(
-                    [halfway[row, x, whole] for x in range(across.points)]
-                )
+                line_values = [halfway[row, point, whole] for point in range(across.points)]
+                values = across.transform_output(line_values)
                 probe.set(probe.get() + (values[0] + values[-1]))
                 for place, value in enumerate(values):
-                    results[row, place, piece] = value
+                    results[row, place, chunk] = value
         with k.when(k.any_lane(~(abs(probe.get()) < math.inf))):
             self._redo(patch, start, results)
         for row in k.loop(down.results, name="row"):
@@ -256,17 +255,18 @@ class _Kernel:
                 y = patch.row + row * vertical.dilation
                 x = patch.column + column * horizontal.dilation
                 with k.when((y < vertical.windows) & (x < horizontal.windows)):
-                    for piece in pieces(width, tile.lanes, self.recipe.is_whole):
-                        value = results[row, column, piece.whole]
-                        self.out.store((patch.example, y, x), piece.moved(start), value)
+                    for chunk in chunks_covering(width, tile.lanes, self.recipe.is_whole):
+                        value = results[row, column, chunk.whole]
+                        self.out.store((patch.example, y, x), chunk.moved(start), value)
 
     def _redo(self, patch: _Patch, start: k.Expr, results: k.Array) -> None:
         """By the definition, since the transforms spread what is not finite over a whole patch."""
-        image, (vertical, horizontal), tile = self.image, self.image.axes, self.tile
+        image, tile = self.image, self.tile
+        vertical, horizontal = image.axes
         taps, columns = self.down.taps * self.across.taps, self.across.results
         for result in k.loop(self.down.results * columns * tile.vectors, name="result"):
             row, column = result // tile.vectors // columns, result // tile.vectors % columns
-            piece = k.chunk(result % tile.vectors * tile.lanes, tile.lanes)
+            chunk = k.chunk(result % tile.vectors * tile.lanes, tile.lanes)
             total = k.Variable(k.constant(0, SINGLE, tile.lanes), "total")
             for tap in k.loop(taps, name="tap"):
                 y = vertical.position(patch.row, row + tap // self.across.taps)
@@ -275,7 +275,7 @@ class _Kernel:
                 first = (start * taps + tap * tile.width) * self.channels
                 with k.when(vertical.holds(y) & horizontal.holds(x)):
                     for channel in k.loop(self.channels, name="channel"):
-                        weight = self.plain[piece.moved(first + channel * tile.width)]
+                        weight = self.plain[chunk.moved(first + channel * tile.width)]
                         element = image.memory[pixel + channel]
                         total.set(k.multiply_add(element, weight, total.get()))
-            results[row, column, piece] = total.get()
+            results[row, column, chunk] = total.get()

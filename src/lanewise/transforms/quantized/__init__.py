@@ -44,11 +44,11 @@ _COMPOSITES: list[Callable[..., Value]] = [
     centre,
     block_product,
 ]
-_SIGNS = set(map(operation_of, _COMPOSITES))
+_QUANTIZED_OPERATIONS = set(map(operation_of, _COMPOSITES))
 
 
 def is_quantized(graph: Graph) -> bool:
-    return any(node.operation in _SIGNS for node in all_nodes(graph))
+    return any(node.operation in _QUANTIZED_OPERATIONS for node in all_nodes(graph))
 
 
 def use_integers(graph: Graph, target: Target) -> Graph:
@@ -59,7 +59,7 @@ def use_integers(graph: Graph, target: Target) -> Graph:
     readers = readers_of(graph)
 
     def has_one_reader(node: Node) -> bool:
-        """Past the node that dequantizes it."""
+        """Whether only a dequantizing node reads it, and only one node reads that."""
         reader, *others = readers[node.results[0]] or [None]
         if others or reader is None or reader.operation is not operation_of(dequantize_linear):
             return False

@@ -91,11 +91,13 @@ def _multiplied(
     x: Quantized, columns: Array, axes: tuple[Sliding, ...], name: Hashable, target: Target
 ) -> Value:
     """The weights are (groups, a group's columns, depth)."""
-    (groups, count, depth), runs = columns.shape, math.prod(axis.taps for axis in axes[:-1])
+    groups, count, depth = columns.shape
+    runs = math.prod(axis.taps for axis in axes[:-1])
     form = DotForm.choose(columns.reshape(groups, count, runs, -1), target)
     lengths = [x.q.shape[0], *(axis.windows for axis in axes)] if axes else x.q.shape[:-1]
     layer = describe_product("int8 product", math.prod(lengths), depth, groups * count)
-    tile, x = Tile.choose(count, DType.int32, target, layer), _for_form(x, form)
+    tile = Tile.choose(count, DType.int32, target, layer)
+    x = _for_form(x, form)
 
     def in_panels() -> Array:
         lines = columns.astype(form.stored.numpy, copy=False).reshape(groups, count, runs, -1)
@@ -118,7 +120,8 @@ def _multiplied(
 
 def _with_copied_rows(q: Value, packed: Value, options: IntegerProduct) -> Value:
     """Each row is a window of one tap, which the kernel widens, or fills out to whole words."""
-    image = unsqueeze(reshape(q, (rows := math.prod(q.shape[:-1]), q.shape[-1])), 0)
+    rows = math.prod(q.shape[:-1])
+    image = unsqueeze(reshape(q, (rows, q.shape[-1])), 0)
     product = options.product._replace(axes=(Sliding(1, 1, 1, 0, rows),))
     padding = constant(np.zeros((), q.dtype))
     sums = integer_product(image, packed, padding, options=options._replace(product=product))
@@ -146,12 +149,14 @@ def _depthwise(
 
 
 def _for_form(x: Quantized, form: DotForm) -> Quantized:
-    if (dtype := form.x.numpy) not in BYTES:
+    dtype = form.x.numpy
+    if dtype not in BYTES:
         return x
     return x._replace(q=as_bytes(x.q, dtype), zero_point=as_bytes(x.zero_point, dtype))
 
 
 def _corrected(sums: Value, zero_point: Value, totals: Array) -> Value:
-    if (zero := known_number(zero_point)) is not None:
+    zero = known_number(zero_point)
+    if zero is not None:
         return sums + constant(totals * -int(zero)) if zero else sums
     return sums + cast(zero_point, INT32) * constant(-totals)

@@ -33,7 +33,8 @@ def product(left: Value, right: Value, *, target: Target) -> Value | None:
         return None
     if not (x and x.has_one_scale_along([-1]) and weights.has_one_scale_along([-2])):
         return with_narrow_weights(left, weights, target)
-    if (exact := _exact_type(x, weights, left.shape[-1])) is None:
+    exact = _exact_type(x, weights, left.shape[-1])
+    if exact is None:
         return None
     is_plain = matrix.ndim == 2 and x.zero_point.shape[-1:] in ((), (1,))
     if exact != FLOAT64 and is_plain and _can_pack(x, weights, target):
@@ -46,11 +47,12 @@ def convolution(
     image: Value, filters: Value, *, axes: tuple[Sliding, ...], groups: int, target: Target
 ) -> Value | None:
     x, weights = Quantized.behind(image), Quantized.behind(filters)
-    if not (
-        x and weights and x.is_per_tensor and weights.has_one_scale_along(range(1, filters.ndim))
-    ):
+    if x is None or weights is None:
         return None
-    if (exact := _exact_type(x, weights, math.prod(filters.shape[1:]))) is None:
+    if not (x.is_per_tensor and weights.has_one_scale_along(range(1, filters.ndim))):
+        return None
+    exact = _exact_type(x, weights, math.prod(filters.shape[1:]))
+    if exact is None:
         return None
     scale = _product_of(x.scale, weights.scale and reshape(weights.scale, [weights.scale.size]))
     sums = None
@@ -75,9 +77,8 @@ def _exact_type(x: Quantized, weights: Quantized, depth: Size) -> Element | None
 
 def _can_pack(x: Quantized, weights: Quantized, target: Target) -> bool:
     is_constant = stored_array(weights.q) and elements_of(weights.zero_point) is not None
-    return (
-        bool(is_constant) and x.q.dtype in BYTES and weights.q.dtype in BYTES and not target.group
-    )
+    are_bytes = x.q.dtype in BYTES and weights.q.dtype in BYTES
+    return bool(is_constant) and are_bytes and not target.group
 
 
 def _as_integers(sums: Value) -> Value:
@@ -109,9 +110,9 @@ def arithmetic(*operands: Value, function: str, target: Target, **_: object) -> 
 def _with_bias(*operands: Value) -> Value | None:
     """A bias that has the scale of the sums is added to them as an integer."""
     sums, bias = map(Quantized.behind, operands)
-    if not (
-        sums and bias and sums.q.dtype == INT32 == bias.q.dtype and sums.q.shape == bias.q.shape
-    ):
+    if sums is None or bias is None:
+        return None
+    if sums.q.dtype != INT32 or bias.q.dtype != INT32 or sums.q.shape != bias.q.shape:
         return None
     if known_number(sums.zero_point) != 0 or known_number(bias.zero_point) != 0:
         return None

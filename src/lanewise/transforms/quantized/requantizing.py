@@ -7,6 +7,7 @@ the other, the two changes of sign between layers cancel.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -48,7 +49,8 @@ def dequantized(q: Value, scale: Value, zero_point: Value, *, target: Target) ->
 def requantized(
     x: Value, scale: Value, zero_point: Value, *, target: Target, has_one_reader: bool
 ) -> Value | None:
-    if all(map(stored_array, operands := (x, scale, zero_point))):
+    operands = x, scale, zero_point
+    if all(map(stored_array, operands)):
         # A file from quantization-aware training quantizes its float weights as it runs.
         node = quantize_linear(*operands).node
         assert node is not None
@@ -79,16 +81,17 @@ def _unchanged(x: Value, scale: Value, zero_point: Value) -> Value | None:
 def _linear(x: Value, scale: Value, zero_point: Value, has_one_reader: bool) -> Value | None:
     """A sum of dequantized tensors, between any bounds. The division goes into their scales."""
     views, clips = [], []
-    while bounds := _clipped(x):
-        x, same_view = unviewed(bounds[0])
+    while clipped := _clipped(x):
+        x, same_view = unviewed(clipped.operand)
         views.append(same_view)
-        clips.append(bounds[1:])
-    if (steps := _in_steps(x, scale, _MOST_TERMS)) is None:
+        clips.append(clipped)
+    steps = _in_steps(x, scale, _MOST_TERMS)
+    if steps is None:
         return None
     # Clipping twice is clipping once, to where the two together take the infinities.
     ends = [literal(end, FLOAT32) for end in (-math.inf, math.inf)]
-    for low, high in reversed(clips):
-        ends = [clip(end, low, high) for end in ends]
+    for clipped in reversed(clips):
+        ends = [clip(end, clipped.low, clipped.high) for end in ends]
     low, high = (clip(end / scale, *limits_in_steps(zero_point, steps)) for end in ends)
     result = (_rounded_for_one if has_one_reader else rounded)(clip(steps, low, high), zero_point)
     for same_view in reversed(views):
@@ -96,7 +99,13 @@ def _linear(x: Value, scale: Value, zero_point: Value, has_one_reader: bool) -> 
     return result
 
 
-def _clipped(x: Value) -> tuple[Value, float | None, float | None] | None:
+class _Clip(NamedTuple):
+    operand: Value
+    low: float | None = None
+    high: float | None = None
+
+
+def _clipped(x: Value) -> _Clip | None:
     """What a value clips, and its lower or its upper bound."""
     function, operands = function_of(x), x.node.operands if x.node else ()
     if function == "where" and operands[0].node is not None:
@@ -110,7 +119,9 @@ def _clipped(x: Value) -> tuple[Value, float | None, float | None] | None:
     number = known_number(operands[1])
     if number is None or math.isnan(number) or operands[0].shape != x.shape:
         return None
-    return (operands[0], number, None) if function == "maximum" else (operands[0], None, number)
+    if function == "maximum":
+        return _Clip(operands[0], low=number)
+    return _Clip(operands[0], high=number)
 
 
 def _in_steps(x: Value, scale: Value, most_terms: int, is_latest: bool = True) -> Value | None:
@@ -119,7 +130,8 @@ def _in_steps(x: Value, scale: Value, most_terms: int, is_latest: bool = True) -
     node = base.comes_from(operation_of(dequantize_linear))
     if node and all(map(stored_array, node.operands)):
         return same_view(base / scale)  # This folds, which it would not once it is broadcast.
-    if (source := Quantized.behind(x)) and source.scale:
+    source = Quantized.behind(x)
+    if source and source.scale:
         integers, view_of_integers = unviewed(source.q)
         node = integers.comes_from(operation_of(_rounded_for_one))
         if is_latest and node and known_number(node.operands[1]) == known_number(source.zero_point):
@@ -129,7 +141,8 @@ def _in_steps(x: Value, scale: Value, most_terms: int, is_latest: bool = True) -
             stored = ELEMENTWISE(source.q, function="positive", reads_memory=True)[0]
             source = source._replace(q=stored)
         return cast(source.steps, FLOAT32) * (source.scale / scale)
-    if (array := elements_of(base)) is not None:
+    array = elements_of(base)
+    if array is not None:
         return same_view(base / scale) if np.isfinite(array).all() else None
     function = function_of(base)
     if function not in ("add", "subtract") or most_terms < 2 or base.node is None:
@@ -146,4 +159,4 @@ def _in_steps(x: Value, scale: Value, most_terms: int, is_latest: bool = True) -
 def _latest(values: list[Value]) -> int:
     """The position of the one that the graph computes last."""
     nodes = [value.node for value in values]
-    return next((nodes.index(x) for x in reversed(current_graph().nodes) if x in nodes), 0)
+    return next((nodes.index(node) for node in reversed(current_graph().nodes) if node in nodes), 0)

@@ -65,11 +65,14 @@ class _FunctionOfBytes:
         return self._values[value]
 
     def _computed(self, value: Value) -> Any:
-        if (number := known_number(value)) is not None and value.dtype.itemsize <= 4:
+        number = known_number(value)
+        if number is not None and value.dtype.itemsize <= 4:
             return np.array(number).astype(value.dtype)
-        if (leaf := Quantized.behind(value)) and leaf.scale and leaf.q.dtype in BYTES:
+        leaf = Quantized.behind(value)
+        if leaf and leaf.scale and leaf.q.dtype in BYTES:
             return (self._bytes_of(leaf.q) - _number(leaf.zero_point)) * _number(leaf.scale)
-        if (node := value.comes_from(ELEMENTWISE)) is None or ELEMENTWISE.evaluate is None:
+        node = value.comes_from(ELEMENTWISE)
+        if node is None or ELEMENTWISE.evaluate is None:
             raise _NoTableError
         if node.attributes["function"] == "bit_cast" or value.dtype.kind not in "fb":
             raise _NoTableError

@@ -68,17 +68,24 @@ class Quantized(NamedTuple):
 
     @classmethod
     def behind(cls, value: Value) -> Quantized | None:
+        """The integers that a value is dequantized or centred from, if there are any."""
         source, same_view = unviewed(value)
         node = source.comes_from(operation_of(dequantize_linear))
-        if not (node := node or source.comes_from(operation_of(centre))):
+        node = node or source.comes_from(operation_of(centre))
+        if node is None:
             return None
         q, *parameters = node.operands
         if q.shape != source.shape:
             return None
-        *scale, zero_point = (
-            compact(x if x.size == 1 else same_view(broadcast_to(x, q.shape))) if x.shape else x
-            for x in parameters
-        )
+
+        def viewed(parameter: Value) -> Value:
+            if not parameter.shape:
+                return parameter
+            if parameter.size != 1:
+                parameter = same_view(broadcast_to(parameter, q.shape))
+            return compact(parameter)
+
+        *scale, zero_point = map(viewed, parameters)
         return cls(same_view(q), scale[0] if scale else None, zero_point)
 
     @property

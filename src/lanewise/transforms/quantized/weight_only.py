@@ -63,12 +63,14 @@ def with_narrow_weights(x: Value, weights: Quantized, target: Target) -> Value |
     if not factors or q.ndim != 2 or q.size < _LEAST_ELEMENTS:
         return None
     columns, (depth, count) = stored[0].T, stored[0].shape
-    block = next((n for n in _BLOCKS if all(_is_blocked(array, n) for array in factors)), None)
+    block = next(
+        (size for size in _BLOCKS if all(_is_blocked(array, size) for array in factors)), None
+    )
     if block is None:
         return None
     least = int(columns.min())
     bits = 4 if int(columns.max()) - least < 16 else 8
-    least = min(least, max(int(columns.max()) - (1 << bits) + 1, -(1 << bits - 1)))
+    least = min(least, max(int(columns.max()) - (1 << bits) + 1, -(1 << (bits - 1))))
 
     def fields() -> Array:
         unsigned = np.pad(
@@ -112,7 +114,8 @@ def _product(
     layer = describe_product(
         f"{bits}-bit matmul", math.prod(x.shape[:-1]), x.shape[-1], len(scales)
     )
-    tile, middle = Tile.choose(len(scales), DType.float32, target, layer), 1 << bits - 1
+    tile = Tile.choose(len(scales), DType.float32, target, layer)
+    middle = 1 << (bits - 1)
 
     def in_panels(array: Array) -> Array:
         filled = np.pad(array, [(0, -len(array) % tile.width), (0, 0)])
@@ -124,14 +127,8 @@ def _product(
         return in_panels(words.view(np.int32))
 
     def factor(array: Array) -> Value:
-        key = (
-            "factors",
-            tile.width,
-            array.shape,
-            hashlib.sha256(array.tobytes()).digest(),
-            array.dtype,
-            target,
-        )
+        digest = hashlib.sha256(array.tobytes()).digest()
+        key = ("factors", tile.width, array.shape, digest, array.dtype, target)
         return shared_constant(key, lambda: in_panels(narrowest(array.astype(FLOAT32), target)))
 
     words = shared_constant((name, tile.width, bits, block), signed_words)

@@ -42,11 +42,11 @@ class Strips(NamedTuple):
 
     @property
     def shared_elements(self) -> int:
-        lines = (self.queries + self.keys) * (self.size + LANES) + self.keys * (
-            self.value_size + LANES
-        )
+        queries_and_keys = (self.queries + self.keys) * (self.size + LANES)
+        values = self.keys * (self.value_size + LANES)
         # Without subgroups, the maxima and the totals are combined in shared memory too.
-        return lines + self.queries * (self.keys + LANES + 2 * self.width) + 8 * LANES
+        scores = self.queries * (self.keys + LANES + 2 * self.width)
+        return queries_and_keys + values + scores + 8 * LANES
 
 
 class GpuAttentionRecipe(NamedTuple):
@@ -56,7 +56,7 @@ class GpuAttentionRecipe(NamedTuple):
 
     @property
     def plan(self) -> str:
-        queries, _, keys, *_ = self.strips
+        queries, keys = self.strips.queries, self.strips.keys
         return f"a running softmax for {queries} queries, over shared strips of {keys} keys"
 
     def trace(self, target: Target) -> Function:
@@ -84,11 +84,8 @@ class _Kernel(AttentionKernel):
         self.strips, self.threads = strips, strips.queries * strips.width
         blocks = (self.queries + strips.queries - 1) // strips.queries
         for block, thread in k.grid(self.batch * self.heads * blocks, self.threads):
-            self.thread, self.line, self.rank = (
-                thread,
-                thread // strips.width,
-                thread % strips.width,
-            )
+            self.thread = thread
+            self.line, self.rank = thread // strips.width, thread % strips.width
             pair, first = k.let(block // blocks), k.let(block % blocks * strips.queries, "first")
             self._attend(pair // self.heads, pair % self.heads, first)
 
@@ -97,14 +94,17 @@ class _Kernel(AttentionKernel):
         queries = _Lines(dtype, strips.queries, strips.size, "queries")
         keys = _Lines(dtype, strips.keys, strips.size, "keys")
         values = _Lines(dtype, strips.keys, strips.value_size, "values")
-        weights = _Lines(dtype, strips.queries, strips.keys, "weights")
+        exponentials = _Lines(dtype, strips.queries, strips.keys, "weights")
         starts = [heads.start(example, group) for heads in (self.key, self.value)]
         self._stage(
             queries, self.query, self.query.start(example, head), first, self.queries, self.size
         )
         query = k.minimum(first + self.line, self.queries - 1)
         biases = self.bias.start(example, head) + query * self.bias.pitch if self.bias else query
-        columns = [n + self.rank * LANES for n in range(0, strips.value_size, strips.width * LANES)]
+        columns = [
+            offset + self.rank * LANES
+            for offset in range(0, strips.value_size, strips.width * LANES)
+        ]
         sums = [k.Variable(k.constant(0, dtype, LANES), "sum") for _ in columns]
         maximum = k.Variable(k.constant(dtype.lowest, dtype), "maximum")
         total = k.Variable(k.constant(0, dtype), "total")
@@ -113,47 +113,47 @@ class _Kernel(AttentionKernel):
             self._stage(keys, self.key, starts[0], start, seen, self.size)
             self._stage(values, self.value, starts[1], start, seen, self.value_size)
             k.barrier()
-            places = [n + self.rank for n in range(0, strips.keys, strips.width)]
+            places = [offset + self.rank for offset in range(0, strips.keys, strips.width)]
             products = self._products(queries, keys, places)
             scores = [
-                self._masked(x, query, start + key, biases)
-                for x, key in zip(products, places, strict=True)
+                self._masked(product, query, start + key, biases)
+                for product, key in zip(products, places, strict=True)
             ]
             before = maximum.get()
-            maximum.set(after := self._across(k.maximum, k.tree(k.maximum, [before, *scores])))
-            shrink = k.let(self.weight(before, after), "shrink")
-            added = [k.let(self.weight(score, after), "weight") for score in scores]
-            for key, weight in zip(places, added, strict=True):
-                weights.memory[weights.place(self.line, key, 1)] = weight
-            total.set(k.multiply_add(total.get(), shrink, k.tree(add, added)))
+            after = self._across(k.maximum, k.tree(k.maximum, [before, *scores]))
+            maximum.set(after)
+            rescale = k.let(self.exponential(before, after), "rescale")
+            added = [k.let(self.exponential(score, after), "exponential") for score in scores]
+            for key, exponential in zip(places, added, strict=True):
+                exponentials.memory[exponentials.place(self.line, key, 1)] = exponential
+            total.set(k.multiply_add(total.get(), rescale, k.tree(add, added)))
             for vector in sums:
-                vector.set(vector.get() * shrink)
+                vector.set(vector.get() * rescale)
             k.barrier()
-            self._add_values(sums, weights, values, columns, k.minimum(strips.keys, seen - start))
+            self._add_values(
+                sums, exponentials, values, columns, k.minimum(strips.keys, seen - start)
+            )
             k.barrier()
         factor = k.let(self.reciprocal(self._across(add, total.get())), "factor")
         with k.when(first + self.line < self.queries):
             row = self.out.start(example, head) + query * self.out.pitch
             for column, vector in zip(columns, sums, strict=True):
-                piece = k.chunk(row + column, LANES, self.value_size - column)
-                self.out.memory[piece] = vector.get() * factor
+                chunk = k.chunk(row + column, LANES, self.value_size - column)
+                self.out.memory[chunk] = vector.get() * factor
 
     def _stage(
         self, lines: _Lines, heads: Heads, start: k.Expr, first: k.Expr, end: k.Expr, size: k.Expr
     ) -> None:
         """Whatever lies past the last line or column is zero."""
-        chunks, pieces = lines.length // LANES, []
+        chunks, loaded = lines.length // LANES, []
         for done in range(0, lines.count * chunks, self.threads):
             number = k.minimum(done + self.thread, lines.count * chunks - 1)
             line, column = number // chunks, number % chunks * LANES
             count = k.where(first + line < end, size - column, 0)
-            vector = heads.memory[
-                k.chunk(start + (first + line) * heads.pitch + column, LANES, count)
-            ]
-            pieces.append(
-                (done + self.thread < lines.count * chunks, lines.place(line, column), vector)
-            )
-        for exists, place, vector in pieces:  # All the loads are under way before the first store.
+            source = k.chunk(start + (first + line) * heads.pitch + column, LANES, count)
+            exists = done + self.thread < lines.count * chunks
+            loaded.append((exists, lines.place(line, column), heads.memory[source]))
+        for exists, place, vector in loaded:  # All the loads are under way before the first store.
             with k.when(exists):
                 lines.memory[place] = vector
 
@@ -175,13 +175,13 @@ class _Kernel(AttentionKernel):
     def _add_values(
         self,
         sums: list[k.Variable],
-        weights: _Lines,
+        exponentials: _Lines,
         values: _Lines,
         columns: list[k.Expr],
         count: k.Expr,
     ) -> None:
         for first in k.loop(0, count, LANES, name="key"):
-            factors = weights.vector(self.line, first)
+            factors = exponentials.vector(self.line, first)
             for total, column in zip(sums, columns, strict=True):
                 value = total.get()
                 for lane in range(LANES):

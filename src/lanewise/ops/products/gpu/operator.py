@@ -49,7 +49,8 @@ def _choices(out: Layout, depth: Size, target: Target) -> Iterable[tuple[BlockTi
 class GpuProduct(Product):
     def variants(self, arrays: Sequence[Geometry], target: Target) -> list[Launch]:
         left, right, result = arrays
-        (batch, rows), down, across = split_batch(right), len(left.shape) - 2, len(left.shape) - 1
+        batch, rows = split_batch(right)
+        down, across = len(left.shape) - 2, len(left.shape) - 1
         is_transposed = right.order[-1] == down
         inner = ([across], [down]) if is_transposed else ([down], [across])
         layouts = {

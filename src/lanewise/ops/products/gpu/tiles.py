@@ -52,15 +52,18 @@ class BlockTile(NamedTuple):
         return max(2 * self.strip_elements, self.slices * self.size**2)
 
     def __str__(self) -> str:
-        return f"{self.size} by {self.size}" + f" in {self.slices} slices" * (self.slices > 1)
+        slices = f" in {self.slices} slices" if self.slices > 1 else ""
+        return f"{self.size} by {self.size}{slices}"
 
 
 def tiles_by_size(
     batch: Size, rows: Size, depth: Size, columns: Size, dtype: DType, group: Group
 ) -> Iterator[tuple[BlockTile, Size]]:
-    """The largest tile that gives enough blocks. Each comes with what is positive if it is that."""
-    side = 1 << (group.usual.bit_length() - 1) // 2
-    tiles = [BlockTile(side, 8, 1)] * (dtype.bytes <= 4) + [BlockTile(side, 4, 1)]
+    """Each tile, with a size that is positive if it is the largest that gives enough blocks."""
+    side = 1 << ((group.usual.bit_length() - 1) // 2)
+    tiles = [BlockTile(side, held=4, slices=1)]
+    if dtype.bytes <= 4:
+        tiles.insert(0, BlockTile(side, held=8, slices=1))
     for step in (2, 4):
         sliced = BlockTile(side // step, 4, step**2)
         if sliced.side and not (is_fixed([depth]) and 2 * depth <= sliced.terms):
@@ -91,10 +94,10 @@ def matrix_of(view: View, lines: k.Expr, depth: k.Expr, *, is_along_terms: bool)
 
     def load(number: k.Expr, line: k.Expr, term: k.Expr) -> k.Expr:
         if is_along_terms:
-            row, piece = k.minimum(line, lines - 1), k.chunk(term, LANES, depth - term)
+            row, chunk = k.minimum(line, lines - 1), k.chunk(term, LANES, depth - term)
         else:
-            row, piece = term, k.chunk(line, LANES, k.where(term < depth, lines - line, 0))
-        return k.splat(view.load((number, row), piece), LANES)
+            row, chunk = term, k.chunk(line, LANES, k.where(term < depth, lines - line, 0))
+        return k.splat(view.load((number, row), chunk), LANES)
 
     return Matrix(load, is_along_terms)
 
@@ -134,11 +137,17 @@ class _Strip:
     def lines_of(self, position: k.Expr) -> list[k.Expr]:
         """Those of one thread. Either way, neighbouring threads read neighbouring banks."""
         side, run = self.tile.side, 1 if self.matrix.is_along_terms else LANES
-        return [(n // run * side + position) * run + n % run for n in range(self.tile.held)]
+        return [
+            (number // run * side + position) * run + number % run
+            for number in range(self.tile.held)
+        ]
 
     def read(self, lines: list[k.Expr], first_term: k.Expr) -> list[list[k.Expr]]:
         """The elements of some lines, for each of a few terms."""
-        return [[self.memory[self.index(x, first_term + n)] for x in lines] for n in range(LANES)]
+        return [
+            [self.memory[self.index(line, first_term + term)] for line in lines]
+            for term in range(LANES)
+        ]
 
 
 def multiply(tile: BlockTile, sizes: ProductSizes, left: Matrix, right: Matrix, out: View) -> None:
@@ -153,7 +162,7 @@ def multiply(tile: BlockTile, sizes: ProductSizes, left: Matrix, right: Matrix, 
         part = thread // side**2
         rows, columns = first.lines_of(thread // side % side), second.lines_of(thread % side)
         sums = [[k.Variable(k.constant(0, out.dtype), "sum") for _ in columns] for _ in rows]
-        # The first turn only fetches, so that the loads are traced once.
+        # The first iteration only fetches, so that the loads are traced once.
         for strip in k.loop(-tile.terms, sizes.depth, tile.terms, name="strip"):
             with k.when(strip + tile.terms < sizes.depth):
                 first.fetch(number, top, strip + tile.terms)
@@ -174,10 +183,11 @@ def multiply(tile: BlockTile, sizes: ProductSizes, left: Matrix, right: Matrix, 
             row, column = top + place // size, start + place % size
             with k.when((row < sizes.rows) & (column < sizes.columns)):
                 parts = [
-                    memory[k.chunk(n * size * size + place, LANES)] for n in range(tile.slices)
+                    memory[k.chunk(index * size * size + place, LANES)]
+                    for index in range(tile.slices)
                 ]
-                piece = k.chunk(column, LANES, sizes.columns - column)
-                out.store((number, row), piece, k.tree(add, parts))
+                chunk = k.chunk(column, LANES, sizes.columns - column)
+                out.store((number, row), chunk, k.tree(add, parts))
 
 
 def _add_products(

@@ -60,9 +60,10 @@ class WindowRecipe(NamedTuple):
             chunks = (channels + LANES - 1) // LANES
             for index in k.grid_loop(lines * windows * chunks):
                 line, window = index // chunks // windows, index // chunks % windows
-                piece = k.chunk(first := index % chunks * LANES, LANES, channels - first)
-                total = self._combined(image, weights, line, window, piece, channels)
-                out.store((line, window), piece, total)
+                first = index % chunks * LANES
+                chunk = k.chunk(first, LANES, channels - first)
+                total = self._combined(image, weights, line, window, chunk, channels)
+                out.store((line, window), chunk, total)
         return trace.kernel("depthwise" if weights else "pool")
 
     def _combined(
@@ -71,7 +72,7 @@ class WindowRecipe(NamedTuple):
         weights: k.Array | None,
         line: k.Expr,
         window: k.Expr,
-        piece: k.Chunk,
+        chunk: k.Chunk,
         channels: k.Expr,
     ) -> k.Expr:
         combine, last = ReductionRule("sum" if weights else self.kind, self.dtype), image.axes[-1]
@@ -80,10 +81,10 @@ class WindowRecipe(NamedTuple):
             for tap in k.loop(last.taps, name="tap"):
                 position = last.position(window, tap)
                 with k.when(source.is_inside & last.holds(position)):
-                    x = image.memory[piece.moved(source.offset + position * last.step)]
+                    x = image.memory[chunk.moved(source.offset + position * last.step)]
                     if weights is None:
                         total.set(combine(total.get(), x))
                     else:
-                        weight = weights[piece.moved((source.number * last.taps + tap) * channels)]
+                        weight = weights[chunk.moved((source.number * last.taps + tap) * channels)]
                         total.set(add_product(total.get(), x, weight))
         return total.get()

@@ -96,28 +96,27 @@ class _IntegerSweep(Sweep):
         super().__init__(recipe.sweep, image, weights, channels, out)
         self.form, self.padding = recipe.form, padding
 
-    def load_weights(self, rows: int, piece: k.Chunk) -> list[list[k.Expr]]:
+    def load_weights(self, rows: int, chunk: k.Chunk) -> list[list[k.Expr]]:
         assert self.weights is not None
         terms, width = self.form.terms, self.recipe.taps[-1]
-        active = None if piece.active is None else piece.active * terms
+        active = None if chunk.active is None else chunk.active * terms
 
         def vector(tap: int) -> k.Expr:
             assert self.weights is not None
-            start = (tap * self.channels + piece.start) * terms
-            return self.weights[k.chunk(start, piece.lanes * terms, active)].astype(
-                self.form.weights
-            )
+            start = (tap * self.channels + chunk.start) * terms
+            stored = self.weights[k.chunk(start, chunk.lanes * terms, active)]
+            return stored.astype(self.form.weights)
 
         words = range(-(-rows // terms))
         return [[vector(word * width + tap) for tap in range(width)] for word in words]
 
     def add_column(self, totals: list[Totals], column: Column, *, is_guarded: bool) -> None:
         last, terms = self.image.axes[-1], self.form.terms
-        for piece, weights, windows in totals:
+        for chunk, weights, windows in totals:
             elements = []
             for row in column.rows:
-                place = piece.moved(row.offset + column.position * last.step)
-                element = k.Variable(k.splat(self.padding, piece.lanes), "element")
+                place = chunk.moved(row.offset + column.position * last.step)
+                element = k.Variable(k.splat(self.padding, chunk.lanes), "element")
                 with k.when(row.is_inside & last.holds(column.position) if is_guarded else True):
                     element.set(self.image.memory[place])
                 elements.append(element.get())

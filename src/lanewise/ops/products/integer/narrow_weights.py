@@ -47,15 +47,16 @@ class NarrowWeights:
 
     def load_factors(self, panel: k.Expr, block: k.Expr, place: k.Chunk) -> list[k.Expr]:
         """A scale, and an offset if there is one."""
-        piece = place.moved((panel * self.blocks + block) * self.tile.width)
-        return [memory[piece].astype(_FLOAT) for memory in self.factors]
+        chunk = place.moved((panel * self.blocks + block) * self.tile.width)
+        return [memory[chunk].astype(_FLOAT) for memory in self.factors]
 
     def unpacked(self, words: k.Expr, term: int) -> k.Expr:
         if 1 << self.bits == words.lanes:  # One permutation then does the work of two instructions.
             table = from_lanes(np.roll(np.arange(words.lanes, dtype="f4") - 8, 8))
-            return k.lookup(table, words.view(DType.uint32) >> term * self.bits)
-        highest = words << WORD_BITS - (term + 1) * self.bits
-        return (highest >> WORD_BITS - self.bits).astype(_FLOAT)
+            return k.lookup(table, words.view(DType.uint32) >> (term * self.bits))
+        # Shifting up and then down extends the sign.
+        highest = words << (WORD_BITS - (term + 1) * self.bits)
+        return (highest >> (WORD_BITS - self.bits)).astype(_FLOAT)
 
     def blocking(self, sizes: ProductSizes, most: int = _STAGED_TERMS) -> tuple[k.Expr, k.Expr]:
         return even_block(sizes.depth, k.constant(most), self.block), k.constant(1)

@@ -38,11 +38,8 @@ class IntegerProduct(NamedTuple):
 
     @property
     def title(self) -> str:
-        return (
-            "int8 convolution"
-            if any(axis.taps > 1 for axis in self.product.axes)
-            else "int8 matmul"
-        )
+        has_windows = any(axis.taps > 1 for axis in self.product.axes)
+        return "int8 convolution" if has_windows else "int8 matmul"
 
     def accepts(self, number: int, array: Geometry) -> bool:
         return self.product.accepts(number, array)
@@ -54,7 +51,8 @@ class IntegerProduct(NamedTuple):
         return 2 * self.depth * arrays[-1].size
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
-        x, groups, (_, columns, _, layer) = arrays[0], arrays[1].shape[0], self.product
+        x, groups = arrays[0], arrays[1].shape[0]
+        columns, layer = self.product.columns, self.product.layer
         source, out, scalars = self.product.described(x, arrays[-1], groups, target)
         tile = self.product.tile_for(source, target)
         is_whole = is_multiple(columns // groups, tile.lanes)
@@ -91,11 +89,9 @@ class IntegerRecipe(NamedTuple):
             (groups, rows, columns), (out,) = self.out.declare("out_", out=DType.int32)
             sizes = ProductSizes(groups, rows, scalar_parameter("words"), columns)
             # To the panels, each term of a word is one more column.
-            spread = (
-                tile._replace(lanes=tile.lanes * terms),
-                sizes._replace(columns=columns * terms),
-            )
-            right = Panels(weights, *spread, form.weights, is_staged=False)
+            wide_tile = tile._replace(lanes=tile.lanes * terms)
+            wide_sizes = sizes._replace(columns=columns * terms)
+            right = Panels(weights, wide_tile, wide_sizes, form.weights, is_staged=False)
             BlockedProduct(
                 tile, sizes, left, right, out, self.is_whole, form.add_word, has_quick_sums=True
             ).run()

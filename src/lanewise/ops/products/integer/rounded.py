@@ -33,18 +33,21 @@ class _RoundedRows:
 
     def stage(self, matrix: k.Expr, top: k.Expr, rows: k.Expr) -> None:
         lanes = min(k.lanes(_FLOAT), self.block)
-        order = [first + n for first in range(0, self.block, 8) for n in (0, 2, 4, 6, 1, 3, 5, 7)]
+        order = [
+            first + term for first in range(0, self.block, 8) for term in (0, 2, 4, 6, 1, 3, 5, 7)
+        ]
         for row in k.loop(rows, name="row"):
             for number in k.loop(self.blocks, name="block"):
                 starts = [number * self.block + done for done in range(0, self.block, lanes)]
-                pieces = (k.chunk(start, lanes, self.depth - start) for start in starts)
-                x = k.concatenate([self.view.load((matrix, top + row), piece) for piece in pieces])
+                chunks = (k.chunk(start, lanes, self.depth - start) for start in starts)
+                x = k.concatenate([self.view.load((matrix, top + row), chunk) for chunk in chunks])
                 # As an integer a NaN is the largest, so it reaches the scale.
                 largest = k.across_lanes(k.maximum, abs(x).view(_WORD)).view(_FLOAT)
-                self.scales[row, number] = scale = k.let(largest / _LARGEST, "scale")
-                steps = x * k.minimum(1 / scale, _FLOAT.highest) + (
-                    rounder(_FLOAT) + self.zero_point
-                )
+                scale = k.let(largest / _LARGEST, "scale")
+                self.scales[row, number] = scale
+                # Adding the rounder leaves the nearest integer in the float's low bits.
+                inverse = k.minimum(1 / scale, _FLOAT.highest)
+                steps = x * inverse + (rounder(_FLOAT) + self.zero_point)
                 narrow = k.shuffle([steps.view(_WORD).astype(self.form.x)], order)
                 self.steps[row, k.chunk(starts[0], self.block)] = narrow
 
@@ -73,9 +76,8 @@ class _Bytes:
         for done in k.loop((block.terms + weights.block - 1) // weights.block, name="block"):
             number, zeros = block.first_term // weights.block + done, []
             for place in weights.places:
-                self.scales[done, place], *offsets = weights.load_factors(
-                    block.panel, number, place
-                )
+                scale, *offsets = weights.load_factors(block.panel, number, place)
+                self.scales[done, place] = scale
                 zero = offsets[0].astype(_WORD) + 8 if offsets else k.constant(8, _WORD, lanes)
                 zeros.append(k.let((zero * _EACH_BYTE).view(DType.int8), "zero"))
             totals = [k.Variable(k.constant(0, _WORD, lanes), "excess") for _ in zeros]
@@ -85,11 +87,10 @@ class _Bytes:
                     weights.places, vectors, zeros, totals, strict=True
                 ):
                     for half in range(2):
-                        unsigned = (words >> 4 * half ^ 8 * _EACH_BYTE) & _LOW_FIELDS
+                        unsigned = ((words >> (4 * half)) ^ (8 * _EACH_BYTE)) & _LOW_FIELDS
                         steps = unsigned.view(DType.int8) - zero
-                        self.words[2 * (done * weights.block_words + word) + half, place] = (
-                            steps.view(_WORD)
-                        )
+                        row = 2 * (done * weights.block_words + word) + half
+                        self.words[row, place] = steps.view(_WORD)
                         total.set(self.form.add(total.get(), zero_points, steps))
             for place, total in zip(weights.places, totals, strict=True):
                 self.excess[done, place] = total.get()
@@ -128,11 +129,11 @@ class RoundedProduct(BlockedProduct):
                 return vectors(done * words + word, place)
 
             def add_scaled(row: int, place: int, total: k.Expr) -> None:
-                piece, number = tile.place(place), where.first + k.minimum(row, where.height - 1)
-                steps = (total - self.panel.excess[done, piece]).astype(_FLOAT)
-                scaled = steps * self.panel.scales[done, piece]
+                chunk, number = tile.place(place), where.first + k.minimum(row, where.height - 1)
+                steps = (total - self.panel.excess[done, chunk]).astype(_FLOAT)
+                scaled = steps * self.panel.scales[done, chunk]
                 scale, slot = self.rows.scales[number, first_term // size], where.slot + row
-                sums[slot, piece] = k.multiply_add(scaled, scale, sums[slot, piece])
+                sums[slot, chunk] = k.multiply_add(scaled, scale, sums[slot, chunk])
 
             terms = k.constant(words)
             multiply_tile(

@@ -26,7 +26,7 @@ from lanewise.ops.products.integer.narrow_weights import NarrowForm, NarrowWeigh
 from lanewise.ops.products.integer.rounded import RoundedProduct
 from lanewise.ops.products.operands import DirectRows
 from lanewise.ops.products.operator import PackedProduct, is_multiple
-from lanewise.ops.products.tile import Tile, pieces
+from lanewise.ops.products.tile import Tile, chunks_covering
 from lanewise.runtime.launch import Launch
 
 _FLOAT = DType.float32
@@ -74,10 +74,8 @@ class WeightOnlyProduct(NamedTuple):
         assert isinstance(source, Structure)
         tile, dtypes = self.product.tile, tuple(array.dtype for array in factors)
         is_whole = is_multiple(self.product.columns, tile.lanes)
-        form, rounding = (
-            NarrowForm(self.bits, self.block, dtypes),
-            None if is_one_row else self.rounding,
-        )
+        form = NarrowForm(self.bits, self.block, dtypes)
+        rounding = None if is_one_row else self.rounding
         recipe = WeightOnlyRecipe(form, tile, source, out, is_whole, is_one_row, rounding)
         scalars["depth"] = x.shape[-1]
         return Launch(recipe, scalars, (), self.flops(arrays) // 2, layer=self.product.layer)
@@ -102,7 +100,8 @@ class WeightOnlyRecipe(NamedTuple):
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
             _, (x,) = self.source.declare("x_", x=_FLOAT)
-            weights = NarrowWeights(self.form, self.tile, depth := scalar_parameter("depth"))
+            depth = scalar_parameter("depth")
+            weights = NarrowWeights(self.form, self.tile, depth)
             (batch, rows, columns), (out,) = self.out.declare("out_", out=_FLOAT)
             sizes = ProductSizes(batch, rows, depth, columns)
             if self.is_one_row:
@@ -144,8 +143,8 @@ def _multiply_row(
             for total, place in zip(totals, weights.places, strict=True):
                 results[place] = total.get()
             width = k.minimum(tile.width, sizes.columns - panel * tile.width)
-            for piece in pieces(width, tile.lanes, recipe.is_whole):
-                out.store((0, 0), piece.moved(panel * tile.width), results[piece.whole])
+            for chunk in chunks_covering(width, tile.lanes, recipe.is_whole):
+                out.store((0, 0), chunk.moved(panel * tile.width), results[chunk.whole])
 
 
 def _padded_row(
@@ -153,12 +152,10 @@ def _padded_row(
 ) -> tuple[k.Array, k.Array]:
     """The row with zeros up to a whole block, and for the offsets the sum of each block."""
     lanes = min(recipe.tile.lanes, recipe.form.block)
-    row, sums = (
-        k.allocate(_FLOAT, blocks * recipe.form.block, "row"),
-        k.allocate(_FLOAT, blocks, "sums"),
-    )
-    for piece in k.vector_loop(depth, lanes=lanes):
-        row[piece.whole] = x.load((0, 0), piece)
+    row = k.allocate(_FLOAT, blocks * recipe.form.block, "row")
+    sums = k.allocate(_FLOAT, blocks, "sums")
+    for chunk in k.vector_loop(depth, lanes=lanes):
+        row[chunk.whole] = x.load((0, 0), chunk)
     for start in k.loop((depth + lanes - 1) & -lanes, blocks * recipe.form.block, lanes):
         row[k.chunk(start, lanes)] = 0
     for number in k.loop(blocks, name="block") if len(recipe.form.factors) > 1 else ():
