@@ -49,7 +49,8 @@ class Node:
     ) -> None:
         """`label` is the user's own name for what this node came from."""
         self.operation, self.operands, self.attributes = operation, operands, attributes
-        self.results, self.label = tuple([Value(type_, self) for type_ in types]), label
+        self.results = tuple([Value(type_, self) for type_ in types])
+        self.label = label
 
 
 # `ops.primitives.elementwise` supplies this, so that the graph need not know any operation.

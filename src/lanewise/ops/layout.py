@@ -187,7 +187,8 @@ def _shared_order(arrays: Sequence[Geometry]) -> list[int]:
 def runs_of(arrays: Sequence[Geometry], axes: Iterable[int]) -> list[Run]:
     runs, members = list[Run](), _members(arrays)
     for axis in axes:
-        size, strides = arrays[0].shape[axis], tuple(array.strides[axis] for array in members)
+        size = arrays[0].shape[axis]
+        strides = tuple(array.strides[axis] for array in members)
         if runs and runs[-1].strides == tuple(size * stride for stride in strides):
             size *= runs.pop().size
         runs.append(Run(size, strides))

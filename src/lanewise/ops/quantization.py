@@ -142,7 +142,8 @@ class Convert(NamedTuple):
         # Every program imports this file, and many never need the generator of maps.
         from lanewise.ops.elementwise import launch_elementwise
 
-        scale, zero_point = self.quantization.scale, float(self.quantization.zero_point)
+        scale = self.quantization.scale
+        zero_point = float(self.quantization.zero_point)
         arguments = {"scale": scale, "zero_point": zero_point}
         if self.dtype.is_float:
             return launch_elementwise(dequantize_element, arrays, arguments, target)

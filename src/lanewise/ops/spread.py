@@ -105,7 +105,8 @@ class Share:
         self.plan, self.thread, self.part = plan, thread, block % parts
         # Neighbouring threads read neighbouring memory.
         if plan.by_columns:
-            self.rank, problem_in_block = thread // problems_per_block, thread % problems_per_block
+            self.rank = thread // problems_per_block
+            problem_in_block = thread % problems_per_block
         else:
             self.rank, problem_in_block = thread % plan.width, thread // plan.width
         number = block // parts * problems_per_block + problem_in_block
@@ -135,7 +136,8 @@ class Share:
 
     def places(self) -> Iterator[tuple[Indices, k.Chunk]]:
         """Loop over this thread's chunks of its part."""
-        begin, end = self.part * self.size, k.minimum((self.part + 1) * self.size, self.length)
+        begin = self.part * self.size
+        end = k.minimum((self.part + 1) * self.size, self.length)
         yield from map(self.place, k.loop(begin + self.rank * self.plan.lanes, end, self.step))
 
     def across(self, combine: Combine, value: k.Expr) -> k.Expr:

@@ -17,7 +17,8 @@ def cost_of(task: KernelTask) -> Cost:
         costs = list(map(cost_of, task.members))
         return Cost(sum(cost.flops for cost in costs), max(costs, key=_roughly).bytes)
     if isinstance(task, Map):
-        size, written = math.prod(task.formula.shape), task.formula.dense().numpy.itemsize
+        size = math.prod(task.formula.shape)
+        written = task.formula.dense().numpy.itemsize
         stored = size * written if task.destination else 0
         return Cost(size * len(task.formula.steps), stored + _bytes_read([task.formula]))
     sources = [source.dense() for source in task.sources]

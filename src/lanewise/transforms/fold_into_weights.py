@@ -61,7 +61,9 @@ def fold_into_weights(graph: Graph) -> Graph:
 
 def _order_of(view: Node) -> list[int] | None:
     """The permutation that a view is, if it is no more than that."""
-    index, (source,), (result,) = view.attributes["index"], view.operands, view.results
+    index = view.attributes["index"]
+    (source,) = view.operands
+    (result,) = view.results
     moving = [moves[0].axis for moves in index.moves if moves]
     still = iter(axis for axis in range(source.ndim) if axis not in moving)
     order = [moves[0].axis if moves else next(still, 0) for moves in index.moves]
@@ -79,7 +81,8 @@ def _unpadded(x: Value, axes: tuple[Sliding, ...]) -> tuple[Value, tuple[Sliding
     padding = (outer.operands[0] if outer else x).comes_from(SCATTER)
     if not order or not padding or len(padding.operands) > 2 or padding.attributes["combine"]:
         return x, axes
-    (fill, source), index = padding.operands, padding.attributes["index"]
+    fill, source = padding.operands
+    index = padding.attributes["index"]
     is_box = (
         source.ndim == x.ndim
         and index.moves == IndexMap.identity(x.ndim).canonical(source.shape).moves
@@ -122,7 +125,8 @@ def _extended(node: Node, affine: dict[Value, _Affine], readers: Any) -> _Affine
 
 
 def _folded(affine: _Affine) -> list[Value] | None:
-    (x, weights), (result,) = affine.convolution.operands, affine.convolution.results
+    x, weights = affine.convolution.operands
+    (result,) = affine.convolution.results
     stored = stored_array(weights)
     assert stored is not None
     with np.errstate(all="ignore"):

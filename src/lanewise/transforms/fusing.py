@@ -71,7 +71,8 @@ def displacement(indices: Sequence[Formula], sizes: Shape, strides: Shape) -> Ex
     """How far some indices lead, along axes with these sizes and strides."""
     total = k.constant(0)
     for index, size, stride in zip(indices, sizes, strides, strict=True):
-        (given,), length = index.parts, _number(size)
+        (given,) = index.parts
+        length = _number(size)
         inside = k.minimum(k.maximum(k.where(given < 0, given + length, given), 0), length - 1)
         total += inside * _number(stride)
     return total

@@ -42,7 +42,9 @@ def recompute_log_probabilities(graph: Graph) -> Graph:
     def rule(node: Node, operands: tuple[Value, ...]) -> Sequence[Value] | None:
         if node not in chosen:
             return None
-        (x,), (result,), options = operands, node.results, node.attributes["options"]
+        (x,) = operands
+        (result,) = node.results
+        options = node.attributes["options"]
         wide = FLOAT64 if FLOAT64 in (x.dtype, result.dtype) else FLOAT32
         # Each pass gets its own copy of the arithmetic, so that none of it has two readers.
         first, second, third = (cast(copy, wide) for copy in _copies(x, 3))
@@ -61,6 +63,7 @@ def _copies(x: Value, count: int) -> list[Value]:
 def _is_log_softmax(node: Node) -> bool:
     if node.operation is not operation_of(softmax):
         return False
-    options, (x,) = node.attributes["options"], node.operands
+    options = node.attributes["options"]
+    (x,) = node.operands
     is_single = abs(options.beta) <= DType.float32.highest
     return options.kind is Kind.log_softmax and is_floating(x.dtype) and is_single and x.size != 0

@@ -67,7 +67,8 @@ class _Lowering:
 
     def memory(self, storage: Storage) -> Memory:
         if storage not in self.memories:
-            geometry, number = storage.geometry, self.schedule.arguments.get(storage)
+            geometry = storage.geometry
+            number = self.schedule.arguments.get(storage)
             nbytes = geometry.size * geometry.numpy.itemsize
             if number is not None:
                 home = Home.argument

@@ -134,7 +134,8 @@ def _attention(match: _Match, value: Value) -> Value:
     (query, query_scale), (keys, key_scale) = map(_unscaled, match.product.operands)
     scale, bias = query_scale * key_scale, None
     for node, position in match.steps:
-        function, operands = function_of(node.results[0]), list(map(_unstretched, node.operands))
+        function = function_of(node.results[0])
+        operands = list(map(_unstretched, node.operands))
         if function == "add":
             bias = operands[1 - position] if bias is None else bias + operands[1 - position]
         elif function == "where":

@@ -53,7 +53,8 @@ def merge_products(graph: Graph, target: Target) -> Graph:
 
 
 def _member(product: Node, readers: dict[Value, list[Node | None]]) -> _Member | None:
-    (result,), matrix = product.results, constant_matrix(product.operands[1])
+    (result,) = product.results
+    matrix = constant_matrix(product.operands[1])
     if matrix is None or not readers[result]:
         return None
     reader, *others = readers[result]

@@ -63,7 +63,8 @@ def choose_products(graph: Graph, target: Target) -> Graph:
 
 
 def _product(left: Value, right: Value, *, target: Target) -> Value | None:
-    (rows, depth), columns = left.shape[-2:], right.shape[-1]
+    rows, depth = left.shape[-2:]
+    columns = right.shape[-1]
     if depth == 0:
         return full((*left.shape[:-1], columns), 0, left.dtype)
     is_shallow = depth in range(LONGEST_UNROLLED + 1)

@@ -127,7 +127,8 @@ class Readers:
         return _Usage({*paths}, usage.need, usage.is_repeated, usage.is_duplicated, usage.last_read)
 
     def _read_through_view(self, node: Node) -> None:
-        (operand,), (result,) = node.operands, node.results
+        (operand,) = node.operands
+        (result,) = node.results
         usage = self._through(self._usages[result], node)
         usage.is_repeated |= _grows(operand.size, result.size)
         if node.operation is RESHAPE:
@@ -161,7 +162,8 @@ class Readers:
         return all(operand.node is None or self._counts[operand] > 1 for operand in streamed)
 
     def _read_by_formula(self, node: Node, usage: _Usage) -> None:
-        (result,), operation = node.results, node.operation
+        (result,) = node.results
+        operation = node.operation
         for number, operand in enumerate(node.operands):
             if operation is REDUCE or (operation is SCATTER and number):
                 seen = self._through(usage, node)

@@ -40,7 +40,8 @@ def fuse_rows(schedule: TaskList, target: Target) -> None:
 def _started_by(task: Task) -> RowTask | None:
     if not (isinstance(task, Tuned) and isinstance(task.operator, Reduce)):
         return None
-    (source,), axes = task.sources, task.operator.axes
+    (source,) = task.sources
+    axes = task.operator.axes
     length = estimate(math.prod(source.shape[axis] for axis in axes))
     rows = estimate(math.prod(task.results[0].geometry.shape))
     order = [axis for axis in source.dense().order if source.shape[axis] != 1]
@@ -73,7 +74,8 @@ def _windows(task: Map | Tuned) -> tuple[list[Window], list[Window]]:
     """Those that it reads, and those that it writes."""
     if isinstance(task, Map):
         return task.formula.windows, [task.destination.window] if task.destination else []
-    (source,), (result,) = task.sources, task.results
+    (source,) = task.sources
+    (result,) = task.results
     epilogue = task.epilogues.get(result)
     if epilogue is None:
         return source.windows, [result.whole]

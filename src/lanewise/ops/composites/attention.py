@@ -69,7 +69,9 @@ implements(attend, "cpu")(options_as_operator)
 @implements(attend, "gpu")
 def if_a_head_fits_a_block(node: Node, target: Target) -> Attending | None:
     query, _, value, *_ = node.operands
-    size, value_size, dtype = query.shape[3], value.shape[3], part_dtype(query.dtype)
+    size = query.shape[3]
+    value_size = value.shape[3]
+    dtype = part_dtype(query.dtype)
     if target.group and isinstance(size, int) and isinstance(value_size, int):
         return Strips.of(size, value_size, dtype, target.group) and node.attributes["options"]
     return None

@@ -74,7 +74,8 @@ def convolve(x: Value, weights: Value, *, axes: tuple[Sliding, ...], groups: int
     message = f"weights of shape {weights.shape} in {groups} groups do not fit the input"
     require_equal(x.shape[-1], depth * groups, f"{message}'s {x.shape[-1]} channels")
     require_equal(filters % groups, 0, message)
-    outer, taps = (x.shape[0], *(axis.windows for axis in axes)), math.prod(weights.shape[2:])
+    outer = (x.shape[0], *(axis.windows for axis in axes))
+    taps = math.prod(weights.shape[2:])
     windows = sliding_windows(x, axes, literal(0, x.dtype))
     grouped = move_axis(reshape(windows, (math.prod(outer), taps, groups, depth)), 2, 0)
     rows = reshape(grouped, (groups, math.prod(outer), taps * depth))

@@ -59,7 +59,8 @@ def suppress(boxes: Value, scores: Value, *classes: Value, options: Suppress) ->
         return [number + 1 < size_value(count), number + 1, is_alive & ~dies]
 
     corners = take(cast(boxes, FLOAT64), indices, 0)
-    labels, carried = [take(label, indices, 0) for label in classes], [literal(0, INT64), passes]
+    labels = [take(label, indices, 0) for label in classes]
+    carried = [literal(0, INT64), passes]
     _, is_kept = while_loop(size_value(count) > 0, iterate, carried, corners, *labels)
     ones, spare = cast(is_kept, INT64), size_value(most)
     places = clip(where(is_kept, scan(ones, "sum", 0) - 1, spare), None, spare)
@@ -78,7 +79,8 @@ def overlap(box: Value, boxes: Value) -> Value:
     def area(low: Value, high: Value) -> Value:
         return squeeze(reduce(clip(high - low, 0, None), "product", [1]), [1])
 
-    (low, high), (lows, highs) = ends(unsqueeze(box, 0)), ends(boxes)
+    low, high = ends(unsqueeze(box, 0))
+    lows, highs = ends(boxes)
     shared = area(elementwise("maximum", low, lows), elementwise("minimum", high, highs))
     return shared / (area(low, high) + area(lows, highs) - shared)
 

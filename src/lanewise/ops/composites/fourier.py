@@ -71,7 +71,8 @@ def _frames_map(rank: int, hop: int) -> IndexMap:
 @composite
 def short_time_transform(signals: Value, window: Value, *, options: Frames) -> Value:
     """Gives (..., frames, frequencies)."""
-    last, (size,) = signals.ndim - 1, window.shape
+    last = signals.ndim - 1
+    (size,) = window.shape
     samples = cast(signals, window.dtype)
     if options.mode == "constant":
         widths = with_size((0,) * signals.ndim, last, options.padding)

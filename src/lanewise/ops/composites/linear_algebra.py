@@ -42,7 +42,8 @@ def matmul(left: Value, right: Value) -> Value:
             [elementwise(part, x) for part in ("real", "imag")] for x in (left, right)
         )
         return elementwise("complex", matmul(a, c) - matmul(b, d), matmul(a, d) + matmul(b, c))
-    (rows, depth), columns = left.shape[-2:], right.shape[-1]
+    rows, depth = left.shape[-2:]
+    columns = right.shape[-1]
     require_equal(depth, right.shape[-2], message)
     batch = broadcast_shape(left.shape[:-2], right.shape[:-2])
     working = np.dtype(np.int32) if left.dtype == BOOL else working_dtype(left.dtype)
@@ -84,7 +85,8 @@ def _distinct(
     x: Value, labels: Labels, sizes: dict[Hashable, Size]
 ) -> tuple[Value, list[Hashable]]:
     """The diagonal along which each label comes once, at its full size."""
-    x, names = broadcast_to(x, [sizes[name] for name in labels]), list(dict.fromkeys(labels))
+    x = broadcast_to(x, [sizes[name] for name in labels])
+    names = list(dict.fromkeys(labels))
     return view(x, [sizes[name] for name in names], diagonal_map(labels, names)), names
 
 

@@ -62,7 +62,8 @@ def batch_norm(
 def group_norm(x: Value, gain: Value, bias: Value, groups: Size, epsilon: float) -> Value:
     """Channels are first. The gain and the bias have an element for each."""
     wide = cast(x, working_dtype(x.dtype))
-    (batch, channels), spatial = x.shape[:2], range(2, x.ndim)
+    batch, channels = x.shape[:2]
+    spatial = range(2, x.ndim)
 
     def group_mean(y: Value) -> Value:
         """Each channel's comes first, since that is quick in either layout."""

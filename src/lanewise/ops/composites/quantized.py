@@ -38,7 +38,8 @@ def rounded(steps: Value, zero_point: Value) -> Value:
         wide = cast(elementwise("rint", steps), INT64) + cast(zero_point, INT64)
         return cast(wide, zero_point.dtype)
     # Adding this constant rounds, and leaves the integer in the float's low bits.
-    magic, whole = rounder(part_dtype(steps.dtype)), np.dtype(f"i{steps.dtype.itemsize}")
+    magic = rounder(part_dtype(steps.dtype))
+    whole = np.dtype(f"i{steps.dtype.itemsize}")
     zero = known_number(zero_point)
     if zero is not None and zero % 2 == 0:
         # An even zero point moves no tie, so it may be added first.

@@ -61,7 +61,8 @@ def normal(key: Value, shape: Sequence[Size], dtype: Element) -> Value:
 
 def categorical(key: Value, logits: Value, count: Size) -> Value:
     """From (batch, classes) to `count` int64 draws for each example."""
-    (batch, classes), wide = logits.shape, cast(logits, FLOAT64)
+    batch, classes = logits.shape
+    wide = cast(logits, FLOAT64)
     require_at_least(classes, 1, "there must be a class to draw")
     running = scan(elementwise("exp", wide - reduce(wide, "max", [1])), "sum", 1)
     targets = uniform(key, (batch, count), FLOAT64) * slice_axis(running, 1, classes - 1, 1)

@@ -76,7 +76,9 @@ class GatedCell(NamedTuple):
     limit: float | None = None
 
     def step(self, inputs: Value, state: Sequence[Value], weights: Sequence[Value]) -> list[Value]:
-        (hidden,), matrix, size = state, swap_last_axes(weights[0]), state[0].shape[1]
+        (hidden,) = state
+        matrix = swap_last_axes(weights[0])
+        size = state[0].shape[1]
         count = 3 if self.resets_after_product else 2
         fed = _gates(inputs, 3)
         products = _gates(matmul(hidden, slice_axis(matrix, 1, 0, count * size)), count)
@@ -153,7 +155,8 @@ def recur(
     passed = [value for value in fixed if not _is_constant(value)]
 
     def body(number: Value, outputs: Value, *operands: Value) -> list[Value]:
-        old, (source, *inner) = operands[: len(state)], operands[len(state) :]
+        old = operands[: len(state)]
+        source, *inner = operands[len(state) :]
         given = [
             inner[passed.index(value)] if value in passed else _rebuilt(value) for value in fixed
         ]

@@ -127,11 +127,13 @@ def pad_from_itself(x: Value, axis: int, before: Size, after: Size, mode: str) -
     require_at_least(size, 1, f"an empty axis cannot be padded in the mode {mode!r}")
     skipped = 1 if mode == "reflect" else 0
     if mode == "edge" or size == 1:
-        low, high = slice_axis(x, axis, 0, before, 0), slice_axis(x, axis, size - 1, after, 0)
+        low = slice_axis(x, axis, 0, before, 0)
+        high = slice_axis(x, axis, size - 1, after, 0)
     elif not (is_at_least(size - skipped, before) and is_at_least(size - skipped, after)):
         return _pad_by_indices(x, axis, before, after, mode)
     elif mode == "wrap":
-        low, high = slice_axis(x, axis, size - before, before), slice_axis(x, axis, 0, after)
+        low = slice_axis(x, axis, size - before, before)
+        high = slice_axis(x, axis, 0, after)
     else:
         low = slice_axis(x, axis, before - 1 + skipped, before, -1)
         high = slice_axis(x, axis, size - 1 - skipped, after, -1)

@@ -57,7 +57,8 @@ def scaled_into_range(z: Parts) -> tuple[Parts, Callable[[Callable[[float], floa
     """
     dtype, size = z[0].dtype, larger_part(z)
     growth = 4.0 ** (dtype.fraction_bits + 1)
-    is_huge, is_tiny = size > dtype.highest / 16, size < least_normal(dtype) * growth
+    is_huge = size > dtype.highest / 16
+    is_tiny = size < least_normal(dtype) * growth
 
     def of_factor(function: Callable[[float], float]) -> Expr:
         huge, tiny, plain = (k.constant(function(factor), dtype) for factor in (1 / 16, growth, 1))
@@ -84,7 +85,8 @@ def _smith_terms(w: Parts) -> tuple[Expr, Expr, Expr]:
     Gives whether that is the real part, the ratio of the parts, and one over the denominator.
     """
     real_is_larger = abs(w[0]) >= abs(w[1])
-    large, small = k.where(real_is_larger, w[0], w[1]), k.where(real_is_larger, w[1], w[0])
+    large = k.where(real_is_larger, w[0], w[1])
+    small = k.where(real_is_larger, w[1], w[0])
     ratio = small / large
     return real_is_larger, ratio, 1 / (large + small * ratio)
 

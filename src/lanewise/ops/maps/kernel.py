@@ -133,7 +133,8 @@ class _LoopNest:
         if self.recipe.is_ordered:
             height, width = self.rows, self.length
         elif has_transposed:
-            height, width = k.constant(_TRANSPOSED_ROWS), k.constant(_TRANSPOSED_COLUMNS)
+            height = k.constant(_TRANSPOSED_ROWS)
+            width = k.constant(_TRANSPOSED_COLUMNS)
         else:
             width = k.minimum(self.length, _TILE)
             height = k.let(_TILE // width, "height")
@@ -245,7 +246,8 @@ class _LoopNest:
         for _ in k.while_loop(lambda: cursor.get() < right):
             begin, end = cursor.get(), right
             for number in moving:
-                margin, step = self._position(number, begin), self.strides[number][-1]
+                margin = self._position(number, begin)
+                step = self.strides[number][-1]
                 distance = k.where(margin >= 0, margin, -margin - 1) // abs(step) + 1
                 changes = k.where(margin >= 0, step < 0, step > 0)
                 end = k.where(changes, k.minimum(end, begin + distance), end)
@@ -297,11 +299,13 @@ class _LoopNest:
         return value.get()
 
     def _read(self, number: int, displacement: k.Expr, chunk: k.Chunk) -> k.Expr:
-        memory, (_, walk, step) = self._memory(number), self.accesses[number]
+        memory = self._memory(number)
+        _, walk, step = self.accesses[number]
         if walk is Walk.transposed:
             tile, place = self.transposed_tiles[number]
             return tile[chunk.whole.moved(place)]
-        start, lanes = self._position(number, chunk.start) + displacement, chunk.lanes
+        start = self._position(number, chunk.start) + displacement
+        lanes = chunk.lanes
         if displacement.lanes == 1 and (step == 1 or lanes == 1):
             return memory[chunk.at(start)]
         if displacement.lanes > 1 or walk is Walk.any or chunk.active is not None or not step:
@@ -325,7 +329,8 @@ class _LoopNest:
                 fails = ~value if chunk.lanes == 1 else k.any_lane(chunk.fill(~value, False))
                 k.check(~fails, "a check failed")
         elif self.recipe.is_interleaved and displacement.lanes == 1:
-            start, count = self._position(0, chunk.start) + displacement, len(values)
+            start = self._position(0, chunk.start) + displacement
+            count = len(values)
             for number, vector in enumerate(k.split(interleave(values), chunk.lanes)):
                 done = number * chunk.lanes
                 active = None if chunk.active is None else chunk.active * count - done

@@ -121,7 +121,8 @@ class AttentionRecipe(NamedTuple):
                 FewQueries(self.dtype, self.scoring).run()
             else:
                 # One kernel has both tiles, so that no new length has to wait for a compiler.
-                kernel, lanes = ManyQueries(self.dtype, self.scoring), self.tile.lanes
+                kernel = ManyQueries(self.dtype, self.scoring)
+                lanes = self.tile.lanes
                 with k.when(kernel.queries <= lanes):
                     kernel.run(Tile.of(1, lanes, target))
                 with k.otherwise():

@@ -96,9 +96,11 @@ class ManyQueries(AttentionKernel):
                 self._attend(pair // self.heads, pair % self.heads, task % blocks * width)
 
     def _attend(self, example: k.Expr, head: k.Expr, first: k.Expr) -> None:
-        tile, places = self.tile, [self.tile.place(place) for place in range(self.tile.vectors)]
+        tile = self.tile
+        places = [self.tile.place(place) for place in range(self.tile.vectors)]
         group = head // (self.heads // self.groups)
-        keys, values = self.key.start(example, group), self.value.start(example, group)
+        keys = self.key.start(example, group)
+        values = self.value.start(example, group)
         query = self.query.start(example, head)
         self._transposed(self.panel, self.query, query, first, self.size, self.scale)
         for row in k.loop(self.value_size + tile.rows, name="row"):
@@ -249,7 +251,8 @@ class FewQueries(AttentionKernel):
 
     def _attend(self, example: k.Expr, head: k.Expr, query: k.Expr) -> None:
         lanes, group = self.lanes, head // (self.heads // self.groups)
-        keys, values = self.key.start(example, group), self.value.start(example, group)
+        keys = self.key.start(example, group)
+        values = self.value.start(example, group)
         row = self.query.start(example, head) + query * self.query.pitch
         for chunk in k.partial_loop(self.size, lanes=lanes):
             scaled = self.query.memory[chunk.moved(row)] * self.scale
@@ -257,12 +260,14 @@ class FewQueries(AttentionKernel):
         for start in k.loop(0, self.value_size + _HELD_VECTORS * lanes - lanes, lanes):
             self.sums[k.chunk(start, lanes)] = 0
         maximum = k.Variable(k.constant(self.dtype.lowest, self.dtype), "maximum")
-        total, seen = k.Variable(k.constant(0, self.dtype, lanes), "total"), self.keys_seen(query)
+        total = k.Variable(k.constant(0, self.dtype, lanes), "total")
+        seen = self.keys_seen(query)
         for start in k.loop(0, seen, _KEYS, name="first_key"):
             count, before = k.minimum(_KEYS, seen - start), maximum.get()
             largest = k.Variable(k.splat(before, lanes), "largest")
             for chunk in k.partial_loop(count, lanes=lanes):
-                products, bias = self._products(keys, start + chunk.start, seen), None
+                products = self._products(keys, start + chunk.start, seen)
+                bias = None
                 if self.bias:
                     line = self.bias.start(example, head) + query * self.bias.pitch
                     bias = self.bias.memory[chunk.moved(line + start)]

@@ -139,7 +139,8 @@ class BlockedProduct:
                 self._run_task(task)
 
     def _run_task(self, task: _Task) -> None:
-        depth, last_panel = self.sizes.depth, k.minimum(task.first_panel + self.group, self.panels)
+        depth = self.sizes.depth
+        last_panel = k.minimum(task.first_panel + self.group, self.panels)
         # With no terms, one empty block still stores the zeros.
         for first_term in k.loop(0, k.maximum(depth, 1), self.block_terms, name="first_term"):
             terms = k.minimum(self.block_terms, depth - first_term)

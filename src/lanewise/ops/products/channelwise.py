@@ -114,7 +114,8 @@ class _Kernel:
         for task in k.parallel_loop(lines * spans, cost=cost, name="task"):
             results = k.allocate(self.recipe.dtype, (tile.rows, tile.width), "results")
             line, cursor = task // spans, k.Variable(task % spans * _SPAN, "window")
-            end, place = k.minimum(cursor.get() + _SPAN, last.windows), image.locate(line)
+            end = k.minimum(cursor.get() + _SPAN, last.windows)
+            place = image.locate(line)
             for _ in k.while_loop(lambda: cursor.get() < end):
                 first = cursor.get()
                 final = last.position(first + tile.rows - 1, last.taps - 1)

@@ -30,7 +30,8 @@ class Lines:
     def __init__(self, image: Image, channels: k.Expr, padding: k.Expr, term: DType) -> None:
         """The copies have the type of the `padding`. A `term` may be a word of several of those."""
         self._image, self._channels, self._padding, self._term = image, channels, padding, term
-        self._lanes, self._elements = k.lanes(padding.dtype), term.bytes // padding.dtype.bytes
+        self._lanes = k.lanes(padding.dtype)
+        self._elements = term.bytes // padding.dtype.bytes
 
     def allocate(self, most_rows: k.Expr) -> None:
         *outer, last = self._image.axes

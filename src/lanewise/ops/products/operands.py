@@ -94,8 +94,10 @@ class Windows:
         high = (last.length - 1 - last.position(0, tap + run - 1)) // last.stride + 1
         low = k.let(k.where(is_inside, k.minimum(k.maximum(low, begin), end), end), "low")
         high = k.let(k.minimum(k.maximum(high, low), end), "high")
-        count, source = run * self._channels, start + last.position(0, tap) * last.step
-        whole, step = k.let(count & -lanes, "whole"), k.let(last.stride * last.step, "step")
+        count = run * self._channels
+        source = start + last.position(0, tap) * last.step
+        whole = k.let(count & -lanes, "whole")
+        step = k.let(last.stride * last.step, "step")
         with k.when(whole > 0):
             for window in k.loop(low, high, name="window"):
                 for done in k.loop(0, whole, lanes, name="done"):
@@ -115,7 +117,9 @@ class Windows:
     def _copy_padded(
         self, start: k.Expr, first: k.Expr, run: k.Expr, is_inside: k.Expr, target: k.Expr
     ) -> None:
-        memory, channels, last = self._image.memory, self._channels, self._image.axes[-1]
+        memory = self._image.memory
+        channels = self._channels
+        last = self._image.axes[-1]
         for tap in k.loop(run, name="tap"):
             position = first + tap * last.dilation
             count = k.where(is_inside & last.holds(position), channels, 0)

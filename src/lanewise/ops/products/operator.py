@@ -241,7 +241,8 @@ class PackedRecipe(NamedTuple):
             left: Left
             if isinstance(self.source, Windowed):
                 kind = Lines if self.source.shares_lines else Windows
-                image, zero = Image(self.source.rank, self.dtype), k.constant(0, self.dtype)
+                image = Image(self.source.rank, self.dtype)
+                zero = k.constant(0, self.dtype)
                 left = kind(image, scalar_parameter("channels"), zero, self.dtype)
             else:
                 _, (x,) = self.source.declare("x_", x=self.dtype)

@@ -106,7 +106,8 @@ class Sweep:
         cost = k.minimum(last.windows, _SPAN) * -(-self.channels // lanes) * sum(recipe.taps) >> 2
         for task in k.parallel_loop(lines * spans, cost=cost, name="task"):
             line, begin = task // spans, task % spans * _SPAN
-            rows, end = self._rows_under(line), k.minimum(begin + _SPAN, last.windows)
+            rows = self._rows_under(line)
+            end = k.minimum(begin + _SPAN, last.windows)
             for channel in k.loop(0, self.channels, recipe.vectors * lanes, name="channel"):
                 starts = [channel + vector * lanes for vector in range(recipe.vectors)]
                 chunks = [
@@ -122,14 +123,17 @@ class Sweep:
             offset, is_inside = example * self.image.batch_step, k.constant(True)
             for axis, window, tap in zip(self.image.axes, windows, taps, strict=False):
                 position = axis.position(window, tap)
-                offset, is_inside = offset + position * axis.step, is_inside & axis.holds(position)
+                offset = offset + position * axis.step
+                is_inside = is_inside & axis.holds(position)
             rows.append(_Row(k.let(offset, "row"), k.let(is_inside, "is_inside")))
         return rows
 
     def _sweep(
         self, line: k.Expr, rows: list[_Row], begin: k.Expr, end: k.Expr, chunks: list[k.Chunk]
     ) -> None:
-        last, width, stride = self.image.axes[-1], self.recipe.taps[-1], self.recipe.stride
+        last = self.image.axes[-1]
+        width = self.recipe.taps[-1]
+        stride = self.recipe.stride
         ages, identity = -(-width // stride), self.combine.identity(self.lanes)
         totals = []
         for chunk in chunks:

@@ -150,7 +150,8 @@ class _Kernel:
 
     def _locate(self, first: k.Expr, count: k.Expr) -> None:
         """Notes where each patch of a block is. Dividing is slow, so that is done once a line."""
-        (vertical, horizontal), across = self.image.axes, self.counts[1]
+        vertical, horizontal = self.image.axes
+        across = self.counts[1]
         for line in k.loop(first // across, (first + count - 1) // across + 1, name="line"):
             example, place = line // self.counts[0], line % self.counts[0]
             row = _first_result(place, vertical.dilation, self.down.results)
@@ -173,7 +174,8 @@ class _Kernel:
         image, lanes = self.image, self.tile.lanes
         vertical, horizontal = image.axes
         origin = patch.example * image.batch_step
-        top, left = vertical.position(patch.row, 0), horizontal.position(patch.column, 0)
+        top = vertical.position(patch.row, 0)
+        left = horizontal.position(patch.column, 0)
         bottom = vertical.position(patch.row, self.down.points - 1)
         right = horizontal.position(patch.column, self.across.points - 1)
         is_clear = (
@@ -227,7 +229,10 @@ class _Kernel:
                 multiply_tile(tile, SINGLE, count - top, channels, line, weights, keep, ahead)
 
     def _finish(self, number: k.Expr, start: k.Expr) -> None:
-        tile, down, across, patch = self.tile, self.down, self.across, self._patch(number)
+        tile = self.tile
+        down = self.down
+        across = self.across
+        patch = self._patch(number)
         vertical, horizontal = self.image.axes
         width = k.minimum(tile.width, self.filters - start)
         results = k.allocate(SINGLE, (down.results, across.results, tile.width), "results")
@@ -265,7 +270,8 @@ class _Kernel:
         vertical, horizontal = image.axes
         taps, columns = self.down.taps * self.across.taps, self.across.results
         for result in k.loop(self.down.results * columns * tile.vectors, name="result"):
-            row, column = result // tile.vectors // columns, result // tile.vectors % columns
+            row = result // tile.vectors // columns
+            column = result // tile.vectors % columns
             chunk = k.chunk(result % tile.vectors * tile.lanes, tile.lanes)
             total = k.Variable(k.constant(0, SINGLE, tile.lanes), "total")
             for tap in k.loop(taps, name="tap"):

@@ -62,7 +62,8 @@ def with_narrow_weights(x: Value, weights: Quantized, target: Target) -> Value |
     factors = _known(weights.scale, weights.zero_point)
     if not factors or q.ndim != 2 or q.size < _LEAST_ELEMENTS:
         return None
-    columns, (depth, count) = stored[0].T, stored[0].shape
+    columns = stored[0].T
+    depth, count = stored[0].shape
     block = next(
         (size for size in _BLOCKS if all(_is_blocked(array, size) for array in factors)), None
     )

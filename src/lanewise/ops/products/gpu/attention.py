@@ -86,11 +86,14 @@ class _Kernel(AttentionKernel):
         for block, thread in k.grid(self.batch * self.heads * blocks, self.threads):
             self.thread = thread
             self.line, self.rank = thread // strips.width, thread % strips.width
-            pair, first = k.let(block // blocks), k.let(block % blocks * strips.queries, "first")
+            pair = k.let(block // blocks)
+            first = k.let(block % blocks * strips.queries, "first")
             self._attend(pair // self.heads, pair % self.heads, first)
 
     def _attend(self, example: k.Expr, head: k.Expr, first: k.Expr) -> None:
-        strips, dtype, group = self.strips, self.dtype, head // (self.heads // self.groups)
+        strips = self.strips
+        dtype = self.dtype
+        group = head // (self.heads // self.groups)
         queries = _Lines(dtype, strips.queries, strips.size, "queries")
         keys = _Lines(dtype, strips.keys, strips.size, "keys")
         values = _Lines(dtype, strips.keys, strips.value_size, "values")

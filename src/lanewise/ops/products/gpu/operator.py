@@ -92,7 +92,8 @@ class GpuConvolution(PackedProduct):
 
     def variants(self, arrays: Sequence[Geometry], target: Target) -> list[Launch]:
         x, weights, result = arrays
-        (groups, _, depth, _), rank = weights.shape, len(x.shape)
+        groups, _, depth, _ = weights.shape
+        rank = len(x.shape)
         layouts = {
             "weights": layout_of(weights, [0], [2], [3]),
             "out": layout_of(by_groups(result, groups), [0], range(1, rank), [rank]),
@@ -121,7 +122,8 @@ class ConvolutionRecipe(NamedTuple):
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
-            image, channels = Image(self.rank, self.dtype), scalar_parameter("channels")
+            image = Image(self.rank, self.dtype)
+            channels = scalar_parameter("channels")
             (_, depth, _), (weights,) = self.structures[0].declare("weights_", weights=self.dtype)
             (groups, rows, columns), (out,) = self.structures[-1].declare("out_", out=self.dtype)
             sizes = ProductSizes(groups, rows, depth, columns)

@@ -94,9 +94,11 @@ def matrix_of(view: View, lines: k.Expr, depth: k.Expr, *, is_along_terms: bool)
 
     def load(number: k.Expr, line: k.Expr, term: k.Expr) -> k.Expr:
         if is_along_terms:
-            row, chunk = k.minimum(line, lines - 1), k.chunk(term, LANES, depth - term)
+            row = k.minimum(line, lines - 1)
+            chunk = k.chunk(term, LANES, depth - term)
         else:
-            row, chunk = term, k.chunk(line, LANES, k.where(term < depth, lines - line, 0))
+            row = term
+            chunk = k.chunk(line, LANES, k.where(term < depth, lines - line, 0))
         return k.splat(view.load((number, row), chunk), LANES)
 
     return Matrix(load, is_along_terms)
@@ -155,12 +157,14 @@ def multiply(tile: BlockTile, sizes: ProductSizes, left: Matrix, right: Matrix, 
     down, across = ((length + size - 1) // size for length in (sizes.rows, sizes.columns))
     for block, thread in k.grid(sizes.batch * down * across, tile.threads):
         number = k.let(block // (down * across), "number")
-        top, start = k.let(block // across % down * size), k.let(block % across * size)
+        top = k.let(block // across % down * size)
+        start = k.let(block % across * size)
         memory = k.shared(out.dtype, tile.shared_elements, "strips")
         first = _Strip(tile, left, memory, 0, thread)
         second = _Strip(tile, right, memory, tile.strip_elements, thread)
         part = thread // side**2
-        rows, columns = first.lines_of(thread // side % side), second.lines_of(thread % side)
+        rows = first.lines_of(thread // side % side)
+        columns = second.lines_of(thread % side)
         sums = [[k.Variable(k.constant(0, out.dtype), "sum") for _ in columns] for _ in rows]
         # The first iteration only fetches, so that the loads are traced once.
         for strip in k.loop(-tile.terms, sizes.depth, tile.terms, name="strip"):

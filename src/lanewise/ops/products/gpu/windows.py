@@ -24,12 +24,14 @@ def windows_of(image: Image, channels: k.Expr, sizes: ProductSizes, *, is_whole:
 
     def read(group: k.Expr, row: k.Expr, term: k.Expr, lanes: int) -> k.Expr:
         tap, channel = divided(term, channels)
-        place, is_inside = group * channels + channel, (term < sizes.depth) & (row < sizes.rows)
+        place = group * channels + channel
+        is_inside = (term < sizes.depth) & (row < sizes.rows)
         for number, axis in reversed(list(enumerate(image.axes))):
             row, window = row // axis.windows, row % axis.windows
             tap, step = divided(tap, axis.taps) if number else (tap, tap)
             position = axis.position(window, step)
-            place, is_inside = place + position * axis.step, is_inside & axis.holds(position)
+            place = place + position * axis.step
+            is_inside = is_inside & axis.holds(position)
         count = k.where(is_inside, lanes, 0)
         return image.memory[k.chunk(image.origin + place + row * image.batch_step, lanes, count)]
 
@@ -75,7 +77,8 @@ class WindowRecipe(NamedTuple):
         chunk: k.Chunk,
         channels: k.Expr,
     ) -> k.Expr:
-        combine, last = ReductionRule("sum" if weights else self.kind, self.dtype), image.axes[-1]
+        combine = ReductionRule("sum" if weights else self.kind, self.dtype)
+        last = image.axes[-1]
         total = k.Variable(combine.identity(LANES), "total")
         for source in image.lines_under(line):
             for tap in k.loop(last.taps, name="tap"):

@@ -54,7 +54,8 @@ class IntegerDepthwise(NamedTuple):
         # The epilogue needs registers too.
         fitting = range(min((target.registers - 8) // (width * (words + 1)), 4), 1, -1)
         vectors = next((count for count in fitting if is_multiple(x.shape[-1], count * lanes)), 1)
-        taps, is_whole = tuple(axis.taps for axis in axes), is_multiple(x.shape[-1], lanes)
+        taps = tuple(axis.taps for axis in axes)
+        is_whole = is_multiple(x.shape[-1], lanes)
         sweep = SweepRecipe(
             WEIGHTED, DType.int32, taps, axes[-1].stride, vectors, lanes, is_whole, layout.structure
         )

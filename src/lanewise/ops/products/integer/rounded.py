@@ -129,10 +129,12 @@ class RoundedProduct(BlockedProduct):
                 return vectors(done * words + word, place)
 
             def add_scaled(row: int, place: int, total: k.Expr) -> None:
-                chunk, number = tile.place(place), where.first + k.minimum(row, where.height - 1)
+                chunk = tile.place(place)
+                number = where.first + k.minimum(row, where.height - 1)
                 steps = (total - self.panel.excess[done, chunk]).astype(_FLOAT)
                 scaled = steps * self.panel.scales[done, chunk]
-                scale, slot = self.rows.scales[number, first_term // size], where.slot + row
+                scale = self.rows.scales[number, first_term // size]
+                slot = where.slot + row
                 sums[slot, chunk] = k.multiply_add(scaled, scale, sums[slot, chunk])
 
             terms = k.constant(words)

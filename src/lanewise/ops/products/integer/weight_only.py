@@ -132,7 +132,8 @@ def _multiply_row(
                     for term in range(weights.terms):
                         factor = row[number * block + word * weights.terms + term]
                         for pair, words in zip(sums, vectors, strict=True):
-                            total, weight = pair[term % 2], weights.unpacked(words, term)
+                            total = pair[term % 2]
+                            weight = weights.unpacked(words, term)
                             total.set(k.multiply_add(factor, weight, total.get()))
                 for total, (even, odd), place in zip(totals, sums, weights.places, strict=True):
                     scale, *offsets = weights.load_factors(panel, number, place)
