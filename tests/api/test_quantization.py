@@ -39,6 +39,16 @@ def test_halves_go_to_even_before_the_zero_point_is_added():
     assert lw.quantize([np.nan], lw.Quantization(1, 300), np.uint8).tolist() == [255]
 
 
+@pytest.mark.parametrize("scale", [0.1, 0.05, 1 / 3, 0.7, 1 + 2**-52, 2 - 2**-52, 5e-324, 1e308])
+def test_elements_beside_each_half_step_round_as_float64_division_does(scale):
+    with np.errstate(all="ignore"):
+        halves = ((np.arange(-3000, 3000) + 0.5) * scale).astype("f4")
+        beside = [np.nextafter(halves, np.float32(side)) for side in (-np.inf, np.inf)]
+        x = np.concatenate([halves, *beside, np.float32([np.inf, -np.inf, 1e-45, 3e38])])
+        expected = np.clip(np.rint(x.astype(float) / scale) + 3, -(2**15), 2**15 - 1)
+    assert np.array_equal(lw.quantize(x, lw.Quantization(scale, 3), "int16"), expected)
+
+
 def test_large_and_strided():
     q = np.random.default_rng(0).integers(-128, 128, (70, 9001), np.int8)[::-2, ::3].T
     quantization = lw.Quantization(0.25, 5)

@@ -50,10 +50,10 @@ def resolve_axes(axis: int | tuple[int, ...] | None, rank: int) -> tuple[int, ..
     if rank == 0 and axis in (0, -1):
         return ()
     given = (axis,) if isinstance(axis, int) else axis
-    for each in given:
-        if not -rank <= each < rank:
-            raise np.exceptions.AxisError(each, rank)
-    axes = sorted({each % rank for each in given})
+    for number in given:
+        if not -rank <= number < rank:
+            raise np.exceptions.AxisError(number, rank)
+    axes = sorted({number % rank for number in given})
     if len(axes) < len(given):
         raise ValueError(f"axis is {axis}, but must not name an axis twice")
     return tuple(axes)

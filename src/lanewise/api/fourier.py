@@ -85,7 +85,7 @@ ihfft = _one_axis("ihfft", "from_real", True, True, "The inverse of `hfft`.")
 
 
 def _several_axes(
-    name: str, each: Callable[..., Any], last: Callable[..., Any], default: Sizes
+    name: str, inner: Callable[..., Any], last: Callable[..., Any], default: Sizes
 ) -> SeveralAxes:
     def function(
         a: Any, s: Sizes = None, axes: Sizes = default, norm: str | None = None, out: Any = None
@@ -93,21 +93,23 @@ def _several_axes(
         if is_recorded(a):
             return recorded(function, name, a, s, axes, norm, out)
         host, _ = array_of(a, "a"), _power(norm, False)
-        steps = [(each, *step) for step in lengths_and_axes(host.shape, s, axes, last is irfft)]
+        steps = [(inner, *step) for step in lengths_and_axes(host.shape, s, axes, last is irfft)]
         steps[-1] = (last, *steps[-1][1:])
         # Real data is on the outside, so its axis goes first or last.
         steps, result = steps if last is irfft else steps[::-1], host
         for number, (transform, length, axis) in enumerate(steps, 1):
-            is_own = (
+            is_reusable = (
                 type(result) is np.ndarray
                 and result is not host
-                and transform is each
+                and transform is inner
                 and length in (None, result.shape[axis])
             )
             if isinstance(a, Recorder):
                 a.array = result
             source = a if isinstance(a, Recorder) else result
-            target = out if number == len(steps) and out is not None else result if is_own else None
+            target = (
+                out if number == len(steps) and out is not None else result if is_reusable else None
+            )
             result = transform(source, length, axis, norm, target)
         return like(a, result) if out is None else out
 

@@ -175,7 +175,7 @@ def _order(
     roles = ("x", "counts") if "valid_count" in hosts else ("x",)
     options = (one_axis(axis), bool(descending), roles, outputs, kept, stable)
     results = run_many(_make, options, hosts, out, sources["x"])
-    return [like(sources["x"], each) for each in results] if out is None else [out]
+    return [like(sources["x"], result) for result in results] if out is None else [out]
 
 
 def _make(

@@ -51,11 +51,10 @@ def measure(torch: Any, case: _Case, device: str, rounds: int) -> dict[str, floa
     x = torch.randn(case.shape, dtype=getattr(torch, case.dtype), device=device)
     contenders = {"lanewise": case.ours, **case.peers}
     # Ties may give other indices, so the values alone are compared.
-    values = [
-        each[0] if isinstance(each, tuple) else each for each in (f(x) for f in contenders.values())
-    ]
-    for each in values[1:]:
-        error = (values[0] - each).abs().max() / each.abs().max()
+    results = [function(x) for function in contenders.values()]
+    ours, *theirs = [result[0] if isinstance(result, tuple) else result for result in results]
+    for values in theirs:
+        error = (ours - values).abs().max() / values.abs().max()
         if not error < 20 * torch.finfo(x.dtype).eps:
             raise ValueError(f"on {case.group} {case.shape}, the results differ by {error:.1e}")
 
@@ -64,7 +63,7 @@ def measure(torch: Any, case: _Case, device: str, rounds: int) -> dict[str, floa
             function(x)
         getattr(torch, device).synchronize()
 
-    timers = {name: timer(partial(batch, each)) for name, each in contenders.items()}
+    timers = {name: timer(partial(batch, function)) for name, function in contenders.items()}
     timers["copy"] = timer(partial(batch, torch.clone))
     return {name: time / _QUEUED for name, time in medians(timers, rounds).items()}
 

@@ -68,6 +68,9 @@ OPERATIONS = {
     "subtract": ScalarOperation(2, NUMBERS, np.subtract, "-"),
     "multiply": ScalarOperation(2, NUMBERS, np.multiply, "*"),
     "divide": ScalarOperation(2, FLOATS, np.divide, "/"),
+    # The same, for a divisor that seldom changes. Both operands and their quotient are far from
+    # the type's limits, unless the dividend is 0, whose sign may be lost.
+    "divide_by_invariant": ScalarOperation(2, FLOATS, np.divide),
     "negate": ScalarOperation(1, NUMBERS, np.negative, "-"),
     "abs": ScalarOperation(1, NUMBERS, np.abs),
     # As in Python, except that dividing by zero gives zero for integers, and for floats an

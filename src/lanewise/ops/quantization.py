@@ -15,7 +15,7 @@ from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError
-from lanewise.ir.expressions import Operand
+from lanewise.ir.expressions import Operand, apply
 from lanewise.kernel.elementary import rounder
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.numbers import real_number
@@ -110,12 +110,22 @@ def quantize_element(
     x: k.Expr, scale: k.Expr, zero_point: k.Expr, lowest: Operand, highest: Operand
 ) -> k.Expr:
     """An int32 within the limits. The work is in float64, so that each result is rounded once."""
-    wide = x.astype(DType.float64)
-    steps = k.where(wide == wide, wide / scale, 0)
-    clamped = k.minimum(k.maximum(steps, lowest - zero_point), highest - zero_point)
-    # Adding this constant rounds half to even, and leaves the integer in the float's low bits.
-    rounded = clamped + k.constant(rounder(DType.float64), DType.float64)
-    return (rounded + zero_point).view(DType.int64).astype(DType.int32)
+    wide = k.where(x == x, x, 0).astype(DType.float64)
+    least, most = lowest - zero_point, highest - zero_point
+    if x.dtype.bits < 64:
+        # Past these scales every quotient of such an x rounds to 0, or saturates.
+        scale = k.minimum(k.maximum(scale, 2.0**-200), 2.0**200)
+        clamped = k.minimum(k.maximum(wide, least * scale), most * scale)
+        steps = apply("divide_by_invariant", clamped, scale)
+    else:
+        steps = k.minimum(k.maximum(wide / scale, least), most)
+    return _nearest_int32(steps) + _nearest_int32(zero_point)
+
+
+def _nearest_int32(x: k.Expr) -> k.Expr:
+    """It wraps. Adding the constant rounds half to even, into the float's low bits."""
+    shifted = x + k.constant(rounder(DType.float64), DType.float64)
+    return shifted.view(DType.int64).astype(DType.int32)
 
 
 def dequantize_element(q: k.Expr, scale: k.Expr, zero_point: k.Expr) -> k.Expr:

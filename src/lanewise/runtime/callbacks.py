@@ -82,9 +82,10 @@ class NativeCallbacks:
 
 def _decoded(callback: Callback, words: list[int]) -> Iterator[Any]:
     ranks = (kind.rank for kind in callback.arguments if isinstance(kind, ArrayArgument))
-    for at, (value, word) in enumerate(zip(callback.values, words, strict=True)):
+    for place, (value, word) in enumerate(zip(callback.values, words, strict=True)):
         if value.op == "address":
-            dtype, size = value.detail.dtype, math.prod(words[at + 1 : at + 1 + next(ranks)])
+            shape = words[place + 1 : place + 1 + next(ranks)]
+            dtype, size = value.detail.dtype, math.prod(shape)
             yield np.frombuffer(
                 (ctypes.c_char * (size * dtype.bytes)).from_address(word), dtype.numpy
             )

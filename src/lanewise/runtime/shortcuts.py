@@ -19,7 +19,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from enum import Enum
 from types import FunctionType
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from lanewise.runtime.launch_caches import launch_caches
 from lanewise.runtime.native_tensors import is_native, plain_types
 from lanewise.runtime.torch_tensors import is_tensor, tensor_maker, tensor_memory
 
-Parameters = ParamSpec("Parameters")
+Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
 _MOST_SHORTCUTS = 1024  # For one function.
@@ -40,19 +40,19 @@ _only_element = operator.itemgetter(())
 plain_types += int, str, Enum, np.dtype, type, FunctionType, functools.partial, np.integer
 
 
-def repeatable(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def repeatable(function: Function) -> Function:
     """Gives shortcuts to a function whose steps depend only on the keys of its calls."""
     shortcuts = Shortcuts()
 
     @functools.wraps(function)
-    def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+    def call(*arguments: Any, **keywords: Any) -> Any:
         if "torch" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
             return function(*arguments, **keywords)
         if (result := shortcuts.repeat(arguments, keywords)) is not None:
-            return result  # type: ignore[no-any-return]
+            return result
         return shortcuts.learn(lambda: function(*arguments, **keywords), arguments, keywords)
 
-    return call
+    return cast(Function, call)
 
 
 class Shortcuts:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lanewise.graph.nodes import Value, require_at_least
-from lanewise.graph.types import BOOL, is_floating, working_dtype
+from lanewise.graph.types import BOOL, INT64, is_floating, working_dtype
 from lanewise.ir.errors import ArgumentTypeError
+from lanewise.ir.sizes import is_fixed
 from lanewise.ops.composites.shapes import concatenate, full, slice_axis, with_size
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.reductions import REDUCE, SCAN
@@ -105,7 +106,10 @@ def arg_extreme(x: Value, kind: str, axis: int, *, takes_last: bool = False) -> 
     if is_floating(x.dtype):
         is_extreme = is_extreme | elementwise("isnan", x)
     shape = [size if other == axis else 1 for other, size in enumerate(x.shape)]
-    positions = iota(shape, axis)
+    # Narrow positions fill half as many vectors.
+    is_short = is_fixed([x.shape[axis]]) and x.shape[axis] < 2**31 and x.dtype.itemsize <= 4
+    positions = cast(iota(shape, axis), np.int32 if is_short else INT64)
     if takes_last:
-        return reduce(where(is_extreme, positions, -1), "max", [axis])
-    return reduce(where(is_extreme, positions, np.iinfo(np.int64).max), "min", [axis])
+        return cast(reduce(where(is_extreme, positions, -1), "max", [axis]), INT64)
+    nowhere = np.iinfo(positions.dtype).max
+    return cast(reduce(where(is_extreme, positions, nowhere), "min", [axis]), INT64)

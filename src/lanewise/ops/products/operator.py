@@ -10,12 +10,13 @@ from lanewise import kernel as k
 from lanewise.codegen.choices import TuningSite
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
-from lanewise.ir.sizes import Size, is_fixed
+from lanewise.ir.sizes import Size, estimate, is_fixed
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
 from lanewise.ops.layout import Layout, Structure, runs_of
 from lanewise.ops.products.blocks import BlockedProduct, Left, ProductSizes
+from lanewise.ops.products.dots import MOST_THIN_LINES, DotsRecipe
 from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.lines import Lines, can_share_lines
 from lanewise.ops.products.operands import Columns, DirectRows, Panels, Windows
@@ -76,6 +77,8 @@ class Product(NamedTuple):
         return 2 * arrays[0].shape[-1] * arrays[-1].size
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+        if (dots := self._as_dots(arrays, target)) is not None:
+            return dots
         left, right, result = arrays
         batch, rows = split_batch(right)
         down, across = len(left.shape) - 2, len(left.shape) - 1
@@ -97,6 +100,36 @@ class Product(NamedTuple):
         )
         scalars = arguments_of(**layouts) | blocking_arguments(target.layer(layer))
         return Launch(recipe, scalars, (), self.flops(arrays) // 2, layer=layer)
+
+    def _as_dots(self, arrays: Sequence[Geometry], target: Target) -> Launch | None:
+        """If one operand has few lines, and the other's terms are consecutive."""
+        left, right, result = arrays
+        (batch, rows), down, across = split_batch(right), len(left.shape) - 2, len(left.shape) - 1
+        lanes = target.vector_bytes // left.dtype.bytes
+        if lanes < 2 or estimate(left.shape[-1]) < lanes:
+            return None
+        row_count, columns = math.prod(left.shape[axis] for axis in rows), right.shape[-1]
+        if row_count in range(1, MOST_THIN_LINES + 1) and _is_consecutive(right, down):
+            is_left_thin, out = True, layout_of(result, batch, rows, [across])
+        elif columns in range(1, min(MOST_THIN_LINES, lanes // 2) + 1) and _is_consecutive(
+            left, across
+        ):
+            is_left_thin, out = False, layout_of(result, batch, [across], rows)
+        else:
+            return None
+        layouts = {
+            "left": layout_of(left, batch, rows, [across]),
+            "right": layout_of(right, batch, [across], [down]),
+            "out": out,
+        }
+        structures = tuple(layout.structure for layout in layouts.values())
+        thin_lines = int(row_count if is_left_thin else columns)
+        recipe = DotsRecipe(left.dtype, structures, thin_lines, is_left_thin)
+        return Launch(recipe, arguments_of(**layouts), (), self.flops(arrays) * 2)
+
+
+def _is_consecutive(array: Geometry, axis: int) -> bool:
+    return all(member.strides[axis] in (0, 1) for member in array.members)
 
 
 class ProductRecipe(NamedTuple):

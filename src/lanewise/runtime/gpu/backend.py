@@ -221,8 +221,8 @@ class DeviceArray:
     def is_contiguous(self) -> bool:
         steps = zip(self.shape, self.strides, strict=True)
         return not self.size or all(
-            size == 1 or step == math.prod(self.shape[at:]) * self.itemsize
-            for at, (size, step) in enumerate(steps, 1)
+            size == 1 or step == math.prod(self.shape[axis + 1 :]) * self.itemsize
+            for axis, (size, step) in enumerate(steps)
         )
 
     @property
@@ -234,21 +234,20 @@ class DeviceArray:
         if self.queue.backend.kind != "cuda":  # Elsewhere, memory has no address to compare.
             return self.memory is other.memory and bool(self.size and other.size)
         (low, high), (other_low, other_high) = (
-            [each.memory.address + end for end in each.reach] for each in (self, other)
+            [array.memory.address + end for end in array.reach] for array in (self, other)
         )
         return bool(max(low, other_low) < min(high, other_high))
 
     def swapaxes(self, first: int, second: int) -> DeviceArray:
         shape, strides = list(self.shape), list(self.strides)
-        for each in (shape, strides):
-            each[first], each[second] = each[second], each[first]
+        for entries in (shape, strides):
+            entries[first], entries[second] = entries[second], entries[first]
         return replace(self, shape=tuple(shape), strides=tuple(strides))
 
     def squeeze(self, axes: Shape) -> DeviceArray:
-        shape, strides = (
-            tuple(each for at, each in enumerate(own) if at not in axes)
-            for own in (self.shape, self.strides)
-        )
+        kept = [axis for axis in range(len(self.shape)) if axis not in axes]
+        shape = tuple(self.shape[axis] for axis in kept)
+        strides = tuple(self.strides[axis] for axis in kept)
         return replace(self, shape=shape, strides=strides)
 
     def fill(self, values: NDArray[Any]) -> None:

@@ -14,7 +14,7 @@ from lanewise.runtime.gpu.backend import DeviceArray, Queue
 @contextmanager
 def common_queue(arrays: Mapping[str, Any]) -> Iterator[Queue]:
     """That of the first array on a device. Work on it is kept in order with the others' streams."""
-    name, first = next(each for each in arrays.items() if isinstance(each[1], DeviceArray))
+    name, first = next((name, x) for name, x in arrays.items() if isinstance(x, DeviceArray))
     queue, streams = first.queue, set[int]()
     for other, array in arrays.items():
         if not isinstance(array, DeviceArray) or array.queue.backend is not queue.backend:

@@ -21,8 +21,9 @@ _SAFE_THREADS, _SHARED_BYTES = 256, 64 << 10
 
 def backends() -> list[Driver]:
     """Indices are 64-bit, so an adapter needs that type."""
-    found = [each for each in wgpu.gpu.enumerate_adapters_sync() if "shader-int64" in each.features]
-    found = [each for each in found if each.info["backend_type"] == "Vulkan"] or found
+    adapters = wgpu.gpu.enumerate_adapters_sync()
+    found = [adapter for adapter in adapters if "shader-int64" in adapter.features]
+    found = [adapter for adapter in found if adapter.info["backend_type"] == "Vulkan"] or found
     found.sort(key=lambda adapter: _KINDS.index(adapter.info["adapter_type"]))
     return [Vulkan(number, adapter) for number, adapter in enumerate(found)]
 
@@ -50,7 +51,7 @@ class Vulkan(Driver):
         model = f"{adapter.info['device']} {adapter.info['description']}"
         super().__init__(number, gpu_target("vulkan", model, group, *features))
         sizes = ("max-buffer-size", "max-storage-buffer-binding-size")
-        self.largest_array = min(self._limits[each] for each in sizes) & -4
+        self.largest_array = min(self._limits[name] for name in sizes) & -4
         self._device = OnFirstUse(self, self._open)
 
     def _open(self) -> Any:
