@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.graph.definitions import operation_of
-from lanewise.graph.nodes import Graph, Node, Value
+from lanewise.graph.nodes import Graph, Node, Value, current_graph
 from lanewise.graph.rewriting import all_nodes, readers_of, rewrite
 from lanewise.ops.composites.convolution import convolve
 from lanewise.ops.composites.shapes import transpose
@@ -135,5 +135,8 @@ def _folded(affine: _Affine) -> list[Value] | None:
             scaled = stored[0] * scale.reshape(-1, *[1] * (weights.ndim - 1))
             if not np.isfinite(scaled.sum()):
                 return None
+            graph = current_graph()
+            label, graph.label = graph.label, affine.convolution.label  # A profile names it.
             result = convolve(x, constant(scaled), **affine.convolution.attributes)
+            graph.label = label
     return [transpose(result + constant(shift), affine.order)] if np.isfinite(shift).all() else None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lanewise.graph.nodes import Value, require_at_least
 from lanewise.graph.types import INT64
-from lanewise.ir.sizes import Shape, Size
+from lanewise.ir.sizes import Shape, Size, is_fixed
 from lanewise.ops.composites.shapes import full, slice_axis, with_size
 from lanewise.ops.composites.statistics import reduce, scan
 from lanewise.ops.primitives.control import check, size_from
@@ -29,7 +29,8 @@ def checked_indices(indices: Value, size: Size, axis: int) -> Value:
     """As int64, from `-size` to `size - 1`."""
     wide = cast(indices, INT64)
     is_inside = (wide >= size_value(-size)) & (wide < size_value(size))
-    check(is_inside, IndexError, f"an index is out of bounds for axis {axis} with size {size}")
+    extent = f" with size {size}" if is_fixed([size]) else ""  # A symbol would mean little.
+    check(is_inside, IndexError, f"an index is out of bounds for axis {axis}{extent}")
     return wide
 
 
