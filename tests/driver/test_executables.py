@@ -5,7 +5,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.codegen.llvm import machine
-from lanewise.driver.executables.rooms import Room
+from lanewise.driver.executables.placeholders import Placeholder
 from lanewise.runtime.host import host_target
 from tests.support.devices import IS_THOROUGH
 from tests.support.exported import run_from_c
@@ -36,7 +36,7 @@ def test_weights_reach_an_object_file_that_is_not_elf(monkeypatch):
     target, parts = host_target(), [b"first", bytes(range(100))]
     with monkeypatch.context() as patch:
         patch.setattr(machine, "triple_of", lambda target: "arm64-apple-darwin")
-        room = Room(parts, target)
+        room = Placeholder(parts, target)
     empty = machine.object_code(f"@weights = {room.definition}", target)
     code, start = room.fill(empty)
     assert (len(code), code[start : start + 105]) == (len(empty), b"".join(parts))

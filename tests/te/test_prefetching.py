@@ -3,7 +3,7 @@ import pytest
 
 import lanewise as lw
 from lanewise import te
-from lanewise.ir.interpreter import Machine
+from lanewise.ir.interpreter import IrInterpreter
 from lanewise.ir.statements import Prefetch
 from lanewise.runtime.host import host_target
 from tests.support.guard import guarded
@@ -12,14 +12,14 @@ from tests.support.guard import guarded
 @pytest.fixture
 def prefetched(monkeypatch):
     """The buffer, element and intent of each prefetch that the interpreter meets."""
-    seen, execute = [], Machine.execute
+    seen, execute = [], IrInterpreter.execute
 
     def recording(machine, statement):
         if isinstance(statement, Prefetch):
             seen.append((statement.buffer.name, machine.scalar(statement.index), statement.write))
         execute(machine, statement)
 
-    monkeypatch.setattr(Machine, "execute", recording)
+    monkeypatch.setattr(IrInterpreter, "execute", recording)
     return seen
 
 

@@ -9,12 +9,17 @@ Option = TypeVar("Option")
 
 
 class Knob(NamedTuple):
-    layer: str  # Layers with the same description turn together.
+    """One choice of one layer, such as the tile of a matrix product."""
+
+    layer: str  # Layers that have the same description share their choices.
     name: str
 
 
 class Choices:
-    """An option is known by its text. This also notes what a compilation offered."""
+    """The option that a tuning `picked` for each knob, and those that a compilation `offered`.
+
+    An option is identified by its `str`, so that a tuning can be saved.
+    """
 
     def __init__(self, picked: Mapping[Knob, str]) -> None:
         self.picked = picked
@@ -28,7 +33,10 @@ class TuningSite(NamedTuple):
     choices: Choices | None = None
 
     def choose(self, name: str, default: Option, others: Callable[[], Iterable[Option]]) -> Option:
-        """The likelier options come first. They are listed only if there is a tuning."""
+        """The tuned option for this site's knob `name`, or `default` if none was picked.
+
+        `others` gives the alternatives, likeliest first. It is called only if there is a tuning.
+        """
         if self.choices is None:
             return default
         knob = Knob(self.description, name)

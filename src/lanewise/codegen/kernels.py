@@ -28,7 +28,9 @@ def gpu_source(function: Function, target: Target) -> tuple[GridProgram, str]:
     values = (statement for kernel in kernels for statement in walk(kernel.function.body))
     used = {statement.var.dtype for statement in values if isinstance(statement, Let)}
     if DType.float64 in used and not target.has("float64"):
-        raise ArgumentTypeError(f"this needs float64, which {target.name} does not have")
+        raise ArgumentTypeError(
+            f"this needs float64, which {target.name} does not have: use float32, or another device"
+        )
     if target.architecture in DIALECTS:
         return program, DIALECTS[target.architecture]().text(kernels)
     return program, gpu_module_text(kernels, target)

@@ -29,6 +29,7 @@ class Target:
         return replace(self, choices=choices) if choices else self
 
     def layer(self, description: str) -> TuningSite:
+        """The tuning choices of the operator that has this description."""
         return TuningSite(description, self.choices)
 
     def has(self, feature: str) -> bool:
@@ -83,7 +84,7 @@ TARGETS = (
     Target("aarch64-dotprod", "aarch64", "generic", ("neon", "dotprod"), 16, 32),
 )
 
-# Their vectors are taken apart, so they get the narrowest that every kernel works with.
+# Source has no vectors, so kernels are traced at the narrowest width that they all support.
 SOURCE_TARGETS = {name: Target(name, name, "", (), 16, 16) for name in ("c", "hls")}
 
 # LLVM's names for the CPUs of each level. A final * stands for any ending.
@@ -127,6 +128,6 @@ def amd_target(model: str = "gfx90a") -> Target:
     return gpu_target("rocm", model, Group(1024, 64 << 10, 64), *C_FEATURES, "float64")
 
 
-# Those whose wavefronts are always 64 wide.
+# The AMD GPUs whose wavefronts are always 64 wide.
 AMD_MODELS = ("gfx900", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950")
 C_FEATURES = ("rounding", "half-conversion", "wide-access")

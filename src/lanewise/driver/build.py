@@ -99,19 +99,23 @@ def build(
     lowered = lower(program, args, name, check_bounds=check_bounds)
     if isinstance(lowered.program, LoweredSchedule) and not (interprets or machine.group):
         for stage, axis in lowered.program.gpu_axes.items():
-            raise ProgramError(f"stage {stage!r}: it is bound to {axis}, but the target is a CPU")
+            raise ProgramError(
+                f"stage {stage!r}: it is bound to {axis}, but the target is a CPU: "
+                "build it for a GPU, or use parallel() in place of bind()"
+            )
     function, signature = _finished(lowered, machine)
     if not machine.group:
         return module_of(function, str(target), signature)
-    from lanewise.driver.device_module import DeviceModule
+    from lanewise.driver.device_module import DeviceModule  # Late, since it loads the GPU runtime.
 
-    def for_device(own: Target) -> Function:
-        return function if own == machine else _finished(lowered, own)[0]
+    def for_device(device: Target) -> Function:
+        return function if device == machine else _finished(lowered, device)[0]
 
     return DeviceModule(for_device, signature, machine)
 
 
 def _finished(lowered: Lowered, machine: Target) -> tuple[Function, Signature]:
+    """The function with its checks added and its loops lowered, and what a caller passes it."""
     function = lowered.function(machine)
     signature, body = Signature.of(function), function.body
     if isinstance(lowered.program, Definition):
@@ -126,6 +130,7 @@ def _finished(lowered: Lowered, machine: Target) -> tuple[Function, Signature]:
 
 
 def module_of(function: Function, target: str, signature: Signature) -> Module | SourceModule:
+    """A lowered function as the kind of module that a CPU or source target needs."""
     machine = cpu_target(target)
     if machine.is_source:
         return SourceModule(function, signature, machine)

@@ -107,7 +107,7 @@ class Callee:
             raise ArgumentError(f"the arguments of {self.entry_name} overlap")
 
     def _run_on_copies(self, native: Callable[..., int], hosts: list[Host]) -> None:
-        """Kernels are compiled for contiguous arrays in the machine's byte order."""
+        """Copies what is not contiguous or in the machine's byte order, as kernels need both."""
         for buffer, host in zip(self._buffers, hosts, strict=True):
             check_dtype(buffer, host.dtype)
         self._check_memory(hosts)
@@ -123,10 +123,14 @@ class Callee:
         named = list(zip(self._buffers, hosts, strict=True))
         for buffer, host in itertools.compress(named, self._written):
             if not host.flags.writeable:
-                raise ArgumentError(f"{buffer.name!r} is read-only, but the kernel writes to it")
+                raise ArgumentError(
+                    f"{buffer.name!r} is read-only, but the kernel writes to it: pass a copy"
+                )
             steps = [step for size, step in zip(host.shape, host.strides, strict=True) if size > 1]
             if host.size and 0 in steps:
-                raise ArgumentError(f"{buffer.name!r} is broadcast, but the kernel writes to it")
+                raise ArgumentError(
+                    f"{buffer.name!r} is broadcast, but the kernel writes to it: pass a copy"
+                )
             for other, other_host in named:
                 if other is not buffer and np.shares_memory(host, other_host):
                     raise ArgumentError(

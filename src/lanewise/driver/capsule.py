@@ -12,7 +12,7 @@ import os
 import re
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lanewise.codegen.targets import Target
 from lanewise.driver.callee import Callee
@@ -32,10 +32,18 @@ _MAGIC = b"\x89lanewise module\n"
 _HEAD = struct.Struct("<IQ32s")  # The version, and the length and SHA-256 of the rest.
 
 
+class _Unpacked(NamedTuple):
+    manifest: dict[str, Any]
+    code: bytes
+
+
 def pack(
     name: str, signature: Signature, target: Target, artifact: Artifact, sealed: bool
 ) -> bytes:
-    """If it is `sealed`, the file that holds it must end in `seal` of all that comes before."""
+    """A function's capsule.
+
+    If it is `sealed`, the file that holds it must end with the `seal` of all its other bytes.
+    """
     dimensions = [size for buffer in signature.buffers for size in buffer.shape or ()]
     nodes = {
         node: number for number, node in enumerate(postorder([*signature.scalars, *dimensions]))
@@ -82,18 +90,18 @@ def load(path: str | os.PathLike[str], name: str | None = None) -> Callee:
     capsules = [_unpack(data, match.end(), where) for match in re.finditer(re.escape(_MAGIC), data)]
     if not capsules:
         raise ArgumentError(f"{where} is not a lanewise module or saved model, or is damaged")
-    chosen = [each for each in capsules if name in (None, each[0]["name"])]
+    chosen = [capsule for capsule in capsules if name in (None, capsule.manifest["name"])]
     if len(chosen) != 1:
-        names = ", ".join(repr(manifest["name"]) for manifest, _ in capsules)
-        raise ArgumentError(f"name is {name!r}, but {where} holds {names}")
-    ((manifest, code),) = chosen
+        names = ", ".join(repr(capsule.manifest["name"]) for capsule in capsules)
+        raise ArgumentError(f"name is {name!r}, but {where} holds {names}: give one as `name`")
+    manifest, code = chosen[0]
     if reason := unmet_requirement(manifest):
         raise ArgumentError(f"{where} cannot run here: {reason}")
-    artifact = Artifact(code, tuple(Failure(*each) for each in manifest["failures"]))
+    artifact = Artifact(code, tuple(Failure(*fields) for fields in manifest["failures"]))
     return Callee(manifest["name"], _signature(manifest), Native(artifact))
 
 
-def _unpack(data: bytes, start: int, where: str) -> tuple[dict[str, Any], bytes]:
+def _unpack(data: bytes, start: int, where: str) -> _Unpacked:
     damaged = ArgumentError(f"{where} is damaged, or has been changed since it was exported")
     if start + _HEAD.size > len(data):
         raise damaged
@@ -110,18 +118,17 @@ def _unpack(data: bytes, start: int, where: str) -> tuple[dict[str, Any], bytes]
     manifest = json.loads(text)
     if manifest["sealed"] and seal(data[:-32]) != data[-32:]:
         raise damaged
-    return manifest, code
+    return _Unpacked(manifest, code)
 
 
 def _signature(manifest: dict[str, Any]) -> Signature:
     nodes: list[Any] = []
     for op, dtype, detail, operands in manifest["expressions"]:
         inner = tuple(nodes[number] for number in operands)
-        nodes.append(
-            Var(detail, DType(dtype))
-            if op == "variable"
-            else intern(op, DType(dtype), 1, inner, detail)
-        )
+        if op == "variable":
+            nodes.append(Var(detail, DType(dtype)))
+        else:
+            nodes.append(intern(op, DType(dtype), 1, inner, detail))
     parameters, written = [], set()
     for entry in manifest["parameters"]:
         if isinstance(entry, int):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import tempfile
 from collections.abc import Callable
@@ -36,11 +37,8 @@ class DeviceModule(Callee):
     def __init__(
         self, lowered: Callable[[Target], Function], signature: Signature, target: Target
     ) -> None:
-        self._lowered, self.target, self.kind = (
-            functools.cache(lowered),
-            target,
-            device_kind(target),
-        )
+        self._lowered = functools.cache(lowered)
+        self.target, self.kind = target, device_kind(target)
         self.function = self._lowered(target)
         super().__init__(self.function.name, signature, Foreign(f"it is for {target.name}"))
         self._program, self._source = gpu_source(self.function, target)
@@ -61,22 +59,24 @@ class DeviceModule(Callee):
 
     def __call__(self, *arguments: Any) -> None:
         self.signature.check_count(self.entry_name, len(arguments))
-        given = [each for each, is_array in zip(arguments, self._is_array, strict=True) if is_array]
-        scalars = tuple(each for each, own in zip(arguments, self._is_scalar, strict=True) if own)
+        given = list(itertools.compress(arguments, self._is_array))
+        scalars = tuple(itertools.compress(arguments, self._is_scalar))
         found = list(map(self._checked, self._buffers, self._written, given))
         for buffer, array, is_written in zip(self._buffers, found, self._written, strict=True):
-            for other, its in zip(self._buffers, found, strict=True):
-                if is_written and other is not buffer and array.overlaps(its):
+            for other, other_array in zip(self._buffers, found, strict=True):
+                if is_written and other is not buffer and array.overlaps(other_array):
                     raise ArgumentError(
                         f"{buffer.name!r} is written, but overlaps {other.name!r}: pass a copy"
                     )
-        names = (f"{each.name!r} (argument {at})" for at, each in enumerate(self._buffers, 1))
+        names = (
+            f"{buffer.name!r} (argument {number})" for number, buffer in enumerate(self._buffers, 1)
+        )
         with common_queue(dict(zip(names, found, strict=True))) as queue:
             bind = self._bind_on if scalars else self._bound
-            bind(queue.backend, tuple(each.shape for each in found), scalars)(queue, found)
-        for each, is_written in zip(given, self._written, strict=True):
-            if is_written:
-                arrays.mark_written(each)
+            launches = bind(queue.backend, tuple(array.shape for array in found), scalars)
+            launches(queue, found)
+        for value in itertools.compress(given, self._written):
+            arrays.mark_written(value)
 
     def _checked(self, buffer: Any, is_written: bool, value: Any) -> DeviceArray:
         array = (arrays.writable if is_written else arrays.readable)(value, repr(buffer.name))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from lanewise.codegen.llvm.generator import module_text
 from lanewise.codegen.targets import Target
@@ -25,15 +26,20 @@ from lanewise.passes.pipeline import lower_for_cpu
 _BODY, SERIAL_FOR = "lanewise_body", "lanewise_serial_for"
 
 
+class Standalone(NamedTuple):
+    llvm_text: str  # It imports only from the C library.
+    header: str
+
+
 def standalone(
     function: Function, signature: Signature, target: Target, sealed: bool
-) -> tuple[str, str]:
-    """LLVM text that imports only from the C library, and its C header."""
+) -> Standalone:
+    """A function with its C entry points and its capsule. See `capsule.pack` for `sealed`."""
     for statement in walk(function.body):
         if isinstance(statement, Callback):
             raise ProgramError(
                 f"{function.name!r} calls the Python function {statement.name!r}, "
-                "so cannot be exported"
+                "so cannot be exported: write that stage in the kernel language"
             )
     name, pool = symbol_of(function.name), Var("pool")
     body = Function(_BODY, (*function.parameters, pool), (*size_checks(signature), *function.body))
@@ -46,7 +52,9 @@ def standalone(
     record = capsule.pack(function.name, signature, target, compiled(function, target), sealed)
     program = Program(functions, constants=((f"{name}_module", record),))
     lowered = lower_for_cpu(program, target.capabilities, pool)
-    return module_text(lowered, target), header(name, signature, target, lowered.failures)
+    return Standalone(
+        module_text(lowered, target), header(name, signature, target, lowered.failures)
+    )
 
 
 def symbol_of(name: str) -> str:
@@ -55,7 +63,7 @@ def symbol_of(name: str) -> str:
 
 
 def size_checks(signature: Signature) -> list[Check]:
-    """A C caller gives the sizes itself."""
+    """Checks that no size is negative, since a C caller gives the sizes itself."""
     sizes = dict.fromkeys(
         size for buffer in signature.buffers for size in buffer.shape or () if isinstance(size, Var)
     )
@@ -66,6 +74,7 @@ def size_checks(signature: Signature) -> list[Check]:
 
 
 def serial_for() -> Function:
+    """A parallel-for that runs the whole range on the caller's thread."""
     with tracing() as trace:
         task, closure, extent, _ = map(scalar_parameter, ("task", "closure", "extent", "work"))
         with when(extent > 0):

@@ -75,7 +75,7 @@ def header(
     return _TEMPLATE.format(
         symbol=symbol,
         target=target.name,
-        needs=f" The CPU must have {', '.join(target.features)}." * bool(target.features),
+        needs=f" The CPU must have {', '.join(target.features)}." if target.features else "",
         notes="".join(f"\n * {note}" for note in notes),
         declarations="\n".join([*declarations, *others]),
         cases="".join(cases),

@@ -1,4 +1,4 @@
-"""A built function: it can be called, read and shipped."""
+"""A function that was built for a CPU: it can be called, read, saved and exported."""
 
 from __future__ import annotations
 
@@ -65,13 +65,13 @@ class Module(Callee):
         toolchain.write_library(Path(file_name), code, self._header(), fcompile, options)
 
     def _header(self) -> str:
-        return self._standalone(False)[1]
+        return self._standalone(sealed=False).header
 
     def _text(self) -> str:
-        return self._standalone(False)[0]
+        return self._standalone(sealed=False).llvm_text
 
     def _object_code(self, *, sealed: bool) -> bytes:
-        return machine.object_code(self._standalone(sealed)[0], self.target)
+        return machine.object_code(self._standalone(sealed=sealed).llvm_text, self.target)
 
-    def _standalone(self, sealed: bool) -> tuple[str, str]:
+    def _standalone(self, *, sealed: bool) -> export.Standalone:
         return export.standalone(self.function, self.signature, self.target, sealed)

@@ -31,7 +31,7 @@ class Runner(Protocol):
 
 
 def compiled(function: Function, target: Target) -> Artifact:
-    """Its cache key is its LLVM text, which says all that there is to know."""
+    """A function's object code. It is cached by its LLVM text, which determines it."""
     lowered = lower_for_cpu(as_program(function), target.capabilities)
     text = module_text(lowered, target)
     code = counted(text, target, lambda: Artifact(machine.object_code(text, target), ())).code
@@ -39,6 +39,8 @@ def compiled(function: Function, target: Target) -> Artifact:
 
 
 class Native:
+    """Runs object code in this process. `python` holds the callbacks that it makes."""
+
     def __init__(self, artifact: Artifact, python: callbacks.NativeCallbacks | None = None) -> None:
         self.python = python
         self.kernel = Kernel(artifact, {CALLBACK: python.address} if python else {})
@@ -87,7 +89,7 @@ class Interpreted:
 
 
 class Foreign:
-    """For a CPU that this machine is not."""
+    """Stands for code that this machine cannot run. A call raises, with the reason."""
 
     def __init__(self, reason: str) -> None:
         self.reason = reason

@@ -67,6 +67,7 @@ class Signature(NamedTuple):
         values = {
             var: _scalar(var, value) for var, value in zip(self.scalars, scalars, strict=False)
         }
+        # The first array that has a size as a whole dimension gives it its value.
         origins = {}
         pairs = [
             (buffer, buffer.shape or (), shape)

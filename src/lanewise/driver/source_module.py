@@ -27,8 +27,14 @@ from lanewise.runtime.entry import Span
 from lanewise.runtime.host import runnable_targets
 from lanewise.runtime.kernels import KERNEL_SYMBOL, counted
 
-# The dialect, the suffixes of its files, and what the host's compiler calls its language.
-_LANGUAGES = {"c": (C99, ("c",), "c"), "hls": (Hls, ("cpp", "cc"), "c++")}
+
+class _Language(NamedTuple):
+    generator: type[C99]
+    suffixes: tuple[str, ...]
+    compiler_name: str  # For the -x option of the host's compiler.
+
+
+_LANGUAGES = {"c": _Language(C99, ("c",), "c"), "hls": _Language(Hls, ("cpp", "cc"), "c++")}
 
 
 class SourceText(NamedTuple):
@@ -51,8 +57,9 @@ class SourceModule(Callee):
         super().__init__(function.name, signature, self)
         self.function, self.target = function, target
         self._symbol = export.symbol_of(function.name)
-        dialect, self._suffixes, self._language = _LANGUAGES[target.name]
-        self._text = text or _text_of(function, signature, target, dialect())
+        language = _LANGUAGES[target.name]
+        self._suffixes, self._language = language.suffixes, language.compiler_name
+        self._text = text or _text_of(function, signature, target, language.generator())
         self._source, self._header = self._text.source, self._text.header
 
     def get_source(self, fmt: str = "") -> str:
@@ -66,10 +73,12 @@ class SourceModule(Callee):
         """Write the source, and beside it a header with the suffix .h. This needs no compiler."""
         path = Path(file_name)
         kind = toolchain.format_of(path, fmt, (*self._suffixes, "h"))
-        files = {} if kind == "h" else {path: self._source.encode()}
-        toolchain.write_files(
-            files | {toolchain.header_beside(path) if files else path: self._header.encode()}
-        )
+        if kind == "h":
+            files = {path: self._header.encode()}
+        else:
+            header_path = toolchain.header_beside(path)
+            files = {path: self._source.encode(), header_path: self._header.encode()}
+        toolchain.write_files(files)
 
     def export_library(
         self,

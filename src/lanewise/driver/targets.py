@@ -20,16 +20,21 @@ from lanewise.ir.errors import ArgumentError
 from lanewise.runtime.gpu import discovery
 from lanewise.runtime.host import host_target
 
-# With the device that runs each. There is never a rocm device.
+# The kind of device that runs each GPU target. Code for rocm can only be saved.
 GPU_KINDS = {"nvptx": "cuda", **{kind: kind for kind in ("opencl", "cuda", "vulkan", "rocm")}}
 CPU_KINDS = ("cpu", "llvm", "interpreter")
-_OTHER_KINDS = ("metal", "webgpu", "stackvm", "sdaccel", "aocl", "aocl_sw_emu")  # Of TVM's.
+_OTHER_KINDS = ("metal", "webgpu", "stackvm", "sdaccel", "aocl", "aocl_sw_emu")  # TVM's alone.
 
 
 def split_target(text: str) -> tuple[str, dict[str, str]]:
     """The kind and the options of "llvm -mcpu=core-avx2", or of "llvm --mcpu core-avx2"."""
-    kind, *words = re.sub(r"(\s-[^\s=]+)\s+(?=[^\s-])", r"\1=", text).split() or [""]
-    return kind, dict(word.lstrip("-").partition("=")[::2] for word in words)
+    joined = re.sub(r"(\s-[^\s=]+)\s+(?=[^\s-])", r"\1=", text)  # "-option value" gets an "=".
+    kind, *words = joined.split() or [""]
+    options = {}
+    for word in words:
+        option, _, value = word.lstrip("-").partition("=")
+        options[option] = value
+    return kind, options
 
 
 def is_interpreter(text: str) -> bool:
@@ -41,7 +46,10 @@ def device_kind(target: Target) -> str:
 
 
 def any_target(text: str) -> Target:
-    """A GPU's is that of its first device. NVIDIA's and AMD's code also compiles with none."""
+    """The target that a string names. A GPU's is that of its first device.
+
+    Code for NVIDIA and AMD also compiles on a machine with no such device.
+    """
     kind, options = split_target(text)
     if kind not in GPU_KINDS:
         return cpu_target(text)

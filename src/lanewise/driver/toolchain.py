@@ -37,7 +37,7 @@ def cross_linker(architecture: str) -> str | None:
 
 
 def run_compiler(arguments: Sequence[str | Path], purpose: str, program: str | None = None) -> None:
-    """By default `$CC`, or the system's C compiler."""
+    """Runs `program`, or else `$CC` or the system's C compiler. An error says the `purpose`."""
     command = [program] if program else shlex.split(os.environ.get("CC") or "cc")
     try:
         subprocess.run([*command, *arguments], capture_output=True, errors="replace", check=True)
@@ -109,5 +109,5 @@ def checked_format(given: str, known: Collection[str], argument: str = "fmt") ->
 
 
 def format_of(path: Path, given: str, known: Collection[str]) -> str:
-    """By default, from the file's suffix."""
+    """The format that was given, or else the file's suffix. It must be `known`."""
     return checked_format(given or path.suffix[1:], known, f"the format of {path.name}")

@@ -45,8 +45,8 @@ class DType(StrEnum):
         if self is DType.bfloat16:
             import ml_dtypes
 
-            brain: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-            return brain
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
         return np.dtype(self.value)
 
     @cached_attribute
@@ -62,7 +62,10 @@ class DType(StrEnum):
         """The largest finite value."""
         if self.is_float:
             return (2 - 2.0**-self.fraction_bits) * 2.0**self.exponent_bias
-        return 1 if self.kind == "bool" else (1 << (self.bits - (self.kind == "int"))) - 1
+        if self.kind == "bool":
+            return 1
+        value_bits = self.bits - 1 if self.kind == "int" else self.bits
+        return (1 << value_bits) - 1
 
     @cached_attribute
     def lowest(self) -> int | float:
@@ -105,8 +108,13 @@ def promote(first: DType, second: DType) -> DType:
         return second
     if first.is_half and second.is_half:
         return DType.float32
-    return max(first, second, key=lambda d: (d.is_float, d.kind != "bool", d.bits, d.kind))
+    return max(first, second, key=_promotion_rank)
+
+
+def _promotion_rank(dtype: DType) -> tuple[bool, bool, int, bool]:
+    return dtype.is_float, dtype.kind != "bool", dtype.bits, dtype.kind == "uint"
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
+    """NumPy's type for the name of a `DType`, or of a complex type."""
     return np.dtype(name) if name.startswith("complex") else as_dtype(name).numpy

@@ -28,6 +28,8 @@ _interned: weakref.WeakValueDictionary[object, Expr] = weakref.WeakValueDictiona
 
 
 def _binary(name: str, *, swap: bool = False) -> Callable[[Expr, Operand], Expr]:
+    """The method for a binary operator. With `swap`, the expression is its right operand."""
+
     def method(self: Expr, other: Operand) -> Expr:
         if not isinstance(other, Expr | int | float | np.generic):
             return NotImplemented
@@ -190,7 +192,10 @@ def splat(value: Operand, lanes: int) -> Expr:
     if node.lanes == lanes:
         return node
     if node.lanes != 1:
-        raise TypeError(f"cannot combine {node.lanes} lanes with {lanes}")
+        raise TypeError(
+            f"cannot combine {node.lanes} lanes with {lanes}: "
+            "vectors must have the same length, unless one is a scalar"
+        )
     if node.op == "constant":
         return intern("constant", node.dtype, lanes, (), node.detail)
     return intern("splat", node.dtype, lanes, (node,))
@@ -282,7 +287,7 @@ def where(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
     """Choose lane by lane. Both sides are computed."""
     mask = as_expr(condition)
     if mask.dtype is not DType.bool:
-        raise TypeError(f"a condition must be bool, not {mask.dtype}")
+        raise TypeError(f"a condition must be bool, not {mask.dtype}: compare it, as in x != 0")
     first, second = unify((if_true, if_false), mask.lanes)
     if mask.op == "constant" or first is second:
         return first if mask.detail else second

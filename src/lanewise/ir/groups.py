@@ -1,15 +1,15 @@
-"""The limits of a GPU's block of threads. Targets hold them, and load without the IR."""
+"""The limits of a GPU's thread block, in a file apart so that targets load without the IR."""
 
 from typing import NamedTuple
 
 
 class Group(NamedTuple):
-    """What a GPU allows one block."""
+    """What a GPU allows one thread block, which OpenCL calls a work-group."""
 
     threads: int
     shared_bytes: int
-    subgroup: int = 1  # Threads that can exchange values directly.
-    arrays: int = 1024  # That one kernel may use.
+    subgroup: int = 1  # The threads of a warp, which can exchange values without memory.
+    arrays: int = 1024  # The most buffers that one kernel may take.
 
     @property
     def usual(self) -> int:

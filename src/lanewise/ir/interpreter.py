@@ -21,7 +21,7 @@ class FlatArray(NamedTuple):
 
     data: Lanes
     origin: int = 0
-    written: Lanes | None = None  # Tracked for temporaries.
+    written: Lanes | None = None  # For a temporary, whether each element has been stored.
 
 
 def interpret(
@@ -33,34 +33,36 @@ def interpret(
 
     `call_back` is given a callback's values, with a flat array for each address.
     """
-    machine = Machine()
-    machine.call_back = call_back
+    interpreter = IrInterpreter()
+    interpreter.call_back = call_back
     for parameter in function.parameters:
         value = arguments[parameter]
         if isinstance(parameter, Var):
-            machine.values[parameter] = np.array([value], parameter.dtype.numpy)
+            interpreter.values[parameter] = np.array([value], parameter.dtype.numpy)
         else:
             memory = value if isinstance(value, FlatArray) else FlatArray(value.reshape(-1))
-            machine.buffers[parameter] = memory
+            interpreter.buffers[parameter] = memory
     with np.errstate(all="ignore"):
-        machine.run(function.body)
+        interpreter.run(function.body)
 
 
 def evaluate(node: Expr, variables: Mapping[Var, Any]) -> Lanes:
     """The lanes of an expression that reads no memory."""
-    machine = Machine()
+    interpreter = IrInterpreter()
     for var, value in variables.items():
-        machine.values[var] = np.array(value, var.dtype.numpy).reshape(var.lanes)
+        interpreter.values[var] = np.array(value, var.dtype.numpy).reshape(var.lanes)
     with np.errstate(all="ignore"):
-        return machine.evaluate(node)
+        return interpreter.evaluate(node)
 
 
-class Machine:
+class IrInterpreter:
+    """Holds the variables and buffers of one run. Subclasses add kinds of statement or node."""
+
     def __init__(self) -> None:
         self.values: dict[Expr, Lanes] = {}
         self.buffers: dict[Buffer, FlatArray] = {}
         self.routines: dict[Var, s.Routine] = {}
-        self.orders: dict[Expr, list[Expr]] = {}
+        self.orders: dict[Expr, list[Expr]] = {}  # The nodes to compute for each root, in order.
         self.call_back: Callable[[s.Callback, list[Any]], None] | None = None
 
     def run(self, block: s.Block) -> None:

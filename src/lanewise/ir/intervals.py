@@ -20,16 +20,18 @@ class Interval(NamedTuple):
 
     @property
     def exact(self) -> Expr | None:
+        """Its one value, if the two ends are the same."""
         return self.low if self.low is self.high else None
 
     @property
     def number(self) -> int | None:
+        """Its one value, if that is a constant."""
         exact = self.exact
         return int(exact.detail) if exact is not None and exact.op == "constant" else None
 
 
 def interval_of(root: Expr, unknown: Mapping[Var, Interval]) -> Interval:
-    """The variables that are not `unknown` stand for themselves."""
+    """Bounds on `root`, given bounds on the `unknown` variables. Others stand for themselves."""
     found: dict[Expr, Interval] = {}
     for node in postorder([root]):
         operands = [found[operand] for operand in node.operands]
@@ -76,25 +78,29 @@ def _combined(node: Expr, operands: list[Interval]) -> Interval:
 
 
 def hull(first: Interval, second: Interval) -> Interval:
+    """The smallest interval that holds both."""
     return Interval(_both(minimum, first.low, second.low), _both(maximum, first.high, second.high))
 
 
 def tighter(first: Expr | None, second: Expr | None) -> Expr | None:
-    """Of two upper bounds."""
+    """The lower of two upper bounds, either of which may be missing."""
     return _either(minimum, first, second)
 
 
 def _both(combine: Callable[..., Expr], first: Expr | None, second: Expr | None) -> Expr | None:
+    """A bound that exists only if both operands do."""
     return None if first is None or second is None else combine(first, second)
 
 
 def _either(combine: Callable[..., Expr], first: Expr | None, second: Expr | None) -> Expr | None:
+    """A bound for which one operand is enough."""
     if first is None:
         return second
     return first if second is None else combine(first, second)
 
 
 def _endwise(combine: Callable[..., Expr], first: Interval, second: Interval) -> Interval:
+    """For an operation that rises with both operands: low with low, and high with high."""
     return Interval(_both(combine, first.low, second.low), _both(combine, first.high, second.high))
 
 

@@ -13,13 +13,14 @@ from lanewise.ir.traversal import rewriter
 
 
 def simplifier(ranges: Ranges) -> Callable[[Expr], Expr]:
-    """Arithmetic on data is left alone, since it may wrap."""
-    indices: set[Expr] = set()
+    """A function that simplifies the indices in an expression.
+
+    It leaves arithmetic on data alone, since that may wrap.
+    """
+    indices: set[Expr] = set()  # The nodes that are made only of index variables and constants.
 
     def rule(node: Expr) -> Expr:
-        if node.op in ("load", "read", "cast") or not all(
-            operand in indices for operand in node.operands
-        ):
+        if node.op in ("load", "read", "cast") or not indices.issuperset(node.operands):
             return node
         if node.op == "variable" and node.dtype is not INDEX:
             return node
@@ -32,17 +33,17 @@ def simplifier(ranges: Ranges) -> Callable[[Expr], Expr]:
 
 def _simplified(node: Expr, ranges: Ranges) -> Expr:
     if margins(node):
-        proved = (
-            constant(holds) for holds in (True, False) if ranges.proves(node if holds else ~node)
-        )
-        return next(proved, node)
+        if ranges.proves(node):
+            return constant(True)
+        return constant(False) if ranges.proves(~node) else node
     if node.dtype is not INDEX or node.lanes > 1:
         return node
     match node.op:
         case "add" | "subtract" | "negate" | "multiply":
             return _recombined(Linear.of(node), ranges).expr
         case "floor_divide" | "modulo":
-            return _divide(node.operands[0], node.operands[1], ranges)[node.op == "modulo"]
+            quotient, remainder = _divide(node.operands[0], node.operands[1], ranges)
+            return remainder if node.op == "modulo" else quotient
         case "minimum" | "maximum":
             for low, high in (node.operands, node.operands[::-1]):
                 if ranges.proves(low <= high):
@@ -64,6 +65,7 @@ def _divide(dividend: Expr, divisor: Expr, ranges: Ranges) -> tuple[Expr, Expr]:
 
 
 def _divide_rest(rest: Linear, divisor: int, ranges: Ranges) -> tuple[Expr, Expr]:
+    """The quotient and the remainder of terms whose factors `divisor` does not divide."""
     node = rest.expr
     low, high = ranges.interval(node)
     if math.isfinite(high - low) and low // divisor == high // divisor:
@@ -75,6 +77,7 @@ def _divide_rest(rest: Linear, divisor: int, ranges: Ranges) -> tuple[Expr, Expr
         if low >= 0 and high < common:
             quotient, remainder = _divide(coarse.expr, constant(divisor // common), ranges)
             return quotient, remainder * common + fine.expr
+    # x // a // b is x // (a * b), and x % (k * b) % b is x % b.
     if node.op in ("floor_divide", "modulo") and node.operands[1].op == "constant":
         inner, first = node.operands[0], node.operands[1].detail
         if node.op == "floor_divide" and 0 < first * divisor < 2**62:
@@ -91,9 +94,9 @@ def _recombined(linear: Linear, ranges: Ranges) -> Linear:
             dividend, divisor = atom.operands
             multiple = Linear.of(_divide(dividend, divisor, ranges)[0] * divisor)
             # With a divisor of 0 the identity fails.
-            possible = divisor.op == "constant" or ranges.interval(divisor)[0] > 0
+            possible = divisor.op == "constant" or ranges.interval(divisor).low > 0
             present = all(
-                linear.terms.get(each) == factor * own for each, own in multiple.terms.items()
+                linear.terms.get(term) == factor * count for term, count in multiple.terms.items()
             )
             if possible and present and multiple.terms:
                 rest = linear.without(atom).plus(multiple, -factor)

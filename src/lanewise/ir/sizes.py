@@ -47,6 +47,7 @@ class Atom:
         self.name, self.operands, self.serial = name, operands, next(_serials)
         self.symbols: frozenset[Atom] = symbols_of(operands) if operands else frozenset([self])
         naturals = [is_at_least(operand, 0) for operand in operands]
+        # A natural number is one that is never negative.
         self.is_natural = any(naturals) if operands and name == "max" else all(naturals)
         self.typical: int = _ON_INTEGERS[name](*map(estimate, operands)) if operands else _TYPICAL
 
@@ -58,6 +59,8 @@ class Atom:
 
 
 class OpenSize:
+    """A polynomial that is not a constant. `terms` has the coefficient of each monomial."""
+
     __slots__ = ("__weakref__", "serial", "symbols", "terms", "typical")
     __array_ufunc__ = None  # A NumPy integer on the left defers to the operators below.
 
@@ -165,11 +168,14 @@ def is_at_least(size: Size, least: Size, splits: int = _MOST_CASE_SPLITS) -> boo
     terms = margin.terms.items()
     if all(factor > 0 and all(atom.is_natural for atom in term) for term, factor in terms):
         return True
+    # A minimum or a maximum equals one of its operands, so the proof can go case by case.
     for term, factor in terms:
         if splits and len(term) == 1 and term[0].operands and term[0].name != "//":
-            rest = margin - size_of(term[0]) * factor
-            cases = (is_at_least(rest + side * factor, 0, splits - 1) for side in term[0].operands)
-            return all(cases) if (term[0].name == "min") == (factor > 0) else any(cases)
+            (extremum,) = term
+            rest = margin - size_of(extremum) * factor
+            cases = (is_at_least(rest + side * factor, 0, splits - 1) for side in extremum.operands)
+            needs_both = (extremum.name == "min") == (factor > 0)
+            return all(cases) if needs_both else any(cases)
     return False
 
 
@@ -256,6 +262,7 @@ def _leading_term(size: Size) -> tuple[Monomial, int]:
 
 
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    """The one size that is the sum of these terms: an `int` if only a constant is left."""
     sums: dict[Monomial, int] = {}
     for term, factor in terms:
         sums[term] = sums.get(term, 0) + factor
@@ -268,14 +275,19 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
 
 
 def _ordered(first: Size, second: Size) -> list[Size]:
+    """In a fixed order, so that `min(a, b)` and `min(b, a)` are one size."""
     return sorted(
         (first, second), key=lambda size: size.serial if isinstance(size, OpenSize) else -1
     )
 
 
 def _operation(name: str, left: Size, right: Size) -> Size:
-    atom = _atoms.get(key := (name, left, right))
-    return size_of(_atoms.setdefault(key, Atom(name, (left, right))) if atom is None else atom)
+    """The one size that is this floor division, minimum or maximum."""
+    key = (name, left, right)
+    atom = _atoms.get(key)
+    if atom is None:
+        atom = _atoms.setdefault(key, Atom(name, (left, right)))
+    return size_of(atom)
 
 
 def _floor_divide(dividend: Size, divisor: Size) -> Size:

@@ -166,7 +166,7 @@ class Failure(NamedTuple):
         return FAILURES[self.exception](self.message)
 
     def status_in(self, failures: list[Failure]) -> int:
-        """Its number, from 1. It joins the list if it is new."""
+        """The status that stands for it: its position in the list, from 1. A new one is added."""
         if self not in failures:
             failures.append(self)
         return failures.index(self) + 1

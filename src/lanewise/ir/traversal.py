@@ -68,11 +68,16 @@ def blocks_of(statement: Statement) -> list[Block]:
 
 
 def definitions_of(statement: Statement) -> list[Var | Buffer]:
-    fields = (getattr(statement, field) for field in statement.defines)
-    return [name for each in fields for name in (each if isinstance(each, tuple) else [each])]
+    """The variables and buffers that a statement itself defines."""
+    found: list[Var | Buffer] = []
+    for field in statement.defines:
+        value = getattr(statement, field)
+        found.extend(value if isinstance(value, tuple) else [value])
+    return found
 
 
 def with_expressions(statement: Any, change: Callable[[Expr], Expr]) -> Any:
+    """A copy of a statement with its expressions changed, but not those of its blocks."""
     fields = {}
     for field in statement.reads:
         value = getattr(statement, field)
@@ -82,6 +87,7 @@ def with_expressions(statement: Any, change: Callable[[Expr], Expr]) -> Any:
 
 
 def with_blocks(statement: Any, change: Callable[[Block], Block]) -> Any:
+    """A copy of a statement with each of its blocks changed."""
     fields = {field: change(getattr(statement, field)) for field in statement.blocks}
     return replace(statement, **fields) if fields else statement
 
@@ -130,6 +136,7 @@ def free_names(block: Block) -> list[Var | Buffer]:
 
 
 def written_buffers(block: Block) -> set[Buffer]:
+    """The buffers that a block stores to, or gives to a Python function to write."""
     written = set()
     for statement in walk(block):
         if isinstance(statement, Store):
@@ -168,14 +175,13 @@ def shift_accesses(block: Block, offsets: Mapping[Buffer, Expr]) -> Block:
             return [replace(statement, index=statement.index + offsets[statement.buffer])]
         return [statement]
 
-    return (
-        rewrite_statements(rewrite_expressions(block, rewriter(shifted)), rule)
-        if offsets
-        else block
-    )
+    if not offsets:
+        return block
+    return rewrite_statements(rewrite_expressions(block, rewriter(shifted)), rule)
 
 
 def substituted(block: Block, values: dict[Var, Expr]) -> Block:
+    """A block with these values in place of the variables. `substitute` takes an expression."""
     return rewrite_expressions(block, rewriter(done=values))
 
 
@@ -188,5 +194,6 @@ def producers_first(roots: Iterable[Node], inputs: Callable[[Node], Iterable[Nod
         if expanded:
             done[node] = None
         elif node not in done:
-            stack += [(node, True), *((each, False) for each in reversed(list(inputs(node))))]
+            stack.append((node, True))
+            stack.extend((source, False) for source in reversed(list(inputs(node))))
     return list(done)

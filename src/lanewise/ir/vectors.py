@@ -46,6 +46,7 @@ def shuffle(sources: Sequence[Expr], picks: Iterable[int]) -> Expr:
 
 
 def _origin(source: Expr, lane: int) -> tuple[Expr, int]:
+    """The vector and the lane that a lane of a splat or a shuffle was taken from."""
     if source.op == "splat":
         return source.operands[0], 0
     if source.op == "shuffle":

@@ -15,11 +15,15 @@ def verify(function: s.Function) -> None:
 
 
 def _verify_block(block: s.Block, outer: set[Var | Buffer], verified: set[Expr]) -> None:
+    """`outer` has the names in scope, and `verified` the nodes whose names were found in it."""
     scope, verified = set(outer), set(verified)
     for statement in block:
         for name in uses_of(statement, verified):
             if name not in scope:
-                raise ProgramError(f"{name.name!r} is used outside the block that defines it")
+                raise ProgramError(
+                    f"{name.name!r} is used outside the block that defines it: to carry a value "
+                    "out of a loop or a when(), set a Variable that is made before it"
+                )
         _verify_statement(statement)
         defined = definitions_of(statement)
         for name in defined:

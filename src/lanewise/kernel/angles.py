@@ -75,7 +75,7 @@ def _reduce_huge(size: Expr, is_fused: bool) -> ReducedAngle:
     """Payne and Hanek's way: the fraction of a turn, in fixed point."""
     dtype = size.dtype
     words = _fraction_of_turn(size)
-    quadrant = words[0] + (1 << 61) >> 62
+    quadrant = (words[0] + (1 << 61)) >> 62  # Rounded to the nearest quarter turn.
     leading = (words[0] - (quadrant << 62)).view(DType.int64)
 
     # Each piece is short enough to convert exactly. The first has the sign.
@@ -104,7 +104,7 @@ def _fraction_of_turn(size: Expr) -> list[Expr]:
     """
     dtype, fraction_bits = size.dtype, size.dtype.fraction_bits
     bits = size.view(dtype.unsigned).astype(_WORD)
-    significand = bits & (1 << fraction_bits) - 1 | 1 << fraction_bits
+    significand = (bits & ((1 << fraction_bits) - 1)) | (1 << fraction_bits)
     least_exponent = _half_precision(dtype)
     position = (bits >> fraction_bits) - (dtype.exponent_bias + least_exponent)
     digits = Fraction(2) ** (least_exponent - fraction_bits) / (2 * pi())
@@ -126,7 +126,7 @@ def _window(digits: Fraction, position: Expr, length: int, position_bits: int) -
         constant(int(digits * 2 ** (64 * index + 64)) % 2**64, _WORD) for index in range(count)
     ]
     for bit in reversed(range(6, position_bits)):
-        is_set, stride = position & 1 << bit != 0, 1 << bit - 6
+        is_set, stride = (position & (1 << bit)) != 0, 1 << (bit - 6)
         words = [where(is_set, far, near) for near, far in zip(words, words[stride:], strict=False)]
     # A shift is modulo 64, so the following word moves in two steps.
     return [

@@ -51,26 +51,34 @@ class Array:
 
         One that `is_distant` is not needed soon, and goes only as far as the second cache.
         """
-        emit(Prefetch(self.buffer, self._locate(key)[0], write, is_distant))
+        emit(Prefetch(self.buffer, self._locate(key).start, write, is_distant))
+
+    def _indices(self, key: Key) -> tuple[Operand | Chunk, ...]:
+        """One index for each dimension, of which only the last may be a chunk."""
+        indices = key if isinstance(key, tuple) and not isinstance(key, Chunk) else (key,)
+        if len(indices) != len(self.shape):
+            raise IndexError(
+                f"{self.buffer.name!r} needs {len(self.shape)} indices, not {len(indices)}"
+            )
+        for index in indices[:-1]:
+            if isinstance(index, Chunk):
+                raise IndexError(
+                    f"only the last index of {self.buffer.name!r} may be a chunk; "
+                    "elsewhere use its .positions"
+                )
+        return indices
 
     def _locate(self, key: Key) -> Chunk:
-        keys = key if isinstance(key, tuple) and not isinstance(key, Chunk) else (key,)
-        if len(keys) != len(self.shape):
-            raise IndexError(
-                f"{self.buffer.name!r} needs {len(self.shape)} indices, not {len(keys)}"
-            )
-        index = constant(0)
-        for axis, (each, size) in enumerate(zip(keys, self.shape, strict=True)):
-            if not isinstance(each, Chunk):
-                index = index * size + as_index(each)
-            elif axis == len(keys) - 1:
-                start = index * size + each.start
-                return each._replace(
-                    start=start if start.lanes == 1 else index * size + each.positions
-                )
-            else:
-                raise IndexError("only the last index may be a chunk; elsewhere use its .positions")
-        return Chunk(index, index.lanes)
+        """The elements that a key reaches, as a chunk of the flat buffer."""
+        flat = constant(0)
+        for index, size in zip(self._indices(key), self.shape, strict=True):
+            if isinstance(index, Chunk):  # It is the last index.
+                start = flat * size + index.start
+                if start.lanes > 1:  # The rows differ from lane to lane, so this is a gather.
+                    start = flat * size + index.positions
+                return index._replace(start=start)
+            flat = flat * size + as_index(index)
+        return Chunk(flat, flat.lanes)
 
 
 def constants(values: NDArray[Any], name: str = "table") -> Array:

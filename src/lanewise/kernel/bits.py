@@ -38,5 +38,5 @@ def bit_length(value: Operand) -> Expr:
 
 
 def power_of_two_above(value: Expr) -> Expr:
-    """The least that is at least a positive value."""
+    """The least power of two that is at least `value`, which must be positive."""
     return constant(1) << bit_length(value - 1)

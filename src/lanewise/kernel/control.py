@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
 
     @property
     def whole(self) -> Chunk:
-        """The same chunk with every lane, for memory that has room to spare."""
+        """The same chunk with every lane active, for a buffer that is padded to whole vectors."""
         return Chunk(self.start, self.lanes)
 
     def moved(self, distance: Operand) -> Chunk:

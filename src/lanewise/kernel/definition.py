@@ -33,7 +33,10 @@ class Definition:
     def __init__(self, body: Callable[..., None], types: dict[str, Any]) -> None:
         names = list(inspect.signature(body).parameters)
         if set(names) != set(types):
-            raise TypeError(f"{body.__name__} takes {names}, but has types for {list(types)}")
+            raise TypeError(
+                f"{body.__name__} takes {names}, but has types for {list(types)}: "
+                "give define() one type for each parameter, by name"
+            )
         self.body, self.types = body, {name: types[name] for name in names}
         self.__doc__ = body.__doc__
 
@@ -52,7 +55,10 @@ class Definition:
                 else:
                     arguments[name] = scalar_parameter(name, kind)
             if self.body(**arguments) is not None:
-                raise TypeError("a kernel returns nothing: store its results in an argument")
+                raise TypeError(
+                    f"{self.body.__name__} returns a value, but a kernel returns nothing: "
+                    "store its results in an argument"
+                )
         return trace.function(self.body.__name__)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
@@ -64,15 +70,12 @@ class Definition:
             if not isinstance(kind, ArrayType):
                 given[name] = conform(value, as_dtype(kind), 1)
                 continue
-            if not isinstance(value, Array) or (value.dtype, len(value.shape)) != (
-                kind.dtype,
-                len(kind.shape),
-            ):
+            is_array = isinstance(value, Array) and value.dtype is kind.dtype
+            if not is_array or len(value.shape) != len(kind.shape):
                 raise TypeError(f"{role} must be an array of {kind.dtype}, with shape {kind.shape}")
             for size, actual in zip(kind.shape, value.shape, strict=True):
-                agrees = actual == (
-                    sizes.setdefault(size, actual) if isinstance(size, str) else size
-                )
+                expected = sizes.setdefault(size, actual) if isinstance(size, str) else size
+                agrees = actual == expected
                 if not is_constant(agrees, True):
                     check(agrees, f"{role} must have shape {kind.shape}")
         self.body(**given)

@@ -70,7 +70,7 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def rounder(dtype: DType) -> float:
-    """Adding this rounds a small number to an integer, and leaves that in the low bits."""
+    """A magic number. Adding it to a small float leaves the nearest integer in the low bits."""
     return float(3 << dtype.fraction_bits - 1)
 
 
@@ -95,11 +95,12 @@ def decay(gap: Expr, rate: Operand = LOG2_E, rate_error: Expr | None = None, *, 
 
 
 def clamp(x: Expr, limit: float) -> Expr:
-    """To within `limit` of zero. A NaN stays."""
+    """Limits `x` to [-limit, limit]. A NaN stays a NaN."""
     return minimum(limit, maximum(-limit, x))
 
 
 def signed_like(x: Expr, magnitude: Expr) -> Expr:
+    """C's `copysign(magnitude, x)`, for a magnitude whose sign bit is clear."""
     bits, sign = x.dtype.unsigned, constant(-0.0, x.dtype).view(x.dtype.unsigned)
     return (magnitude.view(bits) | x.view(bits) & sign).view(x.dtype)
 
@@ -116,7 +117,7 @@ def _exp_series(rest: Expr, rate: float = LOG2_E, scale: float = 1) -> Expr:
 
 
 def _exponent_limit(dtype: DType) -> int:
-    """Two to this overflows, and its reciprocal rounds to zero."""
+    """An exponent so large that 2**limit overflows, and 2**-limit rounds to zero."""
     return dtype.exponent_bias + dtype.fraction_bits + 4
 
 
@@ -126,7 +127,10 @@ def _wide_rounder(dtype: DType) -> float:
 
 
 def _times_power_of_two(value: Expr, shifted: Expr) -> Expr:
-    """The power comes in two halves, since alone it may overflow where the result does not."""
+    """`value * 2**n`, where `shifted` is `n` plus `_wide_rounder`.
+
+    The power comes in two halves, since alone it may overflow where the result does not.
+    """
     word = shifted.view(value.dtype.unsigned)
     for half in (word >> 1, word - (word >> 1)):
         value = value * _from_exponent_field(half, value.dtype)
@@ -134,13 +138,16 @@ def _times_power_of_two(value: Expr, shifted: Expr) -> Expr:
 
 
 def _reduce_exponent(x: Expr, magic: float) -> tuple[Expr, Expr, Expr]:
-    """For the whole n nearest x / log 2: magic + n, n, and x less n times log 2's first part."""
+    """The range reduction of exp, by the whole number n that is nearest to x / log 2.
+
+    It gives `magic + n`, then `n`, then `x` less `n` times the first part of log 2.
+    """
     shifted, (high, _) = multiply_add(x, LOG2_E, magic), LN2[x.dtype]
     return shifted, shifted - magic, multiply_add(shifted - magic, -high, x)
 
 
 def exp(x: Expr, scale: float = 1) -> Expr:
-    """Times `scale`, a power of two near 1, which is applied before anything can overflow."""
+    """`scale * exp(x)`. The scale is a power of two near 1, applied before anything overflows."""
     dtype = x.dtype
     x = clamp(x, _exponent_limit(dtype) / LOG2_E)
     shifted, whole, rest = _reduce_exponent(x, _wide_rounder(dtype))
@@ -199,7 +206,7 @@ def split_exp(x: Expr, rate: int) -> tuple[Expr, Expr]:
 
 
 def expm1(x: Expr) -> Expr:
-    """It works on half of the result, since the whole power of two may overflow."""
+    """exp(x) - 1. It computes half of that first, since the whole power of two may overflow."""
     dtype, bias = x.dtype, x.dtype.exponent_bias
     clamped = minimum((bias + 1.25) / LOG2_E, maximum(-40, x))
     shifted, whole, rest = _reduce_exponent(clamped, rounder(dtype) + bias - 1)

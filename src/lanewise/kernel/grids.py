@@ -19,13 +19,16 @@ from lanewise.kernel.native import call
 from lanewise.kernel.trace import Group, Variable, current, emit, let, nested
 
 Values = Sequence[Expr]
-_RUN = 16  # Values that each thread combines by itself, from shared memory.
+_FAN_IN = 16  # How many values in shared memory each thread combines in one round.
 
 
 def group() -> Group:
     """The device's limits."""
-    if (limits := current().group) is None:
-        raise ProgramError("this kernel has a grid, so it must be built for a GPU")
+    limits = current().group
+    if limits is None:
+        raise ProgramError(
+            'this kernel has a grid, so it must be built for a GPU: give a target such as "cuda"'
+        )
     return limits
 
 
@@ -43,7 +46,8 @@ def grid_loop(extent: Operand) -> Iterator[Expr]:
     """A loop with a thread for each iteration."""
     threads = group().usual
     for block, thread in grid((as_index(extent) + threads - 1) // threads, threads):
-        with when((index := let(block * threads + thread, "index")) < extent):
+        index = let(block * threads + thread, "index")
+        with when(index < extent):
             yield index
 
 
@@ -75,12 +79,13 @@ def across_threads(
 ) -> Values:
     """Combine the values of each `width` threads that are `stride` apart. All get the result."""
     subgroup = group().subgroup
-    if width & width - 1 == stride & stride - 1 == 0:
+    if width & (width - 1) == 0 and stride & (stride - 1) == 0:
         if stride == 1 and subgroup < width <= subgroup**2:
             return _across_subgroups(combine, values, thread, threads, width)
         near = max(min(width, subgroup // stride), 1)
         values = _butterfly(combine, values, thread, near, stride)
         width, stride = width // near, stride * near
+    # What is left is combined in rounds, through shared memory.
     memories = [shared(value.dtype, threads, "partials") for value in values if width > 1]
     place = thread // stride % width
     step = 1
@@ -89,14 +94,14 @@ def across_threads(
         for memory, value in zip(memories, values, strict=True):
             memory[thread] = value
         barrier()
-        first, origin = place - place % (step * _RUN), thread - place * stride
+        first, origin = place - place % (step * _FAN_IN), thread - place * stride
         totals = [Variable(memory[origin + first * stride], "total") for memory in memories]
-        for member in loop(first + step, minimum(first + step * _RUN, width), step):
+        for member in loop(first + step, minimum(first + step * _FAN_IN, width), step):
             terms = [memory[origin + member * stride] for memory in memories]
             combined = list(map(let, combine([total.get() for total in totals], terms)))
             for total, value in zip(totals, combined, strict=True):
                 total.set(value)
-        values, step = [total.get() for total in totals], step * _RUN
+        values, step = [total.get() for total in totals], step * _FAN_IN
     return values
 
 
@@ -107,10 +112,10 @@ def _butterfly(
     width: int,
     stride: int,
 ) -> Values:
-    """For threads of one subgroup, which exchange values directly."""
+    """Combines the values of `width` threads of one subgroup, which exchange them directly."""
     for distance in (stride << level for level in range(width.bit_length() - 1)):
         others = [_exchange(let(value), distance) for value in values]
-        # Both take the lower thread's first, so that they agree to the bit.
+        # Both threads take the lower one's value first, so that they agree to the bit.
         is_low, pairs = thread & distance == 0, list(zip(values, others, strict=True))
         low = [where(is_low, mine, other) for mine, other in pairs]
         high = [where(is_low, other, mine) for mine, other in pairs]
@@ -140,12 +145,11 @@ def _across_subgroups(
 
 
 def _exchange(value: Expr, mask: int) -> Expr:
-    """The value of the thread whose number differs in these bits. The instruction moves 32."""
+    """The value in the thread whose number is this one's xor `mask`. It moves 32 bits at a time."""
     dtype, word = value.dtype, DType.uint32
     bits = value.astype(word) if dtype is DType.bool else value.view(dtype.unsigned)
     moved = call("exchange", bits.astype(word), mask, returns=word).astype(bits.dtype)
     if dtype.bits == 64:
-        moved |= (
-            call("exchange", (bits >> 32).astype(word), mask, returns=word).astype(bits.dtype) << 32
-        )
+        high = call("exchange", (bits >> 32).astype(word), mask, returns=word)
+        moved |= high.astype(bits.dtype) << 32
     return moved.astype(dtype) if dtype is DType.bool else moved.view(dtype)

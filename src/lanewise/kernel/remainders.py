@@ -43,7 +43,7 @@ def fmod(dividend: Expr, divisor: Expr, is_fused: bool) -> Expr:
 
 
 def _quotient_bits(dtype: DType, is_fused: bool) -> int:
-    """Of the largest quotient that `_short_remainder` can take."""
+    """How many bits the largest quotient has that `_short_remainder` can take."""
     return dtype.fraction_bits - 3 if is_fused else dtype.fraction_bits // 2 - 1
 
 

@@ -26,7 +26,10 @@ def to_rows(columns: Sequence[Expr], block: int | None = None) -> list[Expr]:
 
 
 def transpose(vectors: Sequence[Expr]) -> list[Expr]:
-    """A square. Vectors of 32 bytes go by halves, since AVX2 shuffles cheaply only within those."""
+    """Transposes a square of vectors.
+
+    Vectors of 32 bytes go by halves, since AVX2 shuffles cheaply only within those.
+    """
     block = len(vectors) // 2 if len(vectors) * vectors[0].dtype.bytes == 32 else len(vectors)
     runs = [split(vector, block) for vector in vectors]
     groups = [

@@ -15,11 +15,14 @@ from lanewise.ir.statements import Assign, Block, Function, Let, Statement
 
 
 class KernelTrace:
+    """What a kernel has emitted so far. `blocks` has the open blocks, innermost last."""
+
     def __init__(self, vector_bytes: int, group: Group | None) -> None:
         self.vector_bytes, self.group = vector_bytes, group
         self.parameters: list[Var | Buffer] = []
         self.blocks: list[list[Statement]] = [[]]
-        self.abandoned = self.asked_width = False
+        self.abandoned = False  # Python has left a loop's generator before its end.
+        self.asked_width = False  # It has called `lanes`, so the trace depends on the target.
 
     @property
     def body(self) -> Block:
@@ -34,7 +37,7 @@ class KernelTrace:
         return Function(name, tuple(self.parameters), self.body)
 
     def kernel(self, name: str) -> Function:
-        """With its buffers before its scalars, as the runtime passes them."""
+        """The function with its buffers before its scalars, as the runtime passes them."""
         ordered = sorted(self.parameters, key=lambda parameter: isinstance(parameter, Var))
         return Function(name, tuple(ordered), self.body)
 

@@ -13,6 +13,7 @@ from lanewise.kernel.exact import float_parts
 
 
 def _odd_series(x: Expr, square: Expr, fit: fits.Fit) -> Expr:
+    """`x + x**3 P(x**2)`, where `fit` has the coefficients of P."""
     return multiply_add(x * square, polynomial(square, fit[x.dtype]), x)
 
 
@@ -23,25 +24,27 @@ def _sine_and_cosine(rest: Expr) -> tuple[Expr, Expr]:
 
 def _flipped(value: Expr, word: Expr) -> Expr:
     """Negated where the top bit of `word` is set."""
-    return (value.view(word.dtype) ^ word & 1 << word.dtype.bits - 1).view(value.dtype)
+    sign_bit = 1 << (word.dtype.bits - 1)
+    return (value.view(word.dtype) ^ (word & sign_bit)).view(value.dtype)
 
 
 def sin(x: Expr, angle: ReducedAngle) -> Expr:
     """Here and below, `angle` is |x|, reduced."""
     sine, cosine = _sine_and_cosine(angle.rest)
-    sign = angle.quadrant << x.dtype.bits - 2 ^ x.view(x.dtype.unsigned)
+    sign = (angle.quadrant << (x.dtype.bits - 2)) ^ x.view(x.dtype.unsigned)
     return _flipped(where(angle.quadrant & 1 == 0, sine, cosine), sign)
 
 
 def cos(x: Expr, angle: ReducedAngle) -> Expr:
     sine, cosine = _sine_and_cosine(angle.rest)
-    sign = angle.quadrant + 1 << x.dtype.bits - 2
+    sign = (angle.quadrant + 1) << (x.dtype.bits - 2)
     return _flipped(where(angle.quadrant & 1 == 0, cosine, sine), sign)
 
 
 def tan(x: Expr, angle: ReducedAngle) -> Expr:
-    (sine, cosine), is_even = _sine_and_cosine(angle.rest), angle.quadrant & 1 == 0
-    sign = angle.quadrant << x.dtype.bits - 1 ^ x.view(x.dtype.unsigned)
+    sine, cosine = _sine_and_cosine(angle.rest)
+    is_even = angle.quadrant & 1 == 0
+    sign = (angle.quadrant << (x.dtype.bits - 1)) ^ x.view(x.dtype.unsigned)
     return _flipped(where(is_even, sine, cosine) / where(is_even, cosine, sine), sign)
 
 
@@ -52,7 +55,7 @@ def _from_quarter_turns(count: int, angle: Expr) -> Expr:
 
 
 def _folded_asin(x: Expr) -> tuple[Expr, Expr]:
-    """Whether |x| is at most 1/2. If so asin |x|, and if not half of acos |x|."""
+    """Gives whether |x| <= 1/2, and an angle: asin |x| if so, and half of acos |x| if not."""
     is_small = abs(x) <= 0.5
     square = where(is_small, x * x, multiply_add(abs(x), -0.5, 0.5))
     return is_small, _odd_series(where(is_small, abs(x), sqrt(square)), square, fits.ASIN)

@@ -1,7 +1,8 @@
 """Load and store functions: how a kernel reaches its data without knowing the layout.
 
-`load(at, chunk)` gives a vector along the last axis, at the indices `at` of the other axes.
-`store(at, chunk, value)` is its mirror. A cast, a stride or fused arithmetic is a wrapper.
+`load(indices, chunk)` gives a vector along the last axis, where `indices` are those of the other
+axes. `store(indices, chunk, value)` is its mirror. A cast, a stride or fused arithmetic is a
+wrapper around such a function.
 """
 
 from __future__ import annotations
@@ -20,7 +21,8 @@ Indices: TypeAlias = tuple[Operand, ...]
 Load: TypeAlias = Callable[[Indices, Chunk], Expr]
 Store: TypeAlias = Callable[[Indices, Chunk, Expr], None]
 
-_LINE_BYTES, _AHEAD_BYTES = 64, 1024
+_LINE_BYTES = 64
+_AHEAD_BYTES = 1024  # The prefetch distance.
 
 
 class Dimension(NamedTuple):
@@ -28,10 +30,12 @@ class Dimension(NamedTuple):
     stride: Expr  # In elements, of either sign.
 
 
-Axis: TypeAlias = Sequence[Dimension]  # Counted through as one, the last fastest.
+# Dimensions that a kernel indexes as one. As in a reshape, the last of them varies fastest.
+Axis: TypeAlias = Sequence[Dimension]
 
 
 def offset(axis: Axis, position: Operand) -> Expr:
+    """How many elements from the start of an axis a position lies."""
     total, rest = constant(0), as_index(position)
     for size, stride in reversed(axis[1:]):
         total, rest = total + rest % size * stride, rest // size
@@ -51,6 +55,7 @@ def separate(floats: Expr) -> list[Expr]:
 
 
 def interleave(parts: Sequence[Expr]) -> Expr:
+    """The inverse of `separate`: the first lane of each part, then the second, and so on."""
     lanes = parts[0].lanes
     return shuffle(
         parts, [part * lanes + lane for lane in range(lanes) for part in range(len(parts))]
@@ -97,20 +102,19 @@ class Strided:
                 self.memory[element] = staged[lane]
 
     def gather(self, indices: Indices, piece: Chunk) -> Expr:
-        """A load in which the indices `at`, or the chunk's start, may differ from lane to lane."""
+        """A load in which the indices, or the chunk's start, may differ from lane to lane."""
         return self.memory[piece.at(self.offset(indices, piece.positions))]
 
     def in_pairs(self) -> Strided:
-        """For complex elements. The last axis then counts their parts."""
+        """The same complex array, over a memory of floats. The last axis then counts the floats."""
         axes = [
             [Dimension(size, stride * 2) for size, stride in axis]
             for axis in (*self.outer, self.last)
         ]
-        last = (
-            [Dimension(self.last[0].size * 2, constant(1))]
-            if self.contiguous
-            else [*axes[-1], Dimension(constant(2), constant(1))]
-        )
+        if self.contiguous:
+            last = [Dimension(self.last[0].size * 2, constant(1))]
+        else:
+            last = [*axes[-1], Dimension(constant(2), constant(1))]
         return Strided(self.memory, *axes[:-1], last)
 
     def moved(self, distance: Expr) -> Strided:
@@ -128,7 +132,7 @@ class Strided:
                 self.memory.prefetch(ahead, write=write)
 
     def touch(self, indices: Indices, position: Expr, *, write: bool = False) -> None:
-        """Ask for the memory of one element."""
+        """Prefetch the cache line of one element."""
         if self.contiguous:
             self.memory.prefetch(self.offset(indices, position), write=write)
 

@@ -16,21 +16,23 @@ def check_bounds(block: Block) -> Block:
     def rule(statement: Statement) -> list[Statement]:
         # Operands come first, so an index that is itself loaded is checked before it is used.
         loads = [node for node in postorder(expressions_of(statement)) if node.op == "load"]
-        accesses = [(node.detail, node.lanes, *access_of(node)) for node in loads]
+        checks = [_check(node.detail, node.lanes, *access_of(node)) for node in loads]
         if isinstance(statement, Store):
             lanes = statement.value.lanes
-            accesses.append((statement.buffer, lanes, statement.index, statement.active))
-        checks = [_check(*access) for access in accesses if access[0].shape is not None]
+            checks.append(_check(statement.buffer, lanes, statement.index, statement.active))
         if isinstance(statement, For):
             checks.append(
                 Check(statement.step > 0, Failure("ValueError", "a step must be positive"))
             )
-        return [*(check for check in checks if not is_constant(check.condition, 1)), statement]
+        needed = [check for check in checks if check and not is_constant(check.condition, 1)]
+        return [*needed, statement]
 
     return rewrite_statements(block, rule)
 
 
-def _check(buffer: Buffer, lanes: int, index: Expr, active: Expr | None) -> Check:
+def _check(buffer: Buffer, lanes: int, index: Expr, active: Expr | None) -> Check | None:
+    if buffer.shape is None:
+        return None
     condition = inside_bounds(buffer.size, lanes, index, active)
     return Check(condition, Failure("IndexError", f"an index is outside {buffer.name!r}"))
 

@@ -45,9 +45,11 @@ def expand_operations(block: Block, capabilities: Capabilities) -> Block:
             case "divide_by_invariant":
                 return _by_reciprocal(*node.operands, is_fused=capabilities.fused_multiply_add)
             case "floor_divide" | "modulo" if node.dtype.is_float:
-                return expanded(remainders.floored_division(*node.operands)[node.op == "modulo"])
+                quotient, remainder = remainders.floored_division(*node.operands)
+                return expanded(remainder if node.op == "modulo" else quotient)
             case "floor_divide" | "modulo":
-                return _divide(*node.operands)[node.op == "modulo"]
+                quotient, remainder = _divide(*node.operands)
+                return remainder if node.op == "modulo" else quotient
             case "floor" | "ceil" | "trunc" | "rint" if not capabilities.rounding:
                 return _round(node.op, *node.operands)
         return node
@@ -72,27 +74,27 @@ def _by_reciprocal(dividend: Expr, divisor: Expr, *, is_fused: bool) -> Expr:
 def _divide(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """The floored quotient and its remainder, without the machine's traps."""
     if divisor.op == "constant" and divisor.detail > 0 and divisor.detail.bit_count() == 1:
-        return dividend >> divisor.detail.bit_length() - 1, dividend & divisor.detail - 1
+        return dividend >> (divisor.detail.bit_length() - 1), dividend & (divisor.detail - 1)
     signed = dividend.dtype.kind == "int"
     traps = (divisor == 0) | (divisor == -1) if signed else divisor == 0
     safe = where(traps, 1, divisor)
     quotient = apply("quotient", dividend, safe)
     remainder = dividend - quotient * safe
     if signed:
-        too_high = (remainder != 0) & (remainder ^ safe < 0)
+        too_high = (remainder != 0) & ((remainder ^ safe) < 0)
         quotient = quotient - too_high.astype(dividend.dtype)
         remainder = where(too_high, remainder + safe, remainder)
+    # For a divisor of 0 or -1, the product is the quotient.
     return where(traps, dividend * divisor, quotient), remainder
 
 
 def _round(mode: str, x: Expr) -> Expr:
+    """Rounds with no rounding instruction: adding a large power of two drops the fraction."""
     dtype, size = x.dtype, abs(x)
     whole = 2.0**dtype.fraction_bits  # From here up, every float is a whole number.
     nearest = where(size < whole, size + whole - whole, size)
-    down, up = (
-        where(nearest > size, nearest - 1, nearest),
-        where(nearest < size, nearest + 1, nearest),
-    )
+    down = where(nearest > size, nearest - 1, nearest)
+    up = where(nearest < size, nearest + 1, nearest)
     magnitude = {
         "rint": nearest,
         "trunc": down,

@@ -16,23 +16,28 @@ from lanewise.passes.capabilities import Capabilities
 
 
 def expand_partial_accesses(block: Block, capabilities: Capabilities) -> Block:
-    own = {each.buffer: each.size.detail for each in walk(block) if isinstance(each, Allocate)}
+    allocations = (statement for statement in walk(block) if isinstance(statement, Allocate))
+    local_sizes = {allocation.buffer: allocation.size.detail for allocation in allocations}
 
-    def has_room(buffer: Buffer, index: Expr, lanes: int) -> bool:
-        """Then a whole access will do, which lets a small buffer become registers."""
+    def is_inside_local(buffer: Buffer, index: Expr, lanes: int) -> bool:
+        """Whether the whole vector is inside a local buffer.
+
+        A plain access will then do, which lets LLVM keep a small buffer in registers.
+        """
         return (
             index.op == "constant"
             and index.lanes == 1
-            and 0 <= index.detail <= own.get(buffer, 0) - lanes
+            and 0 <= index.detail <= local_sizes.get(buffer, 0) - lanes
         )
 
     def expand_load(node: Expr) -> Expr:
         if node.op != "load":
             return node
-        (index, active), buffer, lanes = access_of(node), node.detail, node.lanes
+        index, active = access_of(node)
+        buffer, lanes = node.detail, node.lanes
         if active is None:
             return node
-        if has_room(buffer, index, lanes):
+        if is_inside_local(buffer, index, lanes):
             whole = load(buffer, index, lanes)
             return where(
                 active_mask(active, lanes, buffer.dtype.bits), whole, constant(0, buffer.dtype)
@@ -41,22 +46,22 @@ def expand_partial_accesses(block: Block, capabilities: Capabilities) -> Block:
             return load(buffer, index, lanes, active_mask(active, lanes, buffer.dtype.bits))
         return _load_in_pieces(buffer, let(index), lanes, let(active))
 
+    def emit_partial_store(buffer: Buffer, index: Expr, value: Expr, active: Expr) -> None:
+        lanes = value.lanes
+        if is_inside_local(buffer, index, lanes):
+            mask = active_mask(active, lanes, buffer.dtype.bits)
+            emit(Store(buffer, index, where(mask, value, load(buffer, index, lanes))))
+        elif lanes > 1 and _stays_masked(buffer, index, active, capabilities.masked_store_bits):
+            emit(Store(buffer, index, value, active_mask(active, lanes, buffer.dtype.bits)))
+        else:
+            _store_in_pieces(buffer, let(index), let(value), let(active))
+
     def rule(statement: Statement) -> Block:
         expand = rewriter(expand_load)
         with tracing() as trace:
             match with_expressions(statement, lambda root: root if root.pure else expand(root)):
-                case Store(buffer, index, value, active) if active is not None and has_room(
-                    buffer, index, value.lanes
-                ):
-                    mask = active_mask(active, value.lanes, buffer.dtype.bits)
-                    emit(Store(buffer, index, where(mask, value, load(buffer, index, value.lanes))))
                 case Store(buffer, index, value, active) if active is not None:
-                    widths = capabilities.masked_store_bits
-                    if value.lanes > 1 and _stays_masked(buffer, index, active, widths):
-                        mask = active_mask(active, value.lanes, buffer.dtype.bits)
-                        emit(Store(buffer, index, value, mask))
-                    else:
-                        _store_in_pieces(buffer, let(index), let(value), let(active))
+                    emit_partial_store(buffer, index, value, active)
                 case other:
                     emit(other)
         return trace.body
@@ -65,6 +70,7 @@ def expand_partial_accesses(block: Block, capabilities: Capabilities) -> Block:
 
 
 def _stays_masked(buffer: Buffer, index: Expr, active: Expr, widths: tuple[int, ...]) -> bool:
+    """Whether the access is left to LLVM: it has a mask, it gathers, or the target can mask it."""
     return active.dtype is DType.bool or index.lanes > 1 or buffer.dtype.bits in widths
 
 

@@ -21,13 +21,13 @@ def in_grids(block: s.Block, limits: Group) -> s.Block:
                 emit(statement)
                 continue
             for index in grid_loop(statement.extent):
-                emit(
-                    s.Let(statement.begin, index), s.Let(statement.end, index + 1), *statement.body
-                )
+                emit(s.Let(statement.begin, index), s.Let(statement.end, index + 1))
+                emit(*statement.body)
     return trace.body
 
 
 def _suits_the_host(statement: s.Statement) -> bool:
+    """Whether it is a parallel loop, or something that the host can do with no device memory."""
     match statement:
         case (
             s.Parallel(extent=value) | s.Let(value=value) | s.Allocate(size=value) | s.Check(value)

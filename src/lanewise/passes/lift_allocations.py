@@ -21,7 +21,10 @@ def lift_allocations(block: Block) -> Block:
 
 
 def _separate(owner: Statement, block: Block) -> tuple[Block, Block]:
-    """Only a schedule's own buffers move. A kernel's may be sized for their branch."""
+    """The allocations that can move out of `owner`, and the rest of its block.
+
+    Only a schedule's buffers move. A kernel's may have a size that is valid only in their branch.
+    """
     defined = {name for statement in (owner, *block) for name in definitions_of(statement)}
     lifted = tuple(
         statement

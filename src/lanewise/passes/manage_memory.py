@@ -29,10 +29,10 @@ _LARGEST_BYTES = 1 << 56
 NO_MEMORY = Failure("MemoryError", "a kernel could not allocate its temporary memory")
 
 
-def _unwrapped(size: Expr) -> Expr:
+def _size_as_float(size: Expr) -> Expr:
     """A product of sizes as a float, which cannot overflow and look small."""
     if size.op == "multiply":
-        return _unwrapped(size.operands[0]) * _unwrapped(size.operands[1])
+        return _size_as_float(size.operands[0]) * _size_as_float(size.operands[1])
     return size.astype("float64")
 
 
@@ -41,7 +41,7 @@ def check_sizes(block: Block) -> Block:
 
     def rule(statement: Statement) -> Block:
         if isinstance(statement, Allocate) and statement.size.op == "multiply":
-            return Check(_unwrapped(statement.size) < _LARGEST_BYTES, NO_MEMORY), statement
+            return Check(_size_as_float(statement.size) < _LARGEST_BYTES, NO_MEMORY), statement
         return (statement,)
 
     return rewrite_statements(block, rule)
@@ -52,6 +52,7 @@ def manage_memory(function: Function, failures: list[Failure]) -> Function:
     stack_left = STACK_BYTES
 
     def fail_when(condition: Expr, status: Expr | int, held: list[Expr]) -> None:
+        """Emits a return with this status, after freeing the chain of `held` heap blocks."""
         with when(condition):
             if held:
                 pointer = Variable(held[-1], "pointer")
@@ -75,13 +76,14 @@ def manage_memory(function: Function, failures: list[Failure]) -> Function:
             for statement in block:
                 match statement:
                     case Allocate(buffer, size) if not fits_stack(size * buffer.dtype.bytes):
-                        extent = _unwrapped(size) if size.op == "multiply" else size
+                        extent = _size_as_float(size) if size.op == "multiply" else size
                         possible = (size >= 0) & (extent < _LARGEST_BYTES // buffer.dtype.bytes)
                         wanted = where(possible, size * buffer.dtype.bytes, _LARGEST_BYTES)
                         pointer = call("malloc", wanted + 8 + ALIGNMENT)
                         fail_when(pointer == 0, NO_MEMORY.status_in(failures), held)
                         attach(pointer)[0] = held[-1] if held else 0
-                        emit(Attach(buffer, pointer + 7 + ALIGNMENT & -ALIGNMENT))
+                        # The data starts at the first aligned address after that link.
+                        emit(Attach(buffer, (pointer + 7 + ALIGNMENT) & -ALIGNMENT))
                         held.append(pointer)
                     case Check(condition, failure):
                         fail_when(~condition, failure.status_in(failures), held)

@@ -34,17 +34,17 @@ _PRIVATE_BYTES = 2048  # For one buffer of one thread.
 _ALIGNMENT = 16
 
 
-class Shared(NamedTuple):
+class SharedSlot(NamedTuple):
     start: int  # In bytes, in the block's memory.
     elements: int
 
 
 class GridKernel(NamedTuple):
-    """Its buffers come before its scalars."""
+    """One GPU kernel. Its function takes its buffers before its scalars."""
 
     function: s.Function
     threads: int
-    shared: dict[Buffer, Shared]
+    shared: dict[Buffer, SharedSlot]
     shared_bytes: int
 
 
@@ -57,15 +57,18 @@ class GridProgram(NamedTuple):
     def launches(self) -> str:
         """The host's part as text, for whoever launches saved kernels."""
         lines = [function_text(self.host), "", "Its grids are these kernels, in order:"]
-        for function, threads, _, shared_bytes in self.kernels.values():
-            names = ", ".join(
-                f"{parameter.name!r}: {parameter.dtype}" + "[]" * isinstance(parameter, Buffer)
-                for parameter in function.parameters
-            )
+        for kernel in self.kernels.values():
+            parameters = ", ".join(map(_declaration, kernel.function.parameters))
             lines.append(
-                f"{function.name}({names}), {threads} threads, {shared_bytes} shared bytes"
+                f"{kernel.function.name}({parameters}), {kernel.threads} threads, "
+                f"{kernel.shared_bytes} shared bytes"
             )
         return "\n".join(lines)
+
+
+def _declaration(parameter: Var | Buffer) -> str:
+    brackets = "[]" if isinstance(parameter, Buffer) else ""
+    return f"{parameter.name!r}: {parameter.dtype}{brackets}"
 
 
 def has_barrier(block: s.Block) -> bool:
@@ -75,19 +78,24 @@ def has_barrier(block: s.Block) -> bool:
 
 def outline_grids(function: s.Function, limits: Group) -> GridProgram:
     program = GridProgram(function, {}, [], Buffer("status", DType.int32))
-    reads: list[s.Let] = []  # Of memory, and so to be done by each kernel that needs them.
+    # The host cannot read device memory, so each kernel repeats the reads that it needs.
+    reads: list[s.Let] = []
 
     def is_for_device(node: Expr) -> bool:
-        return not node.pure or any(var is each.var for var in variables_of(node) for each in reads)
+        return not node.pure or not {read.var for read in reads}.isdisjoint(variables_of(node))
+
+    def with_needed_reads(body: s.Block) -> s.Block:
+        for read in reversed(reads):
+            if read.var in set(free_names(body)):
+                body = (read, *body)
+        return body
 
     def host(block: s.Block) -> s.Block:
         result: list[s.Statement] = []
         for statement in block:
             if isinstance(statement, s.Grid):
-                needed = [*statement.body]
-                for read in reversed(reads):
-                    needed[:0] = [read] * any(read.var is name for name in free_names((*needed,)))
-                result += _outline(replace(statement, body=tuple(needed)), program, limits)
+                grid = replace(statement, body=with_needed_reads(statement.body))
+                result += _outline(grid, program, limits)
             elif isinstance(statement, s.Let) and is_for_device(statement.value):
                 reads.append(statement)
             elif isinstance(statement, _FOR_HOST) and not any(
@@ -96,7 +104,10 @@ def outline_grids(function: s.Function, limits: Group) -> GridProgram:
                 result.append(with_blocks(statement, host))
             else:
                 kind = "call of Python" if isinstance(statement, s.Callback) else "use of memory"
-                raise ProgramError(f"a GPU's program can have no {kind} outside its grids")
+                raise ProgramError(
+                    f"a GPU's program can have no {kind} outside its grids, but "
+                    f"{function.name!r} has one: build it for a CPU, or keep its work inside grid()"
+                )
         return tuple(result)
 
     return program._replace(host=replace(function, body=host(function.body)))
@@ -106,8 +117,11 @@ _FOR_HOST = (s.Let, s.Allocate, s.Constants, s.For, s.If, s.Check)
 
 
 def _outline(grid: s.Grid, program: GridProgram, limits: Group) -> s.Block:
+    """Adds a grid's kernel to the program, and gives the host's statements that launch it."""
     before: list[s.Statement] = []
-    shared, used, body = dict[Buffer, Shared](), 0, serialize(grid.body)
+    shared: dict[Buffer, SharedSlot] = {}
+    used = 0  # Bytes of shared memory.
+    body = serialize(grid.body)
     inside = {
         statement.var: statement.value for statement in walk(body) if isinstance(statement, s.Let)
     }
@@ -129,12 +143,16 @@ def _outline(grid: s.Grid, program: GridProgram, limits: Group) -> s.Block:
             return (statement,)
         buffer, size, is_shared = statement.buffer, statement.size, statement.scope == "shared"
         room = limits.shared_bytes - used if is_shared else _PRIVATE_BYTES
-        if size.op == "constant" and (length := max(size.detail, 1) * buffer.dtype.bytes) <= room:
+        if size.op == "constant" and max(size.detail, 1) * buffer.dtype.bytes <= room:
+            length = max(size.detail, 1) * buffer.dtype.bytes
             if is_shared:
-                shared[buffer] = Shared(used, max(size.detail, 1))
+                shared[buffer] = SharedSlot(used, max(size.detail, 1))
                 used += length + -length % _ALIGNMENT
             return (replace(statement, size=maximum(size, 1)),)
-        while known := {v: inside[v] for v in variables_of(size) if v in inside and v.pure}:
+        # It becomes a slice of a global buffer, whose size the host must be able to compute.
+        while known := {
+            var: inside[var] for var in variables_of(size) if var in inside and var.pure
+        }:
             size = rewriter(done=known)(size)
         if not size.pure or not bound.isdisjoint(variables_of(size)):
             raise ProgramError(f"on a GPU, the size of {buffer.name!r} must be known at the launch")
@@ -160,8 +178,9 @@ def _report_checks(block: s.Block, program: GridProgram) -> s.Block:
             continue
         code = constant(statement.failure.status_in(program.failures), DType.int32)
         report = (s.Store(program.status, constant(0), code),)
-        count = len([*takewhile(lambda each: not has_barrier((each,)), result)])
-        defined = {name for each in result[:count] for name in definitions_of(each)}
+        # It guards the statements up to the next barrier, unless later ones need their names.
+        count = len(list(takewhile(lambda later: not has_barrier((later,)), result)))
+        defined = {name for guarded in result[:count] for name in definitions_of(guarded)}
         if not count or not defined.isdisjoint(free_names(tuple(result[count:]))):
             count = len(result)
         result[:count] = [s.If(statement.condition, tuple(result[:count]), report)]

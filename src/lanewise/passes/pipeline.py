@@ -58,7 +58,9 @@ def lower_for_cpu(program: Program, capabilities: Capabilities, pool: Var | None
 def lower_for_c(function: Function) -> Function:
     """Bring a function down to scalars on one thread, which is what portable C has."""
     verify(function)
-    capabilities = Capabilities(True, False, (), ())
+    capabilities = Capabilities(
+        rounding=True, float16_conversion=False, masked_load_bits=(), masked_store_bits=()
+    )
     body = scalarize(check_sizes(serialize(function.body, keeps_routines=True)), ())
     body = expand_operations(widen_halves(body, capabilities), capabilities)
     body = expand_slow_paths(place_values(body), capabilities)

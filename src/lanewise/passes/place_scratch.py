@@ -22,15 +22,15 @@ _NOTHING = constant(0)
 
 class Placed(NamedTuple):
     body: s.Block
-    nbytes: Expr  # In terms of the kernel's scalar parameters and `threads`.
+    nbytes: Expr  # The most at one time, in terms of the kernel's scalar parameters and `threads`.
 
 
 def place_scratch(function: s.Function, region: Expr, threads: Expr) -> Placed:
     """`region` is an aligned address, and `threads` is at least 1."""
-    return _Placer(function, threads).block(function.body, region)
+    return _ScratchPlacer(function, threads).block(function.body, region)
 
 
-class _Placer:
+class _ScratchPlacer:
     def __init__(self, function: s.Function, threads: Expr) -> None:
         self._threads = threads
         # The variables whose values follow from the parameters, in terms of those.
@@ -40,6 +40,7 @@ class _Placer:
         self._routine_bytes: dict[Var, Expr] = {}
 
     def _from_parameters(self, value: Expr) -> Expr | None:
+        """The value in terms of the kernel's parameters alone, or None if it needs more."""
         if not value.pure or value.lanes > 1:
             return None
         used = {}
@@ -51,24 +52,25 @@ class _Placer:
         return substitute(value, used)
 
     def block(self, block: s.Block, start: Expr) -> Placed:
+        """Places a block's allocations from the address `start` on."""
         statements: list[s.Statement] = []
-        held = peak = _NOTHING
+        held = most_held = _NOTHING
         for statement in block:
             if isinstance(statement, s.Allocate):
                 nbytes = self._bytes_of(statement)
                 if nbytes is not None:
                     statement = s.Attach(statement.buffer, start + held)
                     held += nbytes
-                    peak = _larger(peak, held)
+                    most_held = _larger(most_held, held)
             else:
                 statement, inner_bytes = self._statement(statement, start + held)
                 if inner_bytes is not _NOTHING:
-                    peak = _larger(peak, held + inner_bytes)
+                    most_held = _larger(most_held, held + inner_bytes)
             statements.append(statement)
-        return Placed(tuple(statements), peak)
+        return Placed(tuple(statements), most_held)
 
     def _bytes_of(self, allocation: s.Allocate) -> Expr | None:
-        """None if it is not to be in the region."""
+        """The bytes that an allocation takes in the region, or None if it does not go there."""
         width, written = allocation.buffer.dtype.bytes, allocation.size
         if written.op == "constant" and written.detail * width <= ALWAYS_ON_STACK_BYTES:
             return None
@@ -76,7 +78,7 @@ class _Placer:
         return None if size is None else (maximum(size, 1) * width + ALIGNMENT - 1) & -ALIGNMENT
 
     def _statement(self, statement: s.Statement, start: Expr) -> tuple[s.Statement, Expr]:
-        """With the bytes that it needs from `start` on."""
+        """The statement with its allocations placed, and the bytes it needs from `start` on."""
         match statement:
             case s.Let(var, value) if var.pure:
                 if (known := self._from_parameters(value)) is not None:
@@ -89,7 +91,8 @@ class _Placer:
             case s.Parallel():
                 return self._parallel(statement, start)
             case s.Routine(handle, parameters, body):
-                inner = self.block(body, routines_start := Var("scratch"))
+                routines_start = Var("scratch")  # Each caller passes the end of what it holds.
+                inner = self.block(body, routines_start)
                 if inner.nbytes is not _NOTHING:
                     self._routine_bytes[handle] = inner.nbytes
                     return s.Routine(handle, (*parameters, routines_start), inner.body), _NOTHING

@@ -15,16 +15,18 @@ from lanewise.ir.traversal import definitions_of, rebuild, with_blocks, with_exp
 
 
 class _Scope(NamedTuple):
-    repeats: bool
+    """A block that is being rebuilt."""
+
+    repeats: bool  # It is a loop's body.
     statements: list[Statement]
-    computed: list[Expr]
+    computed: list[Expr]  # The nodes whose names are lost when it ends.
 
 
 def place_values(block: Block) -> Block:
-    return _Placer().block(block, repeats=False)
+    return _ValuePlacer().block(block, repeats=False)
 
 
-class _Placer:
+class _ValuePlacer:
     def __init__(self) -> None:
         self.scopes: list[_Scope] = []
         self.names: dict[Expr, Expr] = {}
@@ -47,11 +49,13 @@ class _Placer:
             scope.computed.append(statement.var)
             return
         for name in definitions_of(statement):
-            self.depths[name] = len(self.scopes) - (not statement.blocks)
+            # A loop's variable belongs to its body, which is one scope further in.
+            self.depths[name] = len(self.scopes) if statement.blocks else len(self.scopes) - 1
         repeats = isinstance(statement, For | While)
         scope.statements.append(with_blocks(statement, lambda inner: self.block(inner, repeats)))
 
     def value(self, root: Expr) -> Expr:
+        """The variable or constant that holds an expression. It emits what is not yet computed."""
         reads: dict[Expr, Expr] = {}  # Good for this statement alone.
 
         def named(node: Expr) -> Expr:
@@ -69,7 +73,7 @@ class _Placer:
                 self.names[node] = rebuild(node, operands)
                 self.scopes[-1].computed.append(node)
                 continue
-            depth = self.home(node, operands)
+            depth = self.hoisted_depth(node, operands)
             var = Var("t", node.dtype, node.lanes)
             flat = intern(node.op, node.dtype, node.lanes, operands, node.detail)
             self.scopes[depth].statements.append(Let(var, flat))
@@ -81,8 +85,8 @@ class _Placer:
                 reads[node] = var
         return named(root)
 
-    def home(self, node: Expr, operands: tuple[Expr, ...]) -> int:
-        """Just outside the outermost loop that the node does not depend on, or else here."""
+    def hoisted_depth(self, node: Expr, operands: tuple[Expr, ...]) -> int:
+        """The scope just outside the outermost loop that a node does not depend on, or this one."""
         here = len(self.scopes) - 1
         if not node.pure or node.op == "address":
             return here

@@ -12,18 +12,18 @@ from lanewise.ir.traversal import blocks_of, rewrite_statements, uses_of, walk
 
 
 def remove_unused(block: s.Block) -> s.Block:
-    """Removing an empty loop or branch may leave its operands unused, so it goes round again."""
+    """It repeats until nothing changes, since removing a loop can leave its bounds unused."""
     while True:
-        before, block = sum(1 for _ in walk(block)), _once(block)
+        before, block = sum(1 for _ in walk(block)), _remove_once(block)
         if sum(1 for _ in walk(block)) == before:
             return block
 
 
-def _once(block: s.Block) -> s.Block:
+def _remove_once(block: s.Block) -> s.Block:
     scratch = {statement.buffer for statement in walk(block) if isinstance(statement, s.Allocate)}
 
-    def subject(statement: s.Statement) -> Var | Buffer | None:
-        """The name that is its only reason to exist."""
+    def served_name(statement: s.Statement) -> Var | Buffer | None:
+        """The name that a statement only serves, or None if it must run anyway."""
         match statement:
             case s.Let(name) | s.Assign(name) | s.Routine(name):
                 return name
@@ -33,9 +33,10 @@ def _once(block: s.Block) -> s.Block:
                 return buffer
         return None
 
+    # Mark and sweep, from the statements that must run.
     needs: dict[Var | Buffer | None, list[Var | Buffer]] = defaultdict(list)
     for statement in walk(block):
-        needs[subject(statement)] += uses_of(statement, set())
+        needs[served_name(statement)] += uses_of(statement, set())
     used: set[Var | Buffer | None] = set()
     waiting: list[Var | Buffer | None] = [None]
     while waiting:
@@ -45,6 +46,6 @@ def _once(block: s.Block) -> s.Block:
 
     def rule(statement: s.Statement) -> s.Block:
         is_empty = isinstance(statement, s.For | s.If) and not any(blocks_of(statement))
-        return () if is_empty or subject(statement) not in used else (statement,)
+        return () if is_empty or served_name(statement) not in used else (statement,)
 
     return rewrite_statements(block, rule)

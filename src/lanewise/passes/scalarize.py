@@ -31,7 +31,8 @@ def scalarize(block: s.Block, wide: Container[Buffer]) -> s.Block:
 
 class _Scalarizer:
     def __init__(self, wide: Container[Buffer]) -> None:
-        self.wide, self.names = wide, dict[Expr, list[Var]]()
+        self.wide = wide
+        self.names: dict[Expr, list[Var]] = {}  # The scalars that replace each vector variable.
 
     def block(self, block: s.Block) -> s.Block:
         with tracing() as trace:
@@ -64,6 +65,7 @@ class _Scalarizer:
         return done[root]
 
     def split(self, node: Expr, operands: list[Scalars]) -> Scalars:
+        """The lanes of one node, from the lanes of its operands."""
         match node.op:
             case "variable":
                 return list(self.names.get(node, [node]))
@@ -75,39 +77,29 @@ class _Scalarizer:
             case "splat":
                 return operands[0] * node.lanes
             case "shuffle":
-                return [[each for own in operands for each in own][pick] for pick in node.detail]
+                sources = [scalar for operand in operands for scalar in operand]
+                return [sources[pick] for pick in node.detail]
             case "mask_bits":
-                return [
-                    reduce(or_, (bit.astype(INDEX) << at for at, bit in enumerate(operands[0])))
-                ]
-            case "view" if node.lanes == len(operands[0]):
-                pass
+                bits = (bit.astype(INDEX) << number for number, bit in enumerate(operands[0]))
+                return [reduce(or_, bits)]
             case "view" if node.lanes > len(operands[0]):
-                bits, wide = node.dtype.bits, node.operands[0].dtype
-                words = [each.view(wide.unsigned) for each in operands[0]]
-                parts = (word >> at for word in words for at in range(0, wide.bits, bits))
-                return [each.astype(node.dtype.unsigned).view(node.dtype) for each in parts]
-            case "view":
-                narrow, count = node.operands[0].dtype, len(operands[0]) // node.lanes
-                parts = (
-                    each.view(narrow.unsigned).astype(node.dtype.unsigned)
-                    << at % count * narrow.bits
-                    for at, each in enumerate(operands[0])
-                )
-                return [
-                    reduce(or_, own).view(node.dtype) for own in zip(*[parts] * count, strict=True)
-                ]
+                return _view_as_narrower(operands[0], node.dtype)
+            case "view" if node.lanes < len(operands[0]):
+                return _view_as_wider(operands[0], node.dtype)
             case "partition":
                 return _partition(*operands)
             case "dot_add":
-                totals, count = operands[0], len(operands[1]) // node.lanes
-                pairs = zip(operands[1], operands[2], strict=True)
-                products = [a.astype(node.dtype) * b.astype(node.dtype) for a, b in pairs]
-                return [sum(products[n * count :][:count], x) for n, x in enumerate(totals)]
+                return _dot_add(*operands)
             case "lookup" | "byte_sums":
-                raise ProgramError(f"{node.op} across lanes needs a CPU's vectors")
-        lanes = ([own[at % len(own)] for own in operands] for at in range(node.lanes))
-        return [rebuild(node, each) for each in lanes]
+                raise ProgramError(
+                    f"this kernel uses {node.op}(), which needs a CPU's vectors: "
+                    "build it for a CPU, or compute the result lane by lane"
+                )
+        # Any other operation is elementwise. A scalar operand serves every lane.
+        return [
+            rebuild(node, [operand[number % len(operand)] for operand in operands])
+            for number in range(node.lanes)
+        ]
 
     def load(self, access: _Access) -> Scalars:
         is_wide = access.buffer in self.wide and access.fits_one_instruction
@@ -120,17 +112,49 @@ class _Scalarizer:
                 for number, result in enumerate(results):
                     result.set(lane(vector, number))
         with otherwise() if is_wide else nullcontext():
-            for number, place in access.each():
+            for number, place in access.active_lanes():
                 results[number].set(load(access.buffer, place))
         return [result.get() for result in results]
 
     def store(self, access: _Access, values: Scalars) -> None:
-        if is_wide := access.buffer in self.wide and access.fits_one_instruction:
+        is_wide = access.buffer in self.wide and access.fits_one_instruction
+        if is_wide:
             with when(access.is_whole_and_aligned):
                 emit(s.Store(access.buffer, access.places[0], concatenate(values)))
         with otherwise() if is_wide else nullcontext():
-            for number, place in access.each():
+            for number, place in access.active_lanes():
                 emit(s.Store(access.buffer, place, values[number]))
+
+
+def _view_as_narrower(values: Scalars, dtype: DType) -> Scalars:
+    """Cuts each value into parts, lowest bits first."""
+    wide = values[0].dtype
+    words = [value.view(wide.unsigned) for value in values]
+    parts = (word >> shift for word in words for shift in range(0, wide.bits, dtype.bits))
+    return [part.astype(dtype.unsigned).view(dtype) for part in parts]
+
+
+def _view_as_wider(values: Scalars, dtype: DType) -> Scalars:
+    """Joins neighbouring values, the first in the lowest bits."""
+    narrow = values[0].dtype
+    count = dtype.bits // narrow.bits
+    results = []
+    for start in range(0, len(values), count):
+        parts = [
+            value.view(narrow.unsigned).astype(dtype.unsigned) << (number * narrow.bits)
+            for number, value in enumerate(values[start : start + count])
+        ]
+        results.append(reduce(or_, parts).view(dtype))
+    return results
+
+
+def _dot_add(totals: Scalars, first: Scalars, second: Scalars) -> Scalars:
+    dtype, count = totals[0].dtype, len(first) // len(totals)
+    products = [a.astype(dtype) * b.astype(dtype) for a, b in zip(first, second, strict=True)]
+    return [
+        sum(products[number * count : (number + 1) * count], total)
+        for number, total in enumerate(totals)
+    ]
 
 
 def _partition(values: Scalars, masks: Scalars) -> Scalars:
@@ -144,26 +168,30 @@ def _partition(values: Scalars, masks: Scalars) -> Scalars:
 
 
 class _Access:
+    """A vector load or store, with the index of each lane and whether it is active."""
+
     def __init__(self, buffer: Buffer, lanes: int, index: Scalars, active: Scalars | None) -> None:
-        self.buffer, self.size, index = buffer, lanes * buffer.dtype.bytes, list(map(let, index))
-        self.places = index if len(index) == lanes else [index[0] + at for at in range(lanes)]
+        self.buffer, self.size = buffer, lanes * buffer.dtype.bytes
+        index = list(map(let, index))
+        is_consecutive = len(index) < lanes
+        self.places = [index[0] + number for number in range(lanes)] if is_consecutive else index
         self.active = active and list(map(let, active))
-        counts = not active or active[0].dtype is not DType.bool
-        if self.active and counts:
-            self.active = [at < self.active[0] for at in range(lanes)]
+        has_mask = active is not None and active[0].dtype is DType.bool
+        if self.active and not has_mask:  # It is a count of lanes.
+            self.active = [number < self.active[0] for number in range(lanes)]
         self.fits_one_instruction = (
-            len(index) < lanes
-            and counts
+            is_consecutive
+            and not has_mask
             and self.size in (4, 8, 16)
-            and buffer.dtype.kind != "bool"
+            and buffer.dtype is not DType.bool
         )
 
     @property
     def is_whole_and_aligned(self) -> Expr:
         start = address(self.buffer) + self.places[0] * self.buffer.dtype.bytes
-        return (start & self.size - 1 == 0) & (self.active[-1] if self.active else True)
+        return (start & (self.size - 1) == 0) & (self.active[-1] if self.active else True)
 
-    def each(self) -> Iterator[tuple[int, Expr]]:
+    def active_lanes(self) -> Iterator[tuple[int, Expr]]:
         """Each lane and its place, where that lane is active."""
         for number, place in enumerate(self.places):
             with when(self.active[number]) if self.active else nullcontext():

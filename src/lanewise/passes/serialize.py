@@ -1,4 +1,4 @@
-"""Makes a kernel for one thread out of a CPU's: no pool, and on a GPU no calls."""
+"""Runs a kernel's parallel loops on one thread, and inlines its routines unless they are kept."""
 
 from lanewise.ir import statements as s
 from lanewise.ir.copying import copy_block

@@ -27,6 +27,7 @@ def share_loops(block: Block, vector_bytes: int) -> Block:
 
 
 def _work(block: Block, counters: set[Var], lanes: int) -> Expr:
+    """An estimate of a block's memory accesses. `counters` are not known before the loop starts."""
     total = constant(0)
     for statement in block:
         match statement:
@@ -45,7 +46,9 @@ def _work(block: Block, counters: set[Var], lanes: int) -> Expr:
 
 def _trips(end: Expr, counters: set[Var]) -> Expr:
     """A loop's end, as far as it can be known before the parallel loop starts."""
-    for candidate in (end, *end.operands[: end.op == "minimum"]):
+    # A split loop ends at `minimum(factor, what is left)`, and the factor is a good guess.
+    candidates = [end, end.operands[0]] if end.op == "minimum" else [end]
+    for candidate in candidates:
         if candidate.pure and counters.isdisjoint(variables_of(candidate)):
             return candidate
     return constant(_GUESSED_TRIPS)

@@ -11,7 +11,7 @@ MOST_OPERATIONS = 200_000
 
 
 def unroll_loops(block: Block) -> Block:
-    _size(block)
+    _checked_size(block)
 
     def rule(statement: Statement) -> Block:
         match statement:
@@ -32,12 +32,12 @@ def _positions(loop: For) -> range:
     return range(loop.begin.detail, loop.end.detail, loop.step.detail)
 
 
-def _size(block: Block) -> int:
+def _checked_size(block: Block) -> int:
     """How many operations there will be. Too many are refused before any is made."""
     total = 0
     for statement in block:
         size = 1 + sum(bool(node.operands) for node in postorder(expressions_of(statement)))
-        size += sum(map(_size, blocks_of(statement)))
+        size += sum(map(_checked_size, blocks_of(statement)))
         if isinstance(statement, For) and statement.kind == "unrolled":
             size *= len(_positions(statement))
             if size > MOST_OPERATIONS:

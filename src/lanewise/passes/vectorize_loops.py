@@ -43,6 +43,8 @@ class _Active(NamedTuple):
 
 
 class _Vectorizer:
+    """Emits the vector code for one loop. `varying` has the nodes that differ between lanes."""
+
     def __init__(self, loop: s.For, vector_bytes: int) -> None:
         self.loop, statements = loop, list(walk(loop.body))
         nodes = list(
@@ -51,7 +53,8 @@ class _Vectorizer:
         accesses = [node for node in nodes if node.op == "load"]
         stored = [statement.value for statement in statements if isinstance(statement, s.Store)]
         self.lanes = vector_bytes // min(node.dtype.bytes for node in (*accesses, *stored))
-        if (extent := loop.end - loop.begin).op == "constant":
+        extent = loop.end - loop.begin
+        if extent.op == "constant":  # A short loop gets a narrower vector.
             self.lanes = min(self.lanes, 1 << (max(extent.detail, 1) - 1).bit_length())
         self.varying: set[Expr] = {
             loop.var,
@@ -71,15 +74,17 @@ class _Vectorizer:
         ]
 
     def slope(self, linear: Linear) -> int | None:
-        """By how much it rises from lane to lane, if evenly."""
+        """By how much an index rises from lane to lane, or None if it does not rise evenly."""
         even = self.varying.isdisjoint(linear.without(self.loop.var).terms)
         return linear.terms.get(self.loop.var, 0) if even else None
 
     def slope_of(self, condition: Expr) -> int | None:
+        """The slope of a comparison's margin: -1 for `i < n`, where `i` is the loop's variable."""
         amounts = margins(condition)
         return self.slope(amounts[0]) if len(amounts) == 1 else None
 
     def cover(self) -> None:
+        """Emits chunks that cover the loop's range: unrolled if they are few, else in a loop."""
         begin, end, lanes = self.loop.begin, self.loop.end, self.lanes
         if (end - begin).op == "constant" and (end - begin).detail <= _MOST_UNROLLED * lanes:
             for offset in range(0, (end - begin).detail, lanes):
@@ -93,6 +98,7 @@ class _Vectorizer:
                 self.body(rest, _Active(end - rest), {})
 
     def chunk(self, start: Expr, count: Expr) -> None:
+        """Emits `count` iterations, with a faster version for when every guard holds."""
         whole = constant(True)
         for part in self.monotone:
             rises = (self.slope_of(part) or 0) > 0
@@ -103,6 +109,7 @@ class _Vectorizer:
             self.body(start, _Active(count), {})
 
     def body(self, start: Expr, active: _Active, known: dict[Expr, Expr]) -> None:
+        """Emits the loop's body for the lanes from `start`. The `known` conditions are true."""
         self.start, self.known = start, known
         self.names: dict[Expr, Expr] = {
             self.loop.var: start + iota(self.lanes) if self.lanes > 1 else start
@@ -133,18 +140,20 @@ class _Vectorizer:
                     )
 
     def narrowed(self, active: _Active, condition: Expr, vector: Expr) -> _Active:
-        """Upper limits shorten the count, which is cheaper than a mask on most targets."""
+        """The active lanes that also meet a condition, whose vector form is `vector`.
+
+        An upper limit shortens the count of lanes, which is cheaper than a mask on most targets.
+        """
         parts = [part for part in conjuncts(condition) if part not in self.known]
         count = active.first
         for part in parts:
             if not part.pure or self.slope_of(part) not in (0, -1):
                 return active._replace(mask=active.mask & vector)
             margin = substitute(margins(part)[0].expr, {self.loop.var: self.start})
-            count = (
-                minimum(count, margin + 1)
-                if self.slope_of(part)
-                else count * (margin >= 0).astype(INDEX)
-            )
+            if self.slope_of(part):
+                count = minimum(count, margin + 1)
+            else:  # It is the same in every lane.
+                count = count * (margin >= 0).astype(INDEX)
         return active._replace(first=count)
 
     def mask(self, active: _Active, dtype: DType) -> Expr:
@@ -154,6 +163,7 @@ class _Vectorizer:
         )
 
     def operand(self, active: _Active, dtype: DType) -> Expr | None:
+        """The `active` operand of an access: a count if that will do, else a mask."""
         unmasked = active.mask.op == "constant" and active.mask.detail
         return normal_active(active.first if unmasked else self.mask(active, dtype), self.lanes)
 
@@ -164,6 +174,7 @@ class _Vectorizer:
         return splat(vector, self.lanes)
 
     def value(self, root: Expr, active: _Active) -> Expr:
+        """An expression over all the lanes. What does not vary stays a scalar."""
         done: dict[Expr, Expr] = {**self.known, **self.names}
         for node in postorder([root], done):
             operands = [done[operand] for operand in node.operands]

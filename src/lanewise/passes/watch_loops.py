@@ -1,7 +1,7 @@
 """Makes a kernel fail if its driver has cut a loop short.
 
-Mesa's CPU driver gives each thread 65,535 turns for all of its loops. After that every loop stops
-at its first turn, in silence. So a loop of two turns, at the very end, shows whether it happened.
+Mesa's CPU driver gives each thread 65,535 iterations for all of its loops. After that, every loop
+silently stops after one. So a loop of two iterations, at the very end, shows whether that happened.
 """
 
 from dataclasses import replace
@@ -20,7 +20,7 @@ _CUT = s.Failure(
 
 
 def _has_loop(block: s.Block) -> bool:
-    """A remainder of floats counts, since a later pass gives it a loop."""
+    """Whether a block loops. A float remainder counts, since a later pass gives it a loop."""
     statements = list(walk(block))
     nodes = postorder(root for statement in statements for root in expressions_of(statement))
     return any(isinstance(statement, s.For | s.While) for statement in statements) or any(

@@ -49,6 +49,7 @@ def _round_to_odd(double: Expr) -> Expr:
 
 
 def _to_bfloat16(value: Expr) -> Expr:
+    """Rounds to the nearest, with ties to even. A NaN is made quiet, so that it stays a NaN."""
     bits = value.view(BITS)
     rounded = where(value != value, bits | 1 << 22, bits + 0x7FFF + (bits >> 16 & 1))
     return (rounded >> 16).astype(DType.uint16).view(DType.bfloat16)
@@ -67,9 +68,10 @@ def _from_float16(half: Expr) -> Expr:
 
 def _to_float16(value: Expr) -> Expr:
     bits, magnitude = value.view(DType.int32), abs(value).view(DType.int32)
-    normal = magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1) >> 13
+    # The exponents' biases differ by 112. The last 13 bits are rounded off, with ties to even.
+    normal = (magnitude - (112 << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13
     # Beside 1/2, the last place of a float32 is float16's smallest subnormal.
     subnormal = (abs(value) + 0.5).view(DType.int32) - (126 << 23)
     result = where(magnitude < 113 << 23, subnormal, minimum(normal, 0x7C00))
-    result = where(value != value, 0x7E00, result) | bits >> 16 & 0x8000
+    result = where(value != value, 0x7E00, result) | ((bits >> 16) & 0x8000)
     return result.astype(DType.uint16).view(DType.float16)

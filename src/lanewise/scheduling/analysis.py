@@ -10,7 +10,7 @@ from lanewise.ir.expressions import Expr, Var, constant
 from lanewise.ir.linear import Linear
 from lanewise.ir.nodes import postorder
 from lanewise.ir.traversal import rewriter, substitute, variables_of
-from lanewise.te.axes import Axis, Counter
+from lanewise.te.axes import Axis, AxisVar
 from lanewise.te.computes import ComputeOp
 from lanewise.te.reads import reads_in
 from lanewise.te.scans import ScanOp
@@ -95,7 +95,7 @@ class Work:
     def is_box(self) -> bool:
         """Whether every element has the same range of terms."""
         ends = [end for axis in self.reduce_axes for end in axis.domain]
-        return not reads_in(ends) and not any(isinstance(x, Counter) for x in variables_of(*ends))
+        return not reads_in(ends) and not any(isinstance(x, AxisVar) for x in variables_of(*ends))
 
     def shares(self, access: TensorAccess) -> bool:
         """Whether several elements read the same terms."""

@@ -12,16 +12,18 @@ from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, Var, constant
 from lanewise.ir.linear import Linear
-from lanewise.te.values import ScalarValue, Size, Symbol, as_position, from_position
+from lanewise.te.values import ConstantSize, ScalarValue, Symbol, as_position, from_position
 
 
-class Counter(Var):
+class AxisVar(Var):
     """An axis's variable, as against a size or a scalar argument."""
 
     __slots__ = ()
 
 
 class Domain(NamedTuple):
+    """An axis's range: `size` values from `begin` on. `min` and `extent` are TVM's names."""
+
     begin: Expr
     size: Expr
 
@@ -30,11 +32,11 @@ class Domain(NamedTuple):
         return Linear.of(self.begin + self.size - 1).expr
 
     @property
-    def min(self) -> ScalarValue | Size:
+    def min(self) -> ScalarValue | ConstantSize:
         return from_position(self.begin)
 
     @property
-    def extent(self) -> ScalarValue | Size:
+    def extent(self) -> ScalarValue | ConstantSize:
         return from_position(self.size)
 
 
@@ -44,7 +46,7 @@ class Axis(Symbol):
     def __init__(
         self, name: str, role: str, dom: Domain | None = None, thread_tag: str = ""
     ) -> None:
-        super().__init__(Counter(str(name)), DType.int32)
+        super().__init__(AxisVar(str(name)), DType.int32)
         self.role, self.dom, self.thread_tag = role, dom, thread_tag
 
     @property
@@ -58,7 +60,7 @@ class Axis(Symbol):
         return self.dom
 
     def __eq__(self, other: object) -> Any:
-        """Against another axis it is also a plain truth, so that lists of axes can be searched."""
+        """An expression. Between two axes it is also true or false, so that `in` works on lists."""
         result = super().__eq__(other)
         return _Comparison(result, self is other) if isinstance(other, Axis) else result
 
@@ -79,7 +81,7 @@ _in_body = ContextVar("in_body", default=False)
 
 @contextmanager
 def tracing_bodies() -> Iterator[None]:
-    """Inside a compute's function, `if i == j` is a mistake, not a search."""
+    """Marks a compute's function as running. There, `if i == j` on two axes is an error."""
     token = _in_body.set(True)
     try:
         yield

@@ -26,17 +26,22 @@ _MOST_CORNER_AXES = 6
 
 
 class Demand(NamedTuple):
-    """A position that must be inside `size` wherever `guard` holds, over its axes' `domains`."""
+    """An index, `position`, that must be in [0, size) wherever `guard` holds in the `domains`."""
 
     position: Expr
     size: Expr
     guard: Expr
     domains: Mapping[Var, Domain]
     message: str
-    exact: bool  # Else it is checked where it is used, and here only a sure failure is looked for.
+    # Whether the index reaches its bounds. If not, it is checked where it is used, and a demand
+    # only looks for a certain failure.
+    exact: bool
 
     def checks(self, ranges: Ranges, starts: Mapping[Var, Expr]) -> list[Check]:
-        """What to check once a call. Some axes may have later `starts`. Raises if it must fail."""
+        """The checks to make once a call. It raises if they are sure to fail.
+
+        `starts` overrides where some axes begin, as a scan's steps begin after its init.
+        """
         box = {
             var: (starts.get(var, domain.begin), domain.last)
             for var, domain in self.domains.items()
@@ -58,13 +63,15 @@ class Demand(NamedTuple):
         runs, fits = simplify(runs), simplify((least >= 0) & (most < self.size))
         if ranges.proves(fits, runs) or runs is constant(False):
             return []
-        span = f", where it runs from {simplify(least)} to {simplify(most)}"
-        message = self.message + span * (least is not most)
+        message = self.message
+        if least is not most:
+            message += f", where it runs from {simplify(least)} to {simplify(most)}"
         if fits is constant(False) and (runs is ALWAYS or self.guard is ALWAYS):
             raise BoundsError(message)
         return [Check(~runs | fits, Failure("IndexError", message))]
 
     def _try_corners(self, box: dict[Var, tuple[Expr, Expr]]) -> None:
+        """Raises if the index is out of bounds at a corner of the axes' ranges."""
         used = [var for var in variables_of(self.position, self.guard) if var in box]
         runs = all((low <= high) is ALWAYS for low, high in box.values())
         if runs and len(used) <= _MOST_CORNER_AXES:
@@ -78,14 +85,15 @@ class Demand(NamedTuple):
 
 
 def _narrow(box: dict[Var, tuple[Expr, Expr]], limits: list[Linear]) -> None:
+    """Shrinks the axes' ranges to where no limit is negative. Each limit mentions one axis."""
     for limit in limits:
         (var,) = (var for var in box if var in limit.terms)
-        (low, high), factor, rest = box[var], limit.terms[var], limit.without(var).expr
-        box[var] = (
-            (maximum(low, -(rest // factor)), high)
-            if factor > 0
-            else (low, minimum(high, rest // -factor))
-        )
+        low, high = box[var]
+        factor, rest = limit.terms[var], limit.without(var).expr
+        if factor > 0:
+            box[var] = (maximum(low, -(rest // factor)), high)
+        else:
+            box[var] = (low, minimum(high, rest // -factor))
 
 
 class Inspector:
@@ -104,6 +112,7 @@ class Inspector:
         self.inspect = rewriter(lambda node: self._read(node) if node.op == "read" else node)
 
     def _read(self, node: Expr) -> Expr:
+        """A read with a demand, and perhaps a check, for each index that is not proved safe."""
         tensor: Tensor = node.detail
         guard, *indices = node.operands
         needs_guard = False
@@ -129,7 +138,7 @@ class Inspector:
         return read(tensor, indices, guard if needs_guard else ALWAYS)
 
     def _is_limit(self, condition: Expr) -> bool:
-        """Whether it leaves the domain a box."""
+        """Whether a condition bounds just one axis, or none, so that the domain stays a box."""
         varying = [
             [atom for atom in limit.terms if not self.ranges.is_fixed(atom)]
             for limit in margins(condition)
@@ -157,7 +166,8 @@ class Inspector:
         return all(self.ranges.extreme(index, upper) is not None for upper in (False, True))
 
     def _rises(self, atom: Expr, operand: Expr) -> bool:
-        least = [self.ranges.interval(side)[0] for side in atom.operands]
+        """Whether `atom` never falls as its one moving operand rises."""
+        least = [self.ranges.interval(side).low for side in atom.operands]
         match atom.op:
             case "floor_divide":
                 return operand is atom.operands[0] and least[1] >= 0

@@ -60,7 +60,10 @@ def _broadcast(shapes: list[tuple[Expr, ...]]) -> list[Expr]:
 
 
 def resolve_axes(axis: Any, rank: int) -> list[int]:
-    given = range(rank) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
+    """NumPy's `axis` argument, which may be None, one axis or several, as sorted dimensions."""
+    if axis is None:
+        return list(range(rank))
+    given = axis if isinstance(axis, tuple | list) else [axis]
     return sorted(np.lib.array_utils.normalize_axis_tuple(list(map(operator.index, given)), rank))
 
 
@@ -72,17 +75,19 @@ def reduce(
     name: str,
 ) -> Any:
     """`body(element, axes)` gives the reduction of an element over those axes."""
-    chosen = resolve_axes(axis, tensor.ndim)
-    axes = {at: reduce_axis((0, tensor.shape[at]), f"k{at}") for at in chosen}
-    kept = [at for at in range(tensor.ndim) if keepdims or at not in axes]
+    dimensions = range(tensor.ndim)
+    axes = {
+        dimension: reduce_axis((0, tensor.shape[dimension]), f"k{dimension}")
+        for dimension in resolve_axes(axis, tensor.ndim)
+    }
+    kept = [dimension for dimension in dimensions if keepdims or dimension not in axes]
 
     def element(*indices: ScalarValue) -> Any:
         places = dict(zip(kept, indices, strict=True)) | axes
-        return body(tensor(*(places[at] for at in range(tensor.ndim))), list(axes.values()))
+        return body(tensor(*(places[dimension] for dimension in dimensions)), list(axes.values()))
 
-    return compute(
-        [1 if at in axes else tensor.shape[at] for at in kept], element, name, "comm_reduce"
-    )
+    shape = [1 if dimension in axes else tensor.shape[dimension] for dimension in kept]
+    return compute(shape, element, name, "comm_reduce")
 
 
 def reduction(reducer: Reducer) -> Callable[..., Any]:
@@ -103,17 +108,17 @@ def position_of_extreme(largest: bool) -> Callable[..., Any]:
         def combine(
             a: tuple[ScalarValue, ScalarValue], b: tuple[ScalarValue, ScalarValue]
         ) -> tuple[ScalarValue, ScalarValue]:
-            better = any_of(
-                a[1] > b[1] if largest else a[1] < b[1], all_of(isnan(a[1]), ~isnan(b[1]))
-            )
-            tied = any_of(a[1].equal(b[1]), all_of(isnan(a[1]), isnan(b[1])))
-            wins = any_of(better, all_of(tied, a[0] > b[0] if select_last_index else a[0] < b[0]))
-            return if_then_else(wins, a[0], b[0]), if_then_else(wins, a[1], b[1])
+            (index, value), (other_index, other) = a, b
+            beats = value > other if largest else value < other
+            better = any_of(beats, all_of(isnan(value), ~isnan(other)))
+            tied = any_of(value.equal(other), all_of(isnan(value), isnan(other)))
+            wins_tie = index > other_index if select_last_index else index < other_index
+            wins = any_of(better, all_of(tied, wins_tie))
+            return if_then_else(wins, index, other_index), if_then_else(wins, value, other)
 
         def identity(index: DType, value: DType) -> tuple[ScalarValue, ScalarValue]:
-            return const(-1 if select_last_index else index.highest, index), (
-                lowest if largest else highest
-            )(value)
+            losing_index = const(-1 if select_last_index else index.highest, index)
+            return losing_index, lowest(value) if largest else highest(value)
 
         def body(value: ScalarValue, axes: list[Any]) -> Any:
             flat = const(0)

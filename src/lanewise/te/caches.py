@@ -1,4 +1,4 @@
-"""The primitives that add a stage. Each gives new operations, and changes nothing."""
+"""The operations behind `cache_read`, `cache_write` and `rfactor`. No stage is changed here."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from lanewise.ir.nodes import postorder
 from lanewise.ir.ranges import Ranges
 from lanewise.ir.simplify import simplifier
 from lanewise.ir.traversal import rewriter
-from lanewise.te.axes import Axis, Counter, Domain, spatial_axis
+from lanewise.te.axes import Axis, AxisVar, Domain, spatial_axis
 from lanewise.te.computes import ComputeOp
 from lanewise.te.reads import ALWAYS, guarded, read
 from lanewise.te.reassociation import Rearrangement, keeps_order, rearranged
@@ -26,6 +26,8 @@ def copy_of(tensor: Tensor, name: str) -> ComputeOp:
 
 
 def redirected(op: ComputeOp, source: Tensor, cache: Tensor) -> ComputeOp:
+    """`op` with its reads of `source` going to `cache`."""
+
     def rule(node: Expr) -> Expr:
         if node.op == "read" and node.detail is source:
             return read(cache, node.operands[1:], node.operands[0])
@@ -35,7 +37,10 @@ def redirected(op: ComputeOp, source: Tensor, cache: Tensor) -> ComputeOp:
 
 
 def write_cache(stage: Stage, op: ComputeOp, name: str) -> tuple[ComputeOp, ComputeOp]:
-    """One that does the work, laid out as the stage's spatial loops are, and one that copies it."""
+    """The cache, which does the work, and the operation that copies it to the result.
+
+    The cache has a dimension for each of the stage's spatial loops.
+    """
     relations = _relations(stage, "spatial")
     extents = extents_of(relations, {axis: axis.domain.size for axis in op.axis}, _simplifier(op))
     leaves = [leaf for leaf in stage.leaf_iter_vars if leaf.role == "spatial"]
@@ -44,14 +49,14 @@ def write_cache(stage: Stage, op: ComputeOp, name: str) -> tuple[ComputeOp, Comp
     exists = _all(guards.values(), axes, op)
     moved = op.map(rewriter(done={axis.variable: roots[axis] for axis in op.axis}))
     moved = moved.map(functools.partial(guarded, condition=exists))
-    cache = ComputeOp(name, axes, moved.values, moved.reduction, (), op.tag, op.attrs)
+    cache = ComputeOp(name, axes, moved.values, moved.reduction, tag=op.tag, attrs=op.attrs)
     places = toward_leaves(relations, extents, _variables(op.axis, op.axis))
     copies = [read(tensor, [places[leaf] for leaf in leaves]) for tensor in cache.outputs]
     return cache, ComputeOp(op.name, op.axis, copies)
 
 
 def factored(stage: Stage, op: ComputeOp, axis: Axis, position: int) -> tuple[ComputeOp, ComputeOp]:
-    """One with a partial result for each index on `axis`, and one that combines those."""
+    """A compute with a partial result for each index on `axis`, and one that combines those."""
     if op.reduction is None or axis.role != "reduction":
         stage.refuse(f"{axis.name!r} is not a reduction axis, so cannot be factored")
     op = _factorable(stage, op, axis)
@@ -60,7 +65,7 @@ def factored(stage: Stage, op: ComputeOp, axis: Axis, position: int) -> tuple[Co
     domains = dict(zip(reduction.axes, reduction.domains, strict=True))
     sizes = {root: simplify(maximum(domain.size, 0)) for root, domain in domains.items()}
     extents = extents_of(relations, sizes, simplify)
-    if any(isinstance(node, Counter) or node.op == "read" for node in postorder([extents[axis]])):
+    if any(isinstance(node, AxisVar) or node.op == "read" for node in postorder([extents[axis]])):
         stage.refuse(
             f"the extent of {axis.name!r} varies, so it cannot be factored: split it by a factor"
         )
@@ -105,8 +110,10 @@ def factored(stage: Stage, op: ComputeOp, axis: Axis, position: int) -> tuple[Co
 
 
 def _factorable(stage: Stage, op: ComputeOp, axis: Axis) -> ComputeOp:
-    if free := rearranged(op, Rearrangement.arbitrary):
-        return free
+    """`op` with a reducer that gives the same results once `axis` is factored out."""
+    in_any_order = rearranged(op, Rearrangement.arbitrary)
+    if in_any_order is not None:
+        return in_any_order
     in_runs = rearranged(op, Rearrangement.consecutive)
     if in_runs is None:
         stage.refuse(

@@ -10,7 +10,7 @@ from lanewise.ir.errors import ProgramError
 from lanewise.ir.expressions import Expr, Var
 from lanewise.ir.nodes import postorder
 from lanewise.ir.traversal import variables_of
-from lanewise.te.axes import Axis, Counter, Domain, spatial_axis, tracing_bodies
+from lanewise.te.axes import Axis, AxisVar, Domain, spatial_axis, tracing_bodies
 from lanewise.te.bounds import Demand, Inspector
 from lanewise.te.reads import ALWAYS, reads_in
 from lanewise.te.reducers import Reduced, Reduction
@@ -52,15 +52,8 @@ class ComputeOp(Operation):
     def map(self, change: Callable[[Expr], Expr]) -> ComputeOp:
         """The same axes, with each expression changed."""
         reduction = self.reduction and self.reduction.map(change)
-        return ComputeOp(
-            self.name,
-            self.axis,
-            list(map(change, self.values)),
-            reduction,
-            (),
-            self.tag,
-            self.attrs,
-        )
+        values = list(map(change, self.values))
+        return ComputeOp(self.name, self.axis, values, reduction, tag=self.tag, attrs=self.attrs)
 
 
 def compute(
@@ -80,7 +73,8 @@ def compute(
     bodies = list(map(as_value, body if isinstance(body, tuple | list) else [body]))
     values, reduction = _separate(bodies, name)
     check_size(name, values, set())
-    op = ComputeOp(name, axes, *_inspected(name, axes, values, reduction), tag, attrs)
+    values, reduction, demands = _inspected(name, axes, values, reduction)
+    op = ComputeOp(name, axes, values, reduction, demands, tag, attrs)
     return op.output(0) if len(values) == 1 else tuple(op.outputs)
 
 
@@ -98,24 +92,24 @@ def check_size(name: str, values: Sequence[Expr], seen: set[Expr]) -> None:
 def _axis_names(
     function: Callable[..., Any], rank: int, name: str, spare: Sequence[str] | None
 ) -> list[str]:
+    """The names of the function's parameters, then the `spare` names, then i0, i1 and so on."""
     parameters = inspect.signature(function).parameters.values()
-    named = [
-        each
-        for each in parameters
-        if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-    ]
-    takes_more = any(each.kind is each.VAR_POSITIONAL for each in parameters)
-    needed = sum(each.default is each.empty for each in named)
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    named = [parameter for parameter in parameters if parameter.kind in positional]
+    takes_more = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
+    needed = sum(parameter.default is parameter.empty for parameter in named)
     if needed > rank or (len(named) < rank and not takes_more):
         raise ProgramError(
             f"{name!r} has {rank} dimensions, but its function takes {len(named)} indices"
         )
-    return [*(each.name for each in named), *(spare or ()), *(f"i{at}" for at in range(rank))][
-        :rank
-    ]
+    names = [parameter.name for parameter in named]
+    names += spare or ()
+    names += [f"i{number}" for number in range(rank)]
+    return names[:rank]
 
 
 def _separate(bodies: list[ScalarValue], name: str) -> tuple[Sequence[Expr], Reduction | None]:
+    """A body's values and no reduction, or the terms of the reduction that it is."""
     reduced = [body for body in bodies if isinstance(body, Reduced)]
     if not bodies:
         raise ProgramError(f"the function of {name!r} gives no value")
@@ -144,7 +138,7 @@ def _inspected(
 
         def in_scope(root: Expr) -> Expr:
             for var in variables_of(root):
-                if isinstance(var, Counter) and var not in domains:
+                if isinstance(var, AxisVar) and var not in domains:
                     raise ProgramError(
                         f"{name!r} uses the axis {var.name!r} where it does not range over it"
                     )

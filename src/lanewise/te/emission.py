@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from lanewise.ir import statements as s
 from lanewise.ir.expressions import Expr, Var, constant, maximum, minimum, where
@@ -19,18 +19,27 @@ from lanewise.te.placement import Placement
 from lanewise.te.prefetching import prefetches
 from lanewise.te.reads import ALWAYS, guarded, reads_in
 from lanewise.te.reducers import Reduction
-from lanewise.te.sections import Extern, Gather, Indivisible, IntrinsicCall, Section
+from lanewise.te.sections import AllReduce, Extern, Indivisible, IntrinsicCall, Section
 from lanewise.te.storage import RegionBuffer
 from lanewise.te.tensorization import Match, match_intrinsic
 
-_MOST_TOTALS = 1024  # In a tile that is kept apart.
+_MOST_TOTALS = 1024  # A larger tile accumulates in its result's memory, not in registers.
 
 Statements: TypeAlias = list[s.Statement]
-Place: TypeAlias = tuple[Buffer, Expr]
+
 _LoopOrGuard = TypeVar("_LoopOrGuard", NestLoop, Guard)
 
 
+class Element(NamedTuple):
+    """Where one result is stored."""
+
+    buffer: Buffer
+    position: Expr
+
+
 class Emitter:
+    """Writes nests in order, and allocates each stage's memory just before its first use."""
+
     def __init__(self, placement: Placement, checks_bounds: bool) -> None:
         self.storage, self.checks_bounds = placement.storage, checks_bounds
         self.placement, self.extra_results = placement, placement.extra_results
@@ -61,6 +70,8 @@ class Emitter:
 
 
 class _StageWriter:
+    """Writes the loops of one stage, with the stages that are attached to them."""
+
     def __init__(self, emitter: Emitter, nest: Nest) -> None:
         self.emitter, self.nest = emitter, nest
         self.attached = {
@@ -74,14 +85,13 @@ class _StageWriter:
         if op is None:  # A scan, whose work is all in the stages inside it.
             return self.loops(nest.loops, nest.guards, [])
         results = [
-            (output.buffer, nest.simplify(output.offset(nest.indices))) for output in outputs
+            Element(output.buffer, nest.simplify(output.offset(nest.indices))) for output in outputs
         ]
         if nest.stage.tensorized is not None:
             return self.tensorized(op, results, match_intrinsic(nest, self.emitter.storage))
         if op.reduction is None:
             return self.loops(nest.loops, nest.guards, self.stores(results, op.values))
-        begins = [loop.reduces or loop.kind == "vectorized" for loop in nest.loops]
-        first = [*begins, True].index(True)
+        first = _first_position(loop.reduces or loop.kind == "vectorized" for loop in nest.loops)
         outer, inner = nest.loops[:first], nest.loops[first:]
         early, late = _divide_guards(nest.guards, inner)
         return self.loops(outer, early, self.reduce(op.reduction, op.values, results, inner, late))
@@ -90,14 +100,17 @@ class _StageWriter:
         self,
         reduction: Reduction,
         values: Sequence[Expr],
-        results: list[Place],
+        results: list[Element],
         loops: list[NestLoop],
         guards: list[Guard],
     ) -> Statements:
-        """The spatial loops inside a reduction are its tile."""
+        """Initialises, accumulates and stores the results of a reduction over these `loops`.
+
+        The spatial loops among them are its *tile*, which has a total for each of their steps.
+        """
         tile = [loop for loop in loops if not loop.reduces and not loop.is_trivial]
-        apart = _places_in_registers(tile, results)
-        totals = apart or results
+        accumulators = _places_in_registers(tile, results)
+        totals = accumulators or results
         so_far = [load(*total) for total in totals]
         steps = _steps(reduction, values, so_far)
 
@@ -108,29 +121,32 @@ class _StageWriter:
             is_plain = all(a is b for a, b in zip(initial, combiner.identity, strict=True))
             final = so_far if is_plain else combiner.combine(initial, so_far)
             return [
-                *(s.Allocate(buffer, buffer.size, "local") for buffer, _ in apart),
+                *(s.Allocate(buffer, buffer.size, "local") for buffer, _ in accumulators),
                 *self.stores(totals, combiner.identity),
                 *self.loops(loops, guards, self.stores(totals, steps, reducing=True)),
-                Gather(tuple(so_far), combiner, counters),
+                AllReduce(tuple(so_far), combiner, counters),
                 *self.stores(results, final),
             ]
 
         def version(kept: list[Guard]) -> s.Block:
             exists = [guard for guard in kept if not guard.reduces]
-            return (
-                *self.loops(tile, exists, self.stores(totals, reduction.initial), bare=True),
+            block = [
+                *self.loops(tile, exists, self.stores(totals, reduction.initial), is_bare=True),
                 *self.loops(loops, kept, self.stores(totals, steps, reducing=True)),
-                *(
-                    self.loops(tile, exists, self.stores(results, so_far), bare=True)
-                    if apart
-                    else ()
-                ),
-            )
+            ]
+            if accumulators:
+                block += self.loops(tile, exists, self.stores(results, so_far), is_bare=True)
+            return tuple(block)
 
-        statements: Statements = [s.Allocate(buffer, buffer.size, "local") for buffer, _ in apart]
-        interior = _throughout(tile, [guard.condition for guard in guards if not guard.reduces])
+        statements: Statements = [
+            s.Allocate(buffer, buffer.size, "local") for buffer, _ in accumulators
+        ]
+        # A tile that lies wholly inside the tensor gets a version with no guards on its elements.
+        interior = _holds_throughout(
+            tile, [guard.condition for guard in guards if not guard.reduces]
+        )
         if (
-            apart
+            accumulators
             and interior.op != "constant"
             and not self.emitter.has_threads
             and not any(self.attached[loop.var] for loop in loops)
@@ -139,7 +155,8 @@ class _StageWriter:
             return [*statements, s.If(interior, unguarded, version(guards))]
         return [*statements, *version(guards)]
 
-    def tensorized(self, op: ComputeOp, results: list[Place], match: Match) -> Statements:
+    def tensorized(self, op: ComputeOp, results: list[Element], match: Match) -> Statements:
+        """The stage's loops with an intrinsic inside: its body kernel, or its reset and update."""
         nest, reduction, kernels = self.nest, op.reduction, match.intrinsic.kernels
         outer, replaced = nest.loops[: match.position], nest.loops[match.position :]
         spans_tiles = any(loop.reduces and not loop.is_trivial for loop in outer)
@@ -158,20 +175,20 @@ class _StageWriter:
                 f"its reduction {reason}, so {match.intrinsic.name!r} needs an update kernel: "
                 "declare it with (body, reset, update)"
             )
-        first = [*(loop.reduces for loop in outer), True].index(True)
+        first = _first_position(loop.reduces for loop in outer)
         outer, between = outer[:first], outer[first:]
         early, late = _divide_guards(nest.guards, [*between, *replaced])
         on_tile = [guard for guard in late if _last_used(replaced, guard) >= 0]
         on_between = [guard for guard in late if _last_used(replaced, guard) < 0]
 
         stores = self.stores(results, reduction.initial)
-        reset = self.loops(_spatial(replaced), _spatial(on_tile), stores, bare=True)
+        reset = self.loops(_spatial(replaced), _spatial(on_tile), stores, is_bare=True)
         if Role.reset in kernels and match.starts_alike and _resets_alone(match, between):
             reset = self.call(match, Role.reset, _spatial(on_tile), reset)
         steps = _steps(reduction, op.values, [load(*result) for result in results])
         plain = self.loops(replaced, on_tile, self.stores(results, steps, reducing=True))
         body = [
-            *self.loops(_spatial(between), _spatial(on_between), reset, bare=True),
+            *self.loops(_spatial(between), _spatial(on_between), reset, is_bare=True),
             *self.loops(between, on_between, self.call(match, Role.update, on_tile, plain)),
         ]
         return self.loops(outer, early, body)
@@ -183,7 +200,7 @@ class _StageWriter:
         is_whole = ALWAYS
         for guard in guards:
             varies = _last_used(tile, guard) >= 0
-            is_whole &= _throughout(tile, [guard.condition]) if varies else guard.condition
+            is_whole &= _holds_throughout(tile, [guard.condition]) if varies else guard.condition
         for loop in tile:
             is_whole &= loop.extent > 0
         is_whole = nest.simplify(is_whole)
@@ -213,9 +230,12 @@ class _StageWriter:
         return [*checks, s.If(condition, (call,), tuple(plain))]
 
     def loops(
-        self, loops: list[NestLoop], guards: list[Guard], body: Statements, *, bare: bool = False
+        self, loops: list[NestLoop], guards: list[Guard], body: Statements, *, is_bare: bool = False
     ) -> Statements:
-        """Each guard goes as far out as it can. `bare` loops leave out the attached stages."""
+        """Nests `body` in the loops, with each guard as far out as it can go.
+
+        With `is_bare`, the loops leave out their attached stages and prefetches.
+        """
         conditions: dict[int, list[Expr]] = {position: [] for position in range(-1, len(loops))}
         for guard in guards:
             conditions[_last_used(loops, guard)].append(guard.condition)
@@ -223,7 +243,7 @@ class _StageWriter:
             begin, end, rest = constant(0), loop.extent, conditions[position]
             if not self.emitter.has_threads:
                 begin, end, rest = _tightened(loop, rest)
-            if not bare:
+            if not is_bare:
                 body = [*self.prefetches[loop.var], *self.attached[loop.var], *body]
             body = self.under(rest, body)
             if not loop.is_trivial:
@@ -239,8 +259,9 @@ class _StageWriter:
         return body
 
     def stores(
-        self, places: list[Place], values: Sequence[Expr], *, reducing: bool = False
+        self, places: list[Element], values: Sequence[Expr], *, reducing: bool = False
     ) -> Statements:
+        """Stores the values, simplified by the guards that are known to hold around them."""
         statements, lowered = self.lowered(values)
         holding = [guard.condition for guard in self.nest.guards if reducing or not guard.reduces]
         assume = rewriter(done=dict.fromkeys(holding, ALWAYS))
@@ -272,6 +293,11 @@ class _StageWriter:
         return checks, list(map(rewriter(rule), values))
 
 
+def _first_position(flags: Iterable[bool]) -> int:
+    """The position of the first flag that is true, or their number if none is."""
+    return [*flags, True].index(True)
+
+
 def _steps(reduction: Reduction, values: Sequence[Expr], so_far: list[Expr]) -> list[Expr]:
     """A reduction's next totals."""
     known = rewriter(done=dict(zip(reduction.combiner.left, so_far, strict=True)))
@@ -298,7 +324,7 @@ def _spatial(parts: list[_LoopOrGuard]) -> list[_LoopOrGuard]:
 
 
 def _divide_guards(guards: list[Guard], inner: list[NestLoop]) -> tuple[list[Guard], list[Guard]]:
-    """Those that can be applied outside the `inner` loops, and the rest."""
+    """The guards that can be applied outside the `inner` loops, and the rest."""
     early, late = list[Guard](), list[Guard]()
     for guard in guards:
         (late if guard.reduces or _last_used(inner, guard) >= 0 else early).append(guard)
@@ -306,31 +332,39 @@ def _divide_guards(guards: list[Guard], inner: list[NestLoop]) -> tuple[list[Gua
 
 
 def _last_used(loops: list[NestLoop], guard: Guard) -> int:
+    """The position of the innermost loop that a guard depends on, or -1 if there is none."""
     used = set(variables_of(guard.condition))
     return max((position for position, loop in enumerate(loops) if loop.var in used), default=-1)
 
 
-def _places_in_registers(tile: list[NestLoop], results: list[Place]) -> list[Place]:
-    """Small buffers for a tile's totals, if it has no real loop, so that they become registers."""
+def _places_in_registers(tile: list[NestLoop], results: list[Element]) -> list[Element]:
+    """Small buffers for a tile's totals, which become registers.
+
+    There are none if the tile is large, or has a loop that is neither unrolled nor vectorized.
+    """
     index, sizes = constant(0), []
-    for var, extent, kind, *_ in tile:
-        if kind not in ("unrolled", "vectorized") or extent.op != "constant":
+    for loop in tile:
+        if loop.kind not in ("unrolled", "vectorized") or loop.extent.op != "constant":
             return []
+        steps = loop.extent.detail
         # The last vector is whole in memory, even if only some of its lanes are used.
-        sizes.append(
-            1 << (extent.detail - 1).bit_length() if kind == "vectorized" else extent.detail
-        )
-        index = index * sizes[-1] + var
-    if (size := math.prod(sizes)) > _MOST_TOTALS:
+        sizes.append(1 << (steps - 1).bit_length() if loop.kind == "vectorized" else steps)
+        index = index * sizes[-1] + loop.var
+    size = math.prod(sizes)
+    if size > _MOST_TOTALS:
         return []
-    return [(Buffer(f"{buffer.name}.total", buffer.dtype, [size]), index) for buffer, _ in results]
+    return [
+        Element(Buffer(f"{buffer.name}.total", buffer.dtype, [size]), index)
+        for buffer, _ in results
+    ]
 
 
-def _throughout(tile: list[NestLoop], conditions: list[Expr]) -> Expr:
+def _holds_throughout(tile: list[NestLoop], conditions: list[Expr]) -> Expr:
     """True only if the conditions hold at every step of a tile."""
     result = ALWAYS
     for condition in conditions:
-        if len(amounts := margins(condition)) != 1:
+        amounts = margins(condition)
+        if len(amounts) != 1:
             return constant(False)
         least = amounts[0]
         for loop in tile:
@@ -347,10 +381,14 @@ def _tightened(loop: NestLoop, conditions: list[Expr]) -> tuple[Expr, Expr, list
     begin, end, rest = constant(0), loop.extent, []
     for condition in conditions:
         amounts = margins(condition) if loop.kind in ("serial", "parallel") else []
-        others = amounts[0].without(loop.var).expr if len(amounts) == 1 else loop.var
-        if loop.var in set(variables_of(others)) or loop.var not in amounts[0].terms:
+        if len(amounts) != 1:
             rest.append(condition)
-        elif (factor := amounts[0].terms[loop.var]) > 0:
+            continue
+        # The condition is `factor * var + others >= 0`.
+        factor, others = amounts[0].terms.get(loop.var, 0), amounts[0].without(loop.var).expr
+        if not factor or loop.var in set(variables_of(others)):
+            rest.append(condition)
+        elif factor > 0:
             begin = maximum(begin, Linear.of(-(others // factor)).expr)
         else:
             end = minimum(end, Linear.of(others // -factor + 1).expr)

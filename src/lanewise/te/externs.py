@@ -54,10 +54,8 @@ def extern(
     `lanewise.kernel.define`, which takes the inputs and then the outputs.
     """
     several = isinstance(shape, tuple | list) and len(shape) and isinstance(shape[0], tuple | list)
-    shapes, inputs = (
-        [sizes_of(each, name) for each in (shape if several else [shape])],
-        list(inputs),
-    )
+    shapes = [sizes_of(given, name) for given in (shape if several else [shape])]
+    inputs = list(inputs)
     if not all(isinstance(tensor, Tensor) for tensor in inputs):
         raise ProgramError(f"the inputs of {name!r} are {inputs}, but must all be tensors")
     if dtype is None and len({tensor.dtype for tensor in inputs}) != 1:
@@ -94,6 +92,7 @@ def _trace(
     fcompute: Callable[..., Any],
     vector_bytes: int,
 ) -> tuple[Function, bool]:
+    """The stage's function at one vector width, and whether it depends on that width."""
     with tracing(vector_bytes) as trace:
         ins = [
             Array(buffer_parameter(tensor.name, tensor.dtype, tensor.sizes)) for tensor in inputs

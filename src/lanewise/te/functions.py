@@ -74,7 +74,10 @@ def _operation(name: str) -> Callable[..., ScalarValue]:
 
 
 def _real(function: Callable[[Expr], Expr]) -> Callable[[Any], ScalarValue]:
-    """Integers are taken as float32. The 16-bit floats are computed in it, and rounded once."""
+    """Extends a function of float32 and float64 to every type.
+
+    Integers are taken as float32. The 16-bit floats are computed in float32, and rounded once.
+    """
 
     def real(x: Any) -> ScalarValue:
         node = as_value(x).node
@@ -85,6 +88,7 @@ def _real(function: Callable[[Expr], Expr]) -> Callable[[Any], ScalarValue]:
 
 
 def _rounding(function: Callable[[Expr], Expr]) -> Callable[[Any], ScalarValue]:
+    """As `_real`, except that an integer is already whole and stays as it is."""
     return lambda x: _real(function)(x) if as_value(x).dtype.is_float else as_value(x)
 
 

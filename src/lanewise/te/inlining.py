@@ -23,8 +23,8 @@ def inlined_computes(schedule: Schedule, stages: Sequence[Stage]) -> dict[Stage,
     """
     ops: dict[Stage, ComputeOp] = {}
     for stage in stages:
-        if isinstance(op := stage.op, ComputeOp):
-            op = for_loops_of(stage, op)
+        if isinstance(stage.op, ComputeOp):
+            op = for_loops_of(stage, stage.op)
             if op.reduction is not None:
                 totals = op.reduction.combiner.combine(op.reduction.combiner.left, op.values)
                 op = ComputeOp(op.name, op.axis, totals, op.reduction)
@@ -33,14 +33,16 @@ def inlined_computes(schedule: Schedule, stages: Sequence[Stage]) -> dict[Stage,
 
 
 def _expanded(op: ComputeOp, schedule: Schedule, ready: dict[Stage, ComputeOp]) -> ComputeOp:
+    """`op` with each read of an inlined stage replaced by that stage's body, from `ready`."""
     if not any(schedule[tensor].is_inlined for tensor in op.input_tensors):
         return op
     simplify, seen = simplifier(Ranges()), set[Expr]()
 
     def rule(node: Expr) -> Expr:
-        if node.op != "read" or not (source := schedule[node.detail]).is_inlined:
+        if node.op != "read" or not schedule[node.detail].is_inlined:
             return node
-        (guard, *indices), producer = node.operands, ready[source]
+        guard, *indices = node.operands
+        producer = ready[schedule[node.detail]]
         places = {axis.variable: index for axis, index in zip(producer.axis, indices, strict=True)}
         value = simplify(
             guarded(substitute(producer.values[node.detail.value_index], places), guard)

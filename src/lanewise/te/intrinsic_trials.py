@@ -17,7 +17,7 @@ import numpy as np
 from lanewise.ir.dtypes import DType
 from lanewise.ir.errors import ArgumentError, ProgramError
 from lanewise.ir.expressions import Expr, Var
-from lanewise.ir.interpreter import FlatArray, Machine
+from lanewise.ir.interpreter import FlatArray, IrInterpreter
 from lanewise.ir.operations import Lanes
 from lanewise.ir.statements import Block
 from lanewise.te.computes import ComputeOp
@@ -91,7 +91,7 @@ def check_kernel(
         declaration.refuse(f"its {role} refuses every sample tile{advice}: {refusals[0]}")
 
 
-class _Trial(Machine):
+class _Trial(IrInterpreter):
     """Runs the kernel, and evaluates the declaration with a lane for each element of the tile."""
 
     def __init__(self, declaration: Declaration, sizes: Mapping[Var, int], spread: _Spread) -> None:

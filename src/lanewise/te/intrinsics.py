@@ -13,7 +13,7 @@ from lanewise.ir.traversal import rewriter, variables_of, walk, written_buffers
 from lanewise.kernel.definition import Definition
 from lanewise.kernel.trace import tracing
 from lanewise.passes.check_bounds import check_bounds
-from lanewise.te.axes import Counter
+from lanewise.te.axes import AxisVar
 from lanewise.te.computes import ComputeOp
 from lanewise.te.intrinsic_trials import Declaration, Role, check_kernel
 from lanewise.te.reads import ALWAYS, reads_in
@@ -110,12 +110,12 @@ def _declare(name: str, op: ComputeOp, scalar_params: list[Any]) -> Declaration:
     allowed = {*sizes, *scalars}
     if op.reduction is not None:
         ends = [end for domain in op.reduction.domains for end in domain]
-        varies = reads_in(ends) or any(isinstance(var, Counter) for var in variables_of(*ends))
+        varies = reads_in(ends) or any(isinstance(var, AxisVar) for var in variables_of(*ends))
         if op.reduction.condition is not ALWAYS or varies:
             declaration.refuse("its reduction must cover a fixed range, with no `where`")
         allowed.update(op.reduction.combiner.left, op.reduction.combiner.right)
     for var in variables_of(*shapes, *op.expressions):
-        if var not in allowed and not isinstance(var, Counter):
+        if var not in allowed and not isinstance(var, AxisVar):
             declaration.refuse(
                 f"{var.name!r} must be the extent of one of its axes, or among its scalar_params"
             )
@@ -123,7 +123,10 @@ def _declare(name: str, op: ComputeOp, scalar_params: list[Any]) -> Declaration:
 
 
 def _traces(declaration: Declaration, role: Role, kernel: Callable[..., Any]) -> dict[int, Block]:
-    """A kernel is traced now, while its closure is as the user meant."""
+    """A kernel's statements at each vector width that it depends on.
+
+    It is traced now, not when it is built, since the variables of its closure may change.
+    """
     inputs, outputs, scalars = declaration.inputs, declaration.outputs, declaration.scalars
     traces: dict[int, Block] = {}
     for width in sorted({target.vector_bytes for target in TARGETS}):

@@ -25,7 +25,7 @@ from lanewise.te.placement import Placement
 from lanewise.te.reads import read
 from lanewise.te.scans import ScanOp
 from lanewise.te.schedules import Schedule
-from lanewise.te.sections import Extern, Gather, Indivisible, IntrinsicCall, Section
+from lanewise.te.sections import AllReduce, Extern, Indivisible, IntrinsicCall, Section
 from lanewise.te.stages import Stage
 from lanewise.te.storage import RegionBuffer
 from lanewise.te.tensors import Operation, PlaceholderOp, Tensor
@@ -35,11 +35,11 @@ from lanewise.te.values import Symbol
 
 
 class LoweredSchedule(NamedTuple):
-    """It no longer changes with the schedule, and is not yet for any one target."""
+    """A schedule's loops, before a target is chosen. Later changes to the schedule miss it."""
 
     function: Function
     checks_bounds: bool
-    gpu_axes: dict[str, str]  # For each stage that binds one, by name.
+    gpu_axes: dict[str, str]  # A GPU axis of each stage that is bound to any, by the stage's name.
 
     def for_target(self, target: Target) -> Function:
         def rule(statement: Statement) -> Block:
@@ -47,15 +47,11 @@ class LoweredSchedule(NamedTuple):
                 return (as_grid(statement, target.group),)
             if isinstance(statement, Section | Indivisible):
                 return block(statement.body)
-            if not isinstance(statement, Extern):
-                return () if isinstance(statement, Gather) else (with_blocks(statement, block),)
-            inner = statement.op.trace(target)
-            checked = self.checks_bounds and not statement.op.trusted
-            body = check_bounds(inner.body) if checked else inner.body
-            body = copy_block(body, dict(zip(inner.parameters, statement.buffers, strict=True)))
-            return (
-                in_grids(body, target.group) if target.group and not statement.op.trusted else body
-            )
+            if isinstance(statement, Extern):
+                return self._extern_body(statement, target)
+            if isinstance(statement, AllReduce):  # On a CPU, no threads share a reduction.
+                return ()
+            return (with_blocks(statement, block),)
 
         def block(statements: Block) -> Block:
             return tuple(new for statement in statements for new in rule(statement))
@@ -72,31 +68,42 @@ class LoweredSchedule(NamedTuple):
         body = rewrite_statements(self.function.body, inline_intrinsic)
         return replace(self.function, body=block(body))
 
+    def _extern_body(self, extern: Extern, target: Target) -> Block:
+        function, is_users = extern.op.trace(target), not extern.op.trusted
+        body = check_bounds(function.body) if self.checks_bounds and is_users else function.body
+        body = copy_block(body, dict(zip(function.parameters, extern.buffers, strict=True)))
+        return in_grids(body, target.group) if target.group and is_users else body
+
 
 def lower_schedule(
     schedule: Schedule, arguments: Sequence[Any], checks_bounds: bool
 ) -> LoweredSchedule:
-    given = [schedule.origin(each) if isinstance(each, Tensor) else each for each in arguments]
+    """The loops of a schedule, as a function of these tensors and variables."""
+    given = [schedule.origin(value) if isinstance(value, Tensor) else value for value in arguments]
     if len(set(given)) < len(given):
         raise ProgramError(f"the arguments name something twice: {list(arguments)}")
     schedule, given = _with_whole_arguments(schedule, given)
-    tensors = {each: RegionBuffer.of(each) for each in given if isinstance(each, Tensor)}
-    parameters = [tensors[each].buffer if each in tensors else _variable(each) for each in given]
-    results = [each.op for each in tensors if not isinstance(each.op, PlaceholderOp)]
+    tensors = {value: RegionBuffer.of(value) for value in given if isinstance(value, Tensor)}
+    parameters = [
+        tensors[value].buffer if value in tensors else _variable(value) for value in given
+    ]
+    results = [tensor.op for tensor in tensors if not isinstance(tensor.op, PlaceholderOp)]
     stages = schedule.behind(schedule[op] for op in (*schedule.outputs, *results))
 
     everything = [*tensors, *(tensor for stage in stages for tensor in stage.origin_op.outputs)]
     sizes = _sizes(everything, stages)
     known = Ranges(size for tensor in tensors for size in tensor.sizes if isinstance(size, Var))
-    conditions = {size >= 0: message for size, message in sizes.items()} | _int32_ranges(
-        given, known
-    )
+    conditions = {size >= 0: message for size, message in sizes.items()}
+    conditions |= _int32_ranges(given, known)
     checks = [
-        Check(each, Failure("ValueError", text))
-        for each, text in conditions.items()
-        if not known.proves(each)
+        Check(condition, Failure("ValueError", message))
+        for condition, message in conditions.items()
+        if not known.proves(condition)
     ]
-    checks += _bounds_checks(stages, Ranges(sizes)) * checks_bounds
+    # An index that is sure to be out of bounds is an error, even where checks are turned off.
+    index_checks = _bounds_checks(stages, Ranges(sizes))
+    if checks_bounds:
+        checks += index_checks
 
     placement = Placement(schedule, stages, tensors, Ranges(sizes))
     body = (*checks, *Emitter(placement, checks_bounds).nests(placement.roots))
@@ -106,19 +113,22 @@ def lower_schedule(
 
 
 def _with_whole_arguments(schedule: Schedule, arguments: list[Any]) -> tuple[Schedule, list[Any]]:
-    """An argument that is inlined or attached must still be written whole, so a twin does that."""
-    schedule, twins = copy.copy(schedule), dict[Operation, Operation]()
-    schedule.stage_map = dict(schedule.stage_map)
+    """Gives each argument that is inlined or attached a second stage, which writes it whole.
 
-    def twin(tensor: Tensor) -> Tensor:
-        return twins.get(tensor.op, tensor.op).output(tensor.value_index)
+    The result is a copy of the schedule, and the arguments with those stages' tensors in place.
+    """
+    schedule = copy.copy(schedule)
+    schedule.stage_map = dict(schedule.stage_map)
+    duplicates: dict[Operation, Operation] = {}
+
+    def duplicate_of(tensor: Tensor) -> Tensor:
+        return duplicates.get(tensor.op, tensor.op).output(tensor.value_index)
 
     def redirect(node: Expr) -> Expr:
-        return (
-            read(twin(node.detail), node.operands[1:], node.operands[0])
-            if node.op == "read"
-            else node
-        )
+        if node.op != "read":
+            return node
+        guard, *indices = node.operands
+        return read(duplicate_of(node.detail), indices, guard)
 
     def moved(tensors: list[Any]) -> list[Stage]:
         found = (
@@ -128,10 +138,12 @@ def _with_whole_arguments(schedule: Schedule, arguments: list[Any]) -> tuple[Sch
 
     for stage in producers_first(moved(arguments), lambda reader: moved(reader.op.input_tensors)):
         assert isinstance(stage.op, ComputeOp) and isinstance(stage.origin_op, ComputeOp)
-        op = twins[stage.origin_op] = stage.op.map(rewriter(redirect))
-        op.demands, schedule.stage_map[op] = stage.origin_op.demands, Stage(op)
+        op = duplicates[stage.origin_op] = stage.op.map(rewriter(redirect))
+        op.demands = stage.origin_op.demands
+        schedule.stage_map[op] = Stage(op)
     return schedule, [
-        twin(argument) if isinstance(argument, Tensor) else argument for argument in arguments
+        duplicate_of(argument) if isinstance(argument, Tensor) else argument
+        for argument in arguments
     ]
 
 
@@ -142,7 +154,7 @@ def _variable(argument: Any) -> Var | Buffer:
 
 
 def _sizes(tensors: list[Tensor], stages: list[Stage]) -> dict[Expr, str]:
-    """All that must not be negative, each with what to say if it is."""
+    """Each size that must not be negative, with the message for when it is."""
     sizes = {
         size: f"{tensor.name!r} would have a negative size, {size}"
         for tensor in reversed(tensors)
@@ -167,7 +179,7 @@ def _int32_ranges(arguments: list[Any], known: Ranges) -> dict[Expr, str]:
 
 
 def _bounds_checks(stages: list[Stage], sizes: Ranges) -> list[Check]:
-    """Raises for an index that must be out of bounds."""
+    """The checks of indices that are made once a call. It raises for one that is sure to fail."""
     scans = [stage.op for stage in stages if isinstance(stage.op, ScanOp)]
     starts = {
         op.axis[0].variable: scan.scan_axis.domain.begin for scan in scans for op in scan.cell

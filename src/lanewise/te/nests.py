@@ -24,7 +24,7 @@ _LONGEST_VECTOR = 64
 
 
 class NestLoop(NamedTuple):
-    """It counts from 0."""
+    """One of a stage's loops. Its variable counts from 0 up to `extent`."""
 
     var: Var
     extent: Expr
@@ -39,7 +39,10 @@ class Guard(NamedTuple):
 
 
 class Nest:
-    """`op` is the stage's compute in terms of `loops`, and `indices` the element that it makes."""
+    """A stage's loops over its region, inside the `outer` loops of the stages around it.
+
+    `op` is the stage's compute in terms of `loops`, and `indices` is the element that it makes.
+    """
 
     def __init__(
         self,
@@ -94,7 +97,7 @@ class Nest:
         self.guards += [Guard(part, reduces) for part in conjuncts(self.simplify(condition))]
 
     def _guard_reduction(self, op: ComputeOp) -> ComputeOp:
-        """The part of a reduction's condition that limits its axes can shorten its loops."""
+        """Turns the limits in a reduction's `where` into guards, which can shorten its loops."""
         if op.reduction is None:
             return op
         rest = ALWAYS
@@ -106,6 +109,7 @@ class Nest:
         return ComputeOp(op.name, op.axis, op.values, op.reduction._replace(condition=rest))
 
     def _unroll_automatically(self) -> None:
+        """Applies auto_unroll_max_step: unrolls from the innermost loop out, within the limit."""
         leaves = self.stage.leaf_iter_vars
         for axis, limit in self.stage.unroll_limits.items():
             for position in reversed(
@@ -126,14 +130,15 @@ class Nest:
             stage.refuse(f"its loops are nested over {MOST_LOOPS} deep, which is the limit")
         ends = [end for domain in (reduction.domains if reduction else ()) for end in domain]
         needed, reducing = set(variables_of(*ends)), False
-        for var, extent, kind, reduces, _ in self.loops:
-            reducing |= reduces
+        for loop in self.loops:
+            var, extent = loop.var, loop.extent
+            reducing |= loop.reduces
             if reducing and var in needed:
                 stage.refuse(
                     f"its reduction's range depends on {var.name!r}, "
                     "which must stay outside it, and not be vectorized"
                 )
-            if kind == "unrolled" and extent.op != "constant":
+            if loop.kind == "unrolled" and extent.op != "constant":
                 stage.refuse(f"{var.name!r} has {extent} steps, so cannot be unrolled: split it")
         for axis, thread in stage.threads.items():
             extent = self.loops[stage.position(axis)].extent
@@ -153,7 +158,11 @@ def _domains(stage: Stage, op: ComputeOp | None, region: Sequence[AxisSpan]) -> 
 def _with_lanes_innermost(
     stage: Stage, attached_at: Sequence[Axis]
 ) -> tuple[list[Axis], list[Relation], dict[Axis, str]]:
-    """Where a vectorized loop has something inside it, it leaves a loop over its chunks there."""
+    """The stage's loops, relations and kinds, with its vector lanes as the innermost loop.
+
+    A vectorized loop that has something inside it is split. The loop over its chunks stays in its
+    place, and the loop over their lanes moves in.
+    """
     leaves, relations, kinds = [*stage.leaf_iter_vars], [*stage.relations], {**stage.kinds}
     for position, leaf in enumerate(stage.leaf_iter_vars):
         if kinds.get(leaf) == "vectorized" and (leaf is not leaves[-1] or leaf in attached_at):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from lanewise.ir.expressions import Expr, constant
 from lanewise.ir.memory import Buffer
@@ -23,8 +24,18 @@ from lanewise.te.storage import RegionBuffer
 from lanewise.te.tensors import PlaceholderOp, Tensor
 
 
+class StageRead(NamedTuple):
+    """One read of a stage's result."""
+
+    nest: Nest
+    indices: Sequence[Expr] | None  # None if it takes the whole tensor, as an extern stage does.
+
+
 class Placement:
-    """Consumers are placed before their producers, whose regions come from what they read."""
+    """The nest and the memory of every stage.
+
+    Consumers are placed before their producers, since what they read gives a producer's region.
+    """
 
     def __init__(
         self,
@@ -39,7 +50,7 @@ class Placement:
         self.nests: dict[Stage, Nest] = {}
         self.roots: list[Nest] = []
         self.ops = inlined_computes(schedule, stages)
-        self.readers: dict[Stage, list[tuple[Nest, Sequence[Expr] | None]]] = defaultdict(list)
+        self.readers: dict[Stage, list[StageRead]] = defaultdict(list)
         self.cells: dict[Stage, Stage] = {}  # The scan that computes a stage at each step.
         self.attached: dict[Stage, list[Axis]] = defaultdict(list)
         for stage in stages:
@@ -57,7 +68,7 @@ class Placement:
             _check_store_predicate(nest)
 
     def _place(self, stage: Stage) -> None:
-        parent, position = self._home(stage)
+        parent, position = self._enclosing_loop(stage)
         outer = [] if parent is None else [*parent.outer, *parent.loops[: position + 1]]
         region = self._region(stage, parent, outer)
         nest = Nest(stage, self.ops.get(stage), region, outer, self.sizes, self.attached[stage])
@@ -77,11 +88,11 @@ class Placement:
             self._enter_scan(stage, stage.op)
         elif isinstance(stage.op, ExternOp):
             for tensor in stage.op.input_tensors:
-                self.readers[self.schedule[tensor]].append((nest, None))
+                self.readers[self.schedule[tensor]].append(StageRead(nest, None))
         elif nest.op is not None:
             for node in reads_in(nest.op.expressions):
                 indices = list(map(nest.simplify, node.operands[1:]))
-                self.readers[self.schedule[node.detail]].append((nest, indices))
+                self.readers[self.schedule[node.detail]].append(StageRead(nest, indices))
 
     def _add_extra_results(self, stage: Stage, op: ComputeOp) -> None:
         """A rearranged reduction may keep a result that nothing reads. It needs memory too."""
@@ -92,7 +103,7 @@ class Placement:
         ]
 
     def _enter_scan(self, scan: Stage, op: ScanOp) -> None:
-        """Its init, update and state are all its result's memory."""
+        """Stores a scan's init, update and state in its result, and finds the stages of a step."""
         for parts in (op.init, op.update, op.state_placeholder):
             for tensor, result in zip(parts, op.outputs, strict=True):
                 if tensor in self.storage:
@@ -102,7 +113,7 @@ class Placement:
                     )
                 self.storage[tensor] = self.storage[result]
         for tensor in op.init:
-            self.readers[self.schedule[tensor]].append((self.nests[scan], None))
+            self.readers[self.schedule[tensor]].append(StageRead(self.nests[scan], None))
         updates = [self.schedule[tensor] for tensor in op.update]
         seeds = {tensor.op for tensor in (*op.update, *op.state_placeholder)}
         for stage in self.schedule.behind(updates):
@@ -113,7 +124,7 @@ class Placement:
             if stage.is_inlined or stage.attachment is not None:
                 stage.refuse(f"it is the update of {scan.name!r}, so cannot be inlined or attached")
 
-    def _home(self, stage: Stage) -> tuple[Nest | None, int]:
+    def _enclosing_loop(self, stage: Stage) -> tuple[Nest | None, int]:
         """The nest that a stage is inside, and the position of that loop."""
         if stage.attachment is not None:
             owner, axis = stage.attachment
@@ -141,6 +152,7 @@ class Placement:
         return parent, position
 
     def _check_readers(self, stage: Stage, parent: Nest, position: int) -> None:
+        """Refuses a stage that is read outside the loop that it is computed in."""
         loop = parent.loops[position]
         for reader, _ in self.readers[stage]:
             if not is_inside(loop, [*reader.outer, *reader.loops]):
@@ -178,6 +190,7 @@ class Placement:
             stage.refuse("it is a placeholder, so must be among the arguments")
 
     def _region(self, stage: Stage, parent: Nest | None, outer: list[NestLoop]) -> list[AxisSpan]:
+        """The part of a tensor that a stage computes at each step of the `outer` loops."""
         outputs, readers = stage.origin_op.outputs, self.readers[stage]
         whole = list(map(AxisSpan.whole, outputs[0].sizes))
         if stage in self.cells and any(tensor in self.storage for tensor in outputs):
@@ -199,7 +212,10 @@ class Placement:
 
 
 def _check_store_predicate(nest: Nest) -> None:
-    """A predicate may only choose among threads that hold the same result, so it needs no code."""
+    """Refuses a predicate unless it only chooses among threads that hold the same result.
+
+    Such a predicate needs no code, since one of those threads stores anyway.
+    """
     stage, predicate = nest.stage, nest.stage.store_predicate
     if predicate is ALWAYS:
         return

@@ -8,7 +8,7 @@ from lanewise.ir import statements as s
 from lanewise.ir.expressions import Expr, Var, constant, is_constant
 from lanewise.ir.traversal import substitute
 from lanewise.te.nests import Nest, NestLoop
-from lanewise.te.placement import Placement, is_inside
+from lanewise.te.placement import Placement, StageRead, is_inside
 from lanewise.te.reads import reads_in
 from lanewise.te.regions import AxisSpan, fitted, union, window_of
 from lanewise.te.stages import PrefetchRequest
@@ -38,7 +38,7 @@ def _lower_request(
     source = placement.schedule.stage_map.get(tensor.op)
     accesses = [] if source is None else placement.readers[source]
     if source is stage and nest.op is not None:
-        accesses = [(nest, nest.indices)]
+        accesses = [StageRead(nest, nest.indices)]
     fixed = {outer.var for outer in (*nest.outer, *nest.loops[: position + 1])}
 
     boxes: list[list[AxisSpan]] = []
@@ -70,7 +70,7 @@ def _lower_request(
 
 
 def _add_box(boxes: list[list[AxisSpan]], box: list[AxisSpan], nest: Nest) -> None:
-    """Boxes that overlap or touch, as a stencil's do, are merged so that no line is asked twice."""
+    """Adds a box, merged with one that it overlaps or touches, so that no line is fetched twice."""
     for number, other in enumerate(boxes):
         merged = []
         for first, second in zip(box, other, strict=True):
@@ -91,6 +91,7 @@ def _ahead(box: Sequence[AxisSpan], loop: NestLoop, steps: int) -> list[AxisSpan
 def _touch_lines(
     storage: RegionBuffer, box: list[AxisSpan], nest: Nest, *, write: bool
 ) -> s.Statement:
+    """Loops that prefetch each cache line of a box."""
     indices: list[Expr] = []
     counts: dict[Var, Expr] = {}
     for dimension, window in enumerate(box):

@@ -20,7 +20,7 @@ from lanewise.ir.expressions import Expr, Var, constant, where
 from lanewise.ir.nodes import constant_lanes, postorder
 from lanewise.ir.operations import APPROXIMATED, OPERATIONS, Lanes
 from lanewise.ir.traversal import variables_of
-from lanewise.te.axes import Counter
+from lanewise.te.axes import AxisVar
 from lanewise.te.computes import ComputeOp
 from lanewise.te.reads import ALWAYS, reads_in
 from lanewise.te.reducers import Combiner, Reduction
@@ -62,7 +62,7 @@ def rearranged(op: ComputeOp, change: Rearrangement) -> ComputeOp | None:
     if reduction.takes_any_order:
         return op
     definition = [*reduction.combiner.results, *reduction.combiner.identity]
-    if reads_in(definition) or any(isinstance(var, Counter) for var in variables_of(*definition)):
+    if reads_in(definition) or any(isinstance(var, AxisVar) for var in variables_of(*definition)):
         return None
     trials = _Trials(reduction, op.values)
     for combiner in _candidates(reduction.combiner):
@@ -75,7 +75,7 @@ def rearranged(op: ComputeOp, change: Rearrangement) -> ComputeOp | None:
                 initial=initial,
                 takes_any_order=change is Rearrangement.arbitrary,
             )
-            return ComputeOp(op.name, op.axis, values, changed, (), op.tag, op.attrs)
+            return ComputeOp(op.name, op.axis, values, changed, tag=op.tag, attrs=op.attrs)
     return None
 
 
@@ -104,13 +104,17 @@ def for_loops_of(stage: Stage, op: ComputeOp) -> ComputeOp:
         return shared
     if keeps_order(stage):
         return op
-    return rearranged(op, Rearrangement.permuted) or stage.refuse(
-        "its reducer's result depends on the order of the terms, "
-        "so its reduction loops cannot be reordered"
-    )
+    permuted = rearranged(op, Rearrangement.permuted)
+    if permuted is None:
+        stage.refuse(
+            "its reducer's result depends on the order of the terms, "
+            "so its reduction loops cannot be reordered"
+        )
+    return permuted
 
 
 def _candidates(combiner: Combiner) -> Iterator[Combiner]:
+    """The combiner itself, then variants that give its results under more rearrangements."""
     yield combiner
     yield _skipping_identity(combiner)
     yield _tracking_position(combiner, earlier_wins=True)
@@ -123,14 +127,14 @@ def _all_equal(first: Sequence[Expr], second: Sequence[Expr]) -> Expr:
 
 
 def _skipping_identity(combiner: Combiner) -> Combiner:
-    """For one that cannot combine two empty parts, as a running mean would divide 0 by 0."""
+    """A variant that skips an empty part, where a running mean would divide 0 by 0."""
     is_empty = _all_equal(combiner.right, combiner.identity)
     pairs = zip(combiner.left, combiner.results, strict=True)
     return combiner._replace(results=tuple(where(is_empty, kept, new) for kept, new in pairs))
 
 
 def _tracking_position(combiner: Combiner, earlier_wins: bool) -> Combiner:
-    """For one that picks an operand and breaks ties by order, as the classic argmax does.
+    """A variant for a combiner that breaks ties by order, as the classic argmax does.
 
     Each operand also carries the position of its term, so the two can be put back in order.
     """
@@ -179,6 +183,7 @@ class _Trials:
         self.expected = self._pass(combiner, self.initial, tuple(range(_TERMS)))
 
     def agree(self, combiner: Combiner, grouping: Pass) -> bool:
+        """Whether this combiner, in this grouping, gives the results of one pass in order."""
         results = self._pass(combiner, [*self.initial, np.full(_TRIALS, -1)], grouping)
         floats = [part for part in self.expected if part.dtype.kind == "f"]
         is_finite = np.isfinite(floats).all(0)
@@ -197,7 +202,10 @@ class _Trials:
         return True
 
     def _pass(self, combiner: Combiner, totals: list[Lanes], grouping: Pass) -> list[Lanes]:
-        """A position follows each term's values, for the combiners that take one."""
+        """Combines the sample terms into `totals`, grouped and ordered as `grouping` says.
+
+        Each term ends with its position, which only some combiners take.
+        """
         for group in grouping:
             if isinstance(group, int):
                 term = [*self.terms[group], np.full(_TRIALS, group, INDEX.numpy)]

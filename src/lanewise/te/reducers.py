@@ -18,7 +18,10 @@ from lanewise.te.values import ScalarValue, as_value, const
 
 
 class Combiner(NamedTuple):
-    """A function of two tuples, with its identity. `reassociation` finds what laws it obeys."""
+    """A reducer's function, as `results` in terms of the totals `left` and the terms `right`.
+
+    It is not assumed to be associative or commutative: `reassociation.py` finds that out.
+    """
 
     left: tuple[Var, ...]
     right: tuple[Var, ...]
@@ -26,6 +29,7 @@ class Combiner(NamedTuple):
     identity: tuple[Expr, ...]
 
     def combine(self, totals: Sequence[Expr], terms: Sequence[Expr]) -> list[Expr]:
+        """The next totals. A sum of products becomes a multiply-add."""
         first, term = self.results[0], terms[0]
         sums = (
             len(terms) == 1
@@ -101,12 +105,10 @@ class Reducer:
     def __call__(
         self, expr: Any, *others: Any, axis: Any = None, where: Any = None, init: Any = None
     ) -> Any:
-        if (
-            axis is None
-            and others
-            and all(_is_reduction_axis(each) for each in _several(others[0]))
-        ):
-            axis, where, init = (*others, *(where, init)[len(others) - 1 :])
+        if axis is None and others and all(map(_is_reduction_axis, _several(others[0]))):
+            # The call is `reducer(term, axis, where, init)`, with some of those by position.
+            by_keyword = (where, init)[len(others) - 1 :]
+            axis, where, init = (*others, *by_keyword)
         elif axis is None:
             if not others or where is not None or init is not None:
                 raise ArgumentTypeError(f"{self.__name__} needs an axis, or a second operand")

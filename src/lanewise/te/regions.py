@@ -21,6 +21,8 @@ _LARGE = 4096  # A larger window is cut to its tensor, at the price of a harder 
 
 
 class AxisSpan(NamedTuple):
+    """A window on one dimension: `extent` elements from `base` on."""
+
     base: Expr
     extent: Expr
 
@@ -48,12 +50,14 @@ def window_of(
 
 
 def _moves(node: Expr, sweeping: Mapping[Var, Expr]) -> bool:
+    """Whether a value changes as the `sweeping` loops run, or depends on data."""
     return any(part in sweeping or part.op in ("read", "checked") for part in postorder([node]))
 
 
 def _atom_window(
     atom: Expr, sweeping: Mapping[Var, Expr], ranges: Ranges, depth: int
 ) -> AxisSpan | None:
+    """The window of one term of an index, or None if it has no simple one."""
     if not _moves(atom, sweeping):
         return AxisSpan(atom, constant(1))
     if isinstance(atom, Var):
@@ -76,7 +80,7 @@ def _atom_window(
     base, extent = inner
     if atom.op in ("minimum", "maximum"):
         return AxisSpan(apply(atom.op, base, still), extent)
-    if not ranges.is_fixed(still) or ranges.interval(still)[0] < 0:
+    if not ranges.is_fixed(still) or ranges.interval(still).low < 0:
         return None
     if atom.op == "multiply":
         return AxisSpan(base * still, (extent - 1) * still + 1)
@@ -96,7 +100,7 @@ def _furthest_offset(base: Expr, period: Expr) -> Expr:
 
 
 def union(windows: Iterable[AxisSpan | None], ranges: Ranges) -> AxisSpan | None:
-    """None unless they keep a fixed distance from each other."""
+    """The window that covers them all, or None unless they are a fixed distance apart."""
     simplify, result = simplifier(ranges), None
     for window in windows:
         if window is None:
@@ -113,7 +117,7 @@ def union(windows: Iterable[AxisSpan | None], ranges: Ranges) -> AxisSpan | None
 
 
 def fitted(window: AxisSpan | None, size: Expr, ranges: Ranges) -> AxisSpan:
-    """The whole dimension, unless the window may be smaller."""
+    """The part of a dimension to compute: the window if it may be smaller, else all of it."""
     if window is None or ranges.proves(window.extent >= size):
         return AxisSpan.whole(size)
     numbers = (node.detail for node in postorder([window.extent]) if node.op == "constant")

@@ -16,7 +16,7 @@ class Split(NamedTuple):
     outer: Axis
     inner: Axis
     amount: int
-    counts_parts: bool  # Whether that is the extent of the outer axis, not the inner.
+    counts_parts: bool  # Whether `amount` is the extent of the outer axis, not the inner.
 
 
 class Fuse(NamedTuple):
@@ -41,17 +41,18 @@ def extents_of(
         whole, count = extents[relation.parent], relation.amount
         if whole.op == "constant":
             count = max(min(count, whole.detail), 1)
-        pair = simplify((whole + (count - 1)) // count), constant(count)
-        extents[relation.outer], extents[relation.inner] = (
-            pair[::-1] if relation.counts_parts else pair
-        )
+        other = simplify((whole + (count - 1)) // count)
+        if relation.counts_parts:
+            extents[relation.outer], extents[relation.inner] = constant(count), other
+        else:
+            extents[relation.outer], extents[relation.inner] = other, constant(count)
     return extents
 
 
 def toward_roots(
     relations: Sequence[Relation], extents: Indices, leaves: Indices
 ) -> tuple[Indices, Indices]:
-    """The index on every axis, and for each split axis the condition that it is in range."""
+    """The index on every axis, from those on the loops, and the guard of each split axis."""
     indices, guards = dict(leaves), {}
     for relation in reversed(relations):
         if isinstance(relation, Fuse):
@@ -60,7 +61,7 @@ def toward_roots(
                 indices[part], rest = rest % extents[part], rest // extents[part]
             indices.update(dict.fromkeys(relation.parts[:1], rest))
         else:
-            parent, outer, inner = relation[:3]
+            parent, outer, inner = relation.parent, relation.outer, relation.inner
             indices[parent] = indices[outer] * extents[inner] + indices[inner]
             guards[parent] = indices[parent] < extents[parent]
     alone = {axis: constant(0) for axis, extent in extents.items() if is_constant(extent, 1)}
@@ -68,6 +69,7 @@ def toward_roots(
 
 
 def toward_leaves(relations: Sequence[Relation], extents: Indices, roots: Indices) -> Indices:
+    """The index on every axis, from the indices on the stage's original axes."""
     indices = dict(roots)
     for relation in relations:
         if isinstance(relation, Fuse):

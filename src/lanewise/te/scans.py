@@ -61,13 +61,16 @@ def scan(
             raise ProgramError(f"the states of {name!r} must all have the same steps")
     # Each is computed in the result's own memory, so it must be a compute that nothing else is.
     taken: set[Tensor] = set()
-    inits, updates = ([_own(tensor, taken) for tensor in tensors] for tensors in (inits, updates))
+    inits, updates = (
+        [_exclusive_compute(tensor, taken) for tensor in tensors] for tensors in (inits, updates)
+    )
     op = ScanOp(name, inits, updates, states, tag, attrs)
     _check_causality(op)
     return op.output(0) if len(states) == 1 else op.outputs
 
 
-def _own(tensor: Tensor, taken: set[Tensor]) -> Tensor:
+def _exclusive_compute(tensor: Tensor, taken: set[Tensor]) -> Tensor:
+    """The tensor, or a copy of it if it is not a compute or is already `taken`."""
     if tensor in taken or not isinstance(tensor.op, ComputeOp):
         tensor = tensor.astype(tensor.dtype)
     taken.add(tensor)
@@ -88,6 +91,7 @@ def _check_shapes(name: str, first: Tensor, step: Tensor, state: Tensor) -> None
 
 
 def _check_causality(scan: ScanOp) -> None:
+    """Refuses a scan in which a step reads a state that is not computed yet."""
     for op in operations_behind(tensor.op for tensor in scan.init):
         if op in scan.cell or any(op is state.op for state in scan.state_placeholder):
             raise ProgramError(f"the init of {scan.name!r} must not depend on its state or update")

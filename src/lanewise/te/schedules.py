@@ -15,7 +15,7 @@ from lanewise.te.tensors import Operation, Tensor, operations_behind
 
 
 def operations_of(given: Any) -> list[Operation]:
-    """From an operation or a tensor, or a list of them."""
+    """The operations of a tensor, an operation or a stage, or of a list of them."""
     several = given if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
     ops = [source.op if isinstance(source, Tensor | Stage) else source for source in several]
     if not all(isinstance(op, Operation) for op in ops):
@@ -35,7 +35,10 @@ class Schedule:
     def __getitem__(self, key: Tensor | Operation) -> Stage:
         op = key.op if isinstance(key, Tensor) else key
         if not isinstance(op, Operation) or op not in self.stage_map:
-            raise ProgramError(f"{key!r} is not in this schedule")
+            raise ProgramError(
+                f"{key!r} is not in this schedule, which has only what its outputs depend on: "
+                "add it to the outputs of te.create_schedule"
+            )
         return self.stage_map[op]
 
     @property
@@ -48,11 +51,9 @@ class Schedule:
 
     def origin(self, tensor: Tensor) -> Tensor:
         """A tensor as its readers know it, however its stage has been redefined."""
-        return (
-            self[tensor].origin_op.output(tensor.value_index)
-            if tensor.op in self.stage_map
-            else tensor
-        )
+        if tensor.op not in self.stage_map:
+            return tensor
+        return self[tensor].origin_op.output(tensor.value_index)
 
     def normalize(self) -> Schedule:
         """Lowering needs no preparation, so this is the schedule itself."""
@@ -69,10 +70,8 @@ class Schedule:
 
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """A copy of `tensor` in `scope`, which the `readers` read in its place."""
-        source, stages = (
-            self[tensor],
-            list(dict.fromkeys(self[op] for op in operations_of(readers))),
-        )
+        source = self[tensor]
+        stages = list(dict.fromkeys(self[op] for op in operations_of(readers)))
         tensor = self.origin(tensor)
         cache = caches.copy_of(tensor, f"{tensor.name}.{scope}")
         changed = {}

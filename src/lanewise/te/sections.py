@@ -13,7 +13,7 @@ from lanewise.te.reducers import Combiner
 
 @dataclass(eq=False)
 class Extern(s.Statement):
-    """An extern stage."""
+    """An extern stage, to be traced for the target. `buffers` has its inputs, then its outputs."""
 
     op: ExternOp
     buffers: list[Buffer]
@@ -21,7 +21,7 @@ class Extern(s.Statement):
 
 @dataclass(eq=False)
 class IntrinsicCall(s.Statement):
-    """A kernel in place of a stage's loops. `traces` go by the width of the target's vectors."""
+    """An intrinsic's kernel, in place of a stage's loops. `traces` go by vector width."""
 
     traces: dict[int, s.Block]
     arguments: dict[Var | Buffer, Expr | Buffer]
@@ -46,8 +46,11 @@ class Section(s.Statement):
 
 
 @dataclass(eq=False)
-class Gather(s.Statement):
-    """If threads have shared the loops of `counters`, each now gets all their totals combined."""
+class AllReduce(s.Statement):
+    """Combines the threads' partial `totals`, if they shared the loops of `counters`.
+
+    Every thread gets the result. On a CPU it does nothing.
+    """
 
     totals: tuple[Expr, ...]  # Loads.
     combiner: Combiner
@@ -56,7 +59,11 @@ class Gather(s.Statement):
 
 
 @dataclass(eq=False)
-class Meeting(s.Statement):
-    """A barrier, before or after a section that fills shared memory."""
+class Barrier(s.Statement):
+    """A barrier around a section that fills shared memory.
+
+    The one that `opens` the section waits for those who still read the old contents. The one that
+    closes it waits for the new contents.
+    """
 
     opens: bool

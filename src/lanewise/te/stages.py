@@ -60,8 +60,8 @@ class Stage:
             [op.scan_axis] if isinstance(op, ScanOp) else [*op.axis, *op.reduce_axis]
         )
         self.relations: list[Relation] = []
-        self.kinds: dict[Axis, str] = {}
-        self.threads: dict[Axis, Axis] = {}
+        self.kinds: dict[Axis, str] = {}  # As `For.kind`, for each loop that is not serial.
+        self.threads: dict[Axis, Axis] = {}  # The GPU axis that each bound loop runs on.
         self.unroll_limits: dict[Axis, int] = {}
         self.prefetches: list[PrefetchRequest] = []
         self.tensorized: Tensorized | None = None
@@ -71,6 +71,7 @@ class Stage:
         return f"Stage({self.name!r}, loops={self.leaf_iter_vars})"
 
     def refuse(self, reason: str) -> NoReturn:
+        """Raises the error for an illegal schedule, which names this stage."""
         raise ProgramError(f"stage {self.name!r}: {reason}")
 
     def position(self, axis: Any) -> int:
@@ -107,13 +108,13 @@ class Stage:
         self.position(parent)
         if (factor is None) == (nparts is None):
             self.refuse("split needs a factor or nparts, and not both")
-        amount = self._count(nparts if factor is None else factor)
+        amount = self._split_amount(nparts if factor is None else factor)
         outer, inner = (Axis(f"{parent.name}.{part}", parent.role) for part in ("outer", "inner"))
         self._replace([parent], [outer, inner])
-        self.relations.append(Split(parent, outer, inner, amount, factor is None))
+        self.relations.append(Split(parent, outer, inner, amount, counts_parts=factor is None))
         return outer, inner
 
-    def _count(self, given: Any) -> int:
+    def _split_amount(self, given: Any) -> int:
         try:
             count = operator.index(given)
         except TypeError:
@@ -158,12 +159,13 @@ class Stage:
         """Split two axes, and order the loops x outer, y outer, x inner, y inner."""
         if self.position(x_parent) == self.position(y_parent):
             self.refuse("tile needs two different axes")
-        factors = self._count(x_factor), self._count(y_factor)
+        factors = self._split_amount(x_factor), self._split_amount(y_factor)
         (x_outer, x_inner), (y_outer, y_inner) = map(self.split, (x_parent, y_parent), factors)
         self.reorder(x_outer, y_outer, x_inner, y_inner)
         return x_outer, y_outer, x_inner, y_inner
 
     def _mark(self, axis: Axis, kind: str, roles: tuple[str, ...]) -> None:
+        """Sets how a loop runs. Only an axis with one of these `roles` can run so."""
         self.position(axis)
         if axis.role not in roles:
             advice = ": rfactor it first" if axis.role == "reduction" else ""
@@ -182,25 +184,27 @@ class Stage:
         self._mark(var, "vectorized", ("spatial",))
 
     def unroll(self, var: Axis) -> None:
+        """Repeat a loop's body for each of its steps, whose number must be a constant."""
         self._mark(var, "unrolled", ("spatial", "reduction", "scan"))
 
     def parallel(self, var: Axis) -> None:
+        """Share a loop's steps among the CPU's threads."""
         self._mark(var, "parallel", ("spatial",))
 
     def bind(self, ivar: Axis, thread_ivar: Axis) -> None:
         """Run a loop on a GPU axis. The threads of one block can share a reduction."""
         if not isinstance(thread_ivar, Axis) or thread_ivar.role != "thread":
             self.refuse(f"{thread_ivar!r} is not from te.thread_axis")
-        if (tag := thread_ivar.thread_tag) == "pipeline":
+        tag = thread_ivar.thread_tag
+        if tag == "pipeline":
             self.position(ivar)
             return
         if "Idx" in tag and any(
             thread.thread_tag == tag and axis is not ivar for axis, thread in self.threads.items()
         ):
             self.refuse(f"{tag} is already bound to another of its loops")
-        self._mark(
-            ivar, tag, ("spatial", "reduction") if tag.startswith("threadIdx") else ("spatial",)
-        )
+        roles = ("spatial", "reduction") if tag.startswith("threadIdx") else ("spatial",)
+        self._mark(ivar, tag, roles)
         self.threads[ivar] = thread_ivar
 
     def pragma(self, var: Axis, pragma_type: str, pragma_value: Any = None) -> None:
@@ -275,6 +279,7 @@ class Stage:
         self.attachment, self.is_inlined = None, True
 
     def compute_root(self) -> None:
+        """Compute the whole tensor before its readers, which is the default."""
         self.attachment, self.is_inlined = None, False
 
     def set_scope(self, scope: str) -> None:

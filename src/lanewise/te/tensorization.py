@@ -42,7 +42,7 @@ class _Site(NamedTuple):
     """Where a declared tensor lies in one of the stage's."""
 
     tensor: Tensor
-    dimensions: tuple[int | None, ...]  # For each declared one. One of size 1 needs none.
+    dimensions: tuple[int | None, ...]  # Which each declared one is. None if its size is 1.
     corner: tuple[Expr, ...]
 
 
@@ -142,7 +142,7 @@ class _Matcher:
         declared = self.declaration.op
         spatial_loops = [loop for loop in self.loops if not loop.reduces]
         reduction_loops = [loop for loop in self.loops if loop.reduces]
-        spatial_axes, reduction_axes = _long(declared.axis), _long(declared.reduce_axis)
+        spatial_axes, reduction_axes = _nontrivial(declared.axis), _nontrivial(declared.reduce_axis)
         if (len(spatial_loops), len(reduction_loops)) != (len(spatial_axes), len(reduction_axes)):
             return
         for order in itertools.permutations(spatial_loops):
@@ -175,12 +175,15 @@ class _Matcher:
         return (
             f"the loops from {self.nest.loops[self.position].var.name!r} inward have extents "
             f"{spatial} and reduce over {reducing}, but the intrinsic has "
-            f"{[axis.domain.size for axis in _long(declared.axis)]} and reduces over "
-            f"{[axis.domain.size for axis in _long(declared.reduce_axis)]}"
+            f"{[axis.domain.size for axis in _nontrivial(declared.axis)]} and reduces over "
+            f"{[axis.domain.size for axis in _nontrivial(declared.reduce_axis)]}"
         )
 
     def canonical(self, values: Sequence[Expr], places: Mapping[Var, Expr]) -> list[Expr]:
-        """A product that was inlined into a sum is not fused with it, so none is."""
+        """The values in the form that is compared: simplified, and with no multiply-add.
+
+        A product that was inlined into a sum is not fused with it, so only the unfused forms agree.
+        """
 
         def unfused(node: Expr) -> Expr:
             if node.op != "multiply_add":
@@ -231,7 +234,10 @@ class _Matcher:
         return [attempt.branch(*map(_Pair, declared.operands, order)) for order in orders]
 
     def compare_reads(self, attempt: _Attempt, declared: Expr, actual: Expr) -> list[_Attempt]:
-        """Guards are left out, since a kernel is called only on tiles that lie in their buffers."""
+        """As `compare`, for two reads.
+
+        Their guards are left out, since a kernel is called only on tiles that lie in their buffers.
+        """
         branches = []
         known = attempt.sites.get(declared.detail)
         for site in self.sites(declared, actual):
@@ -265,6 +271,7 @@ class _Matcher:
         return [constant(1) if number is None else strides[number] for number in site.dimensions]
 
     def strided_tensor(self, attempt: _Attempt) -> Tensor | None:
+        """A tensor whose tile would not have consecutive elements in each row, if there is one."""
         for site in attempt.sites.values():
             if site.dimensions and not is_constant(self.strides(site)[-1], 1):
                 return site.tensor
@@ -297,7 +304,7 @@ class _Matcher:
         return Match(self.intrinsic, self.position, buffers, values, fits, starts_alike)
 
     def lies_inside(self, site: _Site, shape: list[Expr]) -> Expr:
-        """A kernel may load any element of its tile, even one that the declaration skips."""
+        """Whether the whole tile is in its buffer. A kernel may load even what it does not use."""
         extents = dict(zip(site.dimensions, shape, strict=True))
         inside = ALWAYS
         for dimension, window in enumerate(self.storage[site.tensor].region):
@@ -307,7 +314,8 @@ class _Matcher:
         return inside
 
 
-def _long(axes: Sequence[Axis]) -> list[Axis]:
+def _nontrivial(axes: Sequence[Axis]) -> list[Axis]:
+    """The axes that may have more than one step."""
     return [axis for axis in axes if not is_constant(axis.domain.size, 1)]
 
 

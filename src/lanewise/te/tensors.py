@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,9 +14,9 @@ from lanewise.ir.errors import ArgumentTypeError, ProgramError
 from lanewise.ir.expressions import Expr
 from lanewise.ir.nodes import postorder
 from lanewise.ir.traversal import producers_first
-from lanewise.te.axes import Axis, Counter
+from lanewise.te.axes import Axis, AxisVar
 from lanewise.te.reads import read
-from lanewise.te.values import ScalarValue, Size, as_position, from_position
+from lanewise.te.values import ConstantSize, ScalarValue, as_position, from_position
 
 _MOST_BYTES = 2**62
 
@@ -38,12 +37,11 @@ class Operation:
     ) -> None:
         self.name, self.tag, self.attrs = str(name), tag, dict(attrs or {})
         self.input_tensors = list(dict.fromkeys(inputs))
-        kinds = list(results)
-        names = [self.name] if len(kinds) == 1 else (f"{name}.v{at}" for at in itertools.count())
-        self.outputs = [
-            Tensor(self, at, each, *kind)
-            for at, (kind, each) in enumerate(zip(kinds, names, strict=False))
-        ]
+        results = list(results)
+        self.outputs: list[Tensor] = []
+        for index, (sizes, dtype) in enumerate(results):
+            output_name = self.name if len(results) == 1 else f"{name}.v{index}"
+            self.outputs.append(Tensor(self, index, output_name, sizes, dtype))
 
     @property
     def num_outputs(self) -> int:
@@ -111,7 +109,7 @@ class Tensor:
         return Tensor.elementwise(operator.neg, self, name="T_negative")
 
     @property
-    def shape(self) -> tuple[ScalarValue | Size, ...]:
+    def shape(self) -> tuple[ScalarValue | ConstantSize, ...]:
         return tuple(map(from_position, self.sizes))
 
     def __call__(self, *indices: Any) -> ScalarValue:
@@ -148,11 +146,9 @@ class _Slice:
 
     def __getitem__(self, key: Any) -> Any:
         indices = (*self.indices, *(key if isinstance(key, tuple | list) else [key]))
-        return (
-            _Slice(self.tensor, indices)
-            if len(indices) < self.tensor.ndim
-            else self.tensor(*indices)
-        )
+        if len(indices) < self.tensor.ndim:
+            return _Slice(self.tensor, indices)
+        return self.tensor(*indices)
 
     def as_scalar(self) -> ScalarValue:
         return self.tensor(*self.indices)
@@ -164,7 +160,7 @@ def sizes_of(shape: Any, name: str) -> tuple[Expr, ...]:
     sizes = tuple(as_position(size, f"a size of {name!r}") for size in given)
     if any(size.op == "constant" and size.detail < 0 for size in sizes):
         raise ProgramError(f"{name!r} has shape {sizes}, but no size may be negative")
-    if any(isinstance(node, Counter) or node.op == "read" for node in postorder(sizes)):
+    if any(isinstance(node, AxisVar) or node.op == "read" for node in postorder(sizes)):
         raise ProgramError(f"{name!r} has shape {sizes}, but a size may depend only on te.var")
     return sizes
 
@@ -175,4 +171,5 @@ def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Ten
 
 
 def operations_behind(ops: Iterable[Operation]) -> list[Operation]:
+    """These operations and all that they depend on, producers first."""
     return producers_first(ops, lambda op: [tensor.op for tensor in op.input_tensors])

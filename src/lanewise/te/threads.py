@@ -27,42 +27,48 @@ from lanewise.ir.traversal import (
 )
 from lanewise.kernel.grids import across_threads, barrier
 from lanewise.kernel.trace import Group, emit, let, tracing
-from lanewise.te.convergence import interleave, under, with_fewer_meetings
-from lanewise.te.sections import Gather, Indivisible, Meeting, Section
+from lanewise.te.convergence import interleave, under, with_fewer_barriers
+from lanewise.te.sections import AllReduce, Barrier, Indivisible, Section
 
-_THREADS, _BLOCKS = ([f"{kind}Idx.{axis}" for axis in "xyz"] for kind in ("thread", "block"))
+_THREADS = ["threadIdx.x", "threadIdx.y", "threadIdx.z"]
+_BLOCKS = ["blockIdx.x", "blockIdx.y", "blockIdx.z"]
 _GUESSED_THREADS = 64  # For a loop whose extent is not a constant.
 
 
 def as_grid(section: Section, limits: Group) -> s.Grid:
-    return _Mapper(section, limits).grid()
+    return _GridMapper(section, limits).grid()
 
 
-class _Place(NamedTuple):
-    """Where a statement stands."""
+class _Context(NamedTuple):
+    """What surrounds a statement."""
 
     section: Section
-    memory: str  # That the section's outputs are in: global, shared or private.
-    busy: frozenset[str] = frozenset()  # The thread axes that a loop around it has taken.
+    memory: str  # Where the section's outputs are: global, shared or private.
+    busy: frozenset[str] = (
+        frozenset()
+    )  # The thread axes that a loop around it has shared_reductions.
     varying: frozenset[Expr] = frozenset()  # Counters that differ between the threads.
     diverges: bool = False  # Some loop around it has more steps on some threads than on others.
 
 
-def _own(block: s.Block) -> Iterator[s.Statement]:
+def _direct_statements(block: s.Block) -> Iterator[s.Statement]:
     """A section's statements, without those of the sections inside it."""
     for statement in block:
         yield statement
         for inner in () if isinstance(statement, Section) else blocks_of(statement):
-            yield from _own(inner)
+            yield from _direct_statements(inner)
 
 
 def _loops(statements: Iterator[s.Statement], kinds: list[str]) -> list[s.For]:
     return [loop for loop in statements if isinstance(loop, s.For) and loop.kind in kinds]
 
 
-class _Mapper:
+class _GridMapper:
+    """Maps one outermost section. The grid is flat, so `ids` computes the index on each axis."""
+
     def __init__(self, root: Section, limits: Group) -> None:
-        self.root, self.limits, self.block, self.thread = root, limits, Var("block"), Var("thread")
+        self.root, self.limits = root, limits
+        self.block, self.thread = Var("block"), Var("thread")
         sizes = dict.fromkeys(_THREADS, 1)
         for loop in _loops(walk(root.body), _THREADS):
             size = loop.end.detail if loop.end.op == "constant" else _GUESSED_THREADS
@@ -71,115 +77,135 @@ class _Mapper:
             largest = max(sizes, key=sizes.__getitem__)
             sizes[largest] = (sizes[largest] + 1) // 2
         self.sizes, self.threads = sizes, math.prod(sizes.values())
-        self.strides = {tag: math.prod([*sizes.values()][:at]) for at, tag in enumerate(sizes)}
+        self.strides: dict[str, int] = {}
+        stride = 1
+        for tag, size in sizes.items():
+            self.strides[tag] = stride
+            stride *= size
         self.ids = {tag: self.thread // self.strides[tag] % sizes[tag] for tag in _THREADS}
-        extents = {loop.kind: maximum(loop.end, 0) for loop in _loops(_own(root.body), _BLOCKS)}
+        extents = {
+            loop.kind: maximum(loop.end, 0)
+            for loop in _loops(_direct_statements(root.body), _BLOCKS)
+        }
         self.blocks = constant(1)
         for tag in sorted(extents):
             self.ids[tag] = self.block // self.blocks % extents[tag]
             self.blocks *= extents[tag]
-        self.gathered = {
+        self.reduction_counters = {
             var
             for statement in walk(root.body)
-            if isinstance(statement, Gather)
+            if isinstance(statement, AllReduce)
             for var in statement.counters
         }
-        self.taken: dict[Var, str] = {}  # The reduction loops that threads do share.
+        self.shared_reductions: dict[Var, str] = {}  # The thread axis that shares each.
         self.shared: set[Buffer] = set()
 
     def grid(self) -> s.Grid:
-        body = self.statements(self.root.body, _Place(self.root, "global"))
-        body = rewrite_statements(with_fewer_meetings(body), self.finished)
+        body = self.statements(self.root.body, _Context(self.root, "global"))
+        body = rewrite_statements(with_fewer_barriers(body), self.finished)
         return s.Grid(self.block, self.thread, self.blocks, self.threads, body)
 
-    def statements(self, block: s.Block, place: _Place) -> s.Block:
+    def statements(self, block: s.Block, context: _Context) -> s.Block:
         result: list[s.Statement] = []
         simple = (s.Let, s.Check, s.Store, Indivisible)
         for is_simple, run in groupby(block, lambda statement: isinstance(statement, simple)):
             if is_simple:
-                result += self.by_one_thread(tuple(run), place)
+                result += self.by_one_thread(tuple(run), context)
             else:
-                result += [new for statement in run for new in self.statement(statement, place)]
+                result += [new for statement in run for new in self.statement(statement, context)]
         return tuple(result)
 
-    def by_one_thread(self, run: s.Block, place: _Place) -> s.Block:
-        """Of the threads that have the same element, the first stores it."""
-        outputs = place.section.outputs
-        if place.memory == "private" or written_buffers(run).isdisjoint(outputs):
+    def by_one_thread(self, run: s.Block, context: _Context) -> s.Block:
+        """Guards stores to common memory, so that just one thread stores each element."""
+        outputs = context.section.outputs
+        if context.memory == "private" or written_buffers(run).isdisjoint(outputs):
             return run
-        loops = _loops(_own(place.section.body), _THREADS)
-        first, spatial = constant(True), {loop.kind for loop in loops if not loop.reduces}
-        for tag in (tag for tag in _THREADS if tag not in spatial):
-            first &= self.ids[tag] == 0
+        loops = _loops(_direct_statements(context.section.body), _THREADS)
+        spatial = {loop.kind for loop in loops if not loop.reduces}
+        first = constant(True)
+        for tag in _THREADS:
+            if tag not in spatial:
+                first &= self.ids[tag] == 0
         return run if first.op == "constant" else (s.If(first, run),)
 
-    def statement(self, statement: s.Statement, place: _Place) -> s.Block:
+    def statement(self, statement: s.Statement, context: _Context) -> s.Block:
         match statement:
             case Section():
-                return self.section(statement, place)
-            case s.If(condition, then, otherwise) if _varies(place, condition):
+                return self.section(statement, context)
+            case s.If(condition, then, otherwise) if _varies(context, condition):
                 sides = (condition, then), (~condition, otherwise)
                 return tuple(
                     guarded
                     for test, block in sides
-                    for guarded in under(test, self.statements(block, place), place.varying)
+                    for guarded in under(test, self.statements(block, context), context.varying)
                 )
             case s.For():
-                return self.loop(statement, place)
-        return (with_blocks(statement, lambda inner: self.statements(inner, place)),)
+                return self.loop(statement, context)
+        return (with_blocks(statement, lambda inner: self.statements(inner, context)),)
 
-    def section(self, section: Section, place: _Place) -> s.Block:
-        has_threads = any(not loop.reduces for loop in _loops(_own(section.body), _THREADS))
-        wants = has_threads or section.scope != "local"
-        is_common = place.varying.isdisjoint(free_names((section,)))
-        is_common &= section.scope.startswith(("shared", "warp")) or not place.varying
-        if not (wants and is_common and self.threads > 1) or place.diverges:
-            inside = place._replace(section=section, memory="private")
+    def section(self, section: Section, context: _Context) -> s.Block:
+        """An attached stage goes in shared memory if all threads need the same, else in private."""
+        has_threads = any(
+            not loop.reduces for loop in _loops(_direct_statements(section.body), _THREADS)
+        )
+        wants_sharing = has_threads or section.scope != "local"
+        is_uniform = context.varying.isdisjoint(free_names((section,)))
+        is_uniform &= section.scope.startswith(("shared", "warp")) or not context.varying
+        if not (wants_sharing and is_uniform and self.threads > 1) or context.diverges:
+            inside = context._replace(section=section, memory="private")
             return (replace(section, body=self.statements(section.body, inside)),)
         self.shared.update(section.outputs)
-        body = self.statements(section.body, _Place(section, "shared"))
-        return Meeting(opens=True), replace(section, body=body), Meeting(opens=False)
+        body = self.statements(section.body, _Context(section, "shared"))
+        return Barrier(opens=True), replace(section, body=body), Barrier(opens=False)
 
-    def loop(self, loop: s.For, place: _Place) -> s.Block:
+    def loop(self, loop: s.For, context: _Context) -> s.Block:
+        """A bound loop becomes its block's or thread's index. Any other stays a loop."""
         var, tag, extent = loop.var, loop.kind, loop.end
-        place = place._replace(diverges=place.diverges or _varies(place, loop.begin, extent))
-        if tag in _BLOCKS and place.memory == "global":
-            return substituted(self.statements(loop.body, place), {var: self.ids[tag]})
-        varied = place._replace(varying=place.varying | {var})
+        context = context._replace(
+            diverges=context.diverges or _varies(context, loop.begin, extent)
+        )
+        if tag in _BLOCKS and context.memory == "global":
+            return substituted(self.statements(loop.body, context), {var: self.ids[tag]})
+        varied = context._replace(varying=context.varying | {var})
         if tag.startswith(("vthread", "cthread")) and extent.op == "constant":
             return interleave(loop, self.statements(loop.body, varied), self.shared)
-        can_share = (
-            var in self.gathered and not place.diverges
-            if loop.reduces
-            else place.memory != "private"
-        )
-        if tag not in _THREADS or tag in place.busy or not can_share:
+        if loop.reduces:
+            can_share = var in self.reduction_counters and not context.diverges
+        else:
+            can_share = context.memory != "private"
+        if tag not in _THREADS or tag in context.busy or not can_share:
             kind = tag if tag in ("unrolled", "vectorized") else "serial"
-            inside = varied if _varies(place, loop.begin) else place
+            inside = varied if _varies(context, loop.begin) else context
             return (replace(loop, kind=kind, body=self.statements(loop.body, inside)),)
         if loop.reduces:
-            self.taken[var] = tag
+            self.shared_reductions[var] = tag
         size, step = self.sizes[tag], Var("step")
-        body = self.statements(loop.body, varied._replace(busy=place.busy | {tag}))
+        body = self.statements(loop.body, varied._replace(busy=context.busy | {tag}))
         if extent.op != "constant" or extent.detail % size:
             body = under(var < extent, body, varied.varying)
-        if is_constant(steps := (extent + size - 1) // size, 1):
+        steps = (extent + size - 1) // size  # For each thread.
+        if is_constant(steps, 1):
             return substituted(body, {var: self.ids[tag]})
         body = substituted(body, {var: step * size + self.ids[tag]})
         return (s.For(step, constant(0), steps, constant(1), body),)
 
     def finished(self, statement: s.Statement) -> s.Block:
+        """Lowers the statements of `sections.py`, now that it is known what the threads share."""
         with tracing(group=self.limits) as trace:
             match statement:
                 case Section(body=body) | Indivisible(body=body):
                     emit(*body)
-                case Meeting():
+                case Barrier():
                     barrier()
                 case s.Allocate(buffer):
                     emit(replace(statement, scope="shared" if buffer in self.shared else ""))
-                case Gather(totals, combiner, counters):
+                case AllReduce(totals, combiner, counters):
                     values: Sequence[Expr] = list(map(let, totals))
-                    for tag in (self.taken[var] for var in counters if var in self.taken):
+                    for tag in (
+                        self.shared_reductions[var]
+                        for var in counters
+                        if var in self.shared_reductions
+                    ):
                         sizes = self.threads, self.sizes[tag], self.strides[tag]
                         values = across_threads(combiner.combine, values, self.thread, *sizes)
                     for total, value in zip(totals, values, strict=True):
@@ -189,7 +215,7 @@ class _Mapper:
         return trace.body
 
 
-def _varies(place: _Place, *nodes: Expr) -> bool:
-    return not all(node.pure for node in nodes) or not place.varying.isdisjoint(
-        variables_of(*nodes)
-    )
+def _varies(context: _Context, *nodes: Expr) -> bool:
+    """Whether any of these values may differ between the threads."""
+    reads_memory = not all(node.pure for node in nodes)
+    return reads_memory or not context.varying.isdisjoint(variables_of(*nodes))

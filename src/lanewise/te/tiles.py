@@ -15,7 +15,11 @@ from lanewise.te.tensors import Tensor
 
 
 class IntrinsicTile(Array):
-    """Its rows are consecutive elements. Each use gives the `origin` and the other `strides`."""
+    """A tile, as an array whose rows are consecutive elements.
+
+    Its `origin` in the buffer, and the `strides` of its other dimensions, are variables. Each use
+    of the intrinsic gives them values.
+    """
 
     def __init__(self, tensor: Tensor) -> None:
         super().__init__(Buffer(tensor.name, tensor.dtype))
@@ -45,19 +49,14 @@ class IntrinsicTile(Array):
         return access
 
     def _chunks(self, key: Key) -> list[Chunk]:
-        keys = key if isinstance(key, tuple) and not isinstance(key, Chunk) else (key,)
-        if len(keys) != len(self.shape):
-            raise IndexError(
-                f"{self.buffer.name!r} needs {len(self.shape)} indices, not {len(keys)}"
-            )
-        if any(isinstance(index, Chunk) for index in keys[:-1]):
-            raise IndexError("only the last index may be a chunk; elsewhere use its .positions")
+        """The index in each dimension, as a chunk."""
         return [
             index if isinstance(index, Chunk) else Chunk(as_index(index), as_index(index).lanes)
-            for index in keys
+            for index in self._indices(key)
         ]
 
     def _access(self, chunks: list[Chunk]) -> Chunk:
+        """The elements that these indices reach, as a chunk of the flat buffer."""
         row: Expr = self.origin
         for chunk, stride in zip(chunks[:-1], self.strides, strict=True):
             row += chunk.start * stride

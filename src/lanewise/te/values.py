@@ -19,6 +19,7 @@ from lanewise.ir.expressions import Expr, Var, apply, constant
 from lanewise.ir.linear import Linear
 from lanewise.ir.operations import OPERATIONS
 
+# The operations whose result has a position, if their operands do.
 _POSITIONAL = (
     "add",
     "subtract",
@@ -41,6 +42,8 @@ def _binary(name: str, *, swap: bool = False) -> Callable[[ScalarValue, Any], Sc
 
 
 class ScalarValue:
+    """A value in a compute's body. `position` is its 64-bit form, if it is index arithmetic."""
+
     __array_ufunc__ = None
 
     def __init__(self, node: Expr, position: Expr | None = None) -> None:
@@ -138,7 +141,7 @@ class Symbol(ScalarValue):
         super().__init__(variable.astype(dtype), variable if variable.dtype is INDEX else None)
 
 
-class Size(int):
+class ConstantSize(int):
     """A constant dimension. It is an int, and also answers as an expression does."""
 
     dtype = DType.int32
@@ -170,9 +173,9 @@ def _literal_dtype(value: Any) -> DType:
     if isinstance(value, bool):
         return DType.bool
     if isinstance(value, int):
-        return (
-            DType.int32 if -(2**31) <= value < 2**31 else INDEX if value < 2**63 else DType.uint64
-        )
+        if -(2**31) <= value < 2**31:
+            return DType.int32
+        return INDEX if value < 2**63 else DType.uint64
     if isinstance(value, float):
         return DType.float32
     raise ArgumentTypeError(f"expected a number or an expression, not a {type(value).__name__}")
@@ -213,6 +216,7 @@ def operate(name: str, *operands: Any) -> ScalarValue:
 
 
 def as_position(value: Any, role: str = "an index") -> Expr:
+    """A user's index or size, as a 64-bit expression. An error calls it `role`."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
     known = as_value(value)
@@ -221,11 +225,10 @@ def as_position(value: Any, role: str = "an index") -> Expr:
     return known.node.astype(INDEX) if known.position is None else known.position
 
 
-def from_position(position: Expr) -> ScalarValue | Size:
+def from_position(position: Expr) -> ScalarValue | ConstantSize:
+    """An index or a size of the IR, as users see it."""
     if position.op == "constant":
-        return Size(position.detail)
-    return (
-        Symbol(position, DType.int32)
-        if isinstance(position, Var)
-        else ScalarValue(position.astype(DType.int32), position)
-    )
+        return ConstantSize(position.detail)
+    if isinstance(position, Var):
+        return Symbol(position, DType.int32)
+    return ScalarValue(position.astype(DType.int32), position)

@@ -8,7 +8,7 @@ caches.
 from __future__ import annotations
 
 from lanewise.ir.traversal import variables_of
-from lanewise.te.axes import Axis, Counter, thread_axis
+from lanewise.te.axes import Axis, AxisVar, thread_axis
 from lanewise.te.computes import ComputeOp
 from lanewise.te.reads import reads_in
 from lanewise.te.schedules import Schedule
@@ -80,7 +80,7 @@ def default_gpu_schedule(schedule: Schedule) -> Schedule:
         is_long = bool(sizes) and not all(
             size.op == "constant" and size.detail < 32 for size in sizes
         )
-        is_box = not any(isinstance(var, Counter) for var in variables_of(*sizes))
+        is_box = not any(isinstance(var, AxisVar) for var in variables_of(*sizes))
         if is_long and is_box and not (op.axis and _reads_along(op, op.axis[-1])):
             stage.bind(stage.fuse(*op.axis), thread_axis("blockIdx.x"))
             _, thread = stage.split(stage.fuse(*op.reduce_axis), _BLOCK)

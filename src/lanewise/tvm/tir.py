@@ -4,7 +4,7 @@ from typing import Any
 
 from lanewise import te as _te
 from lanewise.te import *  # noqa: F403
-from lanewise.te.values import Size, Symbol, as_value
+from lanewise.te.values import ConstantSize, Symbol, as_value
 from lanewise.tvm.aliasing import missing
 
 Select, PrimExpr, IterVar = _te.if_then_else, _te.ScalarValue, _te.Axis
@@ -19,7 +19,10 @@ class _Constant(type):
         return _te.const(value, dtype)
 
     def __instancecheck__(cls, value: object) -> bool:
-        if not isinstance(value, _te.ScalarValue | Size) or as_value(value).node.op != "constant":
+        if (
+            not isinstance(value, _te.ScalarValue | ConstantSize)
+            or as_value(value).node.op != "constant"
+        ):
             return False
         return value.dtype.is_float == (cls is FloatImm)
 

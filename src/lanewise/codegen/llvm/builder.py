@@ -51,6 +51,7 @@ def type_of(node: Expr) -> Type:
 
 
 def uniform(kind: Type, text: object) -> LlvmValue:
+    """A constant with this value in every lane."""
     return LlvmValue(kind, str(text) if kind.lanes == 1 else f"splat ({kind.element} {text})")
 
 
@@ -83,7 +84,9 @@ def _double_bits(single: int) -> int:
 
 
 class Builder:
-    stack_space = ""  # Where that is not the default address space.
+    """Collects a function's instructions. `declarations` are shared with the whole module."""
+
+    stack_space = ""  # The stack's address space, if it is not the default one.
 
     def __init__(self, target: Target, declarations: dict[str, str]) -> None:
         self.target, self.declarations = target, declarations
@@ -108,7 +111,7 @@ class Builder:
     def slot(self, kind: object, alignment: int = 64) -> LlvmValue:
         """Stack memory. It goes at the top of the function, where LLVM can make it registers."""
         name = self.fresh("%slot")
-        space = f", {self.stack_space}" * bool(self.stack_space)
+        space = f", {self.stack_space}" if self.stack_space else ""
         self.slots.append(f"  {name} = alloca {kind}, align {alignment}{space}")
         return LlvmValue(Type(f"ptr {self.stack_space}") if space else POINTER, name)
 
@@ -137,7 +140,7 @@ class Builder:
         return self.call(kind, f"llvm.{name}.{kind.suffix}", *arguments)
 
     def shuffle(self, sources: Sequence[LlvmValue], picks: Iterable[int]) -> LlvmValue:
-        """Like the IR's. LLVM's own takes exactly two vectors, of one type."""
+        """The IR's shuffle, of any sources. LLVM's takes exactly two vectors, of one type."""
         picks, element = list(picks), sources[0].type.element
         if len(sources) > 2:
             middle = len(sources) // 2

@@ -52,7 +52,9 @@ class ModuleText(NamedTuple):
 
     def finished(self, data: Mapping[str, str]) -> str:
         """`data` has the definitions of more symbols, in LLVM's own words."""
-        others = {name: x for name, x in self.declarations.items() if name not in self.definitions}
+        others = {
+            name: text for name, text in self.declarations.items() if name not in self.definitions
+        }
         others |= {name: f"@{name} = {definition}" for name, definition in data.items()}
         attributes = f"attributes #0 = {{ {_ATTRIBUTES} }}\n"
         return "\n".join([*self.definitions.values(), *others.values(), attributes])
@@ -63,12 +65,14 @@ def _stored_type(dtype: DType, lanes: int = 1) -> Type:
 
 
 class Writer(Builder):
+    """Writes one function of lowered IR, statement by statement."""
+
     def function(self, function: s.Function) -> str:
-        return self.definition(
-            function, "internal " * (not function.exported) + "i64", "#0", "i64 0"
-        )
+        linkage = "" if function.exported else "internal "
+        return self.definition(function, f"{linkage}i64", "#0", "i64 0")
 
     def definition(self, function: s.Function, kind: str, attributes: str, result: str) -> str:
+        """`kind` is its linkage and return type, and `result` what it returns at its end."""
         self.architecture = x86 if self.target.architecture == "x86_64" else arm
         self.names: dict[Var | Buffer, LlvmValue] = {
             name: LlvmValue(
@@ -96,7 +100,8 @@ class Writer(Builder):
             case s.Store():
                 self.store(statement)
             case s.Prefetch(buffer, index, write, is_distant):
-                hints = (uniform(_INT, hint) for hint in (int(write), 2 if is_distant else 3, 1))
+                locality, data_cache = 2 if is_distant else 3, 1
+                hints = (uniform(_INT, hint) for hint in (int(write), locality, data_cache))
                 self.call(VOID, "llvm.prefetch.p0", self.pointer(buffer, index), *hints)
             case s.Allocate(buffer, size):
                 self.names[buffer] = self.slot(f"[{size.detail} x {_stored_type(buffer.dtype)}]")
@@ -130,6 +135,7 @@ class Writer(Builder):
                 raise NotImplementedError(f"{type(statement).__name__} should have been lowered")
 
     def branch(self, condition: LlvmValue, if_true: str, if_false: str, following: str) -> None:
+        """Ends the current basic block with a branch, and starts the one called `following`."""
         self.line(f"br {condition}, label %{if_true}, label %{if_false}")
         self.label(following)
 
@@ -145,6 +151,7 @@ class Writer(Builder):
         self.branch(self.binary("icmp slt", following, end), inside, after, after)
 
     def invoke(self, kind: Type, callee: str | None, values: list[LlvmValue]) -> LlvmValue:
+        """Calls one of the IR's intrinsics, a C function, or with no `callee` the first value."""
         if callee in ("pause", "get_float_mode", "set_float_mode"):
             result: LlvmValue = getattr(self.architecture, callee)(self, *values)
             return result
@@ -185,7 +192,7 @@ class Writer(Builder):
         return self.architecture.override(self, node, operands) or generic(self, node, operands)
 
     def alignment(self, node: Expr) -> int:
-        """Of an access that moves such a value."""
+        """The alignment, in bytes, that a load or store of such a value may assume."""
         return 1
 
     def pointer(self, buffer: Buffer, index: Expr) -> LlvmValue:
@@ -196,8 +203,12 @@ class Writer(Builder):
     def masked(
         self, names: tuple[str, str], kind: Type, pointer: LlvmValue, active: Expr | None
     ) -> tuple[str, LlvmValue, LlvmValue, LlvmValue]:
-        """The intrinsic's name, then its pointer, alignment and mask arguments."""
-        name = f"llvm.masked.{names[pointer.type.lanes > 1]}.{kind.suffix}.{pointer.type.suffix}"
+        """The name of a masked intrinsic, then its pointer, alignment and mask arguments.
+
+        The first of `names` is for consecutive elements, and the second for a vector of pointers.
+        """
+        action = names[1] if pointer.type.lanes > 1 else names[0]
+        name = f"llvm.masked.{action}.{kind.suffix}.{pointer.type.suffix}"
         mask = uniform(kind.of("i1"), 1) if active is None else self.expression(active)
         return name, pointer, uniform(_INT, 1), mask
 

@@ -17,7 +17,8 @@ _INT = Type("i32")
 
 
 def gpu_module_text(kernels: Iterable[GridKernel], target: Target) -> str:
-    declarations, writer = dict[str, str](), {"nvptx": _Nvidia, "rocm": _Amd}[target.architecture]
+    writer = {"nvptx": _Nvidia, "rocm": _Amd}[target.architecture]
+    declarations: dict[str, str] = {}
     definitions = [writer(target, declarations).kernel(kernel) for kernel in kernels]
     return "\n".join([writer.prelude, *definitions, *declarations.values()])
 

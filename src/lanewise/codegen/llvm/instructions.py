@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from lanewise.codegen.llvm.builder import (
     POINTER,
@@ -17,32 +18,45 @@ from lanewise.codegen.llvm.builder import (
 from lanewise.ir.dtypes import DType
 from lanewise.ir.expressions import Expr
 
-# For float, signed and unsigned operands. An @ marks an intrinsic.
+
+class _Spelling(NamedTuple):
+    """An operation's instruction for each kind of operand. An @ marks an intrinsic."""
+
+    floating: str = ""
+    signed: str = ""
+    unsigned: str = ""
+
+    def for_dtype(self, dtype: DType) -> str:
+        if dtype.is_float:
+            return self.floating
+        return self.signed if dtype.kind == "int" else self.unsigned
+
+
 _SPELLINGS = {
-    "add": ("fadd", "add", "add"),
-    "subtract": ("fsub", "sub", "sub"),
-    "multiply": ("fmul", "mul", "mul"),
-    "divide": ("fdiv", "", ""),
-    "quotient": ("", "sdiv", "udiv"),
-    "minimum": ("", "@smin", "@umin"),
-    "maximum": ("", "@smax", "@umax"),
-    "multiply_add": ("@fmuladd", "", ""),
-    "abs": ("@fabs", "", ""),
-    "sqrt": ("@sqrt", "", ""),
-    "floor": ("@floor", "", ""),
-    "ceil": ("@ceil", "", ""),
-    "trunc": ("@trunc", "", ""),
-    "rint": ("@roundeven", "", ""),
-    "and": ("", "and", "and"),
-    "or": ("", "or", "or"),
-    "xor": ("", "xor", "xor"),
-    "shift_left": ("", "shl", "shl"),
-    "shift_right": ("", "ashr", "lshr"),
-    "popcount": ("", "@ctpop", "@ctpop"),
-    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
-    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
-    "less": ("fcmp olt", "icmp slt", "icmp ult"),
-    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+    "add": _Spelling(floating="fadd", signed="add", unsigned="add"),
+    "subtract": _Spelling(floating="fsub", signed="sub", unsigned="sub"),
+    "multiply": _Spelling(floating="fmul", signed="mul", unsigned="mul"),
+    "divide": _Spelling(floating="fdiv"),
+    "quotient": _Spelling(signed="sdiv", unsigned="udiv"),
+    "minimum": _Spelling(signed="@smin", unsigned="@umin"),
+    "maximum": _Spelling(signed="@smax", unsigned="@umax"),
+    "multiply_add": _Spelling(floating="@fmuladd"),
+    "abs": _Spelling(floating="@fabs"),
+    "sqrt": _Spelling(floating="@sqrt"),
+    "floor": _Spelling(floating="@floor"),
+    "ceil": _Spelling(floating="@ceil"),
+    "trunc": _Spelling(floating="@trunc"),
+    "rint": _Spelling(floating="@roundeven"),
+    "and": _Spelling(signed="and", unsigned="and"),
+    "or": _Spelling(signed="or", unsigned="or"),
+    "xor": _Spelling(signed="xor", unsigned="xor"),
+    "shift_left": _Spelling(signed="shl", unsigned="shl"),
+    "shift_right": _Spelling(signed="ashr", unsigned="lshr"),
+    "popcount": _Spelling(signed="@ctpop", unsigned="@ctpop"),
+    "equal": _Spelling(floating="fcmp oeq", signed="icmp eq", unsigned="icmp eq"),
+    "not_equal": _Spelling(floating="fcmp une", signed="icmp ne", unsigned="icmp ne"),
+    "less": _Spelling(floating="fcmp olt", signed="icmp slt", unsigned="icmp ult"),
+    "less_equal": _Spelling(floating="fcmp ole", signed="icmp sle", unsigned="icmp ule"),
 }
 
 
@@ -50,10 +64,10 @@ def generic(builder: Builder, node: Expr, operands: Sequence[LlvmValue]) -> Llvm
     dtype, first, kind = node.operands[0].dtype, operands[0], type_of(node)
     if node.op in ("shift_left", "shift_right"):
         operands = [first, builder.binary("and", operands[1], uniform(kind, dtype.bits - 1))]
-    column = 0 if dtype.is_float else 1 if dtype.kind == "int" else 2
-    if node.op in _SPELLINGS and (spelling := _SPELLINGS[node.op][column]):
-        if spelling.startswith("@"):
-            return builder.intrinsic(spelling[1:], *operands)
+    spelling = _SPELLINGS[node.op].for_dtype(dtype) if node.op in _SPELLINGS else ""
+    if spelling.startswith("@"):
+        return builder.intrinsic(spelling[1:], *operands)
+    if spelling:
         return builder.binary(spelling, *operands)
     match node.op:
         case "minimum" | "maximum":
@@ -123,22 +137,24 @@ def mask_bits(builder: Builder, mask: LlvmValue) -> LlvmValue:
 
 def _partition(builder: Builder, value: LlvmValue, mask: LlvmValue) -> LlvmValue:
     """Three instructions with AVX-512. Elsewhere LLVM goes through the stack, a lane at a time."""
-    others, zero = (
-        builder.binary("xor", mask, uniform(mask.type, 1)),
-        LlvmValue(value.type, "zeroinitializer"),
-    )
+    others = builder.binary("xor", mask, uniform(mask.type, 1))
+    zero = LlvmValue(value.type, "zeroinitializer")
     rest = builder.intrinsic("experimental.vector.compress", value, others, zero)
     rest = builder.shuffle([rest], reversed(range(value.type.lanes)))
     return builder.intrinsic("experimental.vector.compress", value, mask, rest)
 
 
 def partition_order(builder: Builder, bits: LlvmValue, lanes: int, kind: Type) -> LlvmValue:
-    """From a table, the indices of the pieces that a partition by these mask bits takes."""
+    """The shuffle indices that partition `lanes` by the mask `bits`, loaded from a table.
+
+    `kind` is the type of the indices. Each lane may span several of its elements.
+    """
     name, pieces = f"partition.{lanes}.{kind.suffix}", kind.lanes // lanes
     if name not in builder.declarations:
         data = bytearray()
         for mask in range(1 << lanes):
-            order = sorted(range(lanes), key=lambda lane: lane if mask >> lane & 1 else 99 - lane)
+            chosen = [lane for lane in range(lanes) if (mask >> lane) & 1]
+            order = chosen + [lane for lane in reversed(range(lanes)) if lane not in chosen]
             for index in (lane * pieces + piece for lane in order for piece in range(pieces)):
                 data += index.to_bytes(int(kind.element[1:]) // 8, "little")
         builder.declarations[name] = f"@{name} = private {constant_bytes(data)}, align 64"
@@ -158,11 +174,10 @@ def _lookup(builder: Builder, table: LlvmValue, indices: LlvmValue) -> LlvmValue
 def _byte_sums(builder: Builder, value: LlvmValue) -> LlvmValue:
     for bits in (16, 32, 64):
         lanes = value.type.lanes
+        wider = Type(f"i{bits}", lanes // 2)
         even, odd = (
-            builder.convert(
-                "zext", builder.shuffle([value], range(at, lanes, 2)), Type(f"i{bits}", lanes // 2)
-            )
-            for at in (0, 1)
+            builder.convert("zext", builder.shuffle([value], range(first, lanes, 2)), wider)
+            for first in (0, 1)
         )
         value = builder.binary("add", even, odd)
     return value

@@ -62,12 +62,9 @@ def _partition(builder: Builder, node: Expr, value: LlvmValue, mask: LlvmValue) 
 
 def _lookup(builder: Builder, table: LlvmValue, indices: LlvmValue) -> LlvmValue | None:
     if table.type == Type("float", 16) and indices.type == Type("i32", 16):
-        name = "llvm.x86.avx512.permvar.sf.512"
-        return (
-            builder.call(table.type, name, table, indices)
-            if builder.target.has("avx512f")
-            else None
-        )
+        if not builder.target.has("avx512f"):
+            return None
+        return builder.call(table.type, "llvm.x86.avx512.permvar.sf.512", table, indices)
     bytewise = table.type == Type("i8", 256) and indices.type == Type("i8", 64)
     if not (bytewise and builder.target.has("avx512vbmi")):
         return None
@@ -99,7 +96,8 @@ def _dot_add(
         return builder.call(total.type, name, total, first, second)
     of_bytes, of_halves = (f"llvm.x86.{name}" for name in _PAIR_SUMS[size])
     if dtype is DType.uint8:
-        if not (node.detail and target.has("ssse3")):  # This instruction saturates.
+        pairs_fit = node.detail  # The instruction saturates, so it needs this promise.
+        if not (pairs_fit and target.has("ssse3")):
             return None
         halves = Type("i16", 2 * node.lanes)
         first, second = builder.call(halves, of_bytes, first, second), uniform(halves, 1)

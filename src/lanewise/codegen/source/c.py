@@ -85,6 +85,7 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
         self.can_fail = False
 
     def whole(self, function: s.Function) -> str:
+        """The text of a file that holds this one function."""
         self.writable = written_buffers(function.body)
         head = f"{self.linkage}int64_t {function.name}"
         self.lines = self.definition(head, function.parameters, function.body, is_top=True)
@@ -93,7 +94,7 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
     def definition(
         self, head: str, parameters: Sequence[Var | Buffer], body: s.Block, is_top: bool = False
     ) -> list[str]:
-        """A failure jumps to its end, which frees whatever is still held."""
+        """The lines of one C function. A failure jumps to its end, which frees its heap memory."""
         outer = self.lines, self.depth, self.heap, self.can_fail
         listed = ",".join(f"\n    {self.parameter(name)}" for name in parameters) or "void"
         self.lines, self.depth, self.heap, self.can_fail = [], 1, [], False
@@ -110,7 +111,7 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
                 for buffer in self.heap
             ),
             *self.lines,
-            *["done:"] * self.can_fail,
+            *(["done:"] if self.can_fail else []),
             *(f"  if ({name}) LANEWISE_FREE({name});" for name in map(self.name, self.heap)),
             "  return status;\n}\n",
         ]
@@ -127,7 +128,7 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
         return {name: None for name in names if name not in defined}
 
     def interface(self, parameters: Sequence[Var | Buffer]) -> None:
-        """What the top function says about its parameters."""
+        """A dialect may put pragmas about the top function's parameters here."""
 
     def stored_type(self, dtype: DType) -> str:
         return self.type(dtype)
@@ -141,7 +142,7 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
 
     def parameter(self, named: Var | Buffer) -> str:
         is_read_only = isinstance(named, Buffer) and named not in self.writable
-        return "const " * is_read_only + super().parameter(named)
+        return ("const " if is_read_only else "") + super().parameter(named)
 
     def body(self, block: s.Block) -> None:
         super().body(block)
@@ -151,7 +152,7 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
                 self.line(f"  LANEWISE_FREE({name}), {name} = NULL;")
 
     def fail_when(self, condition: str, failure: s.Failure | None = None) -> None:
-        """With no failure, the condition has set the status."""
+        """Leaves the function if the condition holds. With no `failure`, it has set `status`."""
         status = f"status = {failure.status_in(self.failures)}; " if failure else ""
         self.line(f"if ({condition}) {{ {status}goto done; }}")
         self.can_fail = True
@@ -174,7 +175,10 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
                 given = [*map(self.name, self.captured[handle]), *map(self.expression, arguments)]
                 self.fail_when(f"(status = {self.name(handle)}({', '.join(given)})) != 0")
             case s.Callback(name):
-                raise ProgramError(f"C source cannot call the Python function {name!r}")
+                raise ProgramError(
+                    f"C source cannot call the Python function {name!r}: "
+                    "write that stage in the kernel language, or build for a CPU"
+                )
             case s.Attach() | s.Call():
                 raise ProgramError("this kernel uses raw addresses or native calls, so cannot be C")
             case _:
@@ -198,14 +202,15 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
         if size.op == "constant" and 0 <= size.detail * buffer.dtype.bytes <= ALWAYS_ON_STACK_BYTES:
             self.line(f"{self.array(buffer, max(size.detail, 1))[:-1]} = {{0}};")
             return
-        name, self.helpers = self.name(buffer), {_HEAP: None} | self.helpers
+        self.helpers = {_HEAP: None} | self.helpers  # It comes before the routines that use it.
+        name = self.name(buffer)
         self.line(f"{name} = lanewise_allocate({self.expression(size)}, sizeof *{name});")
         self.fail_when(f"!{name}", NO_MEMORY)
         self.heap.append(buffer)
 
     def literal(self, value: Any, dtype: DType) -> str:
         if dtype.is_float and not dtype.is_half and not math.isfinite(value):
-            sign = "-" * bool(np.signbit(value))
+            sign = "-" if np.signbit(value) else ""
             return f"({sign}({self.type(dtype)}){'NAN' if math.isnan(value) else 'INFINITY'})"
         return super().literal(value, dtype)
 

@@ -41,9 +41,10 @@ class CProgram(C99):
         written: Collection[Buffer] = (),
         untyped: Collection[Buffer] = (),
     ) -> tuple[s.Failure, ...]:
-        """Gives what its statuses stand for. It may call the functions that are already defined.
+        """Adds a function, and gives the failures that its statuses stand for.
 
-        It changes the `written` buffers through other functions. The `untyped` are `void *`.
+        It may call the functions that are already defined. `written` has the buffers that it
+        changes only through those, and `untyped` the ones that it takes as `void *`.
         """
         self.failures, self._untyped = [], untyped
         self.writable = written_buffers(function.body).union(written)

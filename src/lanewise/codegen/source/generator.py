@@ -49,13 +49,14 @@ class Generator:
         return self.prelude
 
     def name(self, named: Var | Buffer) -> str:
-        """The number keeps it apart from every other, and from the language's own words."""
+        """A unique name. Its number keeps it apart from the others, and from keywords."""
         return self.names.setdefault(named, f"{identifier(named.name).lower()}_{len(self.names)}")
 
     def type(self, dtype: DType) -> str:
         return self.types[DType.uint16 if dtype.is_half else dtype]
 
     def stored_type(self, dtype: DType) -> str:
+        """The type of an element in memory, where a bool is a byte."""
         return self.type(DType.uint8 if dtype is DType.bool else dtype)
 
     def line(self, text: str) -> None:
@@ -86,10 +87,12 @@ class Generator:
         return f"{self.global_space}{self.stored_type(named.dtype)} *{self.name(named)}"
 
     def shared(self, buffer: Buffer) -> str:
+        """The declaration of a buffer in the block's shared memory."""
         raise NotImplementedError
 
     def declaration(self, var: Var, value: str) -> str:
-        return f"{'const ' * var.pure}{self.type(var.dtype)} {self.name(var)} = {value}"
+        qualifier = "const " if var.pure else ""
+        return f"{qualifier}{self.type(var.dtype)} {self.name(var)} = {value}"
 
     def array(self, buffer: Buffer, size: int) -> str:
         return f"{self.stored_type(buffer.dtype)} {self.name(buffer)}[{size}];"
@@ -132,9 +135,11 @@ class Generator:
         )
 
     def wide_type(self, node: Expr) -> str:
+        """The type of a vector that one load or store moves."""
         raise NotImplementedError
 
     def wide_value(self, node: Expr, lanes: list[str]) -> str:
+        """A vector of that type, made of these lanes."""
         raise NotImplementedError
 
     def element(self, buffer: Buffer, index: Expr, value: Expr) -> str:
@@ -187,8 +192,9 @@ class Generator:
         elif value == dtype.lowest < 0:  # Its magnitude is no literal.
             text = f"{self.literal(value + 1, dtype)} - 1"
         else:
-            text = f"{value}{'u' * (dtype.kind == 'uint')}"
-            text += self.intrinsics["long"] * (dtype.bits == 64)
+            text = f"{value}u" if dtype.kind == "uint" else f"{value}"
+            if dtype.bits == 64:
+                text += self.intrinsics["long"]
         return f"({text})" if "-" in text else text
 
     def cast(self, text: str, dtype: DType) -> str:
@@ -211,13 +217,15 @@ class Generator:
         return f"{text} != 0" if result is DType.bool else self.cast(text, result)
 
     def operation(self, name: str, dtype: DType, operands: list[str]) -> str:
-        first, symbol = operands[0], "/" if name == "quotient" else OPERATIONS[name].symbol
+        first = operands[0]
+        symbol = "/" if name == "quotient" else OPERATIONS[name].symbol
         if dtype.is_float and name in _FUNCTIONS:
-            suffix = self.single_suffix * (dtype is DType.float32)
+            suffix = self.single_suffix if dtype is DType.float32 else ""
             return f"{_FUNCTIONS[name]}{suffix}({', '.join(operands)})"
         match name:
             case "minimum" | "maximum":
-                return self.choice(f"{first} {'<>'[name == 'maximum']} {operands[1]}", *operands)
+                comparison = "<" if name == "minimum" else ">"
+                return self.choice(f"{first} {comparison} {operands[1]}", *operands)
             case "abs" if "abs" in self.intrinsics:
                 return self.cast(self.intrinsics["abs"].format(first), dtype)
             case "abs" if dtype.kind == "int":

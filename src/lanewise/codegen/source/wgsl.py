@@ -25,6 +25,9 @@ var<private> zero: u32;
 fn of_i64(x: i64) -> i64 { return x; }
 fn of_u64(x: u64) -> u64 { return x; }
 """
+# Formats of a float's width, its magnitude's mask, and the bits of infinity. `hide` and `twin` are
+# two identities that the compiler cannot see through. `size` is the magnitude's bits, `rank` is an
+# integer that sorts as the float does, and `ordered` says that neither operand is a NaN.
 _FLOAT_HELPERS = """\
 fn hide_f{0}(x: f{0}) -> f{0} {{ return bitcast<f{0}>(bitcast<u{0}>(x) ^ u{0}(zero)); }}
 fn twin_f{0}(x: f{0}) -> f{0} {{ return bitcast<f{0}>(bitcast<u{0}>(x) | u{0}(zero)); }}
@@ -52,18 +55,20 @@ class Wgsl(Generator):
     }
 
     def preamble(self) -> str:
+        if not any("f64" in line for line in self.lines):
+            return self.prelude
         doubles = _FLOAT_HELPERS.format(64, "0x7fffffffffffffffli", "0x7ff0000000000000li")
-        return self.prelude + doubles * any("f64" in line for line in self.lines)
+        return self.prelude + doubles
 
     def name(self, named: Var | Buffer) -> str:
-        """Those that are declared outside a kernel must differ from the other kernels'."""
-        is_global = named in self.packable
-        return f"{self.kernel.function.name}_" * is_global + super().name(named)
+        """A buffer that is declared outside its kernel gets the kernel's name as a prefix."""
+        prefix = f"{self.kernel.function.name}_" if named in self.globals else ""
+        return prefix + super().name(named)
 
     def function(self, function: s.Function) -> None:
         buffers = [name for name in function.parameters if isinstance(name, Buffer)]
         scalars = [name for name in function.parameters if isinstance(name, Var)]
-        self.packable, record = {*buffers, *self.kernel.shared}, f"{function.name}_record"
+        self.globals, record = {*buffers, *self.kernel.shared}, f"{function.name}_record"
         for binding, buffer in enumerate(buffers):
             declared = f"{self.name(buffer)}: array<{self.word_type(buffer)}>;"
             self.line(f"@group(0) @binding({binding}) var<storage, read_write> {declared}")
@@ -93,7 +98,8 @@ class Wgsl(Generator):
         self.line("}\n")
 
     def is_packed(self, buffer: Buffer) -> bool:
-        return buffer.dtype.bits < 32 and buffer in self.packable
+        """Whether several of its elements share each 32-bit word."""
+        return buffer.dtype.bits < 32 and buffer in self.globals
 
     def word_type(self, buffer: Buffer) -> str:
         return "atomic<u32>" if self.is_packed(buffer) else self.type(buffer.dtype)
@@ -109,7 +115,7 @@ class Wgsl(Generator):
         self.nest(f"for (var {name} = {begin}; {name} < {end}; {name} += {step})", body)
 
     def place(self, buffer: Buffer, index: Expr) -> tuple[str, str]:
-        """An element or its word, and how far up the word it is."""
+        """An element and no shift, or for a packed one its word's address and its bit offset."""
         element, bits = f"u32({self.expression(index)})", buffer.dtype.bits
         if not self.is_packed(buffer):
             return f"{self.name(buffer)}[{element}]", ""
@@ -178,7 +184,7 @@ class Wgsl(Generator):
         if source.is_integer and result.is_integer:  # Its own sign says how it is extended.
             resized = f"{self.type(source)[0]}{kind[1:]}({text})"
             # Mesa 22 gets a comparison wrong if it can see that one side was widened.
-            hidden = f" ^ {kind}(zero)" * (source.bits < result.bits == 64)
+            hidden = f" ^ {kind}(zero)" if source.bits < result.bits == 64 else ""
             return self.wrapped(f"bitcast<{kind}>({resized}){hidden}", result)
         converted = f"{kind}({text})"
         return f"hide_{kind}({converted})" if result.is_float else self.wrapped(converted, result)
@@ -204,7 +210,7 @@ class Wgsl(Generator):
                 text = f"~{first}"
             case "popcount":
                 bits = self.view(first, dtype, dtype.unsigned)
-                high = f" + countOneBits(u32({bits} >> 32u))" * (dtype.bits == 64)
+                high = f" + countOneBits(u32({bits} >> 32u))" if dtype.bits == 64 else ""
                 text = f"{kind}(countOneBits(u32({bits})){high})"
             case "shift_left" | "shift_right":
                 text = f"{first} {symbol} u32({operands[1]} & {dtype.bits - 1})"

@@ -1,6 +1,6 @@
 """The most that each size can be, from the sizes that a call gives.
 
-An export has no heap, so a value whose size depends on data gets room for its largest size.
+An export has no heap, so a value whose size depends on data is given memory for its largest size.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ class Bounds:
     def __init__(
         self, executable: Executable, name: str, nodes: Mapping[Atom, str], overflow_message: str
     ) -> None:
-        """`Export` describes these."""
+        """The arguments are the fields of an `Export`."""
         self._name, self._nodes, self._overflow_message = name, nodes, overflow_message
         self.given = {symbol: Var(symbol.name) for symbol in executable.symbols}
         self._variables = dict(self.given)
@@ -49,7 +49,7 @@ class Bounds:
         return self.most_of(self.expression(size))
 
     def most_of(self, value: Expr) -> Expr:
-        """Raises if nothing bounds it."""
+        """An upper bound in terms of the given sizes. It raises if there is none."""
         high = self.interval(value).high
         if high is not None:
             return high
@@ -84,7 +84,8 @@ class Bounds:
         return functools.reduce(hull, settings) if settings else _ANY_SIZE
 
     def _collect(self, steps: Sequence[Step]) -> None:
-        # Only those of the same block are sure to be checked whenever the size is read.
+        """Notes the limits that these steps put on each size that they set."""
+        # Only this block's assumptions are sure to be checked whenever the size is read.
         assumed = (step for step in steps if isinstance(step, Assume))
         margins = [step.margin for step in assumed if step.message != self._overflow_message]
         for step in steps:

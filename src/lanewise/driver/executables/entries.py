@@ -35,6 +35,8 @@ _TOO_SMALL = s.Failure("ValueError", "the workspace is too small for these sizes
 
 
 class Entries:
+    """The functions of an export, as IR: `public()` for callers, and `internal` beneath those."""
+
     def __init__(
         self, export: Export, interface: CInterface, kernels: Kernels, host: ExportedHost
     ) -> None:
@@ -75,7 +77,7 @@ class Entries:
         return functions
 
     def for_python(self, pool: k.Expr) -> s.Function:
-        """It takes its arguments as words, as lanewise's own kernels do."""
+        """The entry that Python calls. It takes its arguments as words, as kernels do."""
         with tracing() as trace:
             self._run_on_heap(pool, _USUAL_THREADS)
         return pack_arguments(s.Function(KERNEL_SYMBOL, self._arrays_and_sizes, trace.body))
@@ -122,6 +124,7 @@ class Entries:
         return (*self._signature.parameters, *self._sizes)
 
     def _lay_out(self, scratch_bytes: k.Expr) -> k.Expr:
+        """Gives each region of the workspace its offset, and returns the bytes of the whole."""
         executable, bounds = self._export.executable, self._interface.bounds
         regions: dict[Any, k.Expr] = {ARENA: bounds.expression(executable.arena_bytes)}
         outputs = {output.result.memory: output.buffer for output in self._interface.outputs}
@@ -144,6 +147,7 @@ class Entries:
             leave(failure.status_in(self._host.failures))
 
     def _check(self) -> s.Function:
+        """The function that gives a status for sizes that are refused, and otherwise 0."""
         executable, bounds = self._export.executable, self._interface.bounds
 
         def roughly(size: Any) -> k.Expr:
@@ -153,9 +157,9 @@ class Entries:
         with tracing() as trace:
             for check in size_checks(self._signature):
                 self._fail_when(~check.condition, check.failure)
-            for size, most, message in self._export.limits:
-                (rough,) = size_expressions([size], roughly, DType.float64)
-                self._fail_when(rough > most, s.Failure("MemoryError", message))
+            for limit in self._export.limits:
+                (rough,) = size_expressions([limit.size], roughly, DType.float64)
+                self._fail_when(rough > limit.most, s.Failure("MemoryError", limit.message))
             for step in executable.steps:
                 if isinstance(step, Assume) and executable.checks_early(step):
                     failure = s.Failure("ValueError", located(step.message, [step.label]))
@@ -163,7 +167,7 @@ class Entries:
         return s.Function(_CHECK, self._sizes, trace.body, exported=False)
 
     def _measure(self) -> s.Function:
-        """It gives the workspace's bytes, or minus a status."""
+        """The function that gives the workspace's bytes, or minus a status."""
         threads = Var("threads")
         with tracing() as trace:
             status = call(_CHECK, *self._sizes)
@@ -173,7 +177,7 @@ class Entries:
         return s.Function(_MEASURE, (*self._sizes, threads), trace.body, exported=False)
 
     def _body(self) -> s.Function:
-        """It takes each array as its address."""
+        """The function that fills the host's frame and calls it. It takes arrays as addresses."""
         host, interface = self._host, self._interface
         addresses = {buffer: Var(buffer.name) for buffer in self._signature.buffers}
         workspace, nbytes, pool, threads = map(Var, ("workspace", "nbytes", "pool", "threads"))

@@ -80,6 +80,7 @@ class ExportedHost(HostFunction):
                 frame[self.slots[name]] = value
 
     def failure_status(self, step: Step, variant: int = 0) -> int:
+        """The number of failures that come before this step's in the exported list."""
         failures = tuple(self._failures_of_step(step, variant))
         if failures not in self._statuses:
             self._statuses[failures] = len(self.failures)
@@ -112,7 +113,10 @@ class ExportedHost(HostFunction):
         return super()._place(operand)
 
     def _reserve(self, memory: Memory, failure: int) -> None:
-        """Its place is already set aside. As a float, its size cannot overflow and look small."""
+        """Checks that a value fits the memory that the workspace has set aside for it.
+
+        The size is computed as a float, so that it cannot overflow and look small.
+        """
         self._slot(memory)
         capacity = self._frame[self._slot(capacity_slot(memory))].astype(DType.float64)
         with k.when(self._values([memory.nbytes], DType.float64)[0] > capacity):

@@ -50,7 +50,7 @@ class Kernels:
         self.scratch_bytes = functools.reduce(maximum, needs, constant(0))
 
     def of(self, launch: Launch) -> SharedKernel | None:
-        """None for a variant that no call can choose."""
+        """The function that a launch runs, or None for a variant that no call can choose."""
         return self._of_launch.get(id(launch))
 
     def scalar(self, launch: Launch, parameter: Var) -> Any:
@@ -97,7 +97,10 @@ def _scalar(launch: Launch, parameter: Var, target: Target) -> Any:
 
 
 def _specialised(function: Function, launches: Sequence[Launch], target: Target) -> Function:
-    """For one thread, with the integers built in that all launches share. That saves flash."""
+    """The kernel for one thread, with the integers that all its launches share as constants.
+
+    That makes the code smaller, which matters in a microcontroller's flash.
+    """
     fixed: dict[Var, Expr] = {}
     for parameter in function.parameters:
         if isinstance(parameter, Var) and not parameter.dtype.is_float:

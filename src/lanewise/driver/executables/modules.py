@@ -15,7 +15,7 @@ from lanewise.runtime.float_mode import default_float_mode
 
 @default_float_mode()
 def module_for(export: Export, target: str) -> Module | SourceModule:
-    """`target` is the name of the executable's."""
+    """`target` is the name that the user gave for the executable's target."""
     machine = export.executable.target
     if machine.name == "hls" or is_interpreter(target):  # Neither has addresses to pass around.
         interface = CInterface(export)

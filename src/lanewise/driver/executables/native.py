@@ -1,4 +1,4 @@
-"""An executable as object code. LLVM only leaves room for the weights, which are copied in after.
+"""An executable as object code. LLVM compiles a placeholder for the weights, which is filled after.
 
 The capsule that `lw.load` reads holds an object file with the weights inside. The public functions
 read those same bytes, so a library has one copy of them.
@@ -18,7 +18,7 @@ from lanewise.driver.executables.entries import Entries
 from lanewise.driver.executables.hosts import WEIGHTS_SYMBOL, TableHost
 from lanewise.driver.executables.interface import CInterface, Export
 from lanewise.driver.executables.kernels import POOL, Kernels
-from lanewise.driver.executables.rooms import Filled, Room
+from lanewise.driver.executables.placeholders import FilledObject, Placeholder
 from lanewise.driver.export import serial_for
 from lanewise.driver.module import Module
 from lanewise.driver.runners import Foreign, Native, Runner, Scalars
@@ -64,7 +64,7 @@ class NativeModule(Module):
 
     @property
     def weight_bytes(self) -> int:
-        """Of the constants that it holds, as they are packed for its kernels."""
+        """The bytes of its constants, as they are packed for its kernels."""
         return self._table_host.weights.nbytes
 
     def get_source(self, fmt: str = "") -> str:
@@ -103,15 +103,15 @@ class NativeModule(Module):
         return self._shared_text.with_functions(self._lowered(entries)).finished(data)
 
     @default_float_mode()
-    def _compiled(self, text: str, room: Room) -> Filled:
-        return room.fill(machine.object_code(text, self.target))
+    def _compiled(self, text: str, placeholder: Placeholder) -> FilledObject:
+        return placeholder.fill(machine.object_code(text, self.target))
 
     def _artifact(self) -> tuple[Artifact, int]:
         """The object file that Python runs, and where the weights start in it."""
         entry = self._entries.for_python(symbol(PARALLEL_FOR))
-        room = Room(self._table_host.weights.parts(), self.target)
-        text = self._text_with([entry], {WEIGHTS_SYMBOL: f"private {room.definition}"})
-        code, start = self._compiled(text, room)
+        placeholder = Placeholder(self._table_host.weights.parts(), self.target)
+        text = self._text_with([entry], {WEIGHTS_SYMBOL: f"private {placeholder.definition}"})
+        code, start = self._compiled(text, placeholder)
         return Artifact(code, tuple(self._table_host.failures)), start
 
     def _capsule(self, sealed: bool) -> _Capsule:
@@ -122,6 +122,7 @@ class NativeModule(Module):
         return _Capsule(data, padding, padding + start)
 
     def _text_around(self, record: _Capsule, definition: str) -> str:
+        """The public functions, with the capsule defined so, and the weights an alias into it."""
         name = f"{self._entries.symbol}_module"
         weights = f"private alias i8, getelementptr (i8, ptr @{name}.bytes, i64 {record.weights})"
         definitions = {
@@ -135,12 +136,12 @@ class NativeModule(Module):
         return self._entries.header()
 
     def _text(self) -> str:
-        """Someone who asks for text gets the weights in it too, or it could not be linked."""
+        """LLVM text with the weights in it, so that what is saved can be linked."""
         record = self._capsule(sealed=False)
         data = constant_bytes(bytes(record.padding) + record.data)
         return self._text_around(record, f"{data}, align {ALIGNMENT}")
 
     def _object_code(self, *, sealed: bool) -> bytes:
         record = self._capsule(sealed)
-        room = Room([bytes(record.padding), record.data], self.target)
-        return self._compiled(self._text_around(record, room.definition), room).code
+        placeholder = Placeholder([bytes(record.padding), record.data], self.target)
+        return self._compiled(self._text_around(record, placeholder.definition), placeholder).code

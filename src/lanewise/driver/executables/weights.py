@@ -20,7 +20,7 @@ class Weights:
         self._numbers: dict[object, int] = {}
 
     def number_of(self, array: NDArray[Any]) -> int:
-        """It joins the others if it is new."""
+        """The position of an array in `arrays`. A new one is added."""
         flat = np.ravel(array, "K")
         if flat.dtype.kind == "c":
             flat = flat.view(flat.real.dtype)

@@ -14,7 +14,7 @@ from lanewise.codegen.targets import Target
 from lanewise.ir import statements as s
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.expressions import Var
-from lanewise.ir.interpreter import Machine
+from lanewise.ir.interpreter import IrInterpreter
 from lanewise.ir.memory import Buffer
 from lanewise.ir.traversal import walk
 from lanewise.runtime.artifacts import Artifact
@@ -73,7 +73,7 @@ def _buffers_of(function: s.Function) -> list[Buffer]:
     return [parameter for parameter in function.parameters if isinstance(parameter, Buffer)]
 
 
-class _Host(Machine):
+class _Host(IrInterpreter):
     def __init__(self, function: DeviceFunction) -> None:
         super().__init__()
         self.function = function

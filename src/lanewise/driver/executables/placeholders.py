@@ -1,8 +1,8 @@
-"""Leaves room for a large constant in LLVM text, and puts its bytes into the object file after.
+"""Puts a large constant into an object file without passing its bytes through LLVM.
 
-The room starts with a mark, by which it is found. In ELF it is a section that holds only the mark,
-and the section's header is then pointed at bytes that are appended. That spares LLVM from writing
-as many zeros, as it must in any other format.
+The LLVM text holds a placeholder, which starts with a mark by which it is found. In ELF the
+placeholder is a section that holds only the mark, and the section's header is then pointed at bytes
+that are appended. That spares LLVM from writing as many zeros, as it must in any other format.
 """
 
 from __future__ import annotations
@@ -23,12 +23,12 @@ _SECTION_TABLE = struct.Struct("<40xQ10xHH")
 _EXTENT, _EXTENT_START = struct.Struct("<QQ"), 24  # A section's offset and size, in its header.
 
 
-class Filled(NamedTuple):
+class FilledObject(NamedTuple):
     code: bytes
-    start: int  # Of the constant, in the object file.
+    start: int  # Where the constant starts in it.
 
 
-class Room:
+class Placeholder:
     def __init__(self, parts: Sequence[bytes | memoryview], target: Target) -> None:
         """The constant is these bytes, end to end."""
         self._parts, self._nbytes = parts, sum(map(len, parts))
@@ -36,7 +36,7 @@ class Room:
 
     @property
     def definition(self) -> str:
-        """In LLVM's words, whose length does not grow with the constant's."""
+        """The placeholder as LLVM text, whose length does not grow with the constant's."""
         if self._is_elf:
             return f'{constant_bytes(_MARK)}, section ".rodata.lanewise", align {ALIGNMENT}'
         mark = constant_bytes(_MARK).removeprefix("constant ")
@@ -44,15 +44,18 @@ class Room:
         kind = f"<{{ [{len(_MARK)} x i8], {rest} }}>"
         return f"constant {kind} <{{ {mark}, {rest} zeroinitializer }}>, align {ALIGNMENT}"
 
-    def fill(self, code: bytes) -> Filled:
+    def fill(self, code: bytes) -> FilledObject:
+        """The object file with the constant in place of the placeholder."""
         start = code.index(_MARK)
         if not self._is_elf:
             after = code[start + self._nbytes :]
-            return Filled(b"".join([code[:start], *self._parts, after]), start)
+            return FilledObject(b"".join([code[:start], *self._parts, after]), start)
         head = bytearray(code + bytes(-len(code) % ALIGNMENT))
         table, entry_bytes, count = _SECTION_TABLE.unpack_from(code)
         places = (table + number * entry_bytes + _EXTENT_START for number in range(count))
-        (place,) = (x for x in places if _EXTENT.unpack_from(code, x) == (start, len(_MARK)))
+        (place,) = (
+            place for place in places if _EXTENT.unpack_from(code, place) == (start, len(_MARK))
+        )
         # The mark follows the constant too, so that the section is never empty.
         _EXTENT.pack_into(head, place, len(head), self._nbytes + len(_MARK))
-        return Filled(b"".join([head, *self._parts, _MARK]), len(head))
+        return FilledObject(b"".join([head, *self._parts, _MARK]), len(head))
