@@ -91,7 +91,8 @@ def inline_launch(launch: Launch, places: Sequence[BufferOffset], target: Target
     shifts: dict[Buffer, Expr] = {}
     for parameter, place in zip(buffers, [*tables, *places], strict=True):
         arguments[parameter] = place.buffer
-        if not is_constant(start := as_index(place.start), 0):
+        start = as_index(place.start)
+        if not is_constant(start, 0):
             shifts[parameter] = start
     for scalar in function.parameters[len(buffers) :]:
         arguments[scalar] = conform(launch.scalars[scalar.name], scalar.dtype, 1)

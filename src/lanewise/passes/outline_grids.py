@@ -21,8 +21,8 @@ from lanewise.ir.traversal import (
     expressions_of,
     free_names,
     rewrite_statements,
-    rewriter,
     shift_accesses,
+    substitute,
     variables_of,
     walk,
     with_blocks,
@@ -150,10 +150,7 @@ def _outline(grid: s.Grid, program: GridProgram, limits: Group) -> s.Block:
                 used += length + -length % _ALIGNMENT
             return (replace(statement, size=maximum(size, 1)),)
         # It becomes a slice of a global buffer, whose size the host must be able to compute.
-        while known := {
-            var: inside[var] for var in variables_of(size) if var in inside and var.pure
-        }:
-            size = rewriter(done=known)(size)
+        size = _expanded(size, inside)
         if not size.pure or not bound.isdisjoint(variables_of(size)):
             raise ProgramError(f"on a GPU, the size of {buffer.name!r} must be known at the launch")
         copies = 1 if is_shared else grid.threads
@@ -167,6 +164,15 @@ def _outline(grid: s.Grid, program: GridProgram, limits: Group) -> s.Block:
     function = s.Function(f"kernel_{len(program.kernels)}", tuple(parameters), body)
     program.kernels[grid.block] = GridKernel(function, grid.threads, shared, used)
     return (*before, replace(grid, body=()))
+
+
+def _expanded(node: Expr, definitions: dict[Var, Expr]) -> Expr:
+    """An expression with each immutable variable replaced by its definition, at any depth."""
+    while True:
+        names = [var for var in variables_of(node) if var in definitions and var.pure]
+        if not names:
+            return node
+        node = substitute(node, {var: definitions[var] for var in names})
 
 
 def _report_checks(block: s.Block, program: GridProgram) -> s.Block:

@@ -26,7 +26,9 @@ class TypicalSizes(NamedTuple):
     given: Mapping[str, int]
 
     def value(self, size: Expr) -> int:
-        values = {x: constant(self.given.get(x.name, _TYPICAL_SIZE)) for x in variables_of(size)}
+        values = {
+            var: constant(self.given.get(var.name, _TYPICAL_SIZE)) for var in variables_of(size)
+        }
         result = substitute(size, values)
         return int(result.detail) if result.op == "constant" else _TYPICAL_SIZE
 
@@ -38,10 +40,10 @@ class TensorAccess(NamedTuple):
     @classmethod
     def of(cls, read: Expr) -> TensorAccess:
         unchecked = rewriter(lambda node: node.operands[1] if node.op == "checked" else node)
-        return cls(read.detail, tuple(Linear.of(unchecked(x)) for x in read.operands[1:]))
+        return cls(read.detail, tuple(Linear.of(unchecked(index)) for index in read.operands[1:]))
 
     def dimensions(self, axis: Axis) -> list[int]:
-        """Those whose index moves with the axis."""
+        """The dimensions whose index moves with the axis."""
         moves = (axis.variable in set(variables_of(*index.terms)) for index in self.indices)
         return [number for number, does in enumerate(moves) if does]
 
@@ -65,19 +67,21 @@ class TensorAccess(NamedTuple):
     def footprint(self, extents: Mapping[Any, int]) -> int:
         """The elements of the box that it reads while these counters run."""
         return math.prod(
-            1 + sum(abs(step) * (extents.get(x, 1) - 1) for x, step in index.terms.items())
+            1 + sum(abs(step) * (extents.get(var, 1) - 1) for var, step in index.terms.items())
             for index in self.indices
         )
 
 
 class Work:
-    """One compute, with all that is inlined into it."""
+    """The size and the reads of one compute, with all that is inlined into it."""
 
     def __init__(self, op: ComputeOp, sizes: TypicalSizes, is_in_scan: bool = False) -> None:
         self.op, self.axes, self.reduce_axes = op, list(op.axis), list(op.reduce_axis)
         self.is_in_scan = is_in_scan
         self.accesses = list(map(TensorAccess.of, reads_in(op.expressions)))
-        self.extents = {x: max(sizes.value(x.domain.size), 1) for x in (*op.axis, *op.reduce_axis)}
+        self.extents = {
+            axis: max(sizes.value(axis.domain.size), 1) for axis in (*op.axis, *op.reduce_axis)
+        }
         if is_in_scan:  # Its first axis is the scan's, of which it sees one step.
             self.extents[op.axis[0]] = 1
         self.elements = math.prod(self.extents[axis] for axis in self.axes)
@@ -85,7 +89,9 @@ class Work:
         nodes = list(postorder(op.values, set(reads_in(op.values))))
         self.arithmetic = sum(bool(node.operands) for node in nodes)
         self.has_condition = any(node.op == "where" for node in nodes)
-        dtypes = [x.dtype for x in op.values] + [access.tensor.dtype for access in self.accesses]
+        dtypes = [value.dtype for value in op.values] + [
+            access.tensor.dtype for access in self.accesses
+        ]
         self.bytes = max(dtype.bytes for dtype in dtypes)
 
     def is_fixed(self, axis: Axis) -> bool:
@@ -95,7 +101,9 @@ class Work:
     def is_box(self) -> bool:
         """Whether every element has the same range of terms."""
         ends = [end for axis in self.reduce_axes for end in axis.domain]
-        return not reads_in(ends) and not any(isinstance(x, AxisVar) for x in variables_of(*ends))
+        return not reads_in(ends) and not any(
+            isinstance(var, AxisVar) for var in variables_of(*ends)
+        )
 
     def shares(self, access: TensorAccess) -> bool:
         """Whether several elements read the same terms."""

@@ -39,7 +39,8 @@ def auto_schedule(
     """
     machine, typical = any_target(str(target)), TypicalSizes(dict(sizes or {}))
     picked: Mapping[Knob, str] = {}
-    if budget := checked_seconds(seconds):
+    budget = checked_seconds(seconds)
+    if budget:
         examples = Examples(Schedule(outputs), typical.given, str(target))
 
         def prepare(picked: Mapping[Knob, str]) -> ScheduleTrial:
@@ -48,14 +49,18 @@ def auto_schedule(
             return ScheduleTrial(schedule, examples, choices.offered, costs)
 
         picked = search(prepare, budget).picked
-    return draft(
-        outputs, machine.with_choices(Choices(picked) if picked else None), typical
-    ).schedule
+    tuned = machine.with_choices(Choices(picked) if picked else None)
+    return draft(outputs, tuned, typical).schedule
 
 
 def draft(outputs: Any, target: Target, sizes: TypicalSizes) -> Draft:
+    """The schedule that the cost model gives, but for the choices that `target` has picked."""
     script = Script(outputs)
-    left = computations(script, target, sizes)
-    (schedule_for_gpu if target.group else schedule_for_cpu)(script, target, left)
-    costs = {x.layer.description: float(x.work.elements * x.work.terms) for x in left.values()}
+    unscheduled = computations(script, target, sizes)
+    schedule_stages = schedule_for_gpu if target.group else schedule_for_cpu
+    schedule_stages(script, target, unscheduled)
+    costs = {
+        computation.layer.description: float(computation.work.elements * computation.work.terms)
+        for computation in unscheduled.values()
+    }
     return Draft(script.finish(), costs)

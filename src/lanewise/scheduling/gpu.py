@@ -12,7 +12,8 @@ from lanewise.scheduling.stages import Computation
 from lanewise.te.axes import Axis
 from lanewise.te.stages import Stage
 
-_THREADS, _SIDE = 256, 16  # Of a block, and of one side of it when it is square.
+_THREADS = 256  # In a block.
+_SIDE = 16  # Threads along one side of a square block.
 _LONG_ROW = 32
 _LEAST_TILED_TERMS = 16
 _MEASURED_TILINGS = 24
@@ -21,7 +22,7 @@ _MEASURED_TILINGS = 24
 class _Tiling(NamedTuple):
     down: Axis
     across: Axis
-    rows: int  # That one thread computes.
+    rows: int  # Each thread computes `rows` by `columns` elements.
     columns: int
     terms: int  # Steps of the first reduction axis that are staged at once.
 
@@ -30,21 +31,21 @@ class _Tiling(NamedTuple):
         return f"{rows} by {columns} by {self.terms}"
 
 
-def schedule_for_gpu(script: Script, target: Target, left: dict[Stage, Computation]) -> None:
+def schedule_for_gpu(script: Script, target: Target, unscheduled: dict[Stage, Computation]) -> None:
     assert target.group is not None
-    for this in left.values():
-        if tiling := _tiling(this, target.group.shared_bytes):
-            _in_tiles(script, this, tiling)
+    for computation in unscheduled.values():
+        if tiling := _tiling(computation, target.group.shared_bytes):
+            _in_tiles(script, computation, tiling)
         else:
-            _by_elements(script, this)
+            _by_elements(script, computation)
 
 
-def _by_elements(script: Script, this: Computation) -> None:
+def _by_elements(script: Script, computation: Computation) -> None:
     """A long reduction along rows gets a block for each, so that its threads read side by side."""
-    stage, work = this.stage, this.work
+    stage, work = computation.stage, computation.work
     axes, terms = script.axes(stage)
-    threads = this.layer.choose("threads", _THREADS, lambda: (128, 64))
-    is_along = work.axes and any(x.is_consecutive(work.axes[-1]) for x in work.accesses)
+    threads = computation.layer.choose("threads", _THREADS, lambda: (128, 64))
+    is_along = work.axes and any(access.is_consecutive(work.axes[-1]) for access in work.accesses)
     if work.terms >= _LONG_ROW and work.is_box and not is_along:
         script.bind(stage, script.fuse(stage, *axes), "blockIdx.x")
         _, thread = script.split(stage, script.fuse(stage, *terms), threads)
@@ -54,13 +55,16 @@ def _by_elements(script: Script, this: Computation) -> None:
     script.bind(stage, thread, "threadIdx.x")
 
 
-def _tiling(this: Computation, shared_bytes: int) -> _Tiling | None:
-    fitting: list[_Tiling | None] = [*_tilings(this, shared_bytes)[:_MEASURED_TILINGS]]
-    return this.layer.choose("tile", fitting[0], lambda: [*fitting, None]) if fitting else None
+def _tiling(computation: Computation, shared_bytes: int) -> _Tiling | None:
+    fitting: list[_Tiling | None] = [*_tilings(computation, shared_bytes)[:_MEASURED_TILINGS]]
+    return (
+        computation.layer.choose("tile", fitting[0], lambda: [*fitting, None]) if fitting else None
+    )
 
 
-def _staged(this: Computation) -> list[TensorAccess]:
-    work, direct = this.work, this.stage.op.input_tensors
+def _staged(computation: Computation) -> list[TensorAccess]:
+    """The reads that are worth a copy in shared memory, since several elements share them."""
+    work, direct = computation.work, computation.stage.op.input_tensors
     return [
         access
         for access in work.accesses
@@ -69,9 +73,9 @@ def _staged(this: Computation) -> list[TensorAccess]:
     ]
 
 
-def _tilings(this: Computation, shared_bytes: int) -> list[_Tiling]:
-    """Those that fit, with the fewest loads from global memory first."""
-    work, staged = this.work, _staged(this)
+def _tilings(computation: Computation, shared_bytes: int) -> list[_Tiling]:
+    """The tilings that fit in shared memory, with the fewest loads from global memory first."""
+    work, staged = computation.work, _staged(computation)
     is_long = work.terms >= _LEAST_TILED_TERMS and all(map(work.is_fixed, work.reduce_axes[1:]))
     if (
         len(staged) < 2
@@ -103,9 +107,9 @@ def _spans(work: Work, tiling: _Tiling) -> dict[Axis, int]:
     return spans | {first: tiling.terms} | {axis: work.extents[axis] for axis in others}
 
 
-def _in_tiles(script: Script, this: Computation, tiling: _Tiling) -> None:
-    stage, staged = this.stage, _staged(this)
-    down, across = map(this.work.axes.index, (tiling.down, tiling.across))
+def _in_tiles(script: Script, computation: Computation, tiling: _Tiling) -> None:
+    stage, staged = computation.stage, _staged(computation)
+    down, across = map(computation.work.axes.index, (tiling.down, tiling.across))
     totals = script.add_stage("cache_write", tensor_of(stage), "local")
     blocks, _ = script.axes(stage)
     threads, elements = [], []

@@ -21,7 +21,7 @@ from lanewise.te.tensors import PlaceholderOp, Tensor
 
 
 class Examples:
-    """Inputs and room for the results. Integers are 0 or 1, since they may be indices."""
+    """Random inputs, and arrays for the results. Integers are 0 or 1, since they may be indices."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Examples:
 
 def arguments_of(schedule: Schedule) -> list[Tensor]:
     ops = [stage.origin_op for stage in schedule.stages]
-    states = {x.op for op in ops if isinstance(op, ScanOp) for x in op.state_placeholder}
+    states = {state.op for op in ops if isinstance(op, ScanOp) for state in op.state_placeholder}
     inputs = [op for op in ops if isinstance(op, PlaceholderOp) and op not in states]
     return [tensor for op in dict.fromkeys([*inputs, *schedule.outputs]) for tensor in op.outputs]
 

@@ -25,7 +25,7 @@ class ScriptedSchedule(Schedule):
 
 
 class Script:
-    """Applies each primitive, and writes it down. A tensor goes by its name, if that is its own."""
+    """Applies each primitive, and writes the call down. A tensor keeps its name if it is unique."""
 
     def __init__(self, outputs: Any) -> None:
         self.schedule = ScriptedSchedule(outputs)
@@ -33,7 +33,9 @@ class Script:
         self._taken = set(_RESERVED)
         self._lines: list[str] = []
         stages = self.schedule.stages
-        self._reader_of = {x: stage.op for stage in stages for x in stage.op.input_tensors}
+        self._reader_of = {
+            source: stage.op for stage in stages for source in stage.op.input_tensors
+        }
         tensors = [tensor for stage in stages for tensor in stage.op.outputs]
         counts = Counter(tensor.name for tensor in tensors)
         for tensor in tensors:
@@ -41,7 +43,7 @@ class Script:
                 self._declare(tensor)
         firsts = [op.output(0) for op in self.schedule.outputs]
         names = (self._names.get(tensor) or self._declare(tensor) for tensor in firsts)
-        self._lines.append(f"s = te.create_schedule([{', '.join(f'{x}.op' for x in names)}])")
+        self._lines.append(f"s = te.create_schedule([{', '.join(f'{name}.op' for name in names)}])")
 
     def finish(self) -> ScriptedSchedule:
         self.schedule.text = "\n".join(self._lines)
@@ -83,10 +85,10 @@ class Script:
     def _call(
         self, owner: Any, name: str, primitive: str, arguments: Any, named: dict[str, Any]
     ) -> Any:
-        words = [*map(self._text, arguments), *(f"{key}={x!r}" for key, x in named.items())]
+        words = [*map(self._text, arguments), *(f"{key}={value!r}" for key, value in named.items())]
         result = getattr(owner, primitive)(*arguments, **named)
-        results = [] if result is None else result if isinstance(result, tuple) else [result]
-        assigned = f"{', '.join(map(self._declare, results))} = " if results else ""
+        results = result if isinstance(result, tuple) else [result]
+        assigned = f"{', '.join(map(self._declare, results))} = " if result is not None else ""
         self._lines.append(f"{assigned}{name}.{primitive}({', '.join(words)})")
         return result
 
@@ -102,8 +104,8 @@ class Script:
         return f'"{thing}"' if isinstance(thing, str) else repr(thing)
 
     def _found(self, tensor: Any) -> str:
-        """A tensor whose name is shared is reached from one that reads it."""
-        read = next(x for x in (tensor, *tensor.op.outputs) if x in self._reader_of)
+        """Declares a tensor whose name is not unique, by the path from a stage that reads it."""
+        read = next(output for output in (tensor, *tensor.op.outputs) if output in self._reader_of)
         reader = self._reader_of[read]
         number = reader.input_tensors.index(read)
         path = f"{self._text(reader.output(0))}.op.input_tensors[{number}]"

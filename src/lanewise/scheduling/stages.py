@@ -19,26 +19,32 @@ _MOST_REPEATS = 32  # Beyond this, inlining is not even measured.
 
 
 class Computation(NamedTuple):
+    """A stage that was not inlined, with what the schedulers need to know of it."""
+
     stage: Stage
     work: Work
     layer: TuningSite
-    reader: Stage | None  # Its only one, if that may compute it piece by piece.
+    reader: Stage | None  # Its only reader, if it may be computed inside that one's loops.
     can_factor: bool  # Its terms may be regrouped.
 
 
 def computations(script: Script, target: Target, sizes: TypicalSizes) -> dict[Stage, Computation]:
-    """Consumers come first."""
+    """Inlines what it should, and describes the stages that remain, consumers first."""
     schedule = script.schedule
     stages, cells = schedule.stages, scan_cells(schedule)
     layers = {stage: target.layer(f"{n}: {stage.name}") for n, stage in enumerate(stages)}
-    pinned = {stage for stage in stages if stage.is_output}
+    needed_whole = {stage for stage in stages if stage.is_output}
     for stage in stages:
         if not isinstance(stage.op, ComputeOp):
-            pinned.update(schedule[tensor] for tensor in stage.op.input_tensors)
-    _inline(script, sizes, layers, pinned)
+            needed_whole.update(schedule[tensor] for tensor in stage.op.input_tensors)
+    _inline(script, sizes, layers, needed_whole)
 
     ops = inlined_computes(schedule, stages)
-    works = {x: Work(op, sizes, x.op in cells) for x, op in ops.items() if not x.is_inlined}
+    works = {
+        stage: Work(op, sizes, stage.op in cells)
+        for stage, op in ops.items()
+        if not stage.is_inlined
+    }
     readers: dict[Stage, set[Stage]] = defaultdict(set)
     for stage, work in works.items():
         for access in work.accesses:
@@ -46,7 +52,7 @@ def computations(script: Script, target: Target, sizes: TypicalSizes) -> dict[St
     result = {}
     for stage, work in reversed(works.items()):
         reader = next(iter(readers[stage]), None)
-        is_free = len(readers[stage]) == 1 and stage not in pinned and not work.is_in_scan
+        is_free = len(readers[stage]) == 1 and stage not in needed_whole and not work.is_in_scan
         if not is_free or reader is None or works[reader].is_in_scan:
             reader = None
         result[stage] = Computation(stage, work, layers[stage], reader, _can_factor(stage, work))
@@ -62,7 +68,7 @@ def _can_factor(stage: Stage, work: Work) -> bool:
 
 
 def _inline(
-    script: Script, sizes: TypicalSizes, layers: dict[Stage, TuningSite], pinned: set[Stage]
+    script: Script, sizes: TypicalSizes, layers: dict[Stage, TuningSite], needed_whole: set[Stage]
 ) -> None:
     # How many times each stage's body would run, if it were inlined.
     evaluations: dict[Stage, int] = defaultdict(int)
@@ -71,7 +77,7 @@ def _inline(
             continue
         work = Work(stage.op, sizes)
         repeats = evaluations[stage] / work.elements
-        if stage not in pinned and stage.op.reduction is None and repeats <= _MOST_REPEATS:
+        if stage not in needed_whole and stage.op.reduction is None and repeats <= _MOST_REPEATS:
             is_cheap = len(work.accesses) <= 1 and work.arithmetic <= _CHEAP_OPERATIONS
             most = _MOST_CHEAP_REPEATS if is_cheap and not work.has_condition else 1
             if layers[stage].choose("inlining", repeats <= most, lambda: (True, False)):

@@ -11,9 +11,9 @@ from lanewise.scheduling.analysis import TensorAccess, Work
 from lanewise.te.axes import Axis
 
 _MOST_ROWS, _MOST_VECTORS = 14, 8
-_LATENCY = 4  # Of the step that each total waits for.
+_LATENCY = 4  # Cycles before a total can take its next term.
 _EDGE_COST = 1.5  # A tile that reaches past the tensor is guarded.
-_LEAST_REUSE = 32  # Of an operand that is consecutive already, for packing to repay.
+_LEAST_REUSE = 32  # The reads of each element that repay packing a consecutive operand.
 _LONG_ROW_VECTORS = 64
 
 
@@ -58,7 +58,7 @@ class TileCosts:
         self._packed = {axis: self._worth_packing(axis) for axis in work.axes}
 
     def ranked(self, *, can_factor: bool) -> list[Sketch]:
-        """The quickest first."""
+        """The ways to vectorize the reduction, quickest first."""
         work = self.work
         step = max(self.operations / 2, len(work.accesses) / 2, _LATENCY / 2)
         cycles: dict[Sketch, float] = {Scalar(): work.elements * work.terms * step}
@@ -74,11 +74,13 @@ class TileCosts:
 
     def _worth_packing(self, across: Axis) -> list[TensorAccess]:
         work, result = self.work, []
-        for access in work.accesses if self.can_add_stages and not work.is_in_scan else ():
-            reuse = math.prod(work.extents[x] for x in work.axes if not access.uses(x))
+        if not self.can_add_stages or work.is_in_scan:
+            return []
+        for access in work.accesses:
+            reuse = math.prod(work.extents[axis] for axis in work.axes if not access.uses(axis))
             is_alone = len(work.reads_of(access.tensor.op)) == 1
             # Windows that overlap along the lanes are compact already.
-            moving = (x for x in work.reduce_axes if work.extents[x] > 1)
+            moving = (axis for axis in work.reduce_axes if work.extents[axis] > 1)
             if access.is_consecutive(across) and any(map(access.is_consecutive, moving)):
                 continue
             least = _LEAST_REUSE if access.is_consecutive(across) else 2
@@ -104,7 +106,9 @@ class TileCosts:
                 )
                 for down in reversed(long_axes):
                     # Rows pay only if they share a load.
-                    if down is not across and not all(x.uses(down) for x in work.accesses):
+                    if down is not across and not all(
+                        access.uses(down) for access in work.accesses
+                    ):
                         tallest = min(most, work.extents[down])
                         rows = range(max(tallest // 2, 2), tallest + 1)
                         yield from self._with_rows(across, width, down, rows)

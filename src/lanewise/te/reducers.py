@@ -127,7 +127,8 @@ class Reducer:
         terms = tuple(guarded(as_value(term).node, condition) for term in _several(expr))
 
         def typed(values: Any, role: str) -> tuple[Expr, ...]:
-            if len(given := _several(values)) != len(terms):
+            given = _several(values)
+            if len(given) != len(terms):
                 raise ProgramError(f"{role} has {len(given)} values, but must have {len(terms)}")
             return tuple(
                 const(value, term.dtype).node

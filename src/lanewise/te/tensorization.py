@@ -150,9 +150,9 @@ class _Matcher:
                 zip((*spatial_axes, *reduction_axes), (*order, *reduction_loops), strict=True)
             )
             sizes = {
-                size: loop.extent
+                axis.domain.size: loop.extent
                 for axis, loop in loops.items()
-                if isinstance(size := axis.domain.size, Var)
+                if isinstance(axis.domain.size, Var)
             }
             sized = rewriter(done=sizes)
             if all(self.has_extent(loop, sized(axis.domain.size)) for axis, loop in loops.items()):
@@ -213,7 +213,8 @@ class _Matcher:
 
     def compare(self, attempt: _Attempt, declared: Expr, actual: Expr) -> list[_Attempt]:
         """The ways in which an attempt can go on, if these two nodes are to be equal."""
-        if (key := (declared.serial, actual.serial)) in attempt.compared:
+        key = (declared.serial, actual.serial)
+        if key in attempt.compared:
             return [attempt]
         attempt.compared.add(key)
         if declared.dtype is not actual.dtype:

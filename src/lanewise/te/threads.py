@@ -44,9 +44,7 @@ class _Context(NamedTuple):
 
     section: Section
     memory: str  # Where the section's outputs are: global, shared or private.
-    busy: frozenset[str] = (
-        frozenset()
-    )  # The thread axes that a loop around it has shared_reductions.
+    busy: frozenset[str] = frozenset()  # The thread axes that loops around it run on.
     varying: frozenset[Expr] = frozenset()  # Counters that differ between the threads.
     diverges: bool = False  # Some loop around it has more steps on some threads than on others.
 

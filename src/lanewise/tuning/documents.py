@@ -25,7 +25,7 @@ class Format(NamedTuple):
         return {"format": self.name, "version": self.version, **body, "checksum": checksum(body)}
 
     def parse(self, data: bytes, where: str, make: Callable[..., Parsed]) -> Parsed:
-        """`make` takes the fields by name. Whatever is wrong is said of `where`."""
+        """Checks a document, and gives `make(**fields)`. An error calls the document `where`."""
         try:
             content = json.loads(data)
             name, version = content["format"], content["version"]

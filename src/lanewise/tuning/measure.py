@@ -36,12 +36,12 @@ def _agrees(result: NDArray[Any], wanted: NDArray[Any]) -> bool:
 
 
 def length(x: NDArray[Any]) -> float:
-    """`np.linalg.norm` would leave its BLAS's threads spinning while the next call is timed."""
+    """The L2 norm. `np.linalg.norm` would leave BLAS threads spinning during the next timing."""
     return float(np.sqrt(np.sum(np.abs(x) ** 2)))
 
 
 def seconds_of(call: Callable[[], object]) -> float:
-    """For one call, as the mean of those in one turn."""
+    """The mean time of a call, which is repeated for at least `_TURN_SECONDS`."""
     start, calls = time.perf_counter(), 0
     while True:
         call()
@@ -56,11 +56,13 @@ class Verdict(NamedTuple):
 
 
 def compare(incumbent: Callable[[], object], challenger: Callable[[], object]) -> Verdict:
-    """They take turns, and swap who goes first. It stops as soon as the challenger cannot win."""
+    """Times the two in pairs, swapping who goes first, until the challenger wins or cannot."""
     gains: list[float] = []
     while len(gains) < _PAIRS and sum(gain <= 1 for gain in gains) <= _MOST_LOSSES:
-        step = -1 if len(gains) % 2 else 1
-        before, after = [seconds_of(call) for call in (incumbent, challenger)[::step]][::step]
+        if len(gains) % 2:
+            after, before = seconds_of(challenger), seconds_of(incumbent)
+        else:
+            before, after = seconds_of(incumbent), seconds_of(challenger)
         gains.append(before / after)
     gain, losses = statistics.median(gains), sum(gain <= 1 for gain in gains)
     return Verdict(gain, losses <= _MOST_LOSSES and gain >= _LEAST_GAIN)

@@ -44,12 +44,12 @@ class Trial(Protocol):
     def run(self) -> object: ...
 
     def costs(self) -> Mapping[str, float]:
-        """Of each layer, in any one unit."""
+        """The cost of each layer, in any one unit."""
 
 
 class Outcome(NamedTuple):
     picked: dict[Knob, str]
-    gain: float  # The default's time over theirs.
+    gain: float  # The default's time, divided by the time with these options.
     tried: int
 
 
@@ -78,11 +78,11 @@ def search(
     most_candidates: float = math.inf,
     report: Callable[[Attempt], object] = lambda attempt: None,
 ) -> Outcome:
-    """Ctrl-C ends it early, and keeps what it has found.
+    """The fastest options that it finds in `seconds`. Ctrl-C ends it, and keeps what it has found.
 
     Args:
         most_candidates: No round starts once this many have been tried, besides the default.
-        report: Hears of each attempt, starting with the default.
+        report: Is called with each attempt, starting with the default.
     """
     deadline = time.perf_counter() + seconds
     with progress("tuning: compiling the default"):
@@ -90,11 +90,13 @@ def search(
     with suppress(KeyboardInterrupt):
         longest = 0.0
         state.report_attempts(report)
-        while (
-            (start := time.perf_counter()) + longest < deadline
-            and state.outcome.tried < most_candidates
-            and (changes := state.next_changes())
-        ):
+        while state.outcome.tried < most_candidates:
+            start = time.perf_counter()
+            if start + longest >= deadline:  # Another round might not end in time.
+                break
+            changes = state.next_changes()
+            if not changes:
+                break
             found = f"{state.outcome.gain:.2f} times as fast after {state.outcome.tried} candidates"
             left = f", with {deadline - start:.0f} s left" if math.isfinite(deadline) else ""
             with progress(f"tuning: {found}{left}"):
@@ -151,12 +153,15 @@ class _Search:
     def try_changes(self, changes: dict[Knob, str]) -> None:
         self._tried.update(changes.items())
         self.outcome = self.outcome._replace(tried=self.outcome.tried + len(changes))
-        if (candidate := self._checked(changes)) is None:
+        candidate = self._checked(changes)
+        if candidate is None:
             return
         if candidate.trial.times_layers:
             gains = _layer_gains(self._promising.trial, candidate.trial)
             better = {
-                x: y for x, y in changes.items() if gains.get(x.layer, 0) >= _LEAST_LAYER_GAIN
+                knob: option
+                for knob, option in changes.items()
+                if gains.get(knob.layer, 0) >= _LEAST_LAYER_GAIN
             }
             if better != changes:
                 candidate = self._checked(better) if better else None
@@ -176,6 +181,7 @@ class _Search:
             self.outcome = Outcome(candidate.picked, verdict.gain, self.outcome.tried)
 
     def _checked(self, changes: Mapping[Knob, str]) -> _Candidate | None:
+        """The promising options with these changes, compiled, or None if the results are wrong."""
         picked = {**self._promising.picked, **changes}
         trial = self._prepare(picked)
         is_right = agree(trial.results(), self._wanted)

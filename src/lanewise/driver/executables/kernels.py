@@ -42,7 +42,8 @@ class Kernels:
         self._of_launch: dict[int, SharedKernel] = {}
         needs: dict[Expr, None] = {}
         for launches in groups.values():
-            self.all.append(kernel := self._shared(launches))
+            kernel = self._shared(launches)
+            self.all.append(kernel)
             for launch in launches:
                 self._of_launch[id(launch)] = kernel
                 needs[self._scratch_bytes(kernel, launch)] = None

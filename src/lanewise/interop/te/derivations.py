@@ -35,7 +35,9 @@ def derive(
     symbols = Symbols()
     try:
         with building() as graph:
-            graph.outputs = [function(*(graph.input(type_of(x, symbols)) for x in operands))]
+            graph.outputs = [
+                function(*(graph.input(type_of(operand, symbols)) for operand in operands))
+            ]
         graph = _primitives(graph)
     except OpenSizeError as error:
         raise ProgramError(f"{naming.name} needs {error.size} to be a constant") from None

@@ -42,7 +42,9 @@ class _Group(NamedTuple):
     def has_tuned_kernel(self) -> bool:
         """Views and arithmetic alone stay computes, which their readers can inline."""
         operations = (node.operation for node in self.graph.nodes)
-        return any(x.decompose or x in (MATMUL, REDUCE, SCAN) for x in operations)
+        return any(
+            operation.decompose or operation in (MATMUL, REDUCE, SCAN) for operation in operations
+        )
 
     def compile(self, target: Target) -> Executable:
         shapes = [value.shape for value in self.graph.inputs]
@@ -83,7 +85,9 @@ def _outer_stages(schedule: te.Schedule) -> list[te.Stage]:
     """An operand that its operator never reads has no stage, until an extern stage takes it."""
 
     def producers(stage: te.Stage) -> list[te.Stage]:
-        unread = [x.op for x in _operands(stage.op) if x.op not in schedule.stage_map]
+        unread = [
+            operand.op for operand in _operands(stage.op) if operand.op not in schedule.stage_map
+        ]
         for op in operations_behind(unread):
             schedule.stage_map.setdefault(op, te.Stage(op))
         return [schedule[tensor] for tensor in _operands(stage.op)]
@@ -101,7 +105,9 @@ def _group(result: te.Tensor, fusible: Collection[te.Tensor]) -> _Group:
         for tensor in producers_first([result], fused_operands):
             derivation = derivation_of(tensor.op)
             if derivation and (tensor is result or tensor in fusible):
-                values[tensor] = derivation.function(*(values[x] for x in derivation.operands))
+                values[tensor] = derivation.function(
+                    *(values[operand] for operand in derivation.operands)
+                )
             else:
                 inputs.append(tensor)
                 values[tensor] = graph.input(type_of(tensor, symbols))
@@ -123,7 +129,9 @@ def _extern(group: _Group, result: te.Tensor) -> te.ExternOp:
     def trace(target: Target) -> Function:
         executable = group.compile(target)
         with tracing(target.vector_bytes, target.group) as traced:
-            buffers = [buffer_parameter(x.name, x.dtype) for x in (*group.inputs, result)]
+            buffers = [
+                buffer_parameter(array.name, array.dtype) for array in (*group.inputs, result)
+            ]
             _inline(executable, buffers, group.symbols)
         return traced.function(result.name)
 

@@ -19,7 +19,9 @@ class ComputeDAG:
             raise ArgumentTypeError(f"a workload must return a list of tensors, not {tensors!r}")
         self.ops = operations_behind(tensor.op for tensor in self.tensors)
         # An argument that another stage reads is an output too, so it is never inlined.
-        computed = (x.op for x in self.tensors if not isinstance(x.op, PlaceholderOp))
+        computed = (
+            tensor.op for tensor in self.tensors if not isinstance(tensor.op, PlaceholderOp)
+        )
         self.outputs = list(dict.fromkeys(computed))
 
     def __repr__(self) -> str:

@@ -91,7 +91,9 @@ class _Candidate:
             start = self._run.start.get(knob, options[0])
             current = self.picked.get(knob, options[0])
             # The knobs take turns by rank, so an option must keep its rank during a search.
-            others = [x for x in options if x != start and self._is_new(knob, x)]
+            others = [
+                option for option in options if option != start and self._is_new(knob, option)
+            ]
             offered[knob] = [current, *others] if current == start else [current, *others, start]
         return offered
 

@@ -19,7 +19,9 @@ def _operator(name: str, function: Callable[..., Any], fused_as: str = "") -> Ca
 
     def apply(*operands: Any) -> Any:
         result = elementwise(function, *operands, name=f"T_{name}")
-        is_uniform = all(isinstance(x, te.Tensor) and x.dtype is result.dtype for x in operands)
+        is_uniform = all(
+            isinstance(operand, te.Tensor) and operand.dtype is result.dtype for operand in operands
+        )
         if fused_as and is_uniform and result.dtype.is_float:
             in_graph = partial(primitives.elementwise, fused_as)
             record_derivation(result, Derivation(in_graph, operands))

@@ -9,7 +9,8 @@ from lanewise.tvm.topi.spelling import schedules
 
 
 def schedule_injective(outs: Any) -> te.Schedule:
-    inline_elementwise(schedule := te.create_schedule(outs))
+    schedule = te.create_schedule(outs)
+    inline_elementwise(schedule)
     return schedule
 
 

@@ -217,7 +217,7 @@ def _layout_axes(layout: str) -> list[_LayoutAxis]:
     axes = [_LayoutAxis(letter, int(block or 0)) for block, letter in parts]
     letters = [axis.letter for axis in axes]
     is_whole = "".join(map("".join, parts)) == layout and len(set(letters)) == len(letters)
-    if not is_whole or any(x.letter.islower() != bool(x.block) for x in axes):
+    if not is_whole or any(axis.letter.islower() != bool(axis.block) for axis in axes):
         raise ArgumentError(f"the layout {layout!r} is not like NCHW or NCHW16c")
     return axes
 
@@ -228,7 +228,9 @@ def layout_transform(array: te.Tensor, src_layout: str, dst_layout: str) -> te.T
     require_rank(array, len(source))
     capitals = sorted(axis.letter for axis in source if not axis.block)
     same_capitals = capitals == sorted(axis.letter for axis in destination if not axis.block)
-    if not same_capitals or any(x.letter.upper() not in capitals for x in (*source, *destination)):
+    if not same_capitals or any(
+        axis.letter.upper() not in capitals for axis in (*source, *destination)
+    ):
         raise ArgumentError(f"the layouts {src_layout} and {dst_layout} have different axes")
 
     def paired(axes: list[_LayoutAxis]) -> list[_LayoutAxis]:

@@ -128,7 +128,7 @@ class ConfigSpace:
         if policy == "candidate":
             sizes = [list(size) for size in candidate]
         else:
-            factors = [x for x in _factors(length, policy) if x <= max_factor]
+            factors = [factor for factor in _factors(length, policy) if factor <= max_factor]
             is_exact = policy == "factors" if no_tail is None else no_tail
             tilings = _tilings(length, factors, num_outputs - 1, is_exact)
             sizes = [[-1, *inner] for inner in tilings]
