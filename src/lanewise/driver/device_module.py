@@ -32,7 +32,10 @@ from lanewise.runtime.gpu.replay import LaunchReplay
 
 
 class DeviceModule(Callee):
-    """It runs on any device of its kind. A call does not wait, unless a kernel checks an index."""
+    """A function that runs on any GPU of its kind.
+
+    A call does not wait for the device, unless a kernel checks an index.
+    """
 
     def __init__(
         self, lowered: Callable[[Target], Function], signature: Signature, target: Target

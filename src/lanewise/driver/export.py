@@ -58,7 +58,7 @@ def standalone(
 
 
 def symbol_of(name: str) -> str:
-    """With the prefix, a function called `free` or `sin` does not replace the C library's."""
+    """A function's C name. The prefix keeps `free` or `sin` from replacing the C library's."""
     return f"lw_{identifier(name)}"
 
 

@@ -52,7 +52,7 @@ class Signature(NamedTuple):
 
     @property
     def scalars(self) -> list[Var]:
-        """Those that the caller gives, then the sizes."""
+        """The scalars that the caller gives, and then the sizes that are read from shapes."""
         return [*(name for name in self.parameters if isinstance(name, Var)), *self.sizes]
 
     def check_count(self, name: str, count: int) -> None:

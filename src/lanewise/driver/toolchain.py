@@ -90,7 +90,7 @@ def write_library(
 
 
 def write_files(files: dict[Path, bytes]) -> None:
-    """Each appears whole or not at all, and a library that a process has open is not changed."""
+    """Writes each file whole or not at all. A library that a process has open is not changed."""
     for path in files:
         _check_destination(path)
     with tempfile.TemporaryDirectory(dir=next(iter(files)).parent) as folder:

@@ -29,7 +29,7 @@ def lanes_where(mask: Expr) -> Iterator[Expr]:
 
 
 def bit_length(value: Operand) -> Expr:
-    """As Python's, for the bits of an integer read as unsigned."""
+    """Python's `int.bit_length`, for the bits of an integer read as unsigned."""
     bits = as_expr(value)
     bits = bits.view(bits.dtype.unsigned)
     for power in range(bits.dtype.bits.bit_length() - 1):

@@ -41,7 +41,7 @@ class Definition:
         self.__doc__ = body.__doc__
 
     def trace(self, vector_bytes: int, group: Group | None = None) -> Function:
-        """Its parameters are the arguments. Their shapes may mention further variables."""
+        """The kernel as IR. The named sizes in its arrays' shapes are left as free variables."""
         sizes: dict[str, Var] = {}
         arguments: dict[str, Array | Var] = {}
         with tracing(vector_bytes, group) as trace:

@@ -14,7 +14,7 @@ _ERFC_LIMIT = {DType.float32: 10.25, DType.float64: 27.5}
 
 
 def erf(x: Expr) -> Expr:
-    """As -expm1(log(erfc |x|)). That logarithm is so smooth that one polynomial covers it."""
+    """Computed as -expm1(log(erfc |x|)). That logarithm is so smooth that one polynomial fits."""
     size = minimum(_ERF_LIMIT[x.dtype], abs(x))
     exponent = multiply_add(size, polynomial(size, fits.ERF[x.dtype]), size)
     power, excess = split_exp(exponent, rate=-1)

@@ -29,7 +29,7 @@ def _flipped(value: Expr, word: Expr) -> Expr:
 
 
 def sin(x: Expr, angle: ReducedAngle) -> Expr:
-    """Here and below, `angle` is |x|, reduced."""
+    """`angle` is `reduce_angle(x)`, which `sin`, `cos` and `tan` of one `x` can share."""
     sine, cosine = _sine_and_cosine(angle.rest)
     sign = (angle.quadrant << (x.dtype.bits - 2)) ^ x.view(x.dtype.unsigned)
     return _flipped(where(angle.quadrant & 1 == 0, sine, cosine), sign)

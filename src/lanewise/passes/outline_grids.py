@@ -52,7 +52,7 @@ class GridProgram(NamedTuple):
     host: s.Function  # Its grids have no bodies.
     kernels: dict[Var, GridKernel]  # By their grid's `block`.
     failures: list[s.Failure]
-    status: Buffer  # Of one int32, which is n for `failures[n - 1]`.
+    status: Buffer  # Holds one int32: a failed check stores n for `failures[n - 1]`.
 
     def launches(self) -> str:
         """The host's part as text, for whoever launches saved kernels."""

@@ -30,7 +30,7 @@ class _ValuePlacer:
     def __init__(self) -> None:
         self.scopes: list[_Scope] = []
         self.names: dict[Expr, Expr] = {}
-        self.depths: dict[Expr | Buffer, int] = {}  # Of the scope that defines a name.
+        self.depths: dict[Expr | Buffer, int] = {}  # The depth of each name's scope.
 
     def block(self, block: Block, repeats: bool) -> Block:
         scope = _Scope(repeats, [], [])

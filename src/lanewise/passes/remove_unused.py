@@ -12,7 +12,7 @@ from lanewise.ir.traversal import blocks_of, rewrite_statements, uses_of, walk
 
 
 def remove_unused(block: s.Block) -> s.Block:
-    """It repeats until nothing changes, since removing a loop can leave its bounds unused."""
+    """Repeats until nothing changes, since removing a loop can leave its bounds unused."""
     while True:
         before, block = sum(1 for _ in walk(block)), _remove_once(block)
         if sum(1 for _ in walk(block)) == before:

@@ -18,7 +18,7 @@ _LONG_ROW_VECTORS = 64
 
 
 class RegisterTile(NamedTuple):
-    """Its totals stay in registers, with lanes along one axis and unrolled rows along another."""
+    """Totals that stay in registers: vector lanes `across` one axis, and rows `down` another."""
 
     across: Axis
     width: int

@@ -26,7 +26,8 @@ from lanewise.te.tiles import IntrinsicTile
 
 _OPEN_SIZES = (32, 19, 3)  # Tried for a size that is known only at the call.
 _SIZE_PERIOD = 64  # A long axis is shortened by a multiple of this, which keeps its vector tail.
-_TOLERANCES = {16: 3e-2, 32: 1e-4, 64: 1e-10}  # Of the largest result, by the bits of a float.
+# The error allowed, as a share of the largest result, for each width of float.
+_TOLERANCES = {16: 3e-2, 32: 1e-4, 64: 1e-10}
 
 
 class Role(StrEnum):

@@ -35,13 +35,15 @@ from lanewise.te.values import Symbol
 
 
 class LoweredSchedule(NamedTuple):
-    """A schedule's loops, before a target is chosen. Later changes to the schedule miss it."""
+    """A snapshot of a schedule's loops, before a target is chosen."""
 
     function: Function
     checks_bounds: bool
     gpu_axes: dict[str, str]  # A GPU axis of each stage that is bound to any, by the stage's name.
 
     def for_target(self, target: Target) -> Function:
+        """The function with the statements of `sections.py` lowered for this target."""
+
         def rule(statement: Statement) -> Block:
             if isinstance(statement, Section) and target.group:
                 return (as_grid(statement, target.group),)

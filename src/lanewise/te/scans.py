@@ -15,7 +15,7 @@ from lanewise.te.tensors import Operation, PlaceholderOp, Tensor, operations_beh
 
 
 class ScanOp(Operation):
-    """Each result begins as its `init`, and goes on as its `update`, which reads it as a state."""
+    """A recurrence. A result starts as its `init`, and its `update` adds each further step."""
 
     def __init__(
         self,

@@ -33,7 +33,7 @@ class Match(NamedTuple):
     intrinsic: TensorIntrin
     position: int
     buffers: dict[Var | Buffer, Expr | Buffer]
-    values: dict[Var, Expr]  # Of the sizes, the scalars, and the tiles' origins and strides.
+    values: dict[Var, Expr]  # For the sizes, the scalars, and the tiles' origins and strides.
     fits: Expr  # Whether each input tile lies inside its buffer.
     starts_alike: bool  # Whether the stage's reduction has the declared initial values.
 

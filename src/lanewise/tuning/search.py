@@ -22,7 +22,7 @@ from lanewise.ir.errors import ArgumentError
 from lanewise.tuning.measure import Verdict, agree, compare
 from lanewise.tuning.progress import progress
 
-_LEAST_SHARE = 0.005  # Of the whole time, for a layer to be worth trying.
+_LEAST_SHARE = 0.005  # A layer that takes less of the whole time is not worth tuning.
 _LEAST_LAYER_GAIN = 1.03
 _CLEAR_GAIN = 1.5  # Far beyond the noise, so a slow default need not be timed again.
 _MOST_LAYERS, _TURNS = 12, 7  # In one round.

@@ -23,7 +23,7 @@ class TargetKind(NamedTuple):
 
 
 class Target:
-    """It can be named whether or not lanewise can build for it."""
+    """A target, which can be named whether or not lanewise can build for it."""
 
     def __init__(self, target: Any, host: Any = None) -> None:
         if isinstance(target, dict):

@@ -44,7 +44,10 @@ def set_float_mode(builder: Builder, mode: LlvmValue) -> LlvmValue:
 
 
 def _lookup(builder: Builder, table: LlvmValue, indices: LlvmValue) -> LlvmValue:
-    """Each instruction covers 64 entries, and leaves alone the lanes that point elsewhere."""
+    """Looks bytes up in a table of 256, a quarter of it at a time.
+
+    Each instruction covers 64 entries, and leaves alone the lanes that point elsewhere.
+    """
     parts = builder.split(table, 16)
     result = builder.call(_BYTES, "llvm.aarch64.neon.tbl4.v16i8", *parts[:4], indices)
     for first in (4, 8, 12):

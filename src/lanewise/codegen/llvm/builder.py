@@ -135,7 +135,7 @@ class Builder:
         return self.value(kind, text)
 
     def intrinsic(self, name: str, *arguments: LlvmValue) -> LlvmValue:
-        """One of LLVM's that is overloaded on its first argument, and gives the same type."""
+        """Calls an LLVM intrinsic that is overloaded on its first argument, and gives that type."""
         kind = arguments[0].type
         return self.call(kind, f"llvm.{name}.{kind.suffix}", *arguments)
 

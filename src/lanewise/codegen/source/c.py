@@ -80,7 +80,7 @@ typedef char lanewise_needs_nan_and_infinity[sizeof(__builtin_isnan(0.f) + __bui
         super().__init__()
         self.failures: list[s.Failure] = []  # A status of n stands for `failures[n - 1]`.
         self.helpers: dict[str, None] = {}  # What comes before the function, in order.
-        self.captured: dict[Var | Buffer, list[Var | Buffer]] = {}  # By each routine.
+        self.captured: dict[Var | Buffer, list[Var | Buffer]] = {}  # What each routine uses.
         self.heap: list[Buffer] = []
         self.can_fail = False
 

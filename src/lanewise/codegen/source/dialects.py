@@ -65,7 +65,7 @@ __device__ inline u16 float_to_half(float x) { return view<u16>((_Float16)x); }
 
 
 class CudaGenerator(Generator):
-    """It includes no header, since NVRTC finds none by default."""
+    """CUDA C that includes no header, since NVRTC finds none by default."""
 
     prelude = f"""{_CUDA_TYPES}\
 extern __shared__ __attribute__((aligned(16))) char block_memory[];

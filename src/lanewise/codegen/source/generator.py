@@ -189,7 +189,7 @@ class Generator:
             return self.view(bits, dtype.unsigned, dtype)
         if dtype.is_float:
             text = f"{float(value)!r}" if dtype is DType.float64 else f"{value!s}f"
-        elif value == dtype.lowest < 0:  # Its magnitude is no literal.
+        elif value == dtype.lowest < 0:  # Its magnitude does not fit the type.
             text = f"{self.literal(value + 1, dtype)} - 1"
         else:
             text = f"{value}u" if dtype.kind == "uint" else f"{value}"

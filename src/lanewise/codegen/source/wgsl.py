@@ -160,7 +160,7 @@ class Wgsl(Generator):
         if dtype.is_float and not 2.0 ** (1 - dtype.exponent_bias) <= abs(float(value)) < math.inf:
             bits = self.literal(value.view(dtype.unsigned.numpy), dtype.unsigned)
             return f"bitcast<{kind}>({bits} ^ u{dtype.bits}(zero))"
-        if dtype.is_integer and value == dtype.lowest < 0:  # Its magnitude is no literal.
+        if dtype.is_integer and value == dtype.lowest < 0:  # Its magnitude would not fit.
             return f"({self.literal(value + 1, dtype)} - 1)"
         text = f"{float(value) if dtype.is_float else value}{_SUFFIXES[kind]}"
         if dtype.bits == 64 and dtype.is_integer:

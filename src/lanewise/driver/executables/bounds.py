@@ -36,7 +36,7 @@ class Bounds:
         self._name, self._nodes, self._overflow_message = name, nodes, overflow_message
         self.given = {symbol: Var(symbol.name) for symbol in executable.symbols}
         self._variables = dict(self.given)
-        self._symbols: dict[Var, Atom] = {}  # Those that depend on data.
+        self._symbols: dict[Var, Atom] = {}  # The symbols that depend on data.
         self._intervals: dict[Var, Interval] = {}
         # Each step that sets a symbol has a list of sizes, none of which the symbol exceeds.
         self._settings: dict[Atom, list[list[Size]]] = defaultdict(list)

@@ -15,7 +15,7 @@ _MOST_COMPARED_BYTES = 64 << 10  # Larger arrays are the same only if they are t
 class Weights:
     def __init__(self) -> None:
         self.arrays: list[NDArray[Any]] = []  # Flat, in the order of their elements in memory.
-        self.offsets: list[int] = []  # Of each in the block.
+        self.offsets: list[int] = []  # Where each starts in the block that holds them all.
         self.nbytes = 0
         self._numbers: dict[object, int] = {}
 

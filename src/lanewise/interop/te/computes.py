@@ -77,6 +77,8 @@ def as_computes(
 
 
 class _Translation:
+    """Has a method for each primitive, such as `_view`, which `add` finds by its name."""
+
     def __init__(self, graph: Graph, symbols: Symbols, naming: Naming) -> None:
         self.symbols, self.naming = symbols, naming
         self.elements: dict[Value, _Elements] = {}
@@ -87,7 +89,9 @@ class _Translation:
     def add(self, node: Node) -> None:
         rule = getattr(self, f"_{node.operation.name}", None)
         if rule is None:
-            raise ProgramError(f"{node.operation.name} has no tensor expression")
+            raise ProgramError(
+                f"{self.naming.name} needs {node.operation.name}, which has no tensor expression"
+            )
         (result,) = node.results
         self.elements[result] = rule(result, *node.operands, **node.attributes)
         if self.elements[result].is_reduction and self.readers[result] > 1:
@@ -210,7 +214,7 @@ class _Translation:
         axes: tuple[int, ...],
         combine: str | None,
     ) -> _Elements:
-        """It is inverted into a choice between the patch and the base, so it must be a slice."""
+        """A write to a slice, as a choice between the patch and the base at each element."""
         is_slice = patch.ndim == base.ndim and all(
             [move.axis for move in moves] in ([], [axis]) for axis, moves in enumerate(index.moves)
         )

@@ -55,7 +55,10 @@ class _Group(NamedTuple):
 
 
 def use_graph_kernels(schedule: te.Schedule) -> te.Schedule:
-    """A group whose kernels need a constant where it has a symbolic size is left as it is."""
+    """Replaces derived stages with extern stages that run the graph compiler's kernels.
+
+    A group is left as it is if its kernels need a constant where it has a symbolic size.
+    """
     readers: dict[te.Tensor, set[te.Operation]] = defaultdict(set)
     for stage in _outer_stages(schedule):
         for tensor in _operands(stage.op):
@@ -76,13 +79,17 @@ def use_graph_kernels(schedule: te.Schedule) -> te.Schedule:
 
 
 def _operands(op: te.Operation) -> Sequence[te.Tensor]:
-    """It skips the stages inside a derived operator."""
+    """The tensors that an operation reads, skipping the stages inside a derived operator."""
     derivation = derivation_of(op)
     return derivation.operands if derivation else op.input_tensors
 
 
 def _outer_stages(schedule: te.Schedule) -> list[te.Stage]:
-    """An operand that its operator never reads has no stage, until an extern stage takes it."""
+    """The stages that are not inside a derived operator, producers first.
+
+    An operand that its operator never reads has no stage, so one is added here for an extern stage
+    to take.
+    """
 
     def producers(stage: te.Stage) -> list[te.Stage]:
         unread = [

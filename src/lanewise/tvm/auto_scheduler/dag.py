@@ -11,7 +11,7 @@ from lanewise.te.tensors import operations_behind
 
 
 class ComputeDAG:
-    """It prints a line for each tensor, producers first."""
+    """A computation that prints as a line for each tensor, producers first."""
 
     def __init__(self, tensors: Iterable[Tensor]) -> None:
         self.tensors = list(tensors) if isinstance(tensors, list | tuple) else []

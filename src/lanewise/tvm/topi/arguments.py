@@ -13,7 +13,7 @@ from lanewise.ir.errors import ArgumentError
 
 
 def axis_of(axis: Any, rank: int) -> int:
-    """It counts from 0."""
+    """One axis, counted from 0 even if it was given from the end."""
     number = operator.index(axis)
     if not -rank <= number < rank:
         raise ArgumentError(f"axis {number} is out of bounds for {rank} dimensions")

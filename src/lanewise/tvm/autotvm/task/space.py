@@ -201,7 +201,7 @@ class ConfigSpace:
 
     @property
     def size(self) -> int:
-        """It may be too large for `len`."""
+        """The number of configurations, which may be too large for `len`."""
         return math.prod(map(len, self.options.values()))
 
     def __len__(self) -> int:

@@ -68,7 +68,7 @@ def dilate(
 
 
 def flatten(data: te.Tensor) -> te.Tensor:
-    """It keeps the first axis."""
+    """Merges every axis but the first."""
     axis_of(0, data.ndim)
     return derive(
         lambda x: reshape(x, (x.shape[0], math.prod(x.shape[1:]))), [data], Naming("T_flatten")
