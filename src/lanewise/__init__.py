@@ -45,6 +45,16 @@ _LATE = {
     "te": "te",
 }
 
+# Names that people look for here, and where they are.
+_ELSEWHERE = {
+    "InferenceSession": "import it from lanewise.onnx",
+    "Interpreter": "import it from lanewise.litert",
+    "onnx": "import lanewise.onnx first",
+    "litert": "import lanewise.litert first",
+    "save": "call model.save(path) on what lw.compile gave",
+    "run": "call what lw.compile gave, as in lw.compile(path)(x)",
+}
+
 if TYPE_CHECKING:
     from lanewise import fft, kernel, layers, nn, te
     from lanewise.api.detection import nms
@@ -69,7 +79,8 @@ else:
 
     def __getattr__(name):
         if name not in _LATE:
-            raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
+            advice = f": {_ELSEWHERE[name]}" if name in _ELSEWHERE else ""
+            raise AttributeError(f"module 'lanewise' has no attribute {name!r}{advice}")
         _check_stack()  # Nested imports can overflow a small stack.
         from lanewise.runtime.float_mode import import_in_default_mode
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from lanewise import __version__
+from lanewise.api.models.files import MODEL_SUFFIXES
 from lanewise.cli import benchmarks, demo, installation, models, operators
 from lanewise.cli.feeds import OPEN_SIZE, named_size
 from lanewise.ir.dtypes import DType
@@ -37,6 +38,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
+    words = sys.argv[1:] if arguments is None else arguments
+    if not words:
+        parser.exit(2, parser.format_help())
+    if words[0].lower().endswith(MODEL_SUFFIXES):
+        parser.error(f"a command comes before the model, as in: lanewise run {words[0]} --random")
     # argparse ends a list of positional words at the first option, and leaves the rest over.
     options, rest = parser.parse_known_args(arguments)
     if rest:
@@ -70,14 +76,19 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _define_size(command: argparse.ArgumentParser) -> None:
+_RANDOM_SIZE_HELP = (
+    f"an open size of a model's random inputs (default: 1 on axis 0, else {OPEN_SIZE})"
+)
+
+
+def _define_size(command: argparse.ArgumentParser, help_text: str = _RANDOM_SIZE_HELP) -> None:
     command.add_argument(
         "--size",
         type=named_size,
         action="append",
         default=[],
         metavar="NAME=N",
-        help=f"an open size of a model's random inputs (default: 1 on axis 0, else {OPEN_SIZE})",
+        help=help_text,
     )
 
 
@@ -136,14 +147,7 @@ def _define_compile(command: argparse.ArgumentParser) -> None:
         help="the inputs of a call that needs a plan of its own, which is then saved too",
     )
     command.add_argument("-o", "--output", metavar="FILE", required=True, help="the file to write")
-    command.add_argument(
-        "--size",
-        type=named_size,
-        action="append",
-        default=[],
-        metavar="NAME=N",
-        help="fix an open size (default: it stays open)",
-    )
+    _define_size(command, "fix an open size (default: it stays open)")
     _define_tuning(command)
     command.set_defaults(command=models.compile)
 

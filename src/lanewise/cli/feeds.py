@@ -28,8 +28,10 @@ def load(words: Sequence[str], inputs: Sequence[Any]) -> dict[str, Host]:
         # Both a name and a path may hold "=", so the model's names decide where to split.
         matches = [name for name in names if word.startswith(f"{name}=")]
         if not matches:
+            example = f": write {names[0]}={word}" if len(names) == 1 and "=" not in word else ""
             raise ValueError(
                 f"{word!r} must be NAME=FILE.npy, and the model's inputs are {', '.join(names)}"
+                f"{example}"
             )
         name = max(matches, key=len)
         if name in feed:
@@ -45,18 +47,30 @@ def _read(name: str, path: str) -> Host:
     except OSError as error:
         raise ValueError(f"input {name!r}: cannot read {path!r}: {error.strerror}") from None
     except ValueError as error:
-        raise ValueError(f"input {name!r}: {path!r} is no .npy file of numbers: {error}") from None
+        # NumPy's complaint about another format only shows some bytes.
+        reason = "" if "magic string" in str(error) else f" ({error})"
+        raise ValueError(
+            f"input {name!r}: {path!r} is no .npy file of numbers{reason}: "
+            "write the one array with numpy.save"
+        ) from None
+
+
+def check_size_names(chosen: Mapping[str, int], inputs: Sequence[Any]) -> None:
+    """Raises if `--size` names something that is not an open size of these inputs."""
+    open_sizes = {
+        size for declared in inputs for size in declared.shape or () if isinstance(size, str)
+    }
+    for name in sorted(chosen.keys() - open_sizes):
+        known = ", ".join(sorted(open_sizes)) or "none"
+        raise ValueError(f"--size names {name!r}, but the model's open sizes are: {known}")
 
 
 def completed(
     given: Mapping[str, Host], inputs: Sequence[Any], chosen: Mapping[str, int]
 ) -> dict[str, Host]:
     """Adds seeded random inputs. An open size is that of a given array, or else as `chosen`."""
+    check_size_names(chosen, inputs)
     shapes = {declared.name: declared.shape or () for declared in inputs}
-    open_sizes = {size for shape in shapes.values() for size in shape if isinstance(size, str)}
-    for name in sorted(chosen.keys() - open_sizes):
-        known = ", ".join(sorted(open_sizes)) or "none"
-        raise ValueError(f"--size names {name!r}, but the model's open sizes are: {known}")
     sizes = dict(chosen)
     for name, array in given.items():
         pairs = zip(shapes[name], array.shape, strict=False)  # The model reports a wrong rank.
@@ -66,7 +80,10 @@ def completed(
         if declared.name in given:
             continue
         if declared.shape is None:
-            raise ValueError(f"input {declared.name!r} declares no shape, so it must be given")
+            raise ValueError(
+                f"input {declared.name!r} declares no shape, so it must be given "
+                f"as {declared.name}=FILE.npy"
+            )
         shape = [_extent(size, axis, sizes) for axis, size in enumerate(declared.shape)]
         feed[declared.name] = _random_array(random, declared, shape)
     return feed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,11 @@ import numpy as np
 
 import lanewise
 from lanewise.api.loading import is_saved_model
+from lanewise.api.models.files import MODEL_SUFFIXES
 from lanewise.bench.tables import table
 from lanewise.cli import feeds
+from lanewise.frontends.models.wording import port_text, shape_text
+from lanewise.ir.errors import ArgumentError
 from lanewise.runtime.arrays import Host
 from lanewise.tuning.progress import progress
 
@@ -23,12 +26,22 @@ _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORE
 
 def is_model(word: str) -> bool:
     """The suffix counts too, so that a mistyped path is reported as a missing file."""
-    return word.lower().endswith((".onnx", ".tflite")) or Path(word).is_file()
+    return word.lower().endswith(MODEL_SUFFIXES) or Path(word).is_file()
 
 
 def compiled(path: str, sizes: Mapping[str, int] | None = None, tuning: str | None = None) -> Any:
+    if is_saved_model(path):
+        raise ValueError(
+            f"{path} is already compiled, so only `lanewise run` takes it: "
+            "pass the ONNX or LiteRT file that it was made from"
+        )
     with progress(f"compiling {path}"):
-        return lanewise.compile(path, shapes=sizes, tuning=tuning)
+        try:
+            return lanewise.compile(path, shapes=sizes, tuning=tuning)
+        except ArgumentError:
+            if sizes:  # The library's message would speak of `shapes`, and not of --size.
+                feeds.check_size_names(sizes, lanewise.compile(path).inputs)
+            raise
 
 
 def _output_file(options: argparse.Namespace) -> Path:
@@ -47,7 +60,9 @@ def tune(options: argparse.Namespace) -> str:
     options.output = options.output or f"{Path(options.model).stem}.tuning.json"
     output, given = _output_file(options), feeds.load(options.words, model.inputs)
     feed = feeds.completed(given, model.inputs, {} if options.fixed else sizes)
-    tuning = lanewise.tune(model, *(feed[x.name] for x in model.inputs), seconds=options.seconds)
+    tuning = lanewise.tune(
+        model, *(feed[port.name] for port in model.inputs), seconds=options.seconds
+    )
     tuning.save(output)
     return f"{options.output}: {tuning}"
 
@@ -73,13 +88,13 @@ def run(options: argparse.Namespace) -> str:
     feed = feeds.load(options.words, model.inputs)
     if options.random:
         feed = feeds.completed(feed, model.inputs, dict(options.size))
-    missing = [_signature(declared) for declared in model.inputs if declared.name not in feed]
+    missing = [port_text(declared) for declared in model.inputs if declared.name not in feed]
     if missing:
         raise ValueError(
             f"no array is given for {'; '.join(missing)}. Pass NAME=FILE.npy, or --random"
         )
     if options.output:  # A folder that cannot be made is found before the long run.
-        Path(options.output).mkdir(parents=True, exist_ok=True)
+        _make_folder(options.output)
     with progress(f"running {options.model}"):
         results = model.run(feed)
         profile = model.profile(**feed) if options.profile else None
@@ -94,7 +109,7 @@ def run(options: argparse.Namespace) -> str:
 def show(options: argparse.Namespace) -> str:
     for name in ("dtype", "axis", "k", "beta", "scale"):
         if vars(options)[name] is not None:
-            raise ValueError(f"the option {name} is for an operator, not a model")
+            raise ValueError(f"the option {name} is for an operator, not a model: leave it out")
     model = compiled(options.subject, None, options.tuning)
     if options.only == "graph":
         return str(model.graph)
@@ -105,22 +120,21 @@ def show(options: argparse.Namespace) -> str:
     if options.only:
         return str(getattr(listing, options.only))
     inputs = [
-        f"{_signature(declared)}, here {_shape(feed[declared.name].shape)}"
+        f"{port_text(declared)}, here {shape_text(feed[declared.name].shape)}"
         for declared in model.inputs
     ]
-    outputs = map(_signature, model.outputs)
+    outputs = map(port_text, model.outputs)
     sections = {"Inputs": "\n".join(inputs), "Outputs": "\n".join(outputs), "Kernels": listing.plan}
     return "\n\n".join(f"== {title} ==\n{body}" for title, body in sections.items())
 
 
-def _signature(declared: Any) -> str:
-    return f"{declared.name}: {declared.dtype} {_shape(declared.shape)}"
-
-
-def _shape(sizes: Sequence[int | str | None] | None) -> str:
-    if sizes is None:
-        return "of any shape"
-    return f"({', '.join('?' if size is None else str(size) for size in sizes)})"
+def _make_folder(name: str) -> None:
+    try:
+        Path(name).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ValueError(
+            f"-o is {name}, but must name a folder for the outputs ({error.strerror})"
+        ) from None
 
 
 def _summary(array: Host) -> list[str]:
@@ -129,7 +143,7 @@ def _summary(array: Host) -> list[str]:
         wide = array.astype(np.float64)
         with np.errstate(all="ignore"):  # The mean of opposite infinities is NaN.
             figures = [f"{figure:.6g}" for figure in (wide.min(), wide.mean(), wide.max())]
-    return [str(array.dtype), _shape(array.shape), *figures]
+    return [str(array.dtype), shape_text(array.shape), *figures]
 
 
 def _save(results: Mapping[str, Host], folder: Path) -> list[str]:

@@ -80,10 +80,18 @@ class Layer(Description):
         raise ArgumentError(f"no backend accepts {self}{refusals or ': none is listed'}")
 
     def _check_kinds(self, given: Sequence[object], kind: type) -> None:
-        is_complete = len(given) == len(self.tensor_names)
-        if not is_complete or not all(isinstance(tensor, kind) for tensor in given):
-            names = ", ".join(self.tensor_names)
-            raise ArgumentTypeError(f"{self} takes {names}, each a {kind.__name__}, not {given}")
+        """Raises unless there is one `kind` for each source and each result."""
+        names = self.tensor_names
+        wanted = f"{type(self).__name__} takes {', '.join(names)}, each a {kind.__name__}"
+        if len(given) != len(names):
+            raise ArgumentTypeError(f"{wanted}, but is given {len(given)} in place of {len(names)}")
+        for name, tensor in zip(names, given, strict=True):
+            if not isinstance(tensor, kind):
+                raise ArgumentTypeError(
+                    f"{wanted}, but {name} is of type {type(tensor).__name__}: "
+                    "describe it with layers.TensorInfo(shape, dtype), "
+                    "and pass that to layers.Tensor for a tensor"
+                )
 
     def _check_results_are_apart(self, given: Sequence[object]) -> None:
         """One description may serve several tensors, so only tensors are compared."""

@@ -30,7 +30,10 @@ class Tensor:
 
     def __init__(self, info: TensorInfo | None = None) -> None:
         if not isinstance(info, TensorInfo | None):
-            raise ArgumentTypeError(f"info is {info!r}, but must be a TensorInfo")
+            raise ArgumentTypeError(
+                f"info is of type {type(info).__name__}, but must be a TensorInfo(shape, dtype). "
+                "An array is given later, to import_memory() or write()"
+            )
         self.info = TensorInfo() if info is None else copy.copy(info)
         self.info.memory_strides = None
         self.device = CPU
@@ -45,7 +48,9 @@ class Tensor:
         """Zeros, on the device of the last workload that was configured with it."""
         info = self._described()
         if self.is_allocated:
-            raise Error("this tensor already has memory")
+            raise Error(
+                "this tensor already has memory: write() fills it, and import_memory() swaps it"
+            )
         whole = Array.empty(info.padded_shape, info.dtype, self.device)
         whole.copyfrom(np.broadcast_to(False, whole.shape))
         self._hold(_rows_of(whole.data, info), info.padding)
@@ -69,7 +74,8 @@ class Tensor:
         if padding < info.padding or (padding > info.padding and not info.resizable):
             wanted = f"at least {info.padding}" if info.resizable else info.padding
             raise ArgumentError(
-                f"array has a padding of {padding} after each row, but must have {wanted}"
+                f"array has a padding of {padding} after each row, but must have {wanted}: "
+                f"pass an array of the shape {info.padded_shape}"
             )
         torch_tensors.pin(array)
         self._hold(_rows_of(memory, info), padding)
@@ -136,7 +142,10 @@ def _padding_of(memory: Any, info: TensorInfo) -> int:
     has_rows = memory.shape[-1] == 1 or memory.strides[-1] == memory.itemsize
     runs_forward = all(stride >= 0 for stride in outer_strides)
     if not (geometry and has_rows and runs_forward) or geometry.may_overlap_itself:
-        raise ArgumentError(f"the strides of array are {memory.strides}, but it must lie in rows")
+        raise ArgumentError(
+            f"the strides of array are {memory.strides}, but it must lie in rows: "
+            "pass np.ascontiguousarray(array), or copy it in with write()"
+        )
     gap = min(outer_strides) // memory.itemsize - info.width if outer_strides else info.padding
     if not info.padding:
         return gap

@@ -94,16 +94,19 @@ class Workload:
                 continue
             staged = StagedArray(tensor.memory, device)
             arrays.append(staged.array)
-            (staged_sources if position < self._first_result else staged_results).append(staged)
-        if status := self._misuse(arrays):
+            if position < self._first_result:
+                staged_sources.append(staged)
+            else:
+                staged_results.append(staged)
+        if status := self._check_memory(arrays):
             self._call = lambda: status
             return
         self._call = partial(self._compiled.function, *arrays)
         if staged_sources or staged_results:
             self._call = between_copies(self._call, staged_sources, staged_results)
 
-    def _misuse(self, arrays: Sequence[Any]) -> int:
-        """The status of what only a CPU kernel would notice by itself, or 0."""
+    def _check_memory(self, arrays: Sequence[Any]) -> int:
+        """`READ_ONLY`, `OVERLAP` or 0. A CPU kernel checks these itself, but a GPU's cannot."""
         for tensor in self._tensors[self._first_result :]:
             if isinstance(tensor.memory, np.ndarray) and not tensor.memory.flags.writeable:
                 return READ_ONLY

@@ -14,6 +14,7 @@ import numpy as np
 from lanewise.api.models.compiling import open_litert
 from lanewise.frontends.litert.file import ABSENT, SignatureDef
 from lanewise.frontends.models.source import MissingFileError, UnreadableFileError
+from lanewise.frontends.models.wording import type_text
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError, Error
 from lanewise.litert.subgraphs import LiveSubgraph
 from lanewise.runtime.arrays import Host
@@ -55,11 +56,19 @@ class Interpreter:
         if bool(model_path) == bool(model_content):
             raise ArgumentError("exactly one of model_path and model_content must be given")
         if model_path and not isinstance(model_path, str | os.PathLike):
-            raise ArgumentTypeError(f"model_path is of {type(model_path)}, but must be a path")
+            raise ArgumentTypeError(
+                f"model_path is {type_text(model_path)}, but must be a path: "
+                "a file's bytes are passed as model_content"
+            )
         if model_content and not isinstance(model_content, bytes | bytearray | memoryview):
-            raise ArgumentTypeError(f"model_content is of {type(model_content)}, but must be bytes")
+            raise ArgumentTypeError(
+                f"model_content is {type_text(model_content)}, but must be bytes: "
+                "a file's path is passed as model_path"
+            )
         if num_threads is not None and not (isinstance(num_threads, int) and num_threads >= 1):
-            raise ArgumentError(f"num_threads is {num_threads!r}, but must be an int of at least 1")
+            raise ArgumentError(
+                f"num_threads is {num_threads!r}, but must be an int of at least 1, or None for all"
+            )
         if experimental_delegates:
             warnings.warn("lanewise runs the model itself, without delegates", stacklevel=2)
         try:
@@ -129,7 +138,10 @@ class Interpreter:
         if signature_key is None and len(keys) == 1:
             signature_key = keys[0]
         if signature_key is None or signature_key not in keys:
-            raise ArgumentError(f"signature_key is {signature_key!r}, but the file has {keys}")
+            raise ArgumentError(
+                f"signature_key is {signature_key!r}, but the file has {keys}"
+                + ("" if keys else ": use set_tensor and invoke, which need no signature")
+            )
         signature = self._file.signatures[signature_key]
         return SignatureRunner(signature, self._subgraph(signature.subgraph), self._invoke)
 
@@ -137,7 +149,7 @@ class Interpreter:
         """It is private in LiteRT too, but tools that inspect models call it."""
 
         def types(indices: Sequence[int]) -> list[Any]:
-            return [_details(self._main, n)["dtype"] for n in indices if n != ABSENT]
+            return [_details(self._main, index)["dtype"] for index in indices if index != ABSENT]
 
         return [
             {
@@ -180,7 +192,9 @@ class SignatureRunner:
     def __call__(self, /, **arrays: Any) -> dict[str, Host]:
         inputs, live = self._signature.inputs, self._live
         if arrays.keys() != inputs.keys():
-            raise ArgumentError(f"the inputs are {list(inputs)}, but {list(arrays)} came")
+            raise ArgumentError(
+                f"the call passes {list(arrays)}, but the signature's inputs are {list(inputs)}"
+            )
         for name, array in arrays.items():
             live.resize(inputs[name], np.shape(array), is_strict=False)
         live.allocate()
@@ -190,20 +204,22 @@ class SignatureRunner:
         return {name: live.array(index).copy() for name, index in self._signature.outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:
-        return {name: _details(self._live, n) for name, n in self._signature.inputs.items()}
+        return {name: _details(self._live, index) for name, index in self._signature.inputs.items()}
 
     def get_output_details(self) -> dict[str, Details]:
-        return {name: _details(self._live, n) for name, n in self._signature.outputs.items()}
+        return {
+            name: _details(self._live, index) for name, index in self._signature.outputs.items()
+        }
 
 
 def _details(live: LiveSubgraph, index: int) -> Details:
     tensor, shape = live.tensor(index), live.shape_of(index)
-    steps, scalar_type = tensor.steps, _TYPES_WITHOUT_NUMBERS.get(tensor.type_name, np.object_)
-    has_channels = steps is not None and not steps.block_size
-    scales = np.array(steps.scales if steps and has_channels else [], np.float32).reshape(-1)
-    zero_points = np.array(steps.zero_points if steps and has_channels else [], np.int32).reshape(
-        -1
-    )
+    steps = tensor.steps
+    scalar_type = _TYPES_WITHOUT_NUMBERS.get(tensor.type_name, np.object_)
+    scales, zero_points = np.empty(0, np.float32), np.empty(0, np.int32)
+    if steps is not None and not steps.block_size:  # LiteRT does not report the scales of blocks.
+        scales = np.array(steps.scales, np.float32).reshape(-1)
+        zero_points = np.array(steps.zero_points, np.int32).reshape(-1)
     return {
         "name": tensor.name,
         "index": int(index),

@@ -10,9 +10,10 @@ import numpy as np
 from lanewise.api.models.model import Model
 from lanewise.frontends.litert.file import FileTensor, LiteRtFile
 from lanewise.frontends.litert.quantization import zero_point
-from lanewise.frontends.litert.source import LiteRtSource, Wanted
+from lanewise.frontends.litert.source import LiteRtSource, WantedOutput
 from lanewise.frontends.litert.variables import names_used, variable_name, variables_in
 from lanewise.frontends.models.source import OutOfMemoryError, Port
+from lanewise.frontends.models.wording import type_text
 from lanewise.ir.errors import ArgumentError, Error
 from lanewise.runtime.arrays import Host
 from lanewise.runtime.devices import CPU
@@ -29,7 +30,8 @@ class LiveSubgraph:
     ) -> None:
         self.file, self.index, self.subgraph = file, index, file.subgraphs[index]
         self._state, self._keeps_all_tensors = state, keeps_all_tensors
-        self.input_shapes = {n: self.subgraph.tensors[n].shape for n in self.subgraph.inputs}
+        tensors = self.subgraph.tensors
+        self.input_shapes = {number: tensors[number].shape for number in self.subgraph.inputs}
         self._arrays: dict[int, Host] = {}  # Those of the inputs, and the latest results.
         self._inferred_shapes: dict[int, Shape] = {}
         self._models: dict[object, Model] = {}
@@ -39,7 +41,12 @@ class LiveSubgraph:
 
     def tensor(self, index: Any) -> FileTensor:
         tensors = self.subgraph.tensors
-        if not isinstance(index, int | np.integer) or not 0 <= index < len(tensors):
+        if not isinstance(index, int | np.integer):
+            raise ArgumentError(
+                f"the tensor index is {type_text(index)}, but must be an int, "
+                "such as get_input_details()[0]['index']"
+            )
+        if not 0 <= index < len(tensors):
             raise ArgumentError(f"the tensor index is {index!r}, but must be below {len(tensors)}")
         return tensors[index]
 
@@ -54,9 +61,12 @@ class LiveSubgraph:
     def resize(self, index: int, shape: Shape, *, is_strict: bool) -> None:
         tensor = self.tensor(index)
         if index not in self.input_shapes:
-            raise ArgumentError(f"the tensor {tensor.name!r} is no input, so it cannot be resized")
+            raise ArgumentError(
+                f"the tensor {tensor.name!r} is no input, so it cannot be resized: "
+                f"the inputs have the indices {list(self.input_shapes)}"
+            )
         if min(shape, default=0) < 0:
-            raise ArgumentError(f"the shape {shape} has a negative size")
+            raise ArgumentError(f"the shape {shape} has a negative size: give each its real length")
         if is_strict and not _fits(shape, tensor.signature):
             raise ArgumentError(
                 f"the shape {shape} does not fit {tensor.signature}: with strict=True, only the "
@@ -69,13 +79,14 @@ class LiveSubgraph:
         if self._model is not None:
             return
         model = self._model_for_inputs()
-        kept = {n: x for n, x in self._arrays.items() if x.shape == self.input_shapes.get(n)}
-        for index, shape in self.input_shapes.items():
-            if index not in kept:
-                kept[index] = self._zeros(index, shape)
+        inputs = {}
+        for index, shape in self.input_shapes.items():  # An input that keeps its shape stays set.
+            old = self._arrays.get(index)
+            is_kept = old is not None and old.shape == shape
+            inputs[index] = self._arrays[index] if is_kept else self._zeros(index, shape)
         assert isinstance(model.source, LiteRtSource)
         self._inferred_shapes = model.source.tensor_shapes(list(self.input_shapes.values()))
-        self._arrays, self._model = kept, model
+        self._arrays, self._model = inputs, model
         self.reset_variables()
 
     def reset_variables(self) -> None:
@@ -120,12 +131,19 @@ class LiveSubgraph:
     def write(self, index: int, value: Any) -> None:
         tensor = self.tensor(index)
         if index not in self.input_shapes and not tensor.is_variable:
-            raise ArgumentError(f"the tensor {tensor.name!r} is no input or variable")
+            raise ArgumentError(
+                f"the tensor {tensor.name!r} is no input or variable, so it cannot be set: "
+                f"the inputs have the indices {list(self.input_shapes)}"
+            )
         target, given = self.array(index), np.asarray(value)
         if given.dtype != target.dtype or given.shape != target.shape:
+            if given.dtype != target.dtype:
+                advice = f"convert it to {target.dtype}"
+            else:
+                advice = "reshape it, or call resize_tensor_input and allocate_tensors first"
             raise ArgumentError(
                 f"the tensor {tensor.name!r} is {target.dtype} of shape {target.shape}, but is "
-                f"given {given.dtype} of shape {given.shape}"
+                f"given {given.dtype} of shape {given.shape}: {advice}"
             )
         target[...] = given
 
@@ -143,8 +161,10 @@ class LiveSubgraph:
         for signature in self.file.signatures.values():
             indices += signature.outputs.values() if signature.subgraph == self.index else ()
         if self._keeps_all_tensors:
-            written = (n for operator in self.subgraph.operators for n in operator.outputs)
-            indices += [n for n in written if self.subgraph.tensors[n].dtype is not None]
+            written = (index for operator in self.subgraph.operators for index in operator.outputs)
+            indices += [
+                index for index in written if self.subgraph.tensors[index].dtype is not None
+            ]
         return list(dict.fromkeys(indices))
 
     def _model_for_inputs(self) -> Model:
@@ -152,11 +172,13 @@ class LiveSubgraph:
         tensors = [self.subgraph.tensors[index] for index in self.input_shapes]
         shapes = tuple(self.input_shapes.values())
         is_as_declared = shapes == tuple(tensor.shape for tensor in tensors)
-        is_open = not is_as_declared and all(map(_fits, shapes, (x.signature for x in tensors)))
+        is_open = not is_as_declared and all(
+            map(_fits, shapes, (tensor.signature for tensor in tensors))
+        )
         key = None if is_open else shapes
         if key not in self._models:
-            outputs: list[Wanted] = [(self.tensor(index).key, index) for index in self._results]
-            outputs += [(name, None) for name in self._variable_names]
+            outputs = [WantedOutput(self.tensor(index).key, index) for index in self._results]
+            outputs += [WantedOutput(name, None) for name in self._variable_names]
             inputs = {self.tensor(index).key: index for index in self.input_shapes}
             source = LiteRtSource(self.file, self.index, inputs, outputs)
             if not is_open:

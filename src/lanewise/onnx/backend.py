@@ -55,8 +55,10 @@ class LanewiseBackend(Backend):
         given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
         arrays, helper = {name: np.asarray(given[name]) for name in names}, onnx.helper
         declared = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in arrays.items()
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+            )
+            for name, array in arrays.items()
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
         version = options.get("opset_version", onnx.defs.onnx_opset_version())

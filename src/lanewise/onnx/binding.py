@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lanewise.frontends.models.wording import suggestion, type_text
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.onnx.values import OrtValue, device_named, dtype_of, placed
 from lanewise.runtime.arrays import Host
@@ -108,12 +109,15 @@ class IOBinding:
 
 def _check_name(name: str, names: Sequence[str], role: str) -> None:
     if name not in names:
-        raise ArgumentError(f"{name!r} is not among the {role}, {names}")
+        raise ArgumentError(f"{name!r} is not among the {role}, {names}{suggestion(name, names)}")
 
 
 def _checked_value(value: Any) -> OrtValue:
     if not isinstance(value, OrtValue):
-        raise ArgumentTypeError(f"the value is of {type(value)}, but must be lanewise's OrtValue")
+        raise ArgumentTypeError(
+            f"the value is {type_text(value)}, but must be lanewise's OrtValue: "
+            "make one with lanewise.onnx.OrtValue.ortvalue_from_numpy"
+        )
     return value
 
 

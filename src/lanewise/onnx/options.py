@@ -53,10 +53,11 @@ class SessionOptions:
     _entries: dict[str, str] = field(default_factory=dict)
 
     def add_free_dimension_override_by_name(self, name: str, value: int) -> None:
-        self.sizes_by_name[name] = checked_size(value)
+        self.sizes_by_name[name] = checked_size(value, f"the override gives {name!r}")
 
     def add_free_dimension_override_by_denotation(self, denotation: str, value: int) -> None:
-        self.sizes_by_denotation[denotation.lower()] = checked_size(value)
+        size = checked_size(value, f"the override gives {denotation!r}")
+        self.sizes_by_denotation[denotation.lower()] = size
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -93,5 +94,5 @@ def disable_telemetry_events() -> None:
 
 def _entry(entries: dict[str, str], key: str) -> str:
     if key not in entries:
-        raise ArgumentError(f"the options have no entry {key!r}")
+        raise ArgumentError(f"the options have no entry {key!r}: those added are {list(entries)}")
     return entries[key]

@@ -26,7 +26,9 @@ def get_device() -> str:
 def device_for(providers: Providers | None, options: ProviderOptions | None) -> Device:
     """That of the first provider that is available. As in ONNX Runtime, the CPU is the last."""
     if not isinstance(providers, list | tuple | None):
-        raise ArgumentTypeError(f"providers is {providers!r}, but must be a list")
+        raise ArgumentTypeError(
+            f"providers is {providers!r}, but must be a list, such as [{CPU_PROVIDER!r}]"
+        )
     providers = providers or []
     if options and len(options) != len(providers):
         raise ArgumentError("provider_options must have one entry for each of the providers")
@@ -40,7 +42,8 @@ def device_for(providers: Providers | None, options: ProviderOptions | None) -> 
         name, settings = provider
         if name == CPU_PROVIDER:
             return CPU
-        if name in (available := get_available_providers()):
+        available = get_available_providers()
+        if name in available:
             return existing(f"cuda:{settings.get('device_id', 0)}")
         warnings.warn(f"the provider {name!r} is not among those here, {available}", stacklevel=3)
     return CPU

@@ -13,6 +13,7 @@ import onnx
 from lanewise.api.models.compiling import open_source, optional_inputs, with_named_sizes
 from lanewise.api.models.model import Model
 from lanewise.frontends.models.source import Port
+from lanewise.frontends.models.wording import type_text
 from lanewise.frontends.onnx.file import Metadata
 from lanewise.frontends.onnx.reading import parse
 from lanewise.frontends.onnx.tensors import CODES
@@ -53,7 +54,9 @@ class InferenceSession:
     ) -> None:
         if not isinstance(sess_options, SessionOptions | None):
             raise ArgumentTypeError(
-                f"sess_options is of {type(sess_options)}, but must be lanewise's SessionOptions"
+                f"sess_options is {type_text(sess_options)} of {type(sess_options).__module__}, "
+                "but must be lanewise's SessionOptions, from lanewise.onnx. "
+                "A list of providers is passed as providers=[...]"
             )
         self._options = options = copy.deepcopy(sess_options or SessionOptions())
         device, source = device_for(providers, provider_options), open_source(path_or_bytes)
@@ -62,7 +65,7 @@ class InferenceSession:
             source.inputs = _denoted(source.inputs, path_or_bytes, options.sizes_by_denotation)
         self._metadata = source.file.metadata
         self.model = Model(source, device, optional_inputs(source))
-        self._output_numbers = {port.name: n for n, port in enumerate(self.model.outputs)}
+        self._output_numbers = {port.name: number for number, port in enumerate(self.model.outputs)}
 
     def run(
         self,
@@ -72,7 +75,7 @@ class InferenceSession:
     ) -> list[Host]:
         """The outputs with these names, or with None all of them."""
         results = self._results(output_names, input_feed, run_options)
-        return [x if type(x) is np.ndarray else as_numpy(x) for x in results]
+        return [result if type(result) is np.ndarray else as_numpy(result) for result in results]
 
     def run_with_ort_values(
         self,
@@ -89,7 +92,7 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         if not iobinding.targets:
-            raise ArgumentError("no output is bound, but at least one must be")
+            raise ArgumentError("no output is bound, but at least one must be: call bind_output")
         iobinding.deliver(self._results([*iobinding.targets], iobinding.inputs, run_options))
 
     def _results(
@@ -99,17 +102,17 @@ class InferenceSession:
         run_options: RunOptions | None,
     ) -> list[Any]:
         """They stay on the GPU if an input is there."""
-        if run_options is not None and run_options.terminate:
-            raise Error("the run was not started, since its options say to terminate")
+        if run_options is not None:
+            _check_run_options(run_options)
         try:
             wanted = [self._output_numbers[name] for name in output_names or ()]
         except (KeyError, TypeError):
-            raise ArgumentError(
-                f"output_names is {output_names!r}, but must list some of {[*self._output_numbers]}"
-            ) from None
+            raise _output_names_error(output_names, list(self._output_numbers)) from None
         if isinstance(input_feed, Mapping) and OrtValue in map(type, input_feed.values()):
             pairs = input_feed.items()
-            input_feed = {name: x.array if type(x) is OrtValue else x for name, x in pairs}
+            input_feed = {
+                name: value.array if type(value) is OrtValue else value for name, value in pairs
+            }
         if 0 < self._options.intra_op_num_threads < get_num_threads():
             with at_most(self._options.intra_op_num_threads):
                 results = self.model.named_results((), input_feed)
@@ -130,7 +133,7 @@ class InferenceSession:
         outputs = list(map(_node_arg, self.model.outputs))
         for output in outputs:
             output.shape[:] = [
-                x if isinstance(x, int) or x in names else None for x in output.shape
+                size if isinstance(size, int) or size in names else None for size in output.shape
             ]
         return outputs
 
@@ -157,6 +160,24 @@ class InferenceSession:
         """A run never moves to another provider."""
 
     enable_fallback = disable_fallback
+
+
+def _check_run_options(options: Any) -> None:
+    if not hasattr(options, "terminate"):
+        raise ArgumentTypeError(f"run_options is {type_text(options)}, but must be a RunOptions")
+    if options.terminate:
+        raise Error("the run was not started, since its options say to terminate")
+
+
+def _output_names_error(given: Any, names: list[str]) -> ArgumentError:
+    if isinstance(given, Mapping):
+        return ArgumentError(
+            "output_names is a dict, but the inputs come second: call run(None, inputs)"
+        )
+    advice = f": pass [{given!r}]" if isinstance(given, str) and given in names else ""
+    return ArgumentError(
+        f"output_names is {given!r}, but must list some of {names}, or be None for all{advice}"
+    )
 
 
 def _node_arg(port: Port) -> NodeArg:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from lanewise.frontends.models.wording import type_text
 from lanewise.frontends.onnx.tensors import CODES, element_type
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.arrays import Host, to_device
@@ -25,7 +26,9 @@ class OrtValue:
     ) -> OrtValue:
         """On the CPU it shares the array's memory."""
         if not isinstance(numpy_obj, np.ndarray):
-            raise ArgumentTypeError(f"the value is of {type(numpy_obj)}, but must be a NumPy array")
+            raise ArgumentTypeError(
+                f"the value is {type_text(numpy_obj)}, but must be a NumPy array"
+            )
         device = device_named(device_type, device_id)
         return cls(numpy_obj if device == CPU else to_device(numpy_obj, device))
 

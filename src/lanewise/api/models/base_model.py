@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class _Shortcut(NamedTuple):
-    """For NumPy arrays that have been seen to need no conversion."""
+    """The fast path for NumPy arrays whose shapes, strides and dtypes need no conversion."""
 
     run: Callable[[Sequence[Any]], list[Any]]
     dtypes: list[Any]  # The key holds their addresses, so they must stay alive.
@@ -81,7 +81,7 @@ class BaseModel(ABC):
         return Stream(self, feedback, {} if initial is None else initial)
 
     def results(self, given: Sequence[Any]) -> list[Any]:
-        """An array for each output, from one for each input."""
+        """An array for each output, from one for each input. The cheapest cases come first."""
         key = self._describe(*given)
         if (shortcut := self._shortcuts.get(key)) is not None:
             return shortcut.run(given)
@@ -127,7 +127,9 @@ class BaseModel(ABC):
     def prepared(self, given: Sequence[Any]) -> list[Any]:
         """What a plan takes, from an array for each input."""
         device = self.device
-        arrays = [converted(x, port, device) for x, port in zip(given, self.inputs, strict=True)]
+        arrays = [
+            converted(value, port, device) for value, port in zip(given, self.inputs, strict=True)
+        ]
         return arrays + self.entropy()
 
     def entropy(self) -> list[Host]:

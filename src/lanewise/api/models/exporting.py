@@ -73,5 +73,9 @@ def _plan(model: Model, shapes: Sequence[Shape], target: Target, name: str) -> M
         return ModelPlan(model.source, shapes, {}, target)
     except TooGeneralError as error:
         names = ", ".join(repr(model.inputs[number].name) for number in sorted(error.inputs))
-        needs = f"the elements of the input {names}" if names else "the values of its open sizes"
-        raise ArgumentError(f"cannot export {name!r}: its graph depends on {needs}") from None
+        reason = (
+            f"the elements of the input {names}. Make that a constant in the model's file"
+            if names
+            else "the values of its open sizes. Pass an example of each input to fix them"
+        )
+        raise ArgumentError(f"cannot export {name!r}: its graph depends on {reason}") from None

@@ -76,7 +76,7 @@ def _result_types(plan: BasePlan, sizes: dict[Atom, int]) -> list[_ResultType]:
 def _find_split(
     model: BaseModel, arguments: Sequence[Any], types: Sequence[_ResultType]
 ) -> _Split | None:
-    """The batch with the most chunks, for which the proof holds both whole and in parts."""
+    """The batch axis with the most chunks. The open plan must serve each chunk, and the whole."""
     if any(math.isnan(size) for type_ in types for size in type_.shape):
         return None
     if not any(is_lazy(array) and array.npartitions > 1 for array in arguments):
@@ -84,8 +84,8 @@ def _find_split(
     splits = []
     for batch in model.plans.batches():
         pairs = [
-            (x, axis)
-            for x, axis in zip(arguments, batch.input_axes, strict=True)
+            (array, axis)
+            for array, axis in zip(arguments, batch.input_axes, strict=True)
             if axis is not None
         ]
         lengths = {array.shape[axis] for array, axis in pairs}

@@ -16,7 +16,8 @@ from lanewise.frontends.models.routes import Binding, planning_lock
 from lanewise.frontends.models.source import Port, Source
 from lanewise.frontends.numpy.purity import Traceable
 from lanewise.graph.nodes import Graph
-from lanewise.ir.errors import ArgumentError
+from lanewise.ir.errors import ArgumentError, ArgumentTypeError
+from lanewise.ir.sizes import Size
 from lanewise.runtime.devices import Device
 
 if TYPE_CHECKING:
@@ -79,6 +80,11 @@ class Model(BaseModel, Traceable):
 
         `cc=` names the linker, and `options=` adds to its command.
         """
+        for keyword in linking.keys() - {"cc", "options", "fcompile"}:
+            if keyword in self._input_names:
+                raise ArgumentTypeError(
+                    f"export_library takes the example for {keyword!r} by position, after the path"
+                )
         self.build(*examples, target=target, name=name).export_library(path, **linking)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -92,7 +98,7 @@ class Model(BaseModel, Traceable):
 
     @property
     def graph(self) -> Graph:
-        """For any sizes, as the kernels see it."""
+        """The optimised graph of the open plan, which serves any sizes."""
         if self.plans.open_plan is None:
             raise ArgumentError("this model's graph depends on its inputs: pass some to lw.explain")
         return self.plans.open_plan.optimised
@@ -119,14 +125,20 @@ class Model(BaseModel, Traceable):
         for port, value in zip(
             self.source.outputs, self.plans.open_plan.graph.outputs, strict=True
         ):
-            declared = port.shape if len(port.shape or ()) == value.ndim else None
-            shape = tuple(
-                size if isinstance(size, int) else hint if isinstance(hint, str) else str(size)
-                for size, hint in zip(value.shape, declared or [None] * value.ndim, strict=True)
-            )
+            hints = port.shape or ()
+            if len(hints) != value.ndim:
+                hints = (None,) * value.ndim
+            shape = tuple(map(_described_size, value.shape, hints))
             ports.append(port._replace(shape=shape, dtype=value.dtype))
         return tuple(ports)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The weights go too, so no file is needed. The other side plans again."""
         return Model, (self.source, self.device, self.optional_inputs, self.plans.choices)
+
+
+def _described_size(size: Size, hint: int | str | None) -> int | str:
+    """An open size goes by the file's name for it, or else by its formula."""
+    if isinstance(size, int):
+        return size
+    return hint if isinstance(hint, str) else str(size)

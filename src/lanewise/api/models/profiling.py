@@ -48,21 +48,28 @@ class Profile:
     def __str__(self) -> str:
         total = KernelTime("total", [], self.seconds, self.flops, self.bytes, "")
         lines = [f"{'kernel':<14}{'µs':>10}{'share':>7}{'GFLOP/s':>9}{'GB/s':>7}  nodes"]
-        for title, nodes, seconds, flops, moved, _ in [*self.kernels, total]:
-            names, elapsed = ", ".join(nodes), max(seconds, 1e-9)
-            shown = names if len(names) <= _WIDEST_NODES else f"{names[: _WIDEST_NODES - 3]}..."
+        for kernel in [*self.kernels, total]:
+            nodes = ", ".join(kernel.nodes)
+            if len(nodes) > _WIDEST_NODES:
+                nodes = f"{nodes[: _WIDEST_NODES - 3]}..."
+            share = kernel.seconds / max(total.seconds, 1e-9)
+            nanoseconds = max(kernel.seconds * 1e9, 1)
             lines.append(
-                f"{title:<14}{seconds * 1e6:>10.1f}{seconds / max(total.seconds, 1e-9):>7.1%}"
-                f"{flops / elapsed / 1e9:>9.1f}{moved / elapsed / 1e9:>7.1f}  {shown}"
+                f"{kernel.title:<14}{kernel.seconds * 1e6:>10.1f}{share:>7.1%}"
+                f"{kernel.flops / nanoseconds:>9.1f}{kernel.bytes / nanoseconds:>7.1f}  {nodes}"
             )
         return "\n".join(lines)
 
 
 def profile(binding: Binding[ModelPlan], arrays: Sequence[Any], device: Device) -> Profile:
     if device != CPU:
-        raise UnsupportedError(f"only a model on the CPU can be profiled, and this is on {device}")
+        raise UnsupportedError(
+            f"only a model on the CPU can be profiled, and this is on {device}: "
+            "compile it with device='cpu' for a profile"
+        )
     executable, sizes = binding.plan.executable, binding.sizes
     calls = executable.calls
+    # After a row for the stopwatch itself, each kernel has its nanoseconds and its number of runs.
     counters = np.zeros((len(calls) + 1, 2), np.int64)
     run = with_stopwatch(executable, len(arrays)).bind(sizes, [*arrays, counters])
     samples: list[Any] = []

@@ -51,7 +51,7 @@ def _record(model: BaseModel, *given: Any) -> list[TracedArray]:
     if model.source.draws_random_numbers:
         raise UntraceableError("it draws random numbers")
     if trace.device != CPU:
-        raise UntraceableError(f"it is on {CPU}")
+        raise UntraceableError(f"the model is on {CPU}, and the function runs on {trace.device}")
     arrays = [_as_input(value, port) for value, port in zip(given, model.inputs, strict=True)]
     step = _step_for(model, tuple([array._shape for array in arrays]), trace.tape)
     slots = trace.tape.append(step, [array._read() for array in arrays])
@@ -74,20 +74,20 @@ def _as_input(value: Any, port: Port) -> TracedArray:
 
 
 def _step_for(model: Model, shapes: tuple[Shape, ...], tape: Tape) -> Inference:
-    steps, turn = _steps.setdefault(model, {}), 0
+    steps, call_number = _steps.setdefault(model, {}), 0
     while True:
-        step = steps.get((shapes, turn))
+        step = steps.get((shapes, call_number))
         if step is None:
-            if len(steps) >= _MOST_KEPT + turn:
+            if len(steps) >= _MOST_KEPT + call_number:
                 steps.clear()
-            step = steps[shapes, turn] = _new_step(model, shapes)
+            step = steps[shapes, call_number] = _new_step(model, shapes)
         if isinstance(step, str):
             raise UntraceableError(step)
         # Two calls must not share the symbols of sizes that depend on their data.
         is_in_use = any(earlier.inference is step for earlier in tape.steps)
         if not (is_in_use and size_nodes(step.action.options[0])):
             return step
-        turn += 1
+        call_number += 1
 
 
 def _new_step(model: Model, shapes: tuple[Shape, ...]) -> Inference | str:

@@ -13,7 +13,8 @@ from lanewise.api.models.model import Model
 from lanewise.codegen.choices import Choices, Knob
 from lanewise.codegen.llvm.machine import llvm
 from lanewise.driver.toolchain import write_files
-from lanewise.frontends.models.source import Port, Source
+from lanewise.frontends.models.source import MissingFileError, Port, Source, UnreadableFileError
+from lanewise.frontends.models.wording import type_text
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.devices import CPU, Device
 from lanewise.runtime.host import host_target
@@ -46,9 +47,18 @@ class Tuning:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Tuning:
-        with Path(path).expanduser().open("rb") as file:
-            data = file.read(_MOST_BYTES)
-        return _FORMAT.parse(data, repr(os.fsdecode(path)), cls._from_fields)
+        name = repr(os.fsdecode(path))
+        try:
+            with Path(path).expanduser().open("rb") as file:
+                data = file.read(_MOST_BYTES)
+        except FileNotFoundError:
+            raise MissingFileError(
+                f"there is no tuning at {name}: `lanewise tune` or lw.tune(...).save() writes one"
+            ) from None
+        except OSError as error:
+            reason = error.strerror
+            raise UnreadableFileError(f"the tuning {name} cannot be read: {reason}") from None
+        return _FORMAT.parse(data, name, cls._from_fields)
 
     @classmethod
     def _from_fields(cls, subject: Any, cpu: Any, gain: Any, choices: Any) -> Tuning:
@@ -57,7 +67,10 @@ class Tuning:
 
     def check_subject(self, subject: str) -> None:
         if self.subject != subject:
-            raise ArgumentError(f"the tuning is for {self.subject}, but this is another: {subject}")
+            raise ArgumentError(
+                f"the tuning is for {self.subject}, but this is another: {subject}. "
+                "Tune this one, or compile with the shapes and outputs that were tuned"
+            )
 
     def __str__(self) -> str:
         lines = [
@@ -70,16 +83,21 @@ def as_tuning(given: Any) -> Tuning:
     """From a tuning or its file. Raises unless it was made on this kind of CPU."""
     tuning = Tuning.load(given) if isinstance(given, str | os.PathLike) else given
     if not isinstance(tuning, Tuning):
-        raise ArgumentTypeError(f"tuning is of {type(given)}, but must be from lw.tune, or a path")
+        raise ArgumentTypeError(
+            f"tuning is {type_text(given)}, but must be from lw.tune, or a path"
+        )
     if tuning.cpu != this_cpu():
-        raise ArgumentError(f"the tuning is for another CPU, {tuning.cpu}: this is {this_cpu()}")
+        raise ArgumentError(
+            f"the tuning is for another CPU, {tuning.cpu}: this is {this_cpu()}. "
+            "Tune again on this machine, or leave the tuning out"
+        )
     return tuning
 
 
 def tuned_model(source: Source, device: Device, optional: Sequence[Port], given: Any) -> Model:
     tuning = as_tuning(given)
     if device != CPU:
-        raise ArgumentError(f"a tuning is for the CPU, but the device is {device}")
+        raise ArgumentError(f"a tuning is for the CPU, but the device is {device}: leave it out")
     model = Model(source, device, optional, Choices(tuning.picked))
     tuning.check_subject(describe_model(model))
     return model
@@ -89,8 +107,12 @@ def describe_model(model: Model) -> str:
     """By its inputs and its operations, but not its weights, which may be trained further."""
     plan = model.plans.open_plan
     nodes = plan.graph.nodes if plan else ()
-    sizes = [[x for y in node.results for x in y.shape if isinstance(x, int)] for node in nodes]
-    outline = [node.operation.name for node in nodes], sizes, [x.name for x in model.outputs]
+    fixed_sizes = [
+        [size for result in node.results for size in result.shape if isinstance(size, int)]
+        for node in nodes
+    ]
+    operations = [node.operation.name for node in nodes]
+    outline = operations, fixed_sizes, [port.name for port in model.outputs]
     inputs = ", ".join(f"{port.name}: {port.dtype} {port.shape}" for port in model.inputs)
     return f"the model {checksum(outline)} of {inputs}"
 

@@ -13,6 +13,7 @@ from lanewise.api.models.inputs import in_order
 from lanewise.api.models.model import Model
 from lanewise.api.tuning.saved import Tuning, describe_function, describe_model, this_cpu
 from lanewise.codegen.choices import Choices, Knob
+from lanewise.frontends.models.wording import type_text
 from lanewise.frontends.numpy.containers import leaves, map_nested
 from lanewise.frontends.numpy.jitted import Jitted
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
@@ -36,7 +37,8 @@ def tune(subject: Any, /, *arguments: Any, seconds: float = 60, **named: Any) ->
     elif isinstance(subject, Model):
         if subject.device != CPU:
             raise ArgumentError(
-                f"only a model on the CPU can be tuned, and this is on {subject.device}"
+                f"only a model on the CPU can be tuned, and this is on {subject.device}: "
+                "compile it with device='cpu' to tune it"
             )
         model = subject.accepting(named)
         # The same entropy serves every candidate, so that random results can be compared too.
@@ -45,7 +47,7 @@ def tune(subject: Any, /, *arguments: Any, seconds: float = 60, **named: Any) ->
         description = describe_model(subject)
     else:
         raise ArgumentTypeError(
-            f"a {type(subject).__name__} cannot be tuned: pass what lw.compile or lw.jit gave"
+            f"{type_text(subject)} cannot be tuned: pass what lw.compile or lw.jit gave"
         )
     return Tuning(description, this_cpu(), outcome.picked, outcome.gain)
 
@@ -91,10 +93,8 @@ class _FunctionTrial:
         named: Mapping[str, Any],
     ) -> None:
         choices, self._given = Choices(picked), (tuple(arguments), dict(named))
-        self._function, self.offered = (
-            Jitted(jitted.function, jitted.fullgraph, choices),
-            choices.offered,
-        )
+        self._function = Jitted(jitted.function, jitted.fullgraph, choices)
+        self.offered = choices.offered
         self._arguments, self._named = self._copies()
         self._costs: dict[str, float] = defaultdict(float)
         for program in self._function.report(*self._arguments, **self._named).programs:
@@ -103,7 +103,7 @@ class _FunctionTrial:
                 self._costs[launch.layer] += estimate(work)
 
     def _copies(self) -> Any:
-        return map_nested(lambda x: copy.deepcopy(x) if is_array(x) else x, self._given)
+        return map_nested(lambda leaf: copy.deepcopy(leaf) if is_array(leaf) else leaf, self._given)
 
     def run(self) -> Any:
         return self._function(*self._arguments, **self._named)
@@ -111,7 +111,11 @@ class _FunctionTrial:
     def results(self) -> list[Host]:
         arguments, named = self._copies()
         outcome = self._function(*arguments, **named), arguments, named
-        return [as_numpy(x) for x in leaves(outcome) if is_array(x) or isinstance(x, np.generic)]
+        return [
+            as_numpy(leaf)
+            for leaf in leaves(outcome)
+            if is_array(leaf) or isinstance(leaf, np.generic)
+        ]
 
     def costs(self) -> dict[str, float]:
         return self._costs

@@ -29,7 +29,9 @@ _BUILTIN_CODE = 3  # A field of an operator's code.
 def read_model(content: bytes) -> LiteRtFile:
     refuse_lfs_pointer(content)
     if content[4:8] != b"TFL3":
-        raise ModelError("the model is empty, damaged, or not a LiteRT file")
+        raise ModelError(
+            "the model is empty, damaged, or not a LiteRT file: download or convert it again"
+        )
     file = Flatbuffer(content)
     model = file.root(tflite.Model)
     if model.Version() != _SCHEMA_VERSION:

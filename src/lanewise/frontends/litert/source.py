@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,14 +29,17 @@ from lanewise.frontends.litert.variables import (
 )
 from lanewise.frontends.models.guesses import NeedsValueError, guessing
 from lanewise.frontends.models.known import Known
-from lanewise.frontends.models.nodes import lacking_error
+from lanewise.frontends.models.nodes import lacking_error, unknown_output_error
 from lanewise.frontends.models.source import ModelError, Port
 from lanewise.graph.nodes import Value, building
 from lanewise.graph.types import TensorType
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.sizes import OpenSizeError, is_fixed
 
-Wanted = tuple[str, int | None]  # An output's name, and its tensor's index unless it is a variable.
+
+class WantedOutput(NamedTuple):
+    name: str
+    tensor_index: int | None  # None if the output is a variable.
 
 
 class LiteRtSource:
@@ -45,7 +48,11 @@ class LiteRtSource:
     draws_random_numbers = False
 
     def __init__(
-        self, file: LiteRtFile, index: int, inputs: Mapping[str, int], outputs: Sequence[Wanted]
+        self,
+        file: LiteRtFile,
+        index: int,
+        inputs: Mapping[str, int],
+        outputs: Sequence[WantedOutput],
     ) -> None:
         self.file, self._index = file, index
         self._inputs, self._outputs = dict(inputs), list(outputs)
@@ -54,9 +61,12 @@ class LiteRtSource:
         self._refuse_lacking_operators()
         tensors, used = file.subgraphs[index].tensors, names_used(file, [index])
         self._variables = variables_in(file)
-        self.inputs: Sequence[Port] = [_port(name, tensors[n]) for name, n in inputs.items()]
+        self.inputs: Sequence[Port] = [
+            _port(name, tensors[tensor_index]) for name, tensor_index in inputs.items()
+        ]
         self.outputs: Sequence[Port] = [
-            _port(name, self._variables[name] if n is None else tensors[n]) for name, n in outputs
+            _port(name, self._variables[name] if tensor_index is None else tensors[tensor_index])
+            for name, tensor_index in outputs
         ]
         self.variables = [
             _port(name, tensor)
@@ -73,28 +83,32 @@ class LiteRtSource:
             raise ArgumentError(
                 f"signature is {signature!r}, but the file has {[*file.signatures]}"
             )
-        entry = None if signature is None else file.signatures[signature]
-        index = entry.subgraph if entry else 0
-        subgraph = file.subgraphs[index]
-        inputs = entry.inputs if entry else {subgraph.tensors[n].key: n for n in subgraph.inputs}
-        declared: list[Wanted] = [(subgraph.tensors[n].key, n) for n in subgraph.outputs]
-        if entry:
-            declared = list(entry.outputs.items())
+        if signature is None:
+            index, main = 0, file.subgraphs[0]
+            inputs = {main.tensors[number].key: number for number in main.inputs}
+            declared = [WantedOutput(main.tensors[number].key, number) for number in main.outputs]
+        else:
+            entry = file.signatures[signature]
+            index, inputs = entry.subgraph, entry.inputs
+            declared = [WantedOutput(name, number) for name, number in entry.outputs.items()]
         if outputs is None:
             return cls(file, index, inputs, declared)
         choices: dict[str, int | None] = dict.fromkeys(variables_in(file))
-        choices |= {tensor.key: n for n, tensor in enumerate(subgraph.tensors)} | dict(declared)
+        tensors = file.subgraphs[index].tensors
+        choices.update((tensor.key, number) for number, tensor in enumerate(tensors))
+        choices.update(declared)
         for name in outputs:
             if name not in choices:
-                raise ArgumentError(f"outputs has {name!r}, but the graph has no such value")
-        return cls(file, index, inputs, [(name, choices[name]) for name in outputs])
+                raise unknown_output_error(name, choices, [output.name for output in declared])
+        return cls(file, index, inputs, [WantedOutput(name, choices[name]) for name in outputs])
 
     def translate(
         self, inputs: Mapping[str, Value | NDArray[Any]], entropy: Value | None
     ) -> list[Value]:
         scope = self._translated_scope(inputs)
         return values(
-            scope.variable(name) if n is None else scope.item(n) for name, n in self._outputs
+            scope.variable(name) if index is None else scope.item(index)
+            for name, index in self._outputs
         )
 
     def tensor_shapes(self, input_shapes: Sequence[tuple[int, ...]]) -> dict[int, tuple[int, ...]]:
@@ -110,7 +124,9 @@ class LiteRtSource:
                 return {}
             tensors = enumerate(scope.subgraph.tensors)
             updated = {
-                n: scope.item(n) for n, x in tensors if x.is_variable and x.dtype is not None
+                number: scope.item(number)
+                for number, tensor in tensors
+                if tensor.is_variable and tensor.dtype is not None
             }
         shapes = {
             index: item.array.shape if isinstance(item, Known) else item.shape
@@ -153,8 +169,8 @@ def _port(name: str, tensor: FileTensor) -> Port:
     """The file names no open size, but that of a first axis is nearly always the batch."""
     if tensor.dtype is None:
         raise unsupported_type(tensor)
-    shape = tuple(
-        size if size >= 0 else None if axis else "batch"
-        for axis, size in enumerate(tensor.signature)
-    )
-    return Port(name, shape, tensor.dtype, described(tensor.steps) if tensor.is_quantized else None)
+    shape: list[int | str | None] = [size if size >= 0 else None for size in tensor.signature]
+    if shape and shape[0] is None:
+        shape[0] = "batch"
+    quantization = described(tensor.steps) if tensor.is_quantized else None
+    return Port(name, tuple(shape), tensor.dtype, quantization)

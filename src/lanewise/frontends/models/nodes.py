@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from lanewise.frontends.models.guesses import NeedsValueError
 from lanewise.frontends.models.known import Known
 from lanewise.frontends.models.operands import MOST_AXES
 from lanewise.frontends.models.source import ModelError, UnsupportedError
+from lanewise.frontends.models.wording import suggestion
 from lanewise.graph.nodes import Value
-from lanewise.ir.errors import Error
+from lanewise.ir.errors import ArgumentError, Error
 from lanewise.ir.sizes import OpenSizeError
 from lanewise.runtime.executable import located
 
@@ -61,4 +62,16 @@ def lacking_error(labels_by_title: Mapping[str, Sequence[str]]) -> UnsupportedEr
     for title, labels in sorted(labels_by_title.items()):
         shown, rest = ", ".join(map(repr, labels[:_MOST_LABELS])), len(labels) - _MOST_LABELS
         lines.append(f"  {title}, in {shown}" + (f" and {rest:,} more" if rest > 0 else ""))
+    lines.append(
+        "Export the model without them, or stop before them with lw.compile(..., outputs=[...]). "
+        "The manual lists the supported operators."
+    )
     return UnsupportedError("\n".join(lines))
+
+
+def unknown_output_error(name: str, values: Iterable[str], declared: Sequence[str]) -> Error:
+    """For a name in `outputs=` that is none of the graph's `values`."""
+    return ArgumentError(
+        f"outputs has {name!r}, but the graph has no such value. "
+        f"Its declared outputs are {list(declared)}{suggestion(name, values)}"
+    )

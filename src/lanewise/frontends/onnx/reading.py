@@ -45,7 +45,8 @@ def _parsed(message: Any, content: bytes | memoryview) -> Any:
         message.ParseFromString(content)
     except DecodeError:
         raise ModelError(
-            "the model is damaged, cut off, nested too deeply, or not an ONNX file"
+            "the model is damaged, cut off, nested too deeply, or not an ONNX file: "
+            "download or export it again"
         ) from None
     return message
 
@@ -62,7 +63,9 @@ def read_model(
 ) -> OnnxFile:
     """`apart` has any more initializers of the main graph."""
     if not model.HasField("graph") or not (model.opset_import or 0 < model.ir_version < 3):
-        raise ModelError("the model is empty, cut off, or not an ONNX file")
+        raise ModelError(
+            "the model is empty, cut off, or not an ONNX file: download or export it again"
+        )
     reader = Reader(path)
     graph = reader.graph(model.graph, 0, apart)
     if graph.free_names:

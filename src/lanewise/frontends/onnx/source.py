@@ -10,21 +10,22 @@ from numpy.typing import NDArray
 
 import lanewise.frontends.onnx.operators  # noqa: F401  It fills the table of translations.
 from lanewise.frontends.models.known import Known
-from lanewise.frontends.models.nodes import lacking_error
+from lanewise.frontends.models.nodes import lacking_error, unknown_output_error
 from lanewise.frontends.models.source import ModelError, Port, UnsupportedError
 from lanewise.frontends.onnx.file import OnnxFile, OnnxNode
 from lanewise.frontends.onnx.registry import OLDEST_OPSET, translation_of
 from lanewise.frontends.onnx.schemas import NEWEST_OPSET, schema_of
 from lanewise.frontends.onnx.scope import ENTROPY, Item, OnnxProgress, Scope, needed_nodes, values
 from lanewise.graph.nodes import Value
-from lanewise.ir.errors import ArgumentError
 
 
 class OnnxSource:
     def __init__(self, file: OnnxFile, outputs: Sequence[str] | None = None) -> None:
         """`outputs` may name any values of the main graph."""
         graph, self.file = file.graph, file
-        self.inputs: Sequence[Port] = [x for x in graph.inputs if x.name not in graph.initializers]
+        self.inputs: Sequence[Port] = [
+            port for port in graph.inputs if port.name not in graph.initializers
+        ]
         self.outputs: Sequence[Port] = graph.outputs if outputs is None else self._chosen(outputs)
         if not self.outputs:
             raise ModelError("the model has no outputs")
@@ -39,7 +40,10 @@ class OnnxSource:
         self, inputs: Mapping[str, Value | NDArray[Any]], entropy: Value | None
     ) -> list[Value]:
         items: dict[str, Item] = {ENTROPY: entropy}
-        items |= {name: x if isinstance(x, Value) else Known(x) for name, x in inputs.items()}
+        items |= {
+            name: given if isinstance(given, Value) else Known(given)
+            for name, given in inputs.items()
+        }
         names = [port.name for port in self.outputs]
         scope = Scope(OnnxProgress(self.file), self.file.opsets, items)
         results = values(scope.run(self.file.graph, names))
@@ -56,7 +60,7 @@ class OnnxSource:
         ports |= {port.name: port for port in (*graph.inputs, *graph.outputs)}
         for name in names:
             if name not in ports:
-                raise ArgumentError(f"outputs has {name!r}, but the graph has no such value")
+                raise unknown_output_error(name, ports, [port.name for port in graph.outputs])
         return [ports[name] for name in names]
 
     def _survey(self, nodes: list[OnnxNode]) -> None:
@@ -78,11 +82,14 @@ class OnnxSource:
 
     def _reachable(self, nodes: Iterable[OnnxNode]) -> Iterator[tuple[OnnxNode, int | None]]:
         """Each node that is no call, with its domain's version, through subgraphs and functions."""
-        pending, called = [(node, self.file.opsets) for node in nodes][::-1], set()
+        pending = [(node, self.file.opsets) for node in nodes]
+        pending.reverse()  # It is a stack, and messages list nodes in the file's order.
+        called = set()
         while pending:
             node, opsets = pending.pop()
             pending += [(inner, opsets) for graph in node.subgraphs for inner in graph.nodes]
-            function = self.file.functions.get(key := (node.domain, node.operator, node.overload))
+            key = (node.domain, node.operator, node.overload)
+            function = self.file.functions.get(key)
             if function is None:
                 yield node, opsets.get(node.domain, 1 if node.domain else None)
             elif key not in called:

@@ -105,7 +105,10 @@ def _read_external(
         raise ModelError(f"{owner} has the damaged location {location!r}")
     path = _inside(model, location, owner)
     if not path.is_file():
-        raise MissingFileError(f"{owner} is missing: there is no file {str(path)!r}")
+        raise MissingFileError(
+            f"{owner} is missing: there is no file {str(path)!r}. "
+            "Copy it along with the model, which keeps its weights there"
+        )
     offset, wanted = entries.get("offset", "0"), count * dtype.itemsize
     if not (offset.isascii() and offset.isdigit()):
         raise ModelError(f"{owner} has the damaged offset {offset!r}")

@@ -119,20 +119,23 @@ class SavedFile:
 
 def _checked_head(content: Bytes, path: str) -> _Head:
     if len(content) < _HEAD.size:
-        raise ModelError(f"the saved model {path!r} is cut off")
+        raise ModelError(f"the saved model {path!r} is cut off: copy or save it again")
     head = _Head(*_HEAD.unpack_from(content.data))
     if head.version != VERSION:
         raise ModelError(
             f"the saved model {path!r} has format version {head.version}, and this lanewise reads "
-            f"version {VERSION}: it is from a later release, or is damaged"
+            f"version {VERSION}: it is from a later release, or is damaged. "
+            "Upgrade lanewise, or compile and save the original model again"
         )
     if len(content) != (length := head.weights_start + head.weight_bytes):
         raise ModelError(
             f"the saved model {path!r} is cut off or damaged: it has {len(content):,} bytes, "
-            f"but must have {length:,}"
+            f"but must have {length:,}. Copy or save it again"
         )
     if head.weight_bytes % _PAGE or _digest(content, head) != head.digest:
-        raise ModelError(f"the saved model {path!r} is damaged: its checksum is wrong")
+        raise ModelError(
+            f"the saved model {path!r} is damaged: its checksum is wrong. Copy or save it again"
+        )
     return head
 
 

@@ -48,7 +48,8 @@ class SizeReader:
         if isinstance(entry, int):
             return entry
         terms = (
-            math.prod([self._atoms[n] for n in atoms], start=factor) for factor, *atoms in entry
+            math.prod([self._atoms[number] for number in atoms], start=factor)
+            for factor, *atoms in entry
         )
         total: Size = sum(terms)
         return total

@@ -68,7 +68,10 @@ def load_model(path: str | os.PathLike[str]) -> SavedModel:
 
 def _model_in(file: SavedFile, number: int = 0) -> SavedModel:
     if reason := unmet_requirement(file.manifest):
-        raise ArgumentError(f"the saved model {file.path!r} cannot run here: {reason}")
+        raise ArgumentError(
+            f"the saved model {file.path!r} cannot run here: {reason}. "
+            "Compile and save the original model on this machine"
+        )
     saved_support = file.manifest["support"]
     support.offer(saved_support["identity"], file.code(saved_support["code"]))
     return SavedModel(SavedCode(file), number)

@@ -16,7 +16,7 @@ from lanewise.ir.sizes import Atom
 from lanewise.runtime.devices import CPU
 from lanewise.runtime.executable import AssumptionError
 
-ADVICE = "If the original model takes such a call, make one before you save it"
+ADVICE = "Make such a call on the model that lw.compile gave, and then save it again"
 
 
 class SavedPlan(BasePlan):
@@ -57,7 +57,7 @@ class SavedPlans(PlanSearch[SavedPlan]):
         super().__init__(inputs, CPU, entry["draws_random_numbers"])
         self._entries, self._code = entry["plans"], code
         self._batches = [Batch(*map(tuple, axes)) for axes in entry["batches"]]
-        self._plans: dict[int, SavedPlan] = {}  # Most calls need only the first, so they are late.
+        self._plans: dict[int, SavedPlan] = {}  # Read on demand: most calls use only the first.
         if self._entries and self._entries[0]["is_open"]:
             self.open_plan = self._plan(0)
 
@@ -77,7 +77,7 @@ class SavedPlans(PlanSearch[SavedPlan]):
             raise ArgumentError(f"{error}. {ADVICE}") from None
 
     def _candidates(self, arrays: Sequence[Any], shapes: Shapes) -> Iterator[SavedPlan | Error]:
-        """The first is what is raised if no plan is even tried."""
+        """An error comes first, so that it is raised if no plan fits."""
         yield ArgumentError(
             f"the saved model has no plan for inputs of the shapes {list(shapes)}, or for the "
             f"values of those that are options. {ADVICE}"

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.api.models.saved.container import FileWriter, Json
+from lanewise.api.models.files import MODEL_SUFFIXES
+from lanewise.api.models.formats import head_of
+from lanewise.api.models.saved.container import MAGIC, FileWriter, Json
 from lanewise.api.models.saved.encoding import SizeWriter, port_entry
 from lanewise.driver.targets import requirements_of
 from lanewise.frontends.models.appending import appending_plan, possible_feedbacks
@@ -18,6 +20,7 @@ from lanewise.frontends.models.foresight import plan_small_sizes
 from lanewise.frontends.models.planning import ModelPlan
 from lanewise.frontends.models.routes import Elements, planning_lock
 from lanewise.frontends.models.source import UnsupportedError, UnwritableFileError
+from lanewise.frontends.models.wording import type_text
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime import support
 from lanewise.runtime.devices import CPU
@@ -34,7 +37,8 @@ if TYPE_CHECKING:
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     if model.device != CPU:
         raise UnsupportedError(
-            f"only a model on the CPU can be saved, and this is on {model.device}"
+            f"only a model on the CPU can be saved, and this is on {model.device}: "
+            "compile it with device='cpu' to save it"
         )
     destination = _destination(path)
     writer = _ManifestWriter()
@@ -50,13 +54,32 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
 def _destination(path: str | os.PathLike[str]) -> Path:
     """It is checked first, since compiling every kernel takes a while."""
     if not isinstance(path, str | os.PathLike):
-        raise ArgumentTypeError(f"path is of {type(path)}, but must be a path")
+        raise ArgumentTypeError(f"path is {type_text(path)}, but must be a path")
     resolved = Path(os.path.realpath(os.path.expanduser(os.fsdecode(path))))
     if not os.path.isdir(resolved.parent):
-        raise UnwritableFileError(f"there is no folder {str(resolved.parent)!r}")
+        raise UnwritableFileError(f"there is no folder {str(resolved.parent)!r}: create it first")
     if os.path.exists(resolved) and not os.path.isfile(resolved):
-        raise UnwritableFileError(f"{str(resolved)!r} is not a plain file, so it is not replaced")
+        raise UnwritableFileError(
+            f"{str(resolved)!r} is not a plain file, so it is not replaced: "
+            "name a file, such as 'model.lw'"
+        )
+    if _holds_source_model(resolved):
+        raise UnwritableFileError(
+            f"saving would replace the model {str(resolved)!r} with machine code, which only "
+            f"lw.load opens: choose another name, such as {resolved.with_suffix('.lw').name!r}"
+        )
     return resolved
+
+
+def _holds_source_model(path: Path) -> bool:
+    """The original cannot be recovered from a saved model, so it must not be written over."""
+    if path.suffix.lower() not in MODEL_SUFFIXES:
+        return False
+    try:
+        head = head_of(path)
+    except OSError:
+        return False
+    return bool(head) and not head.startswith(MAGIC)
 
 
 class _ManifestWriter:
