@@ -27,27 +27,28 @@ def transforming(shape: tuple[int, ...], dtype: str = "complex64", axis: int = -
     template = expected.astype(np.result_type(x, 1j), order="C")
 
     def arrays() -> tuple[Any, Any]:
-        np.copyto(own := _aligned(x), x)
-        return own, _aligned(template)
+        source = _aligned(x)
+        np.copyto(source, x)
+        return source, _aligned(template)
 
     def ours() -> Call:
-        own, out = arrays()
-        return partial(getattr(fourier, name), own, None, axis, None, out)
+        source, out = arrays()
+        return partial(getattr(fourier, name), source, None, axis, None, out)
 
     def with_mkl(threads: int) -> Call:
         import mkl_fft
         from threadpoolctl import threadpool_limits
 
-        own, out = arrays()
+        source, out = arrays()
         threadpool_limits(threads, "blas")
-        return partial(getattr(mkl_fft, name), own, axis=axis, out=out)
+        return partial(getattr(mkl_fft, name), source, axis=axis, out=out)
 
     def with_fftw(threads: int) -> Call:
         import pyfftw
 
-        own, out = arrays()
-        plan = pyfftw.FFTW(own, out, (axis,), flags=("FFTW_MEASURE",), threads=threads)
-        np.copyto(own, x)  # Measuring overwrote it.
+        source, out = arrays()
+        plan = pyfftw.FFTW(source, out, (axis,), flags=("FFTW_MEASURE",), threads=threads)
+        np.copyto(source, x)  # Measuring overwrote it.
         return lambda: plan.execute() or out
 
     def with_torch(torch: Any) -> Call:

@@ -25,7 +25,7 @@ def _contest(
 
     def with_torch(compiles: bool, torch: Any) -> Call:
         function = partial(theirs, torch)
-        tensors = (torch.from_numpy(each.copy()) for each in arrays)
+        tensors = (torch.from_numpy(array.copy()) for array in arrays)
         return partial(torch.compile(function) if compiles else function, *tensors)
 
     return Contest(

@@ -61,8 +61,17 @@ def measure(case: Case, threads: int, rounds: int) -> CaseTimes:
         )
     finally:
         set_num_threads(cores)
-    own, copy = times.pop("lanewise"), times.pop("copy")
+    our_time, copy = times.pop("lanewise"), times.pop("copy")
     rivals = [time for name, time in times.items() if name in contest.peers]
-    ratio = min(rivals) / own if rivals else None
-    gains = (scaling["one"] / scaling[name] for name in ("all", "separate"))
-    return CaseTimes(case.group, case.name, own, times, copy, ratio, scaling["all"], *gains)
+    ratio = min(rivals) / our_time if rivals else None
+    return CaseTimes(
+        group=case.group,
+        case=case.name,
+        lanewise=our_time,
+        peers=times,
+        copy=copy,
+        ratio=ratio,
+        all_cores=scaling["all"],
+        gain=scaling["one"] / scaling["all"],
+        independent_gain=scaling["one"] / scaling["separate"],
+    )

@@ -40,7 +40,10 @@ def require_close(expected: Host, result: Any) -> None:
 
 def _converted(arguments: list[Any], convert: Callable[[Host], Any]) -> list[Any]:
     """Each array is copied first, in its own layout."""
-    return [convert(x.copy("K")) if isinstance(x, np.ndarray) else x for x in arguments]
+    return [
+        convert(argument.copy("K")) if isinstance(argument, np.ndarray) else argument
+        for argument in arguments
+    ]
 
 
 def _contest(name: str, given: tuple[Any, ...], options: dict[str, Any]) -> Contest:

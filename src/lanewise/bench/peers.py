@@ -50,21 +50,22 @@ def onnx_peer(
             element = helper.np_dtype_to_tensor_dtype(array.dtype)
             return helper.make_tensor_value_info(name, element, array.shape)
 
-        results, fixed = {f"y{at}": each for at, each in enumerate(outputs)}, constants or {}
+        results = {f"y{number}": output for number, output in enumerate(outputs)}
+        fixed = constants or {}
         graph = helper.make_graph(
             [helper.make_node(operator, ["x", *fixed], list(results), **attributes)],
             operator,
             [describe("x", x)],
-            [describe(*each) for each in results.items()],
+            [describe(name, output) for name, output in results.items()],
             [numpy_helper.from_array(np.asarray(value), name) for name, value in fixed.items()],
         )
-        sets = [helper.make_opsetid("", 13), helper.make_opsetid("com.microsoft", 1)]
-        model = helper.make_model(graph, opset_imports=sets, ir_version=8)
+        opsets = [helper.make_opsetid("", 13), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
         session = onnxruntime_session(model.SerializeToString(), threads)
         binding = session.io_binding()
         binding.bind_cpu_input("x", x)
-        for name, each in results.items():
-            binding.bind_output(name, "cpu", 0, each.dtype.type, each.shape, each.ctypes.data)
+        for name, output in results.items():
+            binding.bind_output(name, "cpu", 0, output.dtype.type, output.shape, output.ctypes.data)
 
         def call() -> Any:
             session.run_with_iobinding(binding)

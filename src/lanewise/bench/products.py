@@ -24,8 +24,8 @@ def _contest(left: Shape, right: Shape, orders: str) -> Contest:
 
     def operands() -> list[Any]:
         return [
-            x.T.copy().T if order == "F" else x.copy()
-            for x, order in zip((a, b), orders, strict=True)
+            operand.T.copy().T if order == "F" else operand.copy()
+            for operand, order in zip((a, b), orders, strict=True)
         ]
 
     def with_numpy(threads: int) -> Call:

@@ -17,10 +17,10 @@ _SCALE = 0.1
 
 
 def numpy_softmax(x: Host, axis: int = -1, log: bool = False) -> Host:
-    gaps = x - x.max(axis, keepdims=True)
-    weights = np.exp(gaps)
-    total = weights.sum(axis, keepdims=True)
-    return np.asarray(gaps - np.log(total) if log else weights / total)
+    shifted = x - x.max(axis, keepdims=True)
+    exponentials = np.exp(shifted)
+    total = exponentials.sum(axis, keepdims=True)
+    return np.asarray(shifted - np.log(total) if log else exponentials / total)
 
 
 def floating(
@@ -31,8 +31,8 @@ def floating(
     tolerance = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}[dtype]
 
     def ours() -> Call:
-        function, own, out = log_softmax if log else softmax, x.copy(), np.empty_like(x)
-        return lambda: function(own, axis, out=out)
+        function, source, out = log_softmax if log else softmax, x.copy(), np.empty_like(x)
+        return lambda: function(source, axis, out=out)
 
     def with_torch(torch: Any) -> Call:
         function, tensor = torch.log_softmax if log else torch.softmax, torch.from_numpy(x)
@@ -56,8 +56,8 @@ def quantized(shape: tuple[int, ...]) -> Contest:
     quantization = Quantization(_SCALE, 0)
 
     def ours() -> Call:
-        own, out = x.copy(), np.empty_like(x)
-        return lambda: softmax(own, quantization=quantization, out=out)
+        source, out = x.copy(), np.empty_like(x)
+        return lambda: softmax(source, quantization=quantization, out=out)
 
     def with_torch(torch: Any) -> Call:
         tensor = torch.quantize_per_tensor(torch.from_numpy(x) * _SCALE, _SCALE, 0, torch.quint8)
@@ -69,10 +69,10 @@ def quantized(shape: tuple[int, ...]) -> Contest:
 
     zero = np.array(0, np.uint8)
     scales: dict[str, Host] = {
-        "a": np.array(_SCALE, np.float32),
-        "b": zero,
-        "c": np.array(1 / 256, np.float32),
-        "d": zero,
+        "x_scale": np.array(_SCALE, np.float32),
+        "x_zero_point": zero,
+        "y_scale": np.array(1 / 256, np.float32),
+        "y_zero_point": zero,
     }
     session = onnx_peer(
         "QLinearSoftmax", x, [np.empty_like(x)], scales, domain="com.microsoft", axis=-1, opset=13

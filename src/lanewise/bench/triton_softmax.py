@@ -12,21 +12,23 @@ _LONGEST_BLOCK = 16384
 def _rows(x, out, length, size: tl.constexpr, fits: tl.constexpr):  # type: ignore[no-untyped-def]
     first, lanes = tl.program_id(0).to(tl.int64) * length, tl.arange(0, size)
     if fits:
-        keys = tl.load(x + first + lanes, lanes < length, -float("inf")).to(tl.float32)
-        weights = tl.exp(keys - tl.max(keys))
-        tl.store(out + first + lanes, weights / tl.sum(weights), lanes < length)
+        logits = tl.load(x + first + lanes, lanes < length, -float("inf")).to(tl.float32)
+        exponentials = tl.exp(logits - tl.max(logits))
+        tl.store(out + first + lanes, exponentials / tl.sum(exponentials), lanes < length)
     else:
-        peak, total = -float("inf"), 0.0
+        maximum, total = -float("inf"), 0.0
         for start in range(0, length, size):
-            at = start + lanes
-            keys = tl.load(x + first + at, at < length, -float("inf")).to(tl.float32)
-            raised = tl.maximum(peak, tl.max(keys))
-            total = total * tl.exp(peak - raised) + tl.sum(tl.exp(keys - raised))
-            peak = raised
+            positions = start + lanes
+            logits = tl.load(x + first + positions, positions < length, -float("inf")).to(
+                tl.float32
+            )
+            new_maximum = tl.maximum(maximum, tl.max(logits))
+            total = total * tl.exp(maximum - new_maximum) + tl.sum(tl.exp(logits - new_maximum))
+            maximum = new_maximum
         for start in range(0, length, size):
-            at = start + lanes
-            keys = tl.load(x + first + at, at < length, 0.0).to(tl.float32)
-            tl.store(out + first + at, tl.exp(keys - peak) / total, at < length)
+            positions = start + lanes
+            logits = tl.load(x + first + positions, positions < length, 0.0).to(tl.float32)
+            tl.store(out + first + positions, tl.exp(logits - maximum) / total, positions < length)
 
 
 def triton_softmax(x: Any) -> Any:

@@ -30,7 +30,7 @@ def frozen_copy(array: Any) -> Host | None:
     """A layer may compile again for a new layout, and must then find the same constants."""
     if array is None:
         return None
-    given = as_numpy(array)
-    copy = np.array(given, given.dtype.newbyteorder("="), order="C")
+    host = as_numpy(array)
+    copy = np.array(host, host.dtype.newbyteorder("="), order="C")
     copy.flags.writeable = False
     return copy

@@ -12,13 +12,13 @@ from lanewise.runtime.arrays import Host
 def reference_softmax(
     x: Host, axes: tuple[int, ...], beta: float, quantization: Quantization | None, kind: str
 ) -> Host:
-    keys = x.astype(np.float64)
+    logits = x.astype(np.float64)
     rate = min(abs(beta) * (quantization.scale if quantization else 1), np.finfo(float).max)
     if beta < 0:  # An infinity keeps its meaning.
-        keys = np.where(np.isinf(keys), keys, -keys)
-    gaps = keys - keys.max(axes, keepdims=True, initial=-np.inf)
-    gaps = np.where(gaps == -np.inf, gaps, gaps * rate)
-    logarithms: Host = gaps - np.log(np.exp(gaps).sum(axes, keepdims=True))
+        logits = np.where(np.isinf(logits), logits, -logits)
+    shifted = logits - logits.max(axes, keepdims=True, initial=-np.inf)
+    shifted = np.where(shifted == -np.inf, shifted, shifted * rate)
+    logarithms: Host = shifted - np.log(np.exp(shifted).sum(axes, keepdims=True))
     return np.exp(logarithms) if kind == "softmax" else logarithms
 
 

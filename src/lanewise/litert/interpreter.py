@@ -214,12 +214,14 @@ class SignatureRunner:
 
 def _details(live: LiveSubgraph, index: int) -> Details:
     tensor, shape = live.tensor(index), live.shape_of(index)
-    steps = tensor.steps
+    quantization = tensor.quantization
     scalar_type = _TYPES_WITHOUT_NUMBERS.get(tensor.type_name, np.object_)
     scales, zero_points = np.empty(0, np.float32), np.empty(0, np.int32)
-    if steps is not None and not steps.block_size:  # LiteRT does not report the scales of blocks.
-        scales = np.array(steps.scales, np.float32).reshape(-1)
-        zero_points = np.array(steps.zero_points, np.int32).reshape(-1)
+    if (
+        quantization is not None and not quantization.block_size
+    ):  # LiteRT does not report the scales of blocks.
+        scales = np.array(quantization.scales, np.float32).reshape(-1)
+        zero_points = np.array(quantization.zero_points, np.int32).reshape(-1)
     return {
         "name": tensor.name,
         "index": int(index),
@@ -232,8 +234,8 @@ def _details(live: LiveSubgraph, index: int) -> Details:
         "quantization_parameters": {
             "scales": scales,
             "zero_points": zero_points,
-            "quantized_dimension": steps.axis if steps else 0,
-            "block_size": steps.block_size if steps else 0,
+            "quantized_dimension": quantization.axis if quantization else 0,
+            "block_size": quantization.block_size if quantization else 0,
         },
         "sparsity_parameters": {},
     }

@@ -16,7 +16,7 @@ from lanewise.frontends.models.source import Port
 from lanewise.frontends.models.wording import type_text
 from lanewise.frontends.onnx.file import Metadata
 from lanewise.frontends.onnx.reading import parse
-from lanewise.frontends.onnx.tensors import CODES
+from lanewise.frontends.onnx.tensors import CODES, type_name
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError, Error
 from lanewise.onnx.binding import IOBinding
 from lanewise.onnx.options import RunOptions, SessionOptions
@@ -27,7 +27,7 @@ from lanewise.onnx.providers import (
     Providers,
     device_for,
 )
-from lanewise.onnx.values import OrtValue, type_name
+from lanewise.onnx.values import OrtValue
 from lanewise.runtime.arrays import Host, as_numpy
 from lanewise.runtime.devices import CPU
 from lanewise.runtime.threads import at_most, get_num_threads

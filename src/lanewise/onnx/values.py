@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from lanewise.frontends.models.wording import type_text
-from lanewise.frontends.onnx.tensors import CODES, element_type
+from lanewise.frontends.onnx.tensors import CODES, element_type, type_name
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 from lanewise.runtime.arrays import Host, to_device
 from lanewise.runtime.devices import CPU, Array, Device, existing
@@ -94,7 +93,3 @@ def device_named(device_type: str, device_id: int) -> Device:
 def dtype_of(given: Any) -> np.dtype[Any]:
     """From NumPy's type, or ONNX's number for one."""
     return element_type(given, "the value") if isinstance(given, int) else np.dtype(given)
-
-
-def type_name(code: int) -> str:
-    return f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"

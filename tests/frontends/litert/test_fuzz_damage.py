@@ -138,7 +138,7 @@ def is_quick(model, feed):
     plan, subgraphs = model.plans.open_plan, model.source.file.subgraphs
     if any(step.title == "WHILE" for subgraph in subgraphs for step in subgraph.operators):
         return False  # A loop that never ends is a valid program.
-    if plan is None or plan.steering:  # The elements of small tensors become sizes.
+    if plan is None or plan.size_inputs:  # The elements of small tensors become sizes.
         arrays = [*feed, *(x.data for subgraph in subgraphs for x in subgraph.tensors)]
         if any(x is not None and x.size < 9 and (x.real > 1000).any() for x in arrays):
             return False

@@ -149,3 +149,14 @@ def test_the_mean_of_scattered_integers_does_not_overflow():
     large = np.array([2**63 - 1, -(2**63)])
     (y,) = run_node("ScatterElements", Open(large), [0, 1], large, reduction="mean", opset=29)
     np.testing.assert_array_equal(y, large)
+
+
+@pytest.mark.parametrize("size", [1, 4, 5, 20])
+def test_lrn_of_any_size_keeps_its_channels_open(size):
+    node = f"y = LRN <size = {size}, alpha = 0.5> (x)"
+    model = lw.compile(model_of(f"(float[n, c, w] x) => (float[n, c, w] y) {{ {node} }}"))
+    x = np.random.default_rng(0).standard_normal((2, 7, 3), np.float32)
+    squares = np.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), (0, 0)])
+    energy = np.lib.stride_tricks.sliding_window_view(squares, size, 1).sum(-1)
+    np.testing.assert_allclose(model(x), x / (1 + 0.5 / size * energy) ** 0.75, 1e-5)
+    assert model.plans.open_plan is not None

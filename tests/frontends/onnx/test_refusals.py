@@ -35,7 +35,7 @@ def test_what_is_no_model(tmp_path):
     for content in (b"", b"<html>Not found</html>", bytes(range(256))):
         (path := tmp_path / "model.onnx").write_bytes(content)
         for source in (path, content):
-            with refused(ValueError, "empty|damaged"):
+            with refused(ValueError, "empty|damaged|a web page"):
                 lw.compile(source)
 
 

@@ -51,7 +51,7 @@ def lazy_results(model: BaseModel, given: Sequence[Any]) -> list[Any]:
         return _chunked_results(model, arguments, types, split)
     task = dask.delayed(run_model, pure=False)(model_reference(model), *arguments)
     from_delayed: Any = dask.array.from_delayed
-    return [from_delayed(task[number], *type_) for number, type_ in enumerate(types)]
+    return [from_delayed(task[number], *result_type) for number, result_type in enumerate(types)]
 
 
 def _checked(array: Any, port: Port) -> Any:
@@ -77,7 +77,7 @@ def _find_split(
     model: BaseModel, arguments: Sequence[Any], types: Sequence[_ResultType]
 ) -> _Split | None:
     """The batch axis with the most chunks. The open plan must serve each chunk, and the whole."""
-    if any(math.isnan(size) for type_ in types for size in type_.shape):
+    if any(math.isnan(size) for result_type in types for size in result_type.shape):
         return None
     if not any(is_lazy(array) and array.npartitions > 1 for array in arguments):
         return None
@@ -135,8 +135,8 @@ def _chunked_results(
         tasks[name, part] = (run_model, reference.key, *keys)
     graph = HighLevelGraph.from_collections(name, tasks, [reference, *inputs])
     results = []
-    for number, (type_, axis) in enumerate(zip(types, split.batch.output_axes, strict=True)):
-        output, rank = f"output{number}-{name}", len(type_.shape)
+    for number, (result_type, axis) in enumerate(zip(types, split.batch.output_axes, strict=True)):
+        output, rank = f"output{number}-{name}", len(result_type.shape)
         # An output that does not depend on the examples is the same in every task.
         parts = range(1 if axis is None else len(split.chunks))
         picks = {
@@ -146,8 +146,8 @@ def _chunked_results(
         layers = HighLevelGraph(
             {**graph.layers, output: picks}, {**graph.dependencies, output: {name}}
         )
-        chunks = _chunks(type_.shape, axis, split.chunks)
-        meta = np.empty((0,) * rank, type_.dtype)
+        chunks = _chunks(result_type.shape, axis, split.chunks)
+        meta = np.empty((0,) * rank, result_type.dtype)
         results.append(cast(Any, dask.array.Array)(layers, output, chunks, meta=meta))
     return results
 

@@ -182,7 +182,7 @@ def _static(name: str, suffix: str, **options: Any) -> Entry:
     return source._replace(name=f"{name}-{suffix}", write=write)
 
 
-def _litert(name: str, write: Writer, port: str, dtype: str, *shape: int) -> Entry:
+def _litert(name: str, write: Writer, *, port: str, dtype: str, shape: tuple[int, ...]) -> Entry:
     label = " by ".join(map(str, shape[:2]))
     return Entry(name, write, partial(inputs.noise, port, dtype, shape), {label: {}}, [], ".tflite")
 
@@ -202,47 +202,37 @@ QUANTIZED = [
     _litert(
         "mobilenetv2-int8",
         _coral("tf2_mobilenet_v2_1.0_224_ptq.tflite"),
-        "input",
-        "uint8",
-        224,
-        224,
-        3,
+        port="input",
+        dtype="uint8",
+        shape=(224, 224, 3),
     ),
     _litert(
         "wake-words",
         _tiny("benchmark/training/visual_wake_words/trained_models/vww_96_int8.tflite"),
-        "input_1_int8",
-        "int8",
-        96,
-        96,
-        3,
+        port="input_1_int8",
+        dtype="int8",
+        shape=(96, 96, 3),
     ),
     _litert(
         "keywords",
         _tiny("benchmark/training/keyword_spotting/trained_models/kws_ref_model.tflite"),
-        "input_1",
-        "int8",
-        49,
-        10,
-        1,
+        port="input_1",
+        dtype="int8",
+        shape=(49, 10, 1),
     ),
     _litert(
         "palm-detector",
         _mediapipe("mediapipe/modules/palm_detection/palm_detection_full.tflite"),
-        "input_1",
-        "float32",
-        192,
-        192,
-        3,
+        port="input_1",
+        dtype="float32",
+        shape=(192, 192, 3),
     ),
     _litert(
         "selfie",
         _mediapipe("mediapipe/modules/selfie_segmentation/selfie_segmentation.tflite"),
-        "input_1",
-        "float32",
-        256,
-        256,
-        3,
+        port="input_1",
+        dtype="float32",
+        shape=(256, 256, 3),
     ),
 ]
 

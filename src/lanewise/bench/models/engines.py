@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from lanewise.api.models.compiling import is_litert
 from lanewise.bench.models.inputs import Feed
 from lanewise.bench.peers import onnxruntime_session
 from lanewise.runtime.arrays import Host
@@ -41,7 +42,12 @@ def without_shortcuts(task: EngineRequest) -> Sequence[Host] | None:
 
     model = onnx.load(task.path)
     nodes = (node for node in model.graph.node if node.op_type == "MatMulNBits")
-    levels = [x for node in nodes for x in node.attribute if x.name == "accuracy_level"]
+    levels = [
+        attribute
+        for node in nodes
+        for attribute in node.attribute
+        if attribute.name == "accuracy_level"
+    ]
     for level in levels:
         level.i = 0
     if not levels:
@@ -182,8 +188,7 @@ _LITERT_PEERS: dict[str, Callable[[EngineRequest], Inference]] = {
 
 def peers_for(path: Path) -> dict[str, Callable[[EngineRequest], Inference]]:
     """By the name of the module, whether or not it is installed."""
-    with path.open("rb") as file:
-        return _LITERT_PEERS if file.read(8)[4:] == b"TFL3" else _ONNX_PEERS
+    return _LITERT_PEERS if is_litert(path) else _ONNX_PEERS
 
 
 def installed() -> list[str]:

@@ -50,22 +50,24 @@ def measure(model: Any, path: Path, feed: Feed, threads: int, rounds: int) -> Mo
         task = EngineRequest(path, feed, list(ours), threads)
         peers, answers, left_out = _prepare_peers(task)
         arrays = model.prepared([feed[port.name] for port in model.inputs])
-        rounds_often = is_quantized(model.binding_for(arrays).plan.graph)
+        quantized = is_quantized(model.binding_for(arrays).plan.graph)
         error, reference = None, next(iter(engines.peers_for(path)))
         if reference in answers:
             expected = answers[reference]
-            if rounds_often and reference == REFERENCE:
+            if quantized and reference == REFERENCE:
                 expected = engines.without_shortcuts(task) or expected
-            most = tolerance(expected, is_quantized=rounds_often)
-            if (error := largest_error(ours.values(), expected)) > most:
+            allowed_error = tolerance(expected, is_quantized=quantized)
+            error = largest_error(ours.values(), expected)
+            if error > allowed_error:
                 raise Error(_disagreement("our", reference, error))
-            # A quantized model's peers may round as they like, and are still timed.
-            for name, answer in () if rounds_often else answers.items():
-                if (peer_error := largest_error(answer, expected)) > most:
-                    left_out[name] = _disagreement("its", reference, peer_error)
-                    del peers[name]
+            if not quantized:  # A quantized model's peers may round as they like.
+                for name, answer in answers.items():
+                    peer_error = largest_error(answer, expected)
+                    if peer_error > allowed_error:
+                        left_out[name] = _disagreement("its", reference, peer_error)
+                        del peers[name]
         flops = float(model.profile(**feed).flops)
-        limit = None if rounds_often else least_seconds(model, feed, flops, threads)
+        limit = None if quantized else least_seconds(model, feed, flops, threads)
         calls: dict[str, Call] = {**peers, "lanewise": partial(model.run, feed)}
         # An engine's idle threads spin for a while, and would take cores from the next engine.
         timers = {name: timer(call, wait_until_idle) for name, call in calls.items()}

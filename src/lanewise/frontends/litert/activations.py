@@ -37,9 +37,9 @@ def clamped(x: Value, activation: int, tensor: FileTensor) -> Value:
     """As the other operators apply it. `x` is real, or else already stored as the tensor is."""
     if activation not in _BOUNDS:
         raise ModelError(f"its fused activation is {activation}, but must be a kind of RELU")
-    if tensor.steps is None or x.dtype.kind not in "iu":
+    if tensor.quantization is None or x.dtype.kind not in "iu":
         return clip(x, *_BOUNDS[activation])
-    limits, scale = np.iinfo(x.dtype), tensor.steps.scales.item(0)
+    limits, scale = np.iinfo(x.dtype), tensor.quantization.scales.item(0)
 
     def stored_bound(bound: int | None) -> int | None:
         """A bound that is outside the type becomes the type's own."""

@@ -13,7 +13,7 @@ from lanewise.graph.types import Element
 ABSENT = -1  # In place of a tensor's index, for an optional operand that is left out.
 
 
-class Steps(NamedTuple):
+class FileQuantization(NamedTuple):
     """How a tensor's integers stand for reals.
 
     There is one scale, one for each channel of the axis, or one for each block of the last axis.
@@ -32,14 +32,14 @@ class FileTensor:
     signature: tuple[int, ...]  # The shape, with -1 for each open size.
     type_name: str
     dtype: Element | None  # None for strings, handles and whatever else holds no numbers.
-    steps: Steps | None
+    quantization: FileQuantization | None
     data: NDArray[Any] | None
     is_variable: bool
     key: str = ""  # A name that no other tensor of its subgraph has.
 
     @property
     def is_quantized(self) -> bool:
-        return self.steps is not None and self.dtype is not None and self.dtype.kind in "iu"
+        return self.quantization is not None and self.dtype is not None and self.dtype.kind in "iu"
 
 
 class FileOperator(NamedTuple):

@@ -69,7 +69,10 @@ def custom_options(content: bytes, kinds: Mapping[str, str]) -> dict[str, Any]:
         entries = flexbuffers.GetRoot(content).AsMap
         if len(entries) > _MOST_CUSTOM_OPTIONS:
             raise ValueError
-        pairs = ((entries.Keys[n].AsKey, entries.Values[n]) for n in range(len(entries)))
+        pairs = (
+            (entries.Keys[position].AsKey, entries.Values[position])
+            for position in range(len(entries))
+        )
         return {
             name: _plain(value, kinds[name], len(content)) for name, value in pairs if name in kinds
         }

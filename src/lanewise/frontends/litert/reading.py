@@ -153,7 +153,9 @@ def _measure(
         extents[index] = None
         operators, called = subgraphs[index].operators, []
         for operator in operators:
-            called += [_measure(subgraphs, n, extents, depth + 1) for n in operator.subgraphs]
+            called += [
+                _measure(subgraphs, callee, extents, depth + 1) for callee in operator.subgraphs
+            ]
             if "cond_subgraph_index" in operator.options:  # It runs before and inside its loop.
                 called.append(_measure(subgraphs, operator.subgraphs[0], extents, depth + 1))
         nodes = len(operators) + sum(extent.nodes for extent in called)

@@ -33,7 +33,11 @@ def translates(
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
-        keywords = {x.name: x.annotation for x in parameters if x.kind is x.KEYWORD_ONLY}
+        keywords = {
+            parameter.name: parameter.annotation
+            for parameter in parameters
+            if parameter.kind is parameter.KEYWORD_ONLY
+        }
         table = _OF_INT16 if of_int16 else TRANSLATIONS
         for title in titles:
             table[title] = LiteRtTranslation(function, keywords, on_reals, uses_scope)

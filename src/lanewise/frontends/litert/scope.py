@@ -12,20 +12,20 @@ from lanewise.frontends.litert.file import ABSENT, FileOperator, FileTensor, Lit
 from lanewise.frontends.litert.options import custom_options
 from lanewise.frontends.litert.registry import LiteRtTranslation, translation_of
 from lanewise.frontends.litert.variables import Handle, may_change_state, variable_name
-from lanewise.frontends.models.known import Known, evaluate_known
-from lanewise.frontends.models.nodes import MOST_NODES, NODE_FAULTS, at_node, checked_result
+from lanewise.frontends.models.known import KnownTensor, evaluate_known
+from lanewise.frontends.models.nodes import MOST_NODES, NODE_FAULTS, checked_result, error_in_node
 from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.graph.nodes import Value, building, current_graph
 from lanewise.ir.sizes import Size
 from lanewise.ops.composites.shapes import full
 
-Item: TypeAlias = Value | Known | Handle  # What a tensor's index stands for.
+Item: TypeAlias = Value | KnownTensor | Handle  # What a tensor's index stands for.
 
 _ACTIVATION = "fused_activation_function"
 
 
 @dataclass
-class LiteRtProgress:
+class LiteRtContext:
     """What the scopes of one translation share."""
 
     file: LiteRtFile
@@ -34,15 +34,15 @@ class LiteRtProgress:
 
 
 class SubgraphScope:
-    def __init__(self, progress: LiteRtProgress, index: int, state: dict[str, Item]) -> None:
+    def __init__(self, context: LiteRtContext, index: int, state: dict[str, Item]) -> None:
         """`state` has the variables that are no longer as LiteRT first makes them."""
-        self.progress, self.index, self.state = progress, index, state
-        self.subgraph = progress.file.subgraphs[index]
+        self.context, self.index, self.state = context, index, state
+        self.subgraph = context.file.subgraphs[index]
         self.items: dict[int, Item] = {}
 
     def inline(self, index: int, inputs: Sequence[Item], state: dict[str, Item]) -> list[Item]:
         """Translates another subgraph, which may change the state that it is given."""
-        scope = SubgraphScope(self.progress, index, state)
+        scope = SubgraphScope(self.context, index, state)
         declared = scope.subgraph.inputs
         if len(inputs) != len(declared):
             raise ModelError(
@@ -61,7 +61,7 @@ class SubgraphScope:
             try:
                 self._visit(operator)
             except NODE_FAULTS as error:
-                raise at_node(error, operator.title, operator.label) from None
+                raise error_in_node(error, operator.title, operator.label) from None
         graph.label = outer_label
         return list(map(self.item, outputs))
 
@@ -75,7 +75,7 @@ class SubgraphScope:
             raise unsupported_type(tensor)
         if tensor.data is None:
             raise ModelError(f"nothing gives the tensor {tensor.key!r}")
-        return Known(tensor.data)
+        return KnownTensor(tensor.data)
 
     def assign(self, index: int, item: Item) -> None:
         tensor = self.subgraph.tensors[index]
@@ -95,19 +95,21 @@ class SubgraphScope:
         """One that nothing has set is zeros, of this shape or else of its declared one."""
         if name in self.state:
             return self.state[name]
-        if name not in self.progress.variables:
+        if name not in self.context.variables:
             raise UnsupportedError(f"the type of the variable {name!r} is not known")
-        tensor = self.progress.variables[name]
+        tensor = self.context.variables[name]
         zero = quantization.zero_point(tensor)
         return full(tensor.shape if shape is None else shape, zero, tensor.dtype)
 
     def _visit(self, operator: FileOperator) -> None:
-        self.progress.nodes += 1
-        if self.progress.nodes > MOST_NODES:
+        self.context.nodes += 1
+        if self.context.nodes > MOST_NODES:
             raise UnsupportedError(f"with its subgraphs, the model has over {MOST_NODES:,} nodes")
         call = OperatorCall(self, operator, translation_of(operator, self.subgraph))
         operands = [None if index == ABSENT else self.item(index) for index in operator.inputs]
-        are_small = all(x is None or (isinstance(x, Known) and x.is_small) for x in operands)
+        are_small = all(
+            item is None or (isinstance(item, KnownTensor) and item.is_small) for item in operands
+        )
         results: Sequence[Item] | None = None
         if are_small and not call.translation.uses_scope:
             results = _folded(call, operands)
@@ -147,7 +149,10 @@ class OperatorCall(NamedTuple):
             options |= custom_options(options["custom"], translation.keywords)
         operands: list[Any] = list(items) if translation.uses_scope else values(items)
         if translation.on_reals:
-            operands = [x and self.real(position, x) for position, x in enumerate(operands)]
+            operands = [
+                operand and self.real(position, operand)
+                for position, operand in enumerate(operands)
+            ]
         keywords = {name: options[name] for name in translation.keywords if name in options}
         results = translation.function(*operands, **keywords)
         activation = 0 if _ACTIVATION in keywords else options.get(_ACTIVATION, 0)
@@ -157,7 +162,7 @@ class OperatorCall(NamedTuple):
         ]
 
 
-def _folded(call: OperatorCall, operands: Sequence[Item | None]) -> list[Known] | None:
+def _folded(call: OperatorCall, operands: Sequence[Item | None]) -> list[KnownTensor] | None:
     """This is how arithmetic on shapes becomes sizes."""
     with building() as scratch:
         scratch.outputs = values(call.results(operands))
@@ -183,7 +188,7 @@ def values(items: Iterable[Item | None]) -> list[Any]:
     for item in items:
         if isinstance(item, Handle):
             raise UnsupportedError("a variable's handle is used where a tensor must be")
-        result.append(item.value() if isinstance(item, Known) else item)
+        result.append(item.value() if isinstance(item, KnownTensor) else item)
     return result
 
 

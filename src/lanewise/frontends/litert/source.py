@@ -15,7 +15,7 @@ from lanewise.frontends.litert.quantization import described
 from lanewise.frontends.litert.registry import TRANSLATIONS
 from lanewise.frontends.litert.scope import (
     Item,
-    LiteRtProgress,
+    LiteRtContext,
     SubgraphScope,
     needed_operators,
     unsupported_type,
@@ -28,8 +28,8 @@ from lanewise.frontends.litert.variables import (
     variables_in,
 )
 from lanewise.frontends.models.guesses import NeedsValueError, guessing
-from lanewise.frontends.models.known import Known
-from lanewise.frontends.models.nodes import lacking_error, unknown_output_error
+from lanewise.frontends.models.known import KnownTensor
+from lanewise.frontends.models.nodes import unknown_output_error, unsupported_operators_error
 from lanewise.frontends.models.source import ModelError, Port
 from lanewise.graph.nodes import Value, building
 from lanewise.graph.types import TensorType
@@ -58,7 +58,7 @@ class LiteRtSource:
         self._inputs, self._outputs = dict(inputs), list(outputs)
         if not outputs:
             raise ModelError("the model has no outputs")
-        self._refuse_lacking_operators()
+        self._refuse_unsupported_operators()
         tensors, used = file.subgraphs[index].tensors, names_used(file, [index])
         self._variables = variables_in(file)
         self.inputs: Sequence[Port] = [
@@ -129,7 +129,7 @@ class LiteRtSource:
                 if tensor.is_variable and tensor.dtype is not None
             }
         shapes = {
-            index: item.array.shape if isinstance(item, Known) else item.shape
+            index: item.array.shape if isinstance(item, KnownTensor) else item.shape
             for index, item in (scope.items | updated).items()
             if not isinstance(item, Handle)
         }
@@ -137,9 +137,9 @@ class LiteRtSource:
 
     def _translated_scope(self, inputs: Mapping[str, Value | NDArray[Any]]) -> SubgraphScope:
         """It has every tensor that the outputs depend on."""
-        scope = SubgraphScope(LiteRtProgress(self.file, self._variables), self._index, {})
+        scope = SubgraphScope(LiteRtContext(self.file, self._variables), self._index, {})
         for name, given in inputs.items():
-            item: Item = given if isinstance(given, Value) else Known(given)
+            item: Item = given if isinstance(given, Value) else KnownTensor(given)
             if name in self._inputs:
                 scope.assign(self._inputs[name], item)
             else:
@@ -151,7 +151,7 @@ class LiteRtSource:
     def _output_indices(self) -> list[int]:
         return [index for _, index in self._outputs if index is not None]
 
-    def _refuse_lacking_operators(self) -> None:
+    def _refuse_unsupported_operators(self) -> None:
         operators = needed_operators(self.file.subgraphs[self._index], self._output_indices)
         called = [index for operator in operators for index in operator.subgraphs]
         for index in reachable_subgraphs(self.file, called):
@@ -162,7 +162,7 @@ class LiteRtSource:
             if operator.title not in TRANSLATIONS:
                 lacking[operator.title].append(operator.label)
         if lacking:
-            raise lacking_error(lacking)
+            raise unsupported_operators_error(lacking)
 
 
 def _port(name: str, tensor: FileTensor) -> Port:
@@ -172,5 +172,5 @@ def _port(name: str, tensor: FileTensor) -> Port:
     shape: list[int | str | None] = [size if size >= 0 else None for size in tensor.signature]
     if shape and shape[0] is None:
         shape[0] = "batch"
-    quantization = described(tensor.steps) if tensor.is_quantized else None
+    quantization = described(tensor.quantization) if tensor.is_quantized else None
     return Port(name, tuple(shape), tensor.dtype, quantization)

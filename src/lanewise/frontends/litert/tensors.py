@@ -10,7 +10,7 @@ import numpy as np
 import tflite
 from numpy.typing import NDArray
 
-from lanewise.frontends.litert.file import FileTensor, Steps
+from lanewise.frontends.litert.file import FileQuantization, FileTensor
 from lanewise.frontends.litert.sparse import densified
 from lanewise.frontends.litert.tables import Flatbuffer, int32_field, names_by_code, refuse, text
 from lanewise.frontends.models.operands import MOST_AXES
@@ -58,7 +58,9 @@ class TensorReader:
         tensors = list(map(self._tensor, tables))
         taken: set[str] = set()
         for index, (tensor, table) in enumerate(zip(tensors, tables, strict=True)):
-            tensor.steps = self._steps(self._file.checked(table.Quantization()), tensor, tensors)
+            tensor.quantization = self._quantization(
+                self._file.checked(table.Quantization()), tensor, tensors
+            )
             tensor.key = tensor.name
             while not tensor.key or tensor.key in taken:
                 tensor.key += f"#{index}"
@@ -90,7 +92,16 @@ class TensorReader:
         if int32_field(table, _EXTERNAL_BUFFER):
             raise UnsupportedError(f"the elements of {name!r} are in another file")
         dtype, is_variable = DTYPES.get(type_name), table.IsVariable()
-        tensor = FileTensor(name, shape, signature, type_name, dtype, None, None, is_variable)
+        tensor = FileTensor(
+            name,
+            shape,
+            signature,
+            type_name,
+            dtype,
+            quantization=None,
+            data=None,
+            is_variable=is_variable,
+        )
         if dtype is not None and not is_variable:
             tensor.data = self._data(table, tensor)
         return tensor
@@ -132,11 +143,13 @@ class TensorReader:
                 f"the model's weights would unpack to over {_MOST_GROWTH} times the file's size"
             )
 
-    def _steps(self, table: Any, tensor: FileTensor, tensors: list[FileTensor]) -> Steps | None:
+    def _quantization(
+        self, table: Any, tensor: FileTensor, tensors: list[FileTensor]
+    ) -> FileQuantization | None:
         if table is None:
             return None
         if table.DetailsType() == _BLOCKWISE:
-            steps = self._blockwise_steps(table, tensor, tensors)
+            parameters = self._blockwise_quantization(table, tensor, tensors)
         elif table.DetailsType() > _BLOCKWISE:
             raise UnsupportedError(f"the kind of quantization of {tensor.name!r} is not supported")
         else:
@@ -144,17 +157,21 @@ class TensorReader:
             if scales.size < 2 and not scales.any():
                 return None
             zero_points = self._file.array(table.ZeroPointAsNumpy(), np.int64)
-            steps = _channel_steps(scales.copy(), zero_points, table.QuantizedDimension(), tensor)
+            parameters = _channel_quantization(
+                scales.copy(), zero_points, table.QuantizedDimension(), tensor
+            )
         if tensor.dtype is None or tensor.dtype.kind not in "iu":
-            return steps
-        if not (np.isfinite(steps.scales) & (steps.scales >= 0)).all():
+            return parameters
+        if not (np.isfinite(parameters.scales) & (parameters.scales >= 0)).all():
             refuse(f"a scale of {tensor.name!r} is negative or not finite")
-        zero_points = steps.zero_points.astype(tensor.dtype)
-        if (zero_points != steps.zero_points).any():
+        zero_points = parameters.zero_points.astype(tensor.dtype)
+        if (zero_points != parameters.zero_points).any():
             refuse(f"a zero point of {tensor.name!r} is outside {tensor.dtype}")
-        return steps._replace(zero_points=zero_points)
+        return parameters._replace(zero_points=zero_points)
 
-    def _blockwise_steps(self, table: Any, tensor: FileTensor, tensors: list[FileTensor]) -> Steps:
+    def _blockwise_quantization(
+        self, table: Any, tensor: FileTensor, tensors: list[FileTensor]
+    ) -> FileQuantization:
         # The bindings lack this table, so any of theirs serves to hold its place.
         details = self._file.member(tflite.CustomQuantization, table.Details())
         size = int32_field(details, _BLOCKWISE_SIZE) if details else 0
@@ -172,26 +189,26 @@ class TensorReader:
 
         scales = for_each_block(_BLOCKWISE_SCALES).astype(np.float32)
         if int32_field(details, _BLOCKWISE_ZERO_POINTS) < 0:
-            return Steps(scales, np.zeros(shape, np.int8), block_size=size)
-        return Steps(scales, for_each_block(_BLOCKWISE_ZERO_POINTS), block_size=size)
+            return FileQuantization(scales, np.zeros(shape, np.int8), block_size=size)
+        return FileQuantization(scales, for_each_block(_BLOCKWISE_ZERO_POINTS), block_size=size)
 
 
-def _channel_steps(
+def _channel_quantization(
     scales: NDArray[Any], zero_points: NDArray[Any], axis: int, tensor: FileTensor
-) -> Steps:
+) -> FileQuantization:
     """The scales and zero points take the shape in which they broadcast against the tensor."""
     if zero_points.size not in (0, 1, scales.size):
         refuse(f"{tensor.name!r} has {scales.size} scales and {zero_points.size} zero points")
     zero_points = np.resize(zero_points, scales.size)
     if scales.size == 1:
-        return Steps(scales.reshape(()), zero_points.reshape(()), axis)
+        return FileQuantization(scales.reshape(()), zero_points.reshape(()), axis)
     rank = len(tensor.shape)
     if rank == 1:  # Old converters gave a bias the axis of its weights.
         axis = 0
     if not 0 <= axis < rank or tensor.shape[axis] != scales.size:
         refuse(f"{scales.size} scales do not fit axis {axis} of {tensor.name!r}, {tensor.shape}")
     shape = (scales.size, *[1] * (rank - 1 - axis))
-    return Steps(scales.reshape(shape), zero_points.reshape(shape), axis)
+    return FileQuantization(scales.reshape(shape), zero_points.reshape(shape), axis)
 
 
 def _unpacked(packed: NDArray[Any], bits: int) -> NDArray[Any]:

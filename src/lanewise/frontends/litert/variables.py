@@ -58,9 +58,12 @@ def names_used(file: LiteRtFile, roots: Iterable[int]) -> set[str]:
     names: set[str] = set()
     for index in reachable_subgraphs(file, roots):
         subgraph = file.subgraphs[index]
-        names.update(variable_name(index, x) for x in subgraph.tensors if x.is_variable)
-        handles = (x for x in subgraph.operators if x.title == "VAR_HANDLE")
-        names.update(handle_for(operator.options).name for operator in handles)
+        for tensor in subgraph.tensors:
+            if tensor.is_variable:
+                names.add(variable_name(index, tensor))
+        for operator in subgraph.operators:
+            if operator.title == "VAR_HANDLE":
+                names.add(handle_for(operator.options).name)
     return names
 
 

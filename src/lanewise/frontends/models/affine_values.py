@@ -29,21 +29,22 @@ class Affine(NamedTuple):
 
 def affine_form(value: Value, depth: int = _MOST_DEPTH) -> Affine | None:
     """None if it has none, or none was found."""
-    node, still = value.node, (0,) * value.ndim
+    node, no_steps = value.node, (0,) * value.ndim
     if node is None or value.dtype != INT64 or not depth:
         return None
     if node.operation is COORDINATE:
         return Affine(node.attributes["start"], node.attributes["steps"])
     if node.operation is operation_of(size_array) and value.size == 1:
-        return Affine(node.attributes["sizes"][0], still)
-    if (array := known_array(value)) is not None and array.size == 1:
-        return Affine(int(array.item()), still)
+        return Affine(node.attributes["sizes"][0], no_steps)
+    array = known_array(value)
+    if array is not None and array.size == 1:
+        return Affine(int(array.item()), no_steps)
     if node.operation is VIEW:
         return _of_view(node, depth - 1)
     if node.operation is ELEMENTWISE and node.attributes["function"] in ("add", "multiply"):
         left, right = (affine_form(operand, depth - 1) for operand in node.operands)
         if left and right:  # A scalar operand has no steps.
-            left, right = (form._replace(steps=form.steps or still) for form in (left, right))
+            left, right = (form._replace(steps=form.steps or no_steps) for form in (left, right))
             return (_sum if node.attributes["function"] == "add" else _product)(left, right)
     return None
 
@@ -62,13 +63,14 @@ def _product(left: Affine, right: Affine) -> Affine | None:
 
 def _of_view(node: Node, depth: int) -> Affine | None:
     """Indices are often stacked and then taken apart, so a view may be one part of a stack."""
-    (array,), index, shape = node.operands, node.attributes["index"], node.results[0].shape
+    (array,) = node.operands
+    index, shape = node.attributes["index"], node.results[0].shape
     while (write := array.comes_from(SCATTER)) and len(write.operands) == 2:
         place, patch = write.attributes["index"], write.operands[1]
-        if write.attributes["combine"] is None and _region(place, patch.shape) == _region(
-            index, shape
-        ):
-            if (form := affine_form(patch, depth)) is None:
+        is_same_region = _region(place, patch.shape) == _region(index, shape)
+        if write.attributes["combine"] is None and is_same_region:
+            form = affine_form(patch, depth)
+            if form is None:
                 return None
             pairs = zip(form.steps, patch.shape, strict=True)
             steps = iter([step for step, size in pairs if size != 1])
@@ -76,7 +78,8 @@ def _of_view(node: Node, depth: int) -> Affine | None:
         if not _are_apart(place, index):
             return None
         array = write.operands[0]
-    if (form := affine_form(array, depth)) is None:
+    form = affine_form(array, depth)
+    if form is None:
         return None
     return Affine(form.start + index.origin(form.steps), index.strides(form.steps))
 

@@ -29,7 +29,7 @@ from lanewise.transforms.interface import Output
 from lanewise.transforms.readers import is_box
 
 
-class _Found(NamedTuple):
+class _AppendMatch(NamedTuple):
     append: Append
     writes: tuple[Node, ...]  # The scatters of the new parts, in order.
 
@@ -58,7 +58,8 @@ def appending_plan(plan: ModelPlan, feedbacks: tuple[Feedback, ...]) -> Appendin
 
 def _compiled(plan: ModelPlan, feedbacks: Sequence[Feedback]) -> AppendingPlan:
     capacities: dict[Size, Atom] = {}
-    matches = [found for x in feedbacks if (found := _find_append(plan, x, capacities))]
+    candidates = [_find_append(plan, feedback, capacities) for feedback in feedbacks]
+    matches = [found for found in candidates if found is not None]
     appends = [found.append for found in matches]
     if not appends:
         return AppendingPlan(plan.executable, [])
@@ -80,7 +81,7 @@ def _scatters_behind(value: Value) -> list[Node]:
 
 def _find_append(
     plan: ModelPlan, feedback: Feedback, capacities: dict[Size, Atom]
-) -> _Found | None:
+) -> _AppendMatch | None:
     past, present = plan.graph.inputs[feedback.input], plan.graph.outputs[feedback.output]
     chain = _scatters_behind(present)
     if len(chain) < 2 or chain[0].operands[1] is not past:
@@ -99,7 +100,7 @@ def _find_append(
         return None
     length = present.shape[axis]
     capacity = capacities.setdefault(length, Atom("capacity"))
-    return _Found(Append(feedback, axis, length, capacity), tuple(writes))
+    return _AppendMatch(Append(feedback, axis, length, capacity), tuple(writes))
 
 
 def _may_follow(write: Node, axis: int, past_length: Size) -> bool:
@@ -118,7 +119,7 @@ def _written(buffer: Value, write: Node, operands: Sequence[Value], past_length:
     return scatter(buffer, patch, indices=indices, **write.attributes)
 
 
-def _with_buffers(graph: Graph, matches: Sequence[_Found]) -> Graph:
+def _with_buffers(graph: Graph, matches: Sequence[_AppendMatch]) -> Graph:
     appends = [found.append for found in matches]
     finished_by = {found.writes[-1]: found for found in matches}
     patches: dict[Node, Sequence[Value]] = {}  # Each with its indices.

@@ -30,21 +30,27 @@ def divide(x: Value, y: Value) -> Value:
     return x / y if is_floating(x.dtype) else (x - elementwise("fmod", x, y)) // y
 
 
+def _known_number(bound: Value) -> Any:
+    """A number or an open size, or None if it depends on data."""
+    known = known_sizes(scalar(bound, "bound", keeps_shape=True))
+    return known[0] if known else None
+
+
 def progression(start: Value, limit: Value, delta: Value) -> Value:
     """As NumPy's `arange`."""
-    known = [known_sizes(scalar(x, "bound", keeps_shape=True)) for x in (start, limit, delta)]
-    if known[2] == [0]:
+    known_start, known_limit, known_delta = map(_known_number, (start, limit, delta))
+    if known_delta == 0:
         raise ArgumentError("its delta must not be 0")
     wide = working_dtype(start.dtype) if is_floating(start.dtype) else INT64
-    first, stop, step = (cast(reshape(x, ()), wide) for x in (start, limit, delta))
-    numbers: list[Any] = [entry and entry[0] for entry in known]
+    first, stop, step = (cast(reshape(bound, ()), wide) for bound in (start, limit, delta))
+    are_known = None not in (known_start, known_limit, known_delta)
     count: Size
-    if None not in numbers and wide == INT64 and isinstance(numbers[2], int):
-        sign = 1 if numbers[2] > 0 else -1
-        count = larger(ceiling_divide((numbers[1] - numbers[0]) * sign, abs(numbers[2])), 0)
-        return cast(iota([count], 0, numbers[0], numbers[2]), start.dtype)
-    if None not in numbers and wide != INT64:
-        count = max(int(np.ceil((numbers[1] - numbers[0]) / numbers[2])), 0)
+    if are_known and wide == INT64 and isinstance(known_delta, int):
+        sign = 1 if known_delta > 0 else -1
+        count = larger(ceiling_divide((known_limit - known_start) * sign, abs(known_delta)), 0)
+        return cast(iota([count], 0, known_start, known_delta), start.dtype)
+    if are_known and wide != INT64:
+        count = max(int(np.ceil((known_limit - known_start) / known_delta)), 0)
     else:
         check(elementwise("not_equal", step, 0), ValueError, "its delta must not be 0")
         if wide == INT64:

@@ -55,7 +55,8 @@ class BasePlan:
             return None
         sizes: dict[Atom, int] = {}
         for axis, length in zip(self._axes, itertools.chain(*shapes), strict=True):
-            if (sizes.setdefault(axis, length) if type(axis) is Atom else axis) != length:
+            expected = sizes.setdefault(axis, length) if type(axis) is Atom else axis
+            if expected != length:
                 return None
         return sizes
 
@@ -68,6 +69,8 @@ class Feedback(NamedTuple):
 
 
 class Append(NamedTuple):
+    """A feedback whose output is its input with more rows, so that it can grow in place."""
+
     feedback: Feedback
     axis: int
     length: Size  # Along the axis, after the call.

@@ -79,13 +79,18 @@ def _axes(roles: Sequence[Role]) -> tuple[int | None, ...]:
     return tuple(role.axis if isinstance(role, BatchedAxis) else None for role in roles)
 
 
+def _margins_of(graph: Graph) -> set[Size]:
+    """The sizes that the graph assumes not to be negative."""
+    return {assumption.margin for assumption in graph.assumptions}
+
+
 def _equal_symbols(plan: ModelPlan) -> list[list[Atom]]:
     """Files often give each input's batch its own name, and the plan then assumes them equal."""
-    margins = {assumption.margin for assumption in plan.graph.assumptions}
+    margins = _margins_of(plan.graph)
     for node in plan.graph.nodes:
         if node.operation is BRANCH:  # One of its bodies runs, so what both assume must hold.
-            then, otherwise = ({x.margin for x in body.assumptions} for body in subgraphs(node))
-            margins |= then & otherwise
+            then, otherwise = subgraphs(node)
+            margins |= _margins_of(then) & _margins_of(otherwise)
     groups: list[list[Atom]] = []
     for symbol in plan.symbols:
         joined = [symbol]
@@ -118,7 +123,7 @@ class _Analysis:
         self._composites: dict[object, list[Role]] = {}  # Identical layers are judged once.
 
     def uniform(self, shape: Shape) -> Role:
-        """Of a value whose rows are all alike, or of an input, whose batch is a whole axis."""
+        """The role that the shape alone suggests, which is right for an input or a broadcast."""
         axes = [axis for axis, size in enumerate(shape) if self._mentions([size])]
         if len(axes) != 1:
             return Unbatched.mixed if axes else Unbatched.shared
@@ -138,7 +143,7 @@ class _Analysis:
         for node in graph.nodes:
             results = self._results(node, [roles[operand] for operand in node.operands])
             if node.operation is GATHER and results == [Unbatched.mixed]:
-                results = [self._own_rows(node, roles) or Unbatched.mixed]
+                results = [self._gather_within_examples(node, roles) or Unbatched.mixed]
             if defined_symbols(node) and Unbatched.mixed in results:
                 # Types can use the size that it sets without reading the node.
                 return [Unbatched.mixed] * len(graph.outputs)
@@ -252,7 +257,8 @@ class _Analysis:
         (role,), before, after = roles, node.operands[0].shape, node.results[0].shape
         if not isinstance(role, BatchedAxis):
             return role
-        if not isinstance(found := self.uniform(after), BatchedAxis):
+        found = self.uniform(after)
+        if not isinstance(found, BatchedAxis):
             return Unbatched.mixed
         # The distance in memory from one example to the next does not change.
         stride = (role.run or self._longest_run(before, role)) * math.prod(before[role.axis + 1 :])
@@ -268,8 +274,13 @@ class _Analysis:
         # With rows in the patch alone, every example would write to the same elements.
         return Unbatched.shared if agreed is Unbatched.shared else Unbatched.mixed
 
-    def _own_rows(self, node: Node, roles: Mapping[Value, Role]) -> BatchedAxis | None:
-        """Of a gather whose first index keeps each example in its own rows, as masks are read."""
+    def _gather_within_examples(
+        self, node: Node, roles: Mapping[Value, Role]
+    ) -> BatchedAxis | None:
+        """The role of a gather along the batch in which each example reads only its own rows.
+
+        Exporters read an attention mask so, with the index `example * length + position`.
+        """
         table, first, *others = node.operands
         view, form, result = table.comes_from(VIEW), affine_form(first), self.uniform(first.shape)
         if not (view and form and isinstance(result, BatchedAxis) and result.run == 1):
@@ -296,9 +307,10 @@ class _Analysis:
         stays_inside = all(is_at_least(margin, 0) for margin in margins)
         if not stays_inside or self._mentions(margins) or form.steps[result.axis] != role.run:
             return None
-        return result if all(self._is_own(x, roles[x], result) for x in others) else None
+        are_separate = all(self._is_per_example(other, roles[other], result) for other in others)
+        return result if are_separate else None
 
-    def _is_own(self, index: Value, role: Role, rows: BatchedAxis) -> bool:
+    def _is_per_example(self, index: Value, role: Role, rows: BatchedAxis) -> bool:
         """Whether an index depends on no other example. One that was stacked has lost its role."""
         if (form := affine_form(index)) is None:
             return role == rows
@@ -306,6 +318,7 @@ class _Analysis:
 
 
 def _agreed(roles: Sequence[Role]) -> Role:
+    """The role that they all have, or else mixed. A run of None agrees with any run."""
     distinct = set(roles)
     for role in roles:
         if isinstance(role, BatchedAxis) and role.run is not None:

@@ -21,7 +21,8 @@ _MOST_SYMBOLS_FOR_PAIRS = 8
 
 
 def plan_small_sizes(plans: Plans) -> None:
-    if (open_plan := plans.open_plan) is None:
+    open_plan = plans.open_plan
+    if open_plan is None:
         return
     made: list[tuple[Pattern, _Margins | None]] = [({}, _Margins(open_plan))]
     # A size that is too small for a plan matters more than one that could only broadcast.
@@ -59,8 +60,10 @@ class _Margins:
         self._broadcasts = [margin for margin in equalities if _compares_one_symbol(margin)]
 
     def refuse(self, pattern: Pattern, with_broadcasts: bool) -> bool:
+        """Whether sizes of this pattern break an assumption, and so need another plan."""
         for margin in self._bounds:
-            if isinstance(value := substitute(margin, pattern), int) and value < 0:
+            value = substitute(margin, pattern)
+            if isinstance(value, int) and value < 0:
                 return True
         if not with_broadcasts or list(pattern.values()) != [1]:
             return False

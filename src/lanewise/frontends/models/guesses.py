@@ -13,9 +13,13 @@ from lanewise.ir.sizes import Size, estimate, is_at_least
 
 @dataclass
 class Guesses:
-    about_sizes: bool = False
-    steering: list[Value] = field(default_factory=list)  # Their elements became open sizes.
-    outer: dict[Value, Value] = field(default_factory=dict)  # What each input of a body is given.
+    """For example, that an open batch size is not 1, or that a `Reshape`'s shape has no 0."""
+
+    about_sizes: bool = False  # Whether a comparison of open sizes was decided by guessing.
+    # The tensors whose elements became open sizes, as a `Reshape`'s shape may.
+    size_sources: list[Value] = field(default_factory=list)
+    # For each input of a loop's or a branch's body, the value outside that it is given.
+    outer: dict[Value, Value] = field(default_factory=dict)
 
     def inputs_behind(self, values: list[Value]) -> set[Value]:
         """The inputs of the model that these are computed from."""

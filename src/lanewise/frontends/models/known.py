@@ -37,7 +37,7 @@ def size_array(*, sizes: Shape, shape: tuple[int, ...], dtype: Element) -> Value
     return cast(reshape(stack(list(map(size_value, sizes)), 0), shape), dtype)
 
 
-class Known:
+class KnownTensor:
     """A constant of any size, or a small tensor of sizes, whose array then holds objects."""
 
     __slots__ = ("array", "dtype")
@@ -48,12 +48,12 @@ class Known:
         self.array = _wrapped(array).astype(self.dtype) if is_settled else array
 
     @classmethod
-    def of_sizes(cls, sizes: Sequence[Size], shape: Sequence[int], dtype: Element) -> Known:
+    def of_sizes(cls, sizes: Sequence[Size], shape: Sequence[int], dtype: Element) -> KnownTensor:
         return cls(np.array(sizes, object).reshape(shape), dtype)
 
     @classmethod
-    def behind(cls, value: Value) -> Known | None:
-        """The inverse of `value`."""
+    def behind(cls, value: Value) -> KnownTensor | None:
+        """The elements of a graph's value, or None if they depend on data."""
         if node := value.comes_from(operation_of(size_array)):
             return cls.of_sizes(node.attributes["sizes"], node.attributes["shape"], value.dtype)
         array = known_array(value)
@@ -86,16 +86,13 @@ class Known:
 
 def _wrapped(integers: NDArray[Any]) -> NDArray[np.int64]:
     """Python's integers, as int64 arithmetic would have left them."""
-    return (
-        np.array([int(x) % 2**64 for x in integers.flat], np.uint64)
-        .view(np.int64)
-        .reshape(integers.shape)
-    )
+    unsigned = np.array([int(integer) % 2**64 for integer in integers.flat], np.uint64)
+    return unsigned.view(np.int64).reshape(integers.shape)
 
 
-def evaluate_known(graph: Graph) -> list[Known] | None:
+def evaluate_known(graph: Graph) -> list[KnownTensor] | None:
     """The outputs of a graph with no inputs, unless something in it must wait for a call."""
-    known: dict[Value, Known] = {}
+    known: dict[Value, KnownTensor] = {}
     for node in graph.nodes:
         results = _evaluated(node, [known[operand] for operand in node.operands])
         if results is None:
@@ -104,28 +101,28 @@ def evaluate_known(graph: Graph) -> list[Known] | None:
     return [known[output] for output in graph.outputs]
 
 
-def _evaluated(node: Node, operands: list[Known]) -> list[Known] | None:
+def _evaluated(node: Node, operands: list[KnownTensor]) -> list[KnownTensor] | None:
     shapes: list[Any] = [result.shape for result in node.results]
     if not all(is_fixed(shape) and math.prod(shape) <= MOST_ELEMENTS for shape in shapes):
         return None
-    if len(shapes) == 1 and (given := Known.behind(node.results[0])):
+    if len(shapes) == 1 and (given := KnownTensor.behind(node.results[0])):
         return [given]
     arrays = [operand.array for operand in operands]
     if node.operation is CHECK:
         return [] if arrays[0].all() else None
     if can_evaluate(node) and not any(operand.is_open for operand in operands):
-        return [Known(array.copy()) for array in evaluate_node(node, arrays, {})]
+        return [KnownTensor(array.copy()) for array in evaluate_node(node, arrays, {})]
     if len(shapes) != 1 or node.results[0].dtype.kind not in "iub":
         return None
     sizes = _on_sizes(node, operands, shapes[0])
     if sizes is None or None in sizes:
         return None
-    result = Known.of_sizes(sizes, shapes[0], node.results[0].dtype)
+    result = KnownTensor.of_sizes(sizes, shapes[0], node.results[0].dtype)
     # A narrower type could wrap around where a size would not.
     return None if result.is_open and result.dtype.itemsize < 4 else [result]
 
 
-def _on_sizes(node: Node, operands: list[Known], shape: tuple[int, ...]) -> list[Any] | None:
+def _on_sizes(node: Node, operands: list[KnownTensor], shape: tuple[int, ...]) -> list[Any] | None:
     """The elements of the result, with None for any that cannot be said in sizes."""
     operation, attributes = node.operation, node.attributes
     arrays = [operand.array.astype(object) for operand in operands]
@@ -145,7 +142,7 @@ def _on_sizes(node: Node, operands: list[Known], shape: tuple[int, ...]) -> list
     return _moved(node, operands) if is_move and can_evaluate(node) else None
 
 
-def _moved(node: Node, operands: list[Known]) -> list[Any] | None:
+def _moved(node: Node, operands: list[KnownTensor]) -> list[Any] | None:
     """The elements are numbered, and the node moves their numbers."""
     count = 2 if node.operation is SCATTER else 1
     if any(index.is_open for index in operands[count:]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from lanewise.frontends.models.guesses import NeedsValueError
-from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.known import KnownTensor
 from lanewise.frontends.models.operands import MOST_AXES
 from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.models.wording import suggestion
@@ -36,16 +36,16 @@ def refuse_lfs_pointer(content: bytes | memoryview) -> None:
         raise ModelError("the model is a Git LFS pointer: fetch its content with `git lfs pull`")
 
 
-def checked_result(result: Value) -> Value | Known:
+def checked_result(result: Value) -> Value | KnownTensor:
     """A node's result, as its elements if they are known."""
     if result.ndim > MOST_AXES:
         raise UnsupportedError(f"its result has {result.ndim} axes, and the limit is {MOST_AXES}")
     if any(isinstance(size, int) and size < 0 for size in result.shape):
         raise ModelError(f"its result would have the shape {result.shape}")
-    return Known.behind(result) or result
+    return KnownTensor.behind(result) or result
 
 
-def at_node(error: Exception, title: str, label: str) -> Exception:
+def error_in_node(error: Exception, title: str, label: str) -> Exception:
     """The error, naming the innermost node. Python's own errors mean that the node is invalid."""
     if isinstance(error, OpenSizeError) or hasattr(error, "node"):
         return error
@@ -56,7 +56,7 @@ def at_node(error: Exception, title: str, label: str) -> Exception:
     return error
 
 
-def lacking_error(labels_by_title: Mapping[str, Sequence[str]]) -> UnsupportedError:
+def unsupported_operators_error(labels_by_title: Mapping[str, Sequence[str]]) -> UnsupportedError:
     """One message for all the operators that lanewise lacks, with their nodes."""
     lines = ["these operators are not supported:"]
     for title, labels in sorted(labels_by_title.items()):

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from lanewise.frontends.models.guesses import NeedsValueError, current_guesses
-from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.known import KnownTensor
 from lanewise.graph.nodes import Value, require_equal
 from lanewise.graph.types import INT64
 from lanewise.ir.errors import ArgumentError
@@ -19,11 +19,13 @@ from lanewise.ops.primitives.elementwise import cast
 from lanewise.ops.primitives.movement import reshape
 
 MOST_AXES = 32
+# For a window's size, stride, dilation or padding. It keeps positions far from overflow.
+LARGEST_WINDOW_OPTION = 1 << 24
 
 
 def fixed_array(value: Value, role: str) -> NDArray[Any]:
     """If it comes from small inputs of the model, each of their values gets a plan of its own."""
-    known = Known.behind(value)
+    known = KnownTensor.behind(value)
     if known is None:
         raise NeedsValueError(value, role)
     return known.array.astype(known.dtype) if known.is_open else known.array
@@ -77,7 +79,7 @@ def known_sizes(value: Value | Sequence[Size]) -> list[Size] | None:
     """None if the elements depend on data."""
     if not isinstance(value, Value):
         return list(value)
-    known = Known.behind(value)
+    known = KnownTensor.behind(value)
     return None if known is None else list(known.array.reshape(-1).tolist())
 
 
@@ -85,7 +87,7 @@ def measured_sizes(value: Value) -> list[Size]:
     """An open size for each element of some data. A negative one counts as 0."""
     if int(value.size) > 2 * MOST_AXES:
         raise ArgumentError(f"{value.size} sizes are too many for one shape")
-    current_guesses().steering.append(value)
+    current_guesses().size_sources.append(value)
     flat = reshape(cast(value, INT64), [value.size])
     return [size_from(element_at(flat, 0, position), "size") for position in range(value.size)]
 

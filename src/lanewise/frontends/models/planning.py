@@ -28,7 +28,7 @@ ENTROPY_TYPE = TensorType((2,), np.dtype(np.uint64))
 
 
 class TooGeneralError(Exception):
-    """There is no plan for so open a description. One for a particular call may exist."""
+    """No one plan serves all inputs of these shapes, though one for a particular call may exist."""
 
     def __init__(self, inputs: frozenset[int] = frozenset()) -> None:
         """With the numbers of the inputs whose elements must be known."""
@@ -58,13 +58,14 @@ class ModelPlan(BasePlan):
                 outputs = [Output()] * len(self.graph.outputs)
                 self.executable = compile_dense(self.graph, outputs, target, self.symbols)
             except (NeedsValueError, OpenSizeError, Error) as error:
-                raise self._verdict(error, guesses) from None
+                raise self._diagnose(error, guesses) from None
             except RecursionError:
                 raise UnsupportedError("the model nests too deeply for Python's stack") from None
             except MemoryError:
                 raise OutOfMemoryError("there is not enough memory to compile the model") from None
-        # These became sizes. If a call does not fit, it may get a plan that knows them.
-        self.steering = self._small_inputs(guesses.inputs_behind(guesses.steering))
+        # The small inputs whose elements became open sizes. If a call does not fit this plan, it
+        # may get one in which those elements are constants.
+        self.size_inputs = self._small_inputs(guesses.inputs_behind(guesses.size_sources))
 
     @property
     def optimised(self) -> Graph:
@@ -72,38 +73,40 @@ class ModelPlan(BasePlan):
 
     def _translate(self, source: Source, elements: Mapping[int, NDArray[Any]]) -> None:
         with building() as graph:
-            self.graph, given = graph, {}
+            self.graph = graph
+            given = {}
             for number, (port, shape) in enumerate(zip(source.inputs, self.shapes, strict=True)):
                 value = graph.input(TensorType(shape, np.dtype(port.dtype)))
                 given[port.name] = elements.get(number, value)
             entropy = graph.input(ENTROPY_TYPE) if source.draws_random_numbers else None
             graph.outputs = source.translate(given, entropy)
         # Every layer repeats the same assumptions, and each call would check them all.
-        firsts: dict[Size, Assumption] = {}
+        first_by_margin: dict[Size, Assumption] = {}
         for assumption in graph.assumptions:
-            firsts.setdefault(assumption.margin, assumption)
-        graph.assumptions = {first: graph.assumptions[first] for first in firsts.values()}
+            first_by_margin.setdefault(assumption.margin, assumption)
+        graph.assumptions = {first: graph.assumptions[first] for first in first_by_margin.values()}
 
-    def _verdict(self, error: Exception, guesses: Guesses) -> Exception:
+    def _diagnose(self, error: Exception, guesses: Guesses) -> Exception:
         """Whether a failure to plan is the model's fault, or that of too general a description."""
         if isinstance(error, NeedsValueError):
             needed = guesses.inputs_behind([error.value])
-            if needed and len(numbers := self._small_inputs(needed)) == len(needed):
+            numbers = self._small_inputs(needed)
+            if needed and len(numbers) == len(needed):
                 return TooGeneralError(numbers)
             return TooGeneralError() if self.symbols else UnsupportedError(str(error))
-        steering = self._small_inputs(guesses.inputs_behind(guesses.steering))
+        size_inputs = self._small_inputs(guesses.inputs_behind(guesses.size_sources))
         if isinstance(error, OpenSizeError):
             if error.size.symbols <= {*self.symbols}:
                 return TooGeneralError()
-            if self.symbols or steering:
-                return TooGeneralError(steering)
+            if self.symbols or size_inputs:
+                return TooGeneralError(size_inputs)
             return UnsupportedError(f"{error}, but depends on data")
-        if self.symbols and (guesses.about_sizes or steering):
+        if self.symbols and (guesses.about_sizes or size_inputs):
             return TooGeneralError()
-        return TooGeneralError(steering) if steering else error
+        return TooGeneralError(size_inputs) if size_inputs else error
 
     def _small_inputs(self, chosen: set[Value]) -> frozenset[int]:
-        """Those that can be options. An open shape may turn out to be small."""
+        """The numbers of the chosen inputs that are small enough for a plan to fix as constants."""
         return frozenset(
             number
             for number, value in enumerate(self.graph.inputs[: len(self.shapes)])

@@ -34,8 +34,8 @@ from lanewise.runtime.devices import Device
 
 Outcome: TypeAlias = ModelPlan | TooGeneralError | Error
 
-# A model's plans are kept until they have this many nodes. Each counts as at least the second.
-_MOST_KEPT_NODES, _LEAST_NODES = 200_000, 100
+_MOST_KEPT_NODES = 200_000  # In all of a model's plans together.
+_LEAST_NODES = 100  # What a small plan or a failure counts as, so that those are bounded too.
 _UNNAMED = ("?", "-1")  # Some exporters call every open size so.
 
 
@@ -79,7 +79,9 @@ class Plans(PlanSearch[ModelPlan]):
         outcome = self._outcome(planned, ())
         if isinstance(outcome, ArgumentError):
             # Sizes that can never be equal may still broadcast, if one of them is 1.
-            ones = tuple(tuple(x if isinstance(x, int) else 1 for x in shape) for shape in planned)
+            ones = tuple(
+                tuple(size if isinstance(size, int) else 1 for size in shape) for shape in planned
+            )
             if not isinstance(self._outcome(ones, ()), Error):
                 return None
         if isinstance(outcome, Error) and not isinstance(outcome, MemoryError):
@@ -91,21 +93,30 @@ class Plans(PlanSearch[ModelPlan]):
             yield self.open_plan
         levels = [self._open_shapes(shapes, fixes_small=small) for small in (False, True)]
         for planned in dict.fromkeys([*levels, shapes]):
-            known: frozenset[int] = frozenset()
-            while True:
-                outcome = self._outcome(planned, elements_of(arrays, sorted(known)))
-                wanted = outcome.inputs if isinstance(outcome, TooGeneralError) else frozenset()
-                if not isinstance(outcome, TooGeneralError) and outcome is not self.open_plan:
-                    yield outcome
-                if isinstance(outcome, ModelPlan) and planned == shapes:
-                    wanted = outcome.steering
-                if wanted <= known:
-                    break
-                known |= wanted
+            yield from self._candidates_at(planned, arrays, is_exact=planned == shapes)
+
+    def _candidates_at(
+        self, planned: tuple[Shape, ...], arrays: Sequence[Any], *, is_exact: bool
+    ) -> Iterator[ModelPlan | Error]:
+        """The plans for one level of shapes. Each fixes more inputs' elements than the last."""
+        fixed: frozenset[int] = frozenset()
+        while True:
+            outcome = self._outcome(planned, elements_of(arrays, sorted(fixed)))
+            wanted: frozenset[int] = frozenset()
+            if isinstance(outcome, TooGeneralError):
+                wanted = outcome.inputs
+            elif outcome is not self.open_plan:
+                yield outcome
+            if isinstance(outcome, ModelPlan) and is_exact:
+                wanted = outcome.size_inputs
+            if wanted <= fixed:
+                return
+            fixed |= wanted
 
     def _open_shapes(self, shapes: Shapes | None, *, fixes_small: bool) -> tuple[Shape, ...]:
         """Exporters get names wrong, so two sizes share a symbol only if they are also equal."""
-        planned, lengths = [], dict[object, list[int | None]]()
+        planned = []
+        lengths_by_name: dict[str, list[int | None]] = {}
         for number, port in enumerate(self.source.inputs):
             actual = shapes[number] if shapes else [None] * len(port.shape or ())
             declared = port.shape if port.shape is not None else [None] * len(actual)
@@ -117,7 +128,8 @@ class Plans(PlanSearch[ModelPlan]):
                     shape.append(length)
                 else:
                     name = size if size and size not in _UNNAMED else f"{port.name}.shape[{axis}]"
-                    if length not in (seen := lengths.setdefault(name, [])):
+                    seen = lengths_by_name.setdefault(name, [])
+                    if length not in seen:
                         seen.append(length)
                     shape.append(self._symbols.setdefault((name, seen.index(length)), symbol(name)))
             planned.append(tuple(shape))
@@ -125,10 +137,12 @@ class Plans(PlanSearch[ModelPlan]):
 
     def _outcome(self, shapes: tuple[Shape, ...], elements: Elements) -> Outcome:
         """Failures are kept too, so that a description is translated only once."""
-        if (outcome := self._outcomes.get((shapes, elements))) is not None:
+        outcome = self._outcomes.get((shapes, elements))
+        if outcome is not None:
             return outcome
         with planning_lock():
-            if (outcome := self._outcomes.get((shapes, elements))) is None:
+            outcome = self._outcomes.get((shapes, elements))  # Another thread may have made it.
+            if outcome is None:
                 outcome = self._new_outcome(shapes, elements)
                 # Memory that was lacking may be there for the next call.
                 if not isinstance(outcome, MemoryError) or TOO_LARGE in str(outcome):
@@ -152,13 +166,14 @@ class Plans(PlanSearch[ModelPlan]):
 
     def _keep(self, shapes: tuple[Shape, ...], elements: Elements, outcome: Outcome) -> None:
         """Past the limit, the oldest plans go."""
-        for key, old in list(self._outcomes.items()) if self._kept_nodes > _MOST_KEPT_NODES else ():
-            if old is not self.open_plan and self._kept_nodes > _MOST_KEPT_NODES // 2:
-                self._kept_nodes -= _weight(self._outcomes.pop(key))
-                self._forget_routes()
+        if self._kept_nodes > _MOST_KEPT_NODES:
+            for key, old in list(self._outcomes.items()):
+                if old is not self.open_plan and self._kept_nodes > _MOST_KEPT_NODES // 2:
+                    self._kept_nodes -= _node_count(self._outcomes.pop(key))
+                    self._forget_routes()
         self._outcomes[shapes, elements] = outcome
-        self._kept_nodes += _weight(outcome)
+        self._kept_nodes += _node_count(outcome)
 
 
-def _weight(outcome: Outcome) -> int:
+def _node_count(outcome: Outcome) -> int:
     return max(len(outcome.graph.nodes) if isinstance(outcome, ModelPlan) else 0, _LEAST_NODES)

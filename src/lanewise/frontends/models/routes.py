@@ -45,6 +45,8 @@ after_fork(_replace_lock)
 
 
 class Binding(NamedTuple, Generic[PlanType]):
+    """A plan with the values of its open sizes, ready to run."""
+
     plan: PlanType
     sizes: dict[Atom, int]
     run: Runner
@@ -55,17 +57,18 @@ class Route:
 
     def __init__(self, plans: PlanSearch[Any], general: Binding[Any] | None = None) -> None:
         self._plans, self._general = plans, general
-        self._steered: dict[Elements, Binding[Any]] = {}
-        self._steering: tuple[tuple[int, ...], ...] = ()  # The sets of inputs in those keys.
+        # Bindings of the plans that fix some inputs' elements, and which inputs those are.
+        self._specialised: dict[Elements, Binding[Any]] = {}
+        self._fixed_input_sets: tuple[tuple[int, ...], ...] = ()
 
     def forget(self) -> None:
-        self._general, self._steered, self._steering = None, {}, ()
+        self._general, self._specialised, self._fixed_input_sets = None, {}, ()
 
     def run(self, arrays: Sequence[Any]) -> list[Any]:
         """The arrays are dense, and of the declared types. Entropy comes last, if it is needed."""
         binding = self._general
-        for numbers in self._steering:
-            binding = self._steered.get(elements_of(arrays, numbers), binding)
+        for numbers in self._fixed_input_sets:
+            binding = self._specialised.get(elements_of(arrays, numbers), binding)
         if binding is not None:
             try:
                 return binding.run(arrays)  # type: ignore[return-value]
@@ -75,8 +78,8 @@ class Route:
                 raise binding.plan.limits.explain(error, binding.sizes) from None
         binding, results = self._plans.choose(arrays, lambda binding: binding.run(arrays))
         if numbers := binding.plan.fixed_inputs:
-            self._steered[elements_of(arrays, numbers)] = binding
-            self._steering = tuple({*self._steering, numbers})
+            self._specialised[elements_of(arrays, numbers)] = binding
+            self._fixed_input_sets = tuple({*self._fixed_input_sets, numbers})
         else:
             self._general = binding
         return results  # type: ignore[return-value]

@@ -64,9 +64,9 @@ def _value_bytes(graph: Graph, given: frozenset[Atom]) -> list[NodeSize]:
             if node.operation is not VIEW or value in outputs:
                 labels[value.type] = max(labels.get(value.type, ""), node.label)
     return [
-        NodeSize(type_.size * type_.dtype.itemsize, label)
-        for type_, label in labels.items()
-        if symbols_of(type_.shape) <= given
+        NodeSize(tensor_type.size * tensor_type.dtype.itemsize, label)
+        for tensor_type, label in labels.items()
+        if symbols_of(tensor_type.shape) <= given
     ]
 
 

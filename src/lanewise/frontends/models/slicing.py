@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lanewise.frontends.models import operands
 from lanewise.frontends.models.guesses import guess_at_least
-from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.known import KnownTensor
 from lanewise.frontends.models.operands import axes_of, known_sizes
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import INT64
@@ -50,7 +50,7 @@ def _measured_shape(x: Value, shape: Value, *, copies_zeros: bool) -> list[Size]
     count = int(shape.size)
     wanted = reshape(shape, [count])
     if copies_zeros and count:
-        present = Known.of_sizes([*x.shape, *[0] * count][:count], [count], INT64).value()
+        present = KnownTensor.of_sizes([*x.shape, *[0] * count][:count], [count], INT64).value()
         wanted = where(elementwise("equal", wanted, 0), present, wanted)
     is_free = elementwise("equal", wanted, -1)
     others = reduce(where(is_free, 1, wanted), "product", [0])
@@ -64,7 +64,9 @@ def without_axes(x: Value, axes: Sequence[int]) -> Value:
     """Each must have a size of 1. If none is named, all such axes go."""
     chosen = axes_of(axes, x.ndim)
     if not chosen:
-        chosen = [n for n, size in enumerate(x.shape) if size != 0 and not guess_at_least(size, 2)]
+        chosen = [
+            axis for axis, size in enumerate(x.shape) if size != 0 and not guess_at_least(size, 2)
+        ]
     for axis in chosen:
         require_equal(x.shape[axis], 1, f"axis {axis} of the shape {x.shape} is not of size 1")
     return shapes.squeeze(x, chosen)
@@ -89,7 +91,7 @@ def split_into(x: Value, axis: int, lengths: Sequence[Size]) -> list[Value]:
     parts: list[Value] = []
     start: Size = 0
     for length in lengths:
-        require_at_least(length, 0, f"an axis of {x.shape[axis]} cannot be split so")
+        require_at_least(length, 0, f"an axis of {x.shape[axis]} cannot be split into {lengths}")
         parts.append(shapes.slice_axis(x, axis, start, length))
         start += length
     return parts
@@ -100,7 +102,7 @@ def slice_between(
 ) -> Value:
     """As Python slices. With `keeps_first`, a backward slice from before the axis starts at 0."""
     length, shift = x.shape[axis], int(step < 0)
-    # Going backwards, a position is from -1 to the last. The shift keeps it natural.
+    # Going backwards, a position is from -1 to the last. The shift keeps it from being negative.
     first = _clamped(start, length, smaller(shift, length) if keeps_first else 0, shift)
     stop = _clamped(end, length, 0, shift)
     span = larger(first - stop if step < 0 else stop - first, 0)

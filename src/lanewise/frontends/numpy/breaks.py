@@ -80,11 +80,15 @@ def run_break(
     return _run_unsealed(trace, call, traced)
 
 
+def _read_if_traced(value: Any) -> Any:
+    return _for_reading(value, value._memory()) if type(value) is TracedArray else value
+
+
 def _run_unsealed(trace: Trace, call: _Call, traced: Sequence[TracedArray]) -> Any:
     if call.function in _CONVERSIONS:
-        return call.run(lambda x: _for_reading(x, x._memory()) if type(x) is TracedArray else x)
+        return call.run(_read_if_traced)
     result = call.run(real_array)
-    stand_ins = {id(x._real): x for x in traced}
+    stand_ins = {id(array._real): array for array in traced}
 
     def adopted(value: Any) -> Any:
         if id(value) in stand_ins:
@@ -98,7 +102,7 @@ def _run_unsealed(trace: Trace, call: _Call, traced: Sequence[TracedArray]) -> A
 
 def _check_sealed(call: _Call, traced: Sequence[TracedArray]) -> None:
     """A sealed break must leave the world as it was, so that the call can still start again."""
-    if call.function not in _CONVERSIONS and any(is_tensor_kind(x._kind) for x in traced):
+    if call.function not in _CONVERSIONS and any(is_tensor_kind(array._kind) for array in traced):
         raise NotPure("torch may change a tensor that it is given")
     for leaf in call.leaves():
         if not issubclass(type(leaf), (*PLAIN_VALUES, np.ndarray, TracedArray)):
@@ -109,11 +113,11 @@ def _run_sealed(
     trace: Trace, call: _Call, traced: Sequence[TracedArray], *, is_constant: bool
 ) -> Any:
     given: dict[int, Any] = {}
-    for x in traced:
-        memory = trace.evaluate_constant(x._read()) if is_constant else x._memory()
-        given[id(x)] = _for_reading(x, memory)
+    for operand in traced:
+        memory = trace.evaluate_constant(operand._read()) if is_constant else operand._memory()
+        given[id(operand)] = _for_reading(operand, memory)
     result = call.run(lambda leaf: given.get(id(leaf), leaf))
-    sources = [x for x in (*given.values(), *call.leaves()) if type(x) is np.ndarray]
+    sources = [leaf for leaf in (*given.values(), *call.leaves()) if type(leaf) is np.ndarray]
 
     def adopted(value: Any) -> Any:
         if type(value) is not np.ndarray:

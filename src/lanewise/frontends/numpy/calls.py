@@ -27,7 +27,11 @@ class NumpyCall(NamedTuple):
 
     def devices(self) -> set[Device]:
         """Those of the arguments that are arrays."""
-        return {device_of(readable(x, "an argument")) for x in self.values if is_traceable(x)}
+        return {
+            device_of(readable(value, "an argument"))
+            for value in self.values
+            if is_traceable(value)
+        }
 
     def mapped(self, convert: Callable[[Any], Any]) -> NumpyCall:
         """With each argument converted, and each item of one that is a tuple."""

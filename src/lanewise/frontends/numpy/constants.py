@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.ir.errors import ArgumentTypeError
 from lanewise.runtime.arrays import as_numpy
 
 
@@ -27,7 +28,9 @@ def constant(array: Any) -> Any:
     """A read-only NumPy copy, on which a jitted function may do work once and keep the result."""
     host = np.asarray(as_numpy(array), order="C")
     if host.dtype.hasobject:
-        raise TypeError("the dtype of array is object, but a constant must hold numbers")
+        raise ArgumentTypeError(
+            "the dtype of array is object, but a constant must hold numbers: pass a numeric array"
+        )
     native = host.astype(host.dtype.newbyteorder("="), copy=False)
     memory = _Frozen(native.reshape(-1).view(np.uint8))
     frozen, alias = (np.ndarray(native.shape, native.dtype, memory) for _ in range(2))

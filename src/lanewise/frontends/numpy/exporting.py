@@ -90,7 +90,8 @@ def _unsealed(call: NumpyCall, examples: list[Any], refused: str) -> _Traced:
     given = call.arguments, call.keywords
     arguments, keywords = map_nested(lambda value: stand_ins.get(id(value), value), given)
     with tracing(trace):
-        return _Traced(trace, list(stand_ins.values()), call.function(*arguments, **keywords))
+        result = call.function(*arguments, **keywords)
+    return _Traced(trace, list(stand_ins.values()), result)
 
 
 def _recording(traced: _Traced, refused: str) -> tuple[Recording, list[str]]:

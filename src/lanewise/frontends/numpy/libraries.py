@@ -1,8 +1,8 @@
 """The parts of Python, NumPy and torch that treat a traced array as they treat a real one.
 
-They are called *blind* here. A blind function looks up no name that its caller chooses, and gives
-none of its own callables away. The list need not be complete: other Python code is searched like
-the user's, and other native code makes a function run undecorated.
+They are called *trusted* here. A trusted function looks up no name that its caller chooses, and
+gives none of its own callables away. The list need not be complete: other Python code is searched
+like the user's, and other native code makes a function run undecorated.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from typing import Any
 from lanewise.frontends.numpy.purity import is_harmless
 
 _ALL = "*"
-_BLIND_NAMES = {
+_TRUSTED_NAMES = {
     "builtins": """
         abs all any ascii bin bool bytes callable chr classmethod complex dict divmod enumerate
         filter float format frozenset hash hex int isinstance issubclass iter len list map max min
@@ -51,8 +51,9 @@ _EXCEPTED_NAMES = """
     as_tensor asarray from_numpy tensor
 """
 _EXCEPTED = frozenset(_EXCEPTED_NAMES.split())
-# These methods of blind classes are not blind. NumPy's `shuffle` repeats rows of any other class.
-TELLING_METHODS = frozenset(["shuffle", "mro"])
+# These methods are not trusted, though their classes are. NumPy's `shuffle`, for one, repeats rows
+# of any class but its own.
+REVEALING_METHODS = frozenset(["shuffle", "mro"])
 
 # The objects of these packages hold nothing of the user's.
 _SELF_CONTAINED = ("lanewise", "random", "datetime", "pathlib", "re")
@@ -64,26 +65,26 @@ _INERT_KINDS = (
     type(threading.RLock()),
 )
 _VIEW_KINDS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
-# Their helper functions are blind too, apart from what their closures hold.
+# Their helper functions are trusted too, apart from what their closures hold.
 _WRAPPING_MODULES = ("collections", "contextlib", "enum")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
-def blind_values() -> dict[int, Any]:
+def trusted_values() -> dict[int, Any]:
     """By their ids. Only the modules that have been imported take part."""
-    return _blind_values(tuple(filter(sys.modules.__contains__, _BLIND_NAMES)))
+    return _trusted_values(tuple(filter(sys.modules.__contains__, _TRUSTED_NAMES)))
 
 
 @functools.lru_cache(1)
-def _blind_values(modules: tuple[str, ...]) -> dict[int, Any]:
-    values = [value for module in modules for value in _blind_members(module)]
+def _trusted_values(modules: tuple[str, ...]) -> dict[int, Any]:
+    values = [value for module in modules for value in _trusted_members(module)]
     values += [kind for kind in vars(builtins).values() if _is_exception(kind)]
     values += _VIEW_KINDS
     return {id(value): value for value in values}
 
 
-def _blind_members(module: str) -> Iterator[Any]:
-    listed = _BLIND_NAMES[module].split()
+def _trusted_members(module: str) -> Iterator[Any]:
+    listed = _TRUSTED_NAMES[module].split()
     for name, value in list(vars(sys.modules[module]).items()):
         # torch's native functions all ask their arguments for `__torch_function__`.
         is_torchs = module == "torch" and type(value) is types.BuiltinFunctionType
@@ -114,7 +115,7 @@ def is_wrapper(function: types.FunctionType) -> bool:
 
 
 def is_inert(value: Any) -> bool:
-    """Whether it is blind, and holds nothing that needs to be searched."""
+    """Whether it is trusted, and holds nothing that needs to be searched."""
     kind = type(value)
     if kind is types.FunctionType:
         return _package(value.__globals__.get("__name__")) == "lanewise"
@@ -127,7 +128,7 @@ def is_inert(value: Any) -> bool:
         return True
     package = _package(kind.__module__)
     if package in ("numpy", "ml_dtypes"):  # Such as a dtype, a scalar or a generator, but no ufunc.
-        return id(kind) in blind_values() and not callable(value)
+        return id(kind) in trusted_values() and not callable(value)
     is_text_stream = package == "_io" and kind.__name__ in ("TextIOWrapper", "StringIO")
     return package in _SELF_CONTAINED or is_text_stream
 

@@ -88,5 +88,5 @@ def emit(
 ) -> TracedArray:
     """Records a step with one result. With `unboxes`, one with no axes is a scalar."""
     trace = current()
-    (slot,) = trace.tape.record(build, [x._read() for x in operands], options, sizes)
+    (slot,) = trace.tape.record(build, [operand._read() for operand in operands], options, sizes)
     return from_slot(trace, slot, order, kind_of(operands), unboxes=unboxes)

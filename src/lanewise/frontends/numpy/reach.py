@@ -57,8 +57,8 @@ _LAZY_PACKAGES = ("numpy", "scipy", "torch", "lanewise")  # Reading their attrib
 _STAND_IN_NAMES = frozenset(dir(TracedArray)) - frozenset(dir(np.ndarray))
 
 
-class _TellingError(Exception):
-    """The search has found something that may tell. The message says what."""
+class _DetectionError(Exception):
+    """The search has found something that could detect a traced array. The message says what."""
 
 
 class _Holder(NamedTuple):
@@ -79,7 +79,7 @@ def reason_to_run_undecorated(call: NumpyCall) -> str:
         return "an argument is a lone NaN, which `in` and `index` find only by its identity"
     try:
         _Search().run([function, *call.values])
-    except _TellingError as error:
+    except _DetectionError as error:
         return str(error)
     return ""
 
@@ -92,7 +92,7 @@ def _is_lone_nan(value: Any) -> bool:
 
 class _Search:
     def __init__(self) -> None:
-        self._blind = libraries.blind_values()
+        self._trusted = libraries.trusted_values()
         self._seen: dict[int, Any] = {}
         self._waiting: list[Any] = []
         self._items = 0
@@ -119,32 +119,32 @@ class _Search:
 
     def _check_names(self) -> None:
         probes = self._probes | self._names_of_others if self._catches_errors else self._probes
-        telling = (self._names & libraries.TELLING_METHODS) | (probes & _STAND_IN_NAMES)
+        revealing = (self._names & libraries.REVEALING_METHODS) | (probes & _STAND_IN_NAMES)
         if self._has_tensors:
             # A traced tensor cannot pretend to be one, since torch's C++ would believe it.
             if self._matches_classes or id(isinstance) in self._seen:
-                raise _TellingError("it tests types near a tensor, and is not proved pure")
+                raise _DetectionError("it tests types near a tensor, and is not proved pure")
             tensor = sys.modules["torch"].Tensor
             numpys = (name for name in probes if hasattr(np.ndarray, name))
-            telling |= {name for name in numpys if not hasattr(tensor, name)}
-        if telling:
-            raise _TellingError(f"it uses the attribute {min(telling)}, and is not proved pure")
+            revealing |= {name for name in numpys if not hasattr(tensor, name)}
+        if revealing:
+            raise _DetectionError(f"it uses the attribute {min(revealing)}, and is not proved pure")
 
     def _visit(self, value: Any) -> None:
         kind = type(value)
         if kind is np.ndarray or kind is np.memmap:
             if value.dtype.hasobject:
-                raise _TellingError("it can reach an array of objects, and is not proved pure")
+                raise _DetectionError("it can reach an array of objects, and is not proved pure")
         elif kind in _CONTAINERS:
             self._add_contents(value)
-        elif id(value) in self._blind:
+        elif id(value) in self._trusted:
             pass
         elif issubclass(kind, Decorated):
             self._waiting.append(value.function)
         elif issubclass(kind, ModuleType):
             self._add_holder(value, [] if kind is ModuleType else [kind])
         elif is_foreign(value):
-            raise _TellingError(f"it uses a {kind.__name__}, which has its own meaning")
+            raise _DetectionError(f"it uses a {kind.__name__}, which has its own meaning")
         elif is_tensor(value):
             self._has_tensors = True
         elif libraries.is_inert(value):
@@ -165,11 +165,11 @@ class _Search:
         contents = [] if is_long else gc.get_referents(value)
         self._items += len(contents)
         if is_long or self._items > _MOST_ITEMS:
-            raise _TellingError(_TOO_MANY)
+            raise _DetectionError(_TOO_MANY)
         if not _ATOMS.issuperset(map(type, contents)):
             self._waiting += [item for item in contents if item is not kind]
         if len(self._seen) > _MOST_OBJECTS:
-            raise _TellingError(_TOO_MANY)
+            raise _DetectionError(_TOO_MANY)
 
     def _visit_function(self, function: FunctionType) -> None:
         contents = map(cell_contents, function.__closure__ or ())
@@ -179,7 +179,7 @@ class _Search:
             return
         usage = usage_of(function.__code__)
         if usage.objection:
-            raise _TellingError(f"{function.__name__} {usage.objection}, and is not proved pure")
+            raise _DetectionError(f"{function.__name__} {usage.objection}, and is not proved pure")
         self._names |= usage.attributes
         self._logs |= usage.logs
         self._probes |= usage.probes
@@ -189,11 +189,13 @@ class _Search:
         for variable in usage.variables:
             if not variable.is_global:
                 value = cells.get(variable.name)
-            elif (value := function.__globals__.get(variable.name)) is None:
-                # mypy's cache loses this attribute, so a plain read would pass only some runs.
-                value = attrgetter("__builtins__")(function).get(variable.name)
+            else:
+                value = function.__globals__.get(variable.name)
+                if value is None:
+                    # mypy's cache loses this attribute, so a plain read would pass only some runs.
+                    value = attrgetter("__builtins__")(function).get(variable.name)
             if value is type or value is id:
-                raise _TellingError(
+                raise _DetectionError(
                     f"{function.__name__} tests types or identities, and is not proved pure"
                 )
             self._add_variable(value, variable)
@@ -216,7 +218,7 @@ class _Search:
     def _add_import(self, statement: Import) -> None:
         module = sys.modules.get(statement.module)
         if module is None or not all(name in vars(module) for name in statement.names):
-            raise _TellingError(f"it imports {statement.module}, whose code cannot be searched")
+            raise _DetectionError(f"it imports {statement.module}, whose code cannot be searched")
         parts = statement.module.split(".")
         self._names.update(parts[1:])
         self._waiting += [module, sys.modules.get(parts[0])]
@@ -232,7 +234,7 @@ class _Search:
 
     def _visit_class(self, kind: type) -> None:
         classes = self._searched_classes(kind)
-        if type(kind) is not type and id(type(kind)) not in self._blind:
+        if type(kind) is not type and id(type(kind)) not in self._trusted:
             classes += self._searched_classes(type(kind), is_metaclass=True)
         self._add_special_members(classes, with_constructors=True)
         self._add_holder(kind, classes)
@@ -247,10 +249,10 @@ class _Search:
             self._add_contents(value)  # A library's methods may give out anything that it holds.
 
     def _searched_classes(self, kind: type, *, is_metaclass: bool = False) -> list[type]:
-        """The class and its bases, without those that are blind and their bases."""
-        blind = [base for base in kind.__mro__ if id(base) in self._blind]
-        blind += [type] if is_metaclass else []
-        covered = {ancestor for base in blind for ancestor in base.__mro__}
+        """The class and its bases, without those that are trusted and their bases."""
+        trusted = [base for base in kind.__mro__ if id(base) in self._trusted]
+        trusted += [type] if is_metaclass else []
+        covered = {ancestor for base in trusted for ancestor in base.__mro__}
         classes = [base for base in kind.__mro__ if base not in covered]
         for base in filter(libraries.is_native, classes):
             raise _unknown(base.__name__)
@@ -270,12 +272,14 @@ class _Search:
                 self._names.add(field.name)
                 if with_constructors:
                     defaults = field.default, field.default_factory
-                    self._waiting += [x for x in defaults if x is not dataclasses.MISSING]
+                    self._waiting += [
+                        default for default in defaults if default is not dataclasses.MISSING
+                    ]
 
     def _add_holder(self, value: Any, classes: list[type]) -> None:
-        self._holders.append(_Holder(value, classes, set(), set()))
+        self._holders.append(_Holder(value, classes, tried=set(), tried_logs=set()))
         if len(self._seen) > _MOST_OBJECTS:
-            raise _TellingError(_TOO_MANY)
+            raise _DetectionError(_TOO_MANY)
 
     def _follow(self, holder: _Holder) -> None:
         names, logs = self._names - holder.tried, self._logs - holder.tried_logs
@@ -342,5 +346,5 @@ def _is_generated(kind: type, member: Any) -> bool:
     return is_library or member.__code__.co_filename == "<string>"
 
 
-def _unknown(name: str) -> _TellingError:
-    return _TellingError(f"it can reach {name}, which may test types, and is not proved pure")
+def _unknown(name: str) -> _DetectionError:
+    return _DetectionError(f"it can reach {name}, which may test types, and is not proved pure")

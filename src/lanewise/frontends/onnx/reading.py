@@ -59,15 +59,15 @@ def read_file(path: Path) -> OnnxFile:
 
 
 def read_model(
-    model: onnx.ModelProto, path: Path | None = None, apart: Iterable[onnx.TensorProto] = ()
+    model: onnx.ModelProto, path: Path | None = None, large_tensors: Iterable[onnx.TensorProto] = ()
 ) -> OnnxFile:
-    """`apart` has any more initializers of the main graph."""
+    """`large_tensors` are the initializers that `split_file` took out of the main graph."""
     if not model.HasField("graph") or not (model.opset_import or 0 < model.ir_version < 3):
         raise ModelError(
             "the model is empty, cut off, or not an ONNX file: download or export it again"
         )
     reader = Reader(path)
-    graph = reader.graph(model.graph, 0, apart)
+    graph = reader.graph(model.graph, 0, large_tensors)
     if graph.free_names:
         raise ModelError(f"the model reads {graph.free_names[0]!r}, which nothing gives")
     functions = {
@@ -120,12 +120,12 @@ class Reader:
             return _port(value, is_checked=False)
 
     def graph(
-        self, graph: onnx.GraphProto, depth: int, apart: Iterable[onnx.TensorProto] = ()
+        self, graph: onnx.GraphProto, depth: int, large_tensors: Iterable[onnx.TensorProto] = ()
     ) -> OnnxGraph:
         if depth > MOST_DEPTH:
             raise UnsupportedError(f"subgraphs are nested more than {MOST_DEPTH} deep")
         nodes = self._nodes(graph.node, depth)
-        tensors = itertools.chain(graph.initializer, apart)
+        tensors = itertools.chain(graph.initializer, large_tensors)
         initializers = {_text(tensor.name): self._tensor(tensor) for tensor in tensors}
         for sparse in graph.sparse_initializer:
             initializers[_text(sparse.values.name)] = read_sparse_tensor(sparse, self._path)
@@ -199,7 +199,9 @@ def _port(value: onnx.ValueInfoProto, *, is_checked: bool) -> Port:
     if is_checked and kind is None:
         raise ModelError(f"the input {name!r} has no type")
     if is_checked and kind != "tensor_type":
-        raise UnsupportedError(f"the input {name!r} is a {kind[:-5]}, but must be a tensor")
+        raise UnsupportedError(
+            f"the input {name!r} is a {kind.removesuffix('_type')}, but must be a tensor"
+        )
     if is_checked:
         element_type(tensor.elem_type, f"the input {name!r}")
     sizes = [
@@ -225,9 +227,11 @@ def _sorted(nodes: list[OnnxNode], given: set[str]) -> list[OnnxNode]:
         waiting.append(len(sources))
         for source in sources:
             readers[source].append(number)
-    ready, ordered = [number for number, count in enumerate(waiting) if not count], []
+    ready = [number for number, count in enumerate(waiting) if not count]
+    ordered = []
     while ready:
-        ordered.append(nodes[number := heapq.heappop(ready)])
+        number = heapq.heappop(ready)
+        ordered.append(nodes[number])
         for reader in readers[number]:
             waiting[reader] -= 1
             if not waiting[reader]:

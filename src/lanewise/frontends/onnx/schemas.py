@@ -12,7 +12,7 @@ import onnx
 from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.file import OnnxFunction, OnnxGraph, OnnxNode
 from lanewise.frontends.onnx.reading import Reader
-from lanewise.frontends.onnx.tensors import CODES
+from lanewise.frontends.onnx.tensors import CODES, type_name
 from lanewise.graph.types import TensorType
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
@@ -26,10 +26,7 @@ _CLASSES: dict[str, Any] = {
     "GRAPH": OnnxGraph,
     "TYPE_PROTO": object,
 }
-_TYPE_NAMES = {
-    dtype: f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
-    for dtype, code in CODES.items()
-}
+_TYPE_NAMES = {dtype: type_name(code) for dtype, code in CODES.items()}
 
 
 class FormalParameter(NamedTuple):
@@ -50,11 +47,11 @@ class Schema:
         self._most_outputs = schema.max_output
         self._parameters = [
             FormalParameter(
-                entry.name,
-                entry.type_str if entry.is_homogeneous else None,
-                frozenset(entry.types),
-                entry.option == _OPTIONS.Single
-                or (entry.is_homogeneous and entry.option.value > 1),
+                name=entry.name,
+                variable=entry.type_str if entry.is_homogeneous else None,
+                types=frozenset(entry.types),
+                is_required=entry.option == _OPTIONS.Single
+                or (entry.is_homogeneous and entry.option == _OPTIONS.Variadic),
             )
             for entry in schema.inputs
         ]
@@ -66,7 +63,9 @@ class Schema:
     def check(self, node: OnnxNode, attributes: Mapping[str, Any], types: Sequence[Any]) -> None:
         """Each operand's type is a dtype, a list for a sequence, or None."""
         if len(types) not in self._input_counts or len(node.outputs) > self._most_outputs:
-            raise ModelError(f"it cannot take {len(types)} inputs and give {len(node.outputs)}")
+            raise ModelError(
+                f"it cannot take {len(types)} inputs and give {len(node.outputs)} outputs"
+            )
         for name in self._required:
             if name not in attributes:
                 raise ModelError(f"it lacks the attribute {name!r}")
@@ -76,9 +75,8 @@ class Schema:
                 raise ModelError(f"its attribute {name!r} is unknown, or of the wrong type")
         bound: dict[str | None, str] = {}
         for position, dtype in enumerate(types):
-            name, variable, allowed, is_required = self._parameters[
-                min(position, len(self._parameters) - 1)
-            ]
+            last = len(self._parameters) - 1  # A variadic input is the last, and repeats.
+            name, variable, allowed, is_required = self._parameters[min(position, last)]
             if dtype is None or isinstance(dtype, list):
                 wrapper = "optional(" if dtype is None else "seq("
                 if is_required and not any(wrapper in option for option in allowed):
@@ -147,8 +145,10 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
-def _type_proto(type_: TensorType | None) -> bytes:
-    if type_ is None:
+def _type_proto(tensor_type: TensorType | None) -> bytes:
+    if tensor_type is None:
         return b""
-    shape = [size if isinstance(size, int) else str(size) for size in type_.shape]
-    return bytes(onnx.helper.make_tensor_type_proto(CODES[type_.dtype], shape).SerializeToString())
+    shape = [size if isinstance(size, int) else str(size) for size in tensor_type.shape]
+    return bytes(
+        onnx.helper.make_tensor_type_proto(CODES[tensor_type.dtype], shape).SerializeToString()
+    )

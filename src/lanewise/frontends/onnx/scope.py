@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from lanewise.frontends.models.known import Known, evaluate_known
+from lanewise.frontends.models.known import KnownTensor, evaluate_known
 from lanewise.frontends.models.nodes import (
     MOST_DEPTH,
     MOST_NODES,
     NODE_FAULTS,
-    at_node,
     checked_result,
+    error_in_node,
 )
 from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.file import OnnxFile, OnnxFunction, OnnxGraph, OnnxNode, Reference
@@ -22,22 +22,23 @@ from lanewise.frontends.onnx.schemas import schema_of
 from lanewise.graph.nodes import Value, building, current_graph
 
 # What a name stands for. A list is a sequence, and None an optional that is empty.
-Item: TypeAlias = Value | Known | list[Value] | None
+Item: TypeAlias = Value | KnownTensor | list[Value] | None
 
 ENTROPY = "\0entropy"  # No file has such a name.
 
 
 @dataclass
-class OnnxProgress:
+class OnnxContext:
     """What the scopes of one translation share."""
 
     file: OnnxFile
-    counter: Iterable[int] = field(default_factory=itertools.count)
-    folded: dict[object, Any] = field(default_factory=dict)
+    nodes: int = 0
+    folded: dict[object, Any] = field(default_factory=dict)  # The results of constant folding.
 
     def next_number(self) -> int:
         """Counts the nodes, since functions that call each other can multiply them."""
-        number = next(iter(self.counter))
+        number = self.nodes
+        self.nodes += 1
         if number > MOST_NODES:
             raise UnsupportedError(f"with its functions, the model has over {MOST_NODES:,} nodes")
         return number
@@ -45,7 +46,7 @@ class OnnxProgress:
 
 @dataclass
 class Scope:
-    progress: OnnxProgress
+    context: OnnxContext
     opsets: Mapping[str, int]
     items: dict[str, Item]
     arguments: Mapping[str, Any] = field(default_factory=dict)  # The attributes of a function call.
@@ -62,13 +63,15 @@ class Scope:
         if len(inputs) != len(graph.inputs):
             raise ModelError(f"a subgraph takes {len(graph.inputs)} inputs, and not {len(inputs)}")
         items = {name: self.items.get(name) for name in (ENTROPY, *graph.free_names)}
-        items.update((port.name, _item(x)) for port, x in zip(graph.inputs, inputs, strict=True))
+        items.update(
+            (port.name, _item(item)) for port, item in zip(graph.inputs, inputs, strict=True)
+        )
         return self.inner(items).run(graph)
 
     def run(self, graph: OnnxGraph, outputs: Sequence[str] | None = None) -> list[Item]:
         """The scope already has the graph's inputs, and the names that it reads from outside."""
         for name, array in graph.initializers.items():
-            self.items.setdefault(name, Known(array))
+            self.items.setdefault(name, KnownTensor(array))
         names = [port.name for port in graph.outputs] if outputs is None else outputs
         nodes, used = needed_nodes(graph, names)
         target = current_graph()
@@ -78,17 +81,18 @@ class Scope:
             try:
                 self._visit(node, tuple(name in used for name in node.outputs))
             except NODE_FAULTS as error:
-                raise at_node(error, node.title, target.label) from None
+                raise error_in_node(error, node.title, target.label) from None
         target.label = outer_label
         return [self.items[name] if name else None for name in names]
 
     def _visit(self, node: OnnxNode, wanted: tuple[bool, ...]) -> None:
-        self.progress.next_number()
+        self.context.next_number()
         operands = [self.items[name] if name else None for name in node.inputs]
         attributes, opset = self._attributes(node), self.opsets.get(node.domain, 1)
-        function = self.progress.file.functions.get((node.domain, node.operator, node.overload))
-        translation, schema = translation_of(node.title, opset), None
-        if function is None and (schema := schema_of(node.operator, node.domain, opset)):
+        function = self.context.file.functions.get((node.domain, node.operator, node.overload))
+        translation = translation_of(node.title, opset)
+        schema = schema_of(node.operator, node.domain, opset) if function is None else None
+        if schema is not None:
             schema.check(node, attributes, [getattr(item, "dtype", item) for item in operands])
         results: Any = NotImplemented
         if function is not None:
@@ -99,7 +103,9 @@ class Scope:
             results = self._translated(translation, operands, attributes, wanted)
         if results is NotImplemented:
             if schema is None or not schema.has_body:
-                raise UnsupportedError("this use of the operator is not supported")
+                raise UnsupportedError(
+                    "this combination of its inputs and attributes is not supported"
+                )
             types = [item.type if isinstance(item, Value) else None for item in values(operands)]
             body = schema.body(node, attributes, types, opset)
             results = self._call(body, operands, attributes, current_graph().label)
@@ -140,10 +146,13 @@ class Scope:
             keywords["outputs"] = wanted
         if "scope" in translation.keywords:
             keywords["scope"] = self
-        are_small = all(x is None or (isinstance(x, Known) and x.is_small) for x in operands)
-        may_fold = operands and are_small and "scope" not in keywords
-        if may_fold and (known := self._folded(translation, operands, keywords)) is not None:
-            return known
+        are_small = all(
+            item is None or (isinstance(item, KnownTensor) and item.is_small) for item in operands
+        )
+        if operands and are_small and "scope" not in keywords:
+            known = self._folded(translation, operands, keywords)
+            if known is not None:
+                return known
         results = translation.function(*values(operands), **keywords)
         return results if results is NotImplemented else list(map(_item, _as_tuple(results)))
 
@@ -151,20 +160,21 @@ class Scope:
         self, translation: OnnxTranslation, operands: list[Item], keywords: dict[str, Any]
     ) -> list[Item] | None:
         """Layers repeat their arithmetic on shapes, so each result is remembered."""
-        elements = [x.key if isinstance(x, Known) else None for x in operands]
+        elements = [item.key if isinstance(item, KnownTensor) else None for item in operands]
         options = [
-            (name, Known(x).key if hasattr(x, "dtype") else x) for name, x in keywords.items()
+            (name, KnownTensor(option).key if hasattr(option, "dtype") else option)
+            for name, option in keywords.items()
         ]
         key = (translation, *elements, *options)
-        if key not in self.progress.folded:
+        if key not in self.context.folded:
             with building() as scratch:
                 scratch.outputs = values(
                     _as_tuple(translation.function(*values(operands), **keywords))
                 )
                 are_tensors = all(isinstance(result, Value) for result in scratch.outputs)
                 known = evaluate_known(scratch) if are_tensors else None
-            self.progress.folded[key] = known, list(scratch.assumptions) if known else []
-        known, assumptions = self.progress.folded[key]
+            self.context.folded[key] = known, list(scratch.assumptions) if known else []
+        known, assumptions = self.context.folded[key]
         graph = current_graph()
         for assumption in assumptions:
             graph.assume(assumption._replace(label=graph.label))
@@ -183,7 +193,7 @@ def needed_nodes(graph: OnnxGraph, outputs: Iterable[str]) -> tuple[list[OnnxNod
 
 def values(items: Iterable[Item]) -> list[Any]:
     """In the graph that is being built."""
-    return [item.value() if isinstance(item, Known) else item for item in items]
+    return [item.value() if isinstance(item, KnownTensor) else item for item in items]
 
 
 def _as_tuple(results: Any) -> tuple[Any, ...]:

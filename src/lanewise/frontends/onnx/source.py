@@ -9,13 +9,13 @@ from typing import Any
 from numpy.typing import NDArray
 
 import lanewise.frontends.onnx.operators  # noqa: F401  It fills the table of translations.
-from lanewise.frontends.models.known import Known
-from lanewise.frontends.models.nodes import lacking_error, unknown_output_error
+from lanewise.frontends.models.known import KnownTensor
+from lanewise.frontends.models.nodes import unknown_output_error, unsupported_operators_error
 from lanewise.frontends.models.source import ModelError, Port, UnsupportedError
 from lanewise.frontends.onnx.file import OnnxFile, OnnxNode
 from lanewise.frontends.onnx.registry import OLDEST_OPSET, translation_of
 from lanewise.frontends.onnx.schemas import NEWEST_OPSET, schema_of
-from lanewise.frontends.onnx.scope import ENTROPY, Item, OnnxProgress, Scope, needed_nodes, values
+from lanewise.frontends.onnx.scope import ENTROPY, Item, OnnxContext, Scope, needed_nodes, values
 from lanewise.graph.nodes import Value
 
 
@@ -32,7 +32,7 @@ class OnnxSource:
         if not 1 <= file.opsets.get("", OLDEST_OPSET) <= NEWEST_OPSET:
             raise _opset_error(file.opsets[""])
         self.draws_random_numbers = False
-        self._survey(needed_nodes(graph, [port.name for port in self.outputs])[0])
+        self._check_operators(needed_nodes(graph, [port.name for port in self.outputs])[0])
         if file.refusal:
             raise UnsupportedError(file.refusal)
 
@@ -41,11 +41,11 @@ class OnnxSource:
     ) -> list[Value]:
         items: dict[str, Item] = {ENTROPY: entropy}
         items |= {
-            name: given if isinstance(given, Value) else Known(given)
+            name: given if isinstance(given, Value) else KnownTensor(given)
             for name, given in inputs.items()
         }
         names = [port.name for port in self.outputs]
-        scope = Scope(OnnxProgress(self.file), self.file.opsets, items)
+        scope = Scope(OnnxContext(self.file), self.file.opsets, items)
         results = values(scope.run(self.file.graph, names))
         for name, result in zip(names, results, strict=True):
             if not isinstance(result, Value):
@@ -63,9 +63,9 @@ class OnnxSource:
                 raise unknown_output_error(name, ports, [port.name for port in graph.outputs])
         return [ports[name] for name in names]
 
-    def _survey(self, nodes: list[OnnxNode]) -> None:
-        """Refuses all the operators that are lacking in one message."""
-        lacking = defaultdict(list)
+    def _check_operators(self, nodes: list[OnnxNode]) -> None:
+        """Refuses all unsupported operators in one message, and notes if any node is random."""
+        unsupported = defaultdict(list)
         for node, opset in self._reachable(nodes):
             if opset is None:
                 raise ModelError(f"node {node.label!r} is in a domain that the model does not list")
@@ -76,9 +76,9 @@ class OnnxSource:
                 continue
             schema = schema_of(node.operator, node.domain, opset)
             if schema is None or not schema.has_body:
-                lacking[node.title].append(node.label)
-        if lacking:
-            raise lacking_error(lacking)
+                unsupported[node.title].append(node.label)
+        if unsupported:
+            raise unsupported_operators_error(unsupported)
 
     def _reachable(self, nodes: Iterable[OnnxNode]) -> Iterator[tuple[OnnxNode, int | None]]:
         """Each node that is no call, with its domain's version, through subgraphs and functions."""

@@ -35,16 +35,21 @@ def split_file(file: BinaryIO, size: int) -> tuple[bytes, list[range]]:
             if field.message_number != _GRAPH:
                 rest.append(read_range(file, range(field.start, field.end)))
                 continue
-            # The parts of a message that comes twice are merged, so each gap is one graph.
+            # Protobuf merges repeats of a message, so each gap becomes a graph of its own.
             start = field.content
-            for inner in [*_large_initializers(file, field), _Field(0, *[field.end] * 3)]:
-                gap = read_range(file, range(start, inner.start))
-                rest += [_encoded(_GRAPH << 3 | _DELIMITED), _encoded(len(gap)), gap]
-                tensors += [range(inner.content, inner.end)] if inner.message_number else []
-                start = inner.end
+            for initializer in list(_large_initializers(file, field)):
+                rest += _as_graph(read_range(file, range(start, initializer.start)))
+                tensors.append(range(initializer.content, initializer.end))
+                start = initializer.end
+            rest += _as_graph(read_range(file, range(start, field.end)))
     except _IrregularError:
         return read_range(file, range(size)), []
     return b"".join(rest), tensors
+
+
+def _as_graph(fields: bytes) -> list[bytes]:
+    """The key, the length and the content of a model's `graph` field."""
+    return [_encoded(_GRAPH << 3 | _DELIMITED), _encoded(len(fields)), fields]
 
 
 def read_range(file: BinaryIO, place: range) -> bytes:
@@ -63,7 +68,8 @@ def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
         if start == end:
             return
         file.seek(start)
-        (number, wire_type), value = divmod(_varint(file), 8), _varint(file)
+        number, wire_type = divmod(_varint(file), 8)
+        value = _varint(file)  # The length, if the field is delimited.
         content, is_message = file.tell(), wire_type == _DELIMITED
         stop = content + value if is_message else content
         if wire_type not in (_VARINT, _DELIMITED) or stop > end:
@@ -76,7 +82,8 @@ def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
 def _varint(file: BinaryIO) -> int:
     value = 0
     for shift in range(0, 70, 7):
-        if not (byte := file.read(1)):
+        byte = file.read(1)
+        if not byte:
             break
         value |= (byte[0] & 127) << shift
         if byte[0] < 128:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -21,11 +21,24 @@ ELEMENTS: dict[int, Element] = {
 }
 CODES = {element: code for code, element in ELEMENTS.items()}
 _MOST_DENSE_GROWTH = 1 << 26  # The elements that a sparse tensor may stand for.
-# Constants of these types are read as bytes. Each has the type of those, and its own bits.
+
+
+class _NarrowType(NamedTuple):
+    """An integer of less than a byte. A constant of it is read with a byte for each element."""
+
+    widened: type
+    bits: int
+
+
 _NARROW = {
-    onnx.TensorProto.INT4: (np.int8, 4),
-    onnx.TensorProto.UINT4: (np.uint8, 4),
+    onnx.TensorProto.INT4: _NarrowType(np.int8, bits=4),
+    onnx.TensorProto.UINT4: _NarrowType(np.uint8, bits=4),
 }
+
+
+def type_name(code: int) -> str:
+    """As ONNX's schemas and ONNX Runtime spell it, such as "tensor(float)"."""
+    return f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
 
 
 def is_widened_array(array: NDArray[Any]) -> bool:
@@ -48,7 +61,7 @@ def read_tensor(tensor: onnx.TensorProto, model: Path | None) -> NDArray[Any]:
     dtype = np.dtype(np.uint8) if narrow else element_type(tensor.data_type, owner)
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 1 << 56 or len(shape) > 32:
         raise ModelError(f"{owner} has the impossible shape {shape}")
-    count = -(-math.prod(shape) * narrow[1] // 8) if narrow else math.prod(shape)
+    count = -(-math.prod(shape) * narrow.bits // 8) if narrow else math.prod(shape)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         array = _read_external(tensor, dtype, count, model)
     elif tensor.HasField("raw_data"):
@@ -86,9 +99,8 @@ def read_sparse_tensor(tensor: onnx.SparseTensorProto, model: Path | None) -> ND
         raise UnsupportedError(f"{owner} has more than {_MOST_DENSE_GROWTH:,} elements")
     try:
         dense = np.zeros(shape, values.dtype)
-        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, shape)] = (
-            values
-        )
+        positions = indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, shape)
+        dense.flat[positions] = values
     except (ValueError, IndexError, TypeError) as error:
         raise ModelError(f"{owner} is damaged: {error}") from None
     return dense
@@ -117,7 +129,10 @@ def _read_external(
             raise ModelError(f"{str(path)!r} is a Git LFS pointer: fetch it with `git lfs pull`")
         is_short = int(offset) + wanted > path.stat().st_size
         if is_short or entries.get("length", str(wanted)) != str(wanted):
-            raise ModelError(f"{owner} is short, or long: {str(path)!r} must give {wanted:,} bytes")
+            raise ModelError(
+                f"{owner} is short, or long: {str(path)!r} must give {wanted:,} bytes. "
+                "It may be cut off, or belong to another export of the model"
+            )
         file.seek(int(offset))
         return np.fromfile(file, np.uint8, wanted).view(dtype)
 
@@ -128,8 +143,8 @@ def _inside(model: Path, location: str, owner: str) -> Path:
     That lets a hub's cache work, whose files are all links into one other folder.
     """
     path = model.parent / location
-    homes = model.parent.resolve(), model.resolve().parent
-    leaves = Path(location).is_absolute() or ".." in Path(location).parts
-    if leaves or not any(map(path.resolve().is_relative_to, homes)):
+    allowed_folders = model.parent.resolve(), model.resolve().parent
+    climbs_out = Path(location).is_absolute() or ".." in Path(location).parts
+    if climbs_out or not any(map(path.resolve().is_relative_to, allowed_folders)):
         raise ModelError(f"{owner} is in {location!r}, which is outside the model's folder")
     return path

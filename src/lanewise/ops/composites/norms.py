@@ -77,15 +77,24 @@ def group_norm(x: Value, gain: Value, bias: Value, groups: Size, epsilon: float)
 
 
 def local_response_norm(
-    x: Value, axes: Sequence[int], radius: int, bias: float, alpha: float, beta: float
+    x: Value,
+    axes: Sequence[int],
+    radius: int | tuple[int, int],
+    bias: float,
+    alpha: float,
+    beta: float,
 ) -> Value:
-    """`x / (bias + alpha * energy) ** beta`, where the energy sums the squares within a radius."""
+    """`x / (bias + alpha * energy) ** beta`, where the energy sums the squares within a radius.
+
+    A pair of radii is how far the window reaches backward and forward.
+    """
+    radii = radius if isinstance(radius, tuple) else (radius, radius)
     wide = cast(x, working_dtype(x.dtype))
     energy = wide * wide
     for axis in axes:
-        length = int(x.shape[axis])
-        reach = min(radius, length)
-        window = Sliding.padded(length, 2 * reach + 1, padding=(reach, reach))
+        length = x.shape[axis]
+        before, after = (min(side, length) if isinstance(length, int) else side for side in radii)
+        window = Sliding.padded(length, before + 1 + after, padding=(before, after))
         lines = reshape(energy, (math.prod(x.shape[:axis]), length, math.prod(x.shape[axis + 1 :])))
         energy = reshape(pool(lines, options=Channelwise("sum", (window,))), x.shape)
     return cast(wide * elementwise("power", energy * alpha + bias, -beta), x.dtype)

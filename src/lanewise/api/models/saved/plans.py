@@ -16,7 +16,7 @@ from lanewise.ir.sizes import Atom
 from lanewise.runtime.devices import CPU
 from lanewise.runtime.executable import AssumptionError
 
-ADVICE = "Make such a call on the model that lw.compile gave, and then save it again"
+ADVICE = "If the original model takes such a call, make one before you save it"
 
 
 class SavedPlan(BasePlan):

@@ -18,12 +18,12 @@ from lanewise.ops.primitives.elementwise import cast
 
 def _state_names(call: OperatorCall, operands: Sequence[Item]) -> list[str]:
     """Of the variables that the operator's subgraphs can reach."""
-    progress = call.scope.progress
-    if not progress.variables:
+    context = call.scope.context
+    if not context.variables:
         return []
-    names = names_used(progress.file, call.operator.subgraphs)
+    names = names_used(context.file, call.operator.subgraphs)
     names.update(item.name for item in operands if isinstance(item, Handle))
-    return sorted(names & progress.variables.keys())
+    return sorted(names & context.variables.keys())
 
 
 def _passed(items: Sequence[Item]) -> list[Value]:
@@ -79,14 +79,17 @@ def repeat(
 ) -> tuple[Item, ...]:
     """Every operand goes round LiteRT's loop, weights included. Only those that change do here."""
     scope, names = call.scope, _state_names(call, operands)
-    subgraph = scope.progress.file.subgraphs[body_subgraph_index]
+    subgraph = scope.context.file.subgraphs[body_subgraph_index]
     if not len(operands) == len(subgraph.inputs) == len(subgraph.outputs):
-        raise ModelError("its body's inputs and outputs do not fit its own")
+        raise ModelError(
+            f"its body has {len(subgraph.inputs)} inputs and {len(subgraph.outputs)} outputs, "
+            f"which do not fit its {len(operands)} operands"
+        )
     pairs = enumerate(zip(subgraph.inputs, subgraph.outputs, strict=True))
     changing = [position for position, (before, after) in pairs if before != after]
     fixed = {position: item for position, item in enumerate(operands) if position not in changing}
 
-    def goes_on(items: Sequence[Item], state: dict[str, Item]) -> Value:
+    def continues(items: Sequence[Item], state: dict[str, Item]) -> Value:
         (condition,) = scope.inline(cond_subgraph_index, items, state)
         return _flag(condition)
 
@@ -94,8 +97,8 @@ def repeat(
         by_position = dict(zip([*changing, *fixed], [*changed, *unchanged], strict=True))
         return [by_position[position] for position in range(len(operands))]
 
-    starts = goes_on(operands, scope.state)
-    carried = values([*(operands[n] for n in changing), *map(scope.variable, names)])
+    starts = continues(operands, scope.state)
+    carried = values([*(operands[position] for position in changing), *map(scope.variable, names)])
 
     def body(*inputs: Value) -> list[Value]:
         current_guesses().outer.update(zip(inputs, carried, strict=False))
@@ -103,8 +106,11 @@ def repeat(
         unchanged = _inside(list(fixed.values()), inputs[len(carried) :])
         items = merged(inputs[: len(changing)], unchanged)
         results = scope.inline(body_subgraph_index, items, state)
-        condition = goes_on(results, state)
-        return [condition, *values([*(results[n] for n in changing), *map(state.get, names)])]
+        condition = continues(results, state)
+        return [
+            condition,
+            *values([*(results[position] for position in changing), *map(state.get, names)]),
+        ]
 
     last = while_loop(starts, body, carried, *_passed(list(fixed.values())))
     scope.state.update(zip(names, last[len(changing) :], strict=True))

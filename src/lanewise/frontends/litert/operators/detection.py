@@ -53,7 +53,7 @@ def _filled(x: Value, length: Size, fill: float = 0) -> Value:
 
 
 def _kept(boxes: Value, scores: Value, options: Suppress, most: int) -> tuple[Value, Value]:
-    """So many indices, of which the unused ones are 0, and how many are used."""
+    """The kept boxes' indices, padded with zeros to `most`, and their number."""
     result = suppress(boxes, scores, options=options)
     last = result.shape[0] - 1
     count = element_at(result, 0, last)
@@ -100,28 +100,38 @@ def suppress_softly(
         chosen = take(_filled(scores, scores.shape[0] + 1), places, 0)
         return indices, where(iota([most], 0) < cast(count, INT64), chosen, 0), count
 
-    def has_candidates(left: Value, least: Value) -> Value:
-        return reshape(reduce(left > least, "max", [0]), ())
+    def has_candidates(remaining: Value, least: Value) -> Value:
+        return reshape(reduce(remaining > least, "max", [0]), ())
 
-    def turn(
-        count: Value, left: Value, indices: Value, chosen: Value, *fixed: Value
+    def iteration(
+        count: Value, remaining: Value, indices: Value, chosen: Value, *fixed: Value
     ) -> list[Value]:
         corners, most_overlap, least = fixed
-        best = reshape(arg_extreme(left, "max", 0), ())
+        best = reshape(arg_extreme(remaining, "max", 0), ())
         indices = write_at(indices, cast(best, INT32), [count], [0], 0)
-        chosen = write_at(chosen, take(left, best, 0), [count], [0], 0)
-        shares = overlap(take(corners, best, 0), corners)
-        shares = where(elementwise("isnan", shares), 0, shares)  # Two empty boxes have no union.
-        is_gone = (shares >= most_overlap) | elementwise("equal", iota(left.shape, 0), best)
-        lowered = left * elementwise("exp", shares * shares * (-0.5 / width))
-        left = where(~is_gone & (left > least), lowered, -math.inf)
-        return [(count + 1 < most) & has_candidates(left, least), count + 1, left, indices, chosen]
+        chosen = write_at(chosen, take(remaining, best, 0), [count], [0], 0)
+        overlaps = overlap(take(corners, best, 0), corners)
+        overlaps = where(
+            elementwise("isnan", overlaps), 0, overlaps
+        )  # Two empty boxes have no union.
+        is_gone = (overlaps >= most_overlap) | elementwise("equal", iota(remaining.shape, 0), best)
+        lowered = remaining * elementwise("exp", overlaps * overlaps * (-0.5 / width))
+        remaining = where(~is_gone & (remaining > least), lowered, -math.inf)
+        return [
+            (count + 1 < most) & has_candidates(remaining, least),
+            count + 1,
+            remaining,
+            indices,
+            chosen,
+        ]
 
     least = scalar(score_threshold, "threshold")
-    left = where(scores > least, scores, -math.inf)
-    carried = [literal(0, INT64), left, full([most], 0, INT32), full([most], 0, FLOAT32)]
+    remaining = where(scores > least, scores, -math.inf)
+    carried = [literal(0, INT64), remaining, full([most], 0, INT32), full([most], 0, FLOAT32)]
     fixed = (boxes, scalar(iou_threshold, "threshold"), least)
-    count, _, indices, chosen = while_loop(has_candidates(left, least), turn, carried, *fixed)
+    count, _, indices, chosen = while_loop(
+        has_candidates(remaining, least), iteration, carried, *fixed
+    )
     return indices, chosen, cast(count, INT32)
 
 
@@ -239,5 +249,5 @@ def _for_each_class(boxes: Value, scores: Value, options: Suppress, most: int) -
     room = rows.shape[0] + most
     best, places = _best(_filled(found, room, -math.inf), most)
     count = elementwise("minimum", size_value(rows.shape[0]), most)
-    indices, classes = (take(_filled(x, room), places, 0) for x in (indices, classes))
+    indices, classes = (take(_filled(column, room), places, 0) for column in (indices, classes))
     return Detections(indices, classes, best, iota([most], 0) < count, count)

@@ -23,12 +23,12 @@ from lanewise.ops.primitives.elementwise import bit_cast, cast, elementwise, whe
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import constant, known_number, literal
 
-_LOWERED = """
+_SAME_IN_LOWER_CASE = """
     ADD BITWISE_XOR CEIL COS EQUAL EXP FLOOR GREATER GREATER_EQUAL IMAG LESS LESS_EQUAL LOG
     LOGICAL_AND LOGICAL_NOT LOGICAL_OR NOT_EQUAL REAL RIGHT_SHIFT SIGN SIN SQRT SQUARE TANH
 """
 _FUNCTIONS = {
-    **{title: title.lower() for title in _LOWERED.split()},
+    **{title: title.lower() for title in _SAME_IN_LOWER_CASE.split()},
     "ABS": "absolute",
     "ATAN2": "arctan2",
     "COMPLEX_ABS": "absolute",
@@ -54,7 +54,9 @@ _CLAMPS = {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_
 
 def require_one_dtype(*operands: Value) -> None:
     if len({operand.dtype for operand in operands}) != 1:
-        raise ModelError(f"its operands are of {[str(x.dtype) for x in operands]}, but must agree")
+        raise ModelError(
+            f"its operands are of {[str(operand.dtype) for operand in operands]}, but must agree"
+        )
 
 
 def _applying(function: str) -> Callable[..., Value]:
@@ -159,7 +161,7 @@ def gelu(x: Value, *, approximate: bool = False) -> Value:
 
 @translates("QUANTIZE", "DEQUANTIZE", on_reals=True)
 def convert(x: Value) -> Value:
-    """What is left, once the operand is real and before the result is stored, is to widen it."""
+    """The scope dequantizes the operand and quantizes the result, so only float16 needs work."""
     return cast(x, FLOAT32)
 
 
@@ -191,13 +193,15 @@ def reinterpret(x: Value, *, call: OperatorCall) -> Value:
     bits = bit_cast(x, source)
     if source.itemsize > target.itemsize:
         shifts = range(0, 8 * source.itemsize, 8 * target.itemsize)
-        bits = stack([cast(elementwise("right_shift", bits, n), target) for n in shifts], x.ndim)
+        pieces = [cast(elementwise("right_shift", bits, shift), target) for shift in shifts]
+        bits = stack(pieces, x.ndim)
     elif source.itemsize < target.itemsize:
         count = target.itemsize // source.itemsize
         require_shape(x, (*x.shape[:-1], count), "input")
-        parts = (cast(element_at(bits, x.ndim - 1, n), target) for n in range(count))
+        parts = (cast(element_at(bits, x.ndim - 1, number), target) for number in range(count))
         moved = [
-            elementwise("left_shift", part, 8 * source.itemsize * n) for n, part in enumerate(parts)
+            elementwise("left_shift", part, 8 * source.itemsize * number)
+            for number, part in enumerate(parts)
         ]
         bits = functools.reduce(operator.or_, moved)
     return bit_cast(bits, dtype)

@@ -27,7 +27,7 @@ from lanewise.ops.primitives.movement import broadcast_to, reshape
 from lanewise.ops.primitives.sources import constant, iota
 
 
-def _natural(indices: Value) -> Value:
+def _non_negative(indices: Value) -> Value:
     """In LiteRT, no index counts from the end."""
     if indices.dtype.kind != "i":
         raise ModelError(f"its indices are of {indices.dtype}, but must be signed integers")
@@ -42,9 +42,9 @@ def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> V
     if not 0 <= shared <= min(axis, indices.ndim):
         raise ModelError(f"its batch_dims is {batch_dims}, which does not fit its axis or indices")
     if not shared:
-        return indexing.gather(x, _natural(indices), axis=axis)
+        return indexing.gather(x, _non_negative(indices), axis=axis)
     require_shape(indices, (*x.shape[:shared], *indices.shape[shared:]), "indices")
-    spread = unsqueeze(_natural(indices), *range(shared, axis))
+    spread = unsqueeze(_non_negative(indices), *range(shared, axis))
     ones = [1] * (indices.ndim - shared)
     outer = [iota((*x.shape[:axis], *ones), other) for other in range(axis)]
     return read_at(x, [*outer, spread], range(axis + 1), 0)
@@ -52,7 +52,7 @@ def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> V
 
 @translates("GATHER_ND")
 def gather_points(x: Value, indices: Value) -> Value:
-    return indexing.gather_points(x, _natural(indices))
+    return indexing.gather_points(x, _non_negative(indices))
 
 
 @translates("EMBEDDING_LOOKUP")
@@ -60,24 +60,28 @@ def embedding(indices: Value, table: Value, *, call: OperatorCall) -> Value:
     """Only the rows that are read are dequantized."""
     require_rank(indices, 1, "indices")
     require_at_least(table.ndim, 2, "its table must have at least two axes")
-    rows, tensor = rows_at(table, _natural(indices)), call.input(1)
-    if tensor.steps is None or not tensor.is_quantized or not is_floating(result_dtype(call)):
+    rows, tensor = rows_at(table, _non_negative(indices)), call.input(1)
+    if (
+        tensor.quantization is None
+        or not tensor.is_quantized
+        or not is_floating(result_dtype(call))
+    ):
         return rows
-    scales, zero_points, _, block_size = tensor.steps
+    scales, zero_points, _, block_size = tensor.quantization
     if tensor.type_name == "UINT8":  # As in a product's weights, these are signed bytes.
         rows, zero_points = bit_cast(rows, np.dtype(np.int8)), np.zeros_like(zero_points, np.int8)
     blocks = reshape(rows, (rows.shape[0], *scales.shape[1:-1], block_size)) if block_size else rows
-    steps = [constant(scales), constant(zero_points)]
+    parameters = [constant(scales), constant(zero_points)]
     if scales.ndim == blocks.ndim:
-        steps = [rows_at(for_each_row, indices) for for_each_row in steps]
-    return cast(reshape(dequantize_linear(blocks, *steps), rows.shape), result_dtype(call))
+        parameters = [rows_at(parameter, indices) for parameter in parameters]
+    return cast(reshape(dequantize_linear(blocks, *parameters), rows.shape), result_dtype(call))
 
 
 @translates("SCATTER_ND")
 def scatter_points(indices: Value, updates: Value, shape: Value) -> Value:
     """Updates with the same indices add up."""
     zeros = full(sizes(shape, "shape"), 0, updates.dtype)
-    coordinates = indexing.coordinates_in(zeros, _natural(indices), 0)
+    coordinates = indexing.coordinates_in(zeros, _non_negative(indices), 0)
     require_shape(updates, (*indices.shape[:-1], *zeros.shape[len(coordinates) :]), "updates")
     return write_at(zeros, updates, coordinates, range(len(coordinates)), 0, "add")
 
@@ -87,14 +91,14 @@ def sparse_to_dense(indices: Value, shape: Value, elements: Value, default: Valu
     base = broadcast_to(scalar(default, "default value"), sizes(shape, "shape"))
     points = indices if indices.ndim == 2 else reshape(indices, (indices.size, 1))
     require_equal(points.shape[1], base.ndim, "it needs an index for each axis")
-    coordinates = indexing.coordinates_in(base, _natural(points), 0)
+    coordinates = indexing.coordinates_in(base, _non_negative(points), 0)
     return write_at(base, elements, coordinates, range(base.ndim), 0)
 
 
 @translates("SEGMENT_SUM")
 def segment_sum(x: Value, segments: Value) -> Value:
     require_shape(segments, x.shape[:1], "segments")
-    last = reduce(cast(_natural(segments), INT64), "max", [0])
+    last = reduce(cast(_non_negative(segments), INT64), "max", [0])
     (count,) = sizes(clip(last, -1, None) + 1, "number of segments")
     return write_at(full((count, *x.shape[1:]), 0, x.dtype), x, [segments], [0], 0, "add")
 

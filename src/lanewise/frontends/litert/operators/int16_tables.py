@@ -66,9 +66,9 @@ def _looked_up(table: NDArray[np.int32], q: Value) -> Value:
 
 
 def _scale_of(tensor: FileTensor) -> float:
-    if tensor.steps is None or tensor.steps.scales.ndim or tensor.dtype != np.int16:
+    if tensor.quantization is None or tensor.quantization.scales.ndim or tensor.dtype != np.int16:
         raise ModelError(f"{tensor.key!r} must be of int16, with one scale")
-    return float(tensor.steps.scales)
+    return float(tensor.quantization.scales)
 
 
 def _range_of(tensor: FileTensor) -> tuple[np.float32, np.float32]:
@@ -131,7 +131,9 @@ def _sigmoid(q: Value, call: OperatorCall, rate: int) -> Value:
     units = elementwise("floor", cast(q, FLOAT64) * multiplier + 0.5) / _SIGMOID_INPUT_ONE
     places = clip(abs(units) * (rate * _SIGMOID_SEGMENTS_PER_UNIT), None, _SIGMOID_SEGMENTS)
     segments = clip(elementwise("floor", places), None, _SIGMOID_SEGMENTS - 1)
-    start, end = (take(constant(_sigmoid_table()), cast(segments, INT64) + n, 0) for n in range(2))
+    start, end = (
+        take(constant(_sigmoid_table()), cast(segments, INT64) + offset, 0) for offset in range(2)
+    )
     above_half = start + (end - start) * cast(places - segments, FLOAT32)
     return where(q < 0, 1 - above_half, above_half)
 
@@ -163,12 +165,12 @@ def softmax(q: Value, *, call: OperatorCall, beta: float = 0.0) -> Value:
     def table_input(x: Value) -> Value:
         return cast(clip(elementwise("floor", x + 0.5), _LOWEST, _HIGHEST), INT32)
 
-    gaps = cast(q, FLOAT64) - cast(reduce(q, "max", axes), FLOAT64)
-    places = gaps * (rate * (_HIGHEST - _LOWEST) / -_LEAST_SOFTMAX_GAP) + _HIGHEST
-    weights = cast(_looked_up(exponentials, table_input(places)), FLOAT64)
-    total = reduce(weights, "sum", axes)
+    shifted = cast(q, FLOAT64) - cast(reduce(q, "max", axes), FLOAT64)
+    places = shifted * (rate * (_HIGHEST - _LOWEST) / -_LEAST_SOFTMAX_GAP) + _HIGHEST
+    numerators = cast(_looked_up(exponentials, table_input(places)), FLOAT64)
+    total = reduce(numerators, "sum", axes)
     # The total is a power of two times a number from 1 to 2.
     exponent = cast(elementwise("floor", elementwise("log2", total + 0.5)), INT64)
     power = cast(elementwise("left_shift", 1, exponent), FLOAT64)
     reciprocal = _looked_up(reciprocals, table_input((total / power - 1) * 2**16 + _LOWEST))
-    return cast(weights * (cast(reciprocal, FLOAT64) / (power * 2**15)), FLOAT32)
+    return cast(numerators * (cast(reciprocal, FLOAT64) / (power * 2**15)), FLOAT32)

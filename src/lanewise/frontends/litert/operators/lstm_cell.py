@@ -33,7 +33,7 @@ def as_stored(x: Value, tensor: FileTensor | None) -> Value:
 
 
 class LstmCell(NamedTuple):
-    """Its weights are named by `roles`. Without an input gate, it takes in what it forgets."""
+    """Its weights are named by `roles`. With no input gate, it uses 1 less the forget gate."""
 
     gates: tuple[str, ...]
     roles: tuple[str, ...]
@@ -48,26 +48,35 @@ class LstmCell(NamedTuple):
     def step(self, inputs: Value, state: Sequence[Value], weights: Sequence[Value]) -> list[Value]:
         (output, memory), given = state, dict(zip(self.roles, weights, strict=True))
         if "diagonal" in given:
-            recalled = concatenate([output] * len(self.gates), 1) * given["diagonal"]
+            recurrent = concatenate([output] * len(self.gates), 1) * given["diagonal"]
         else:
-            recalled = times_transposed(output, given["recurrent"])
+            recurrent = times_transposed(output, given["recurrent"])
         lengths = [memory.shape[1]] * len(self.gates)
-        fed_parts, recalled_parts = split_into(inputs, 1, lengths), split_into(recalled, 1, lengths)
+        input_parts, recurrent_parts = (
+            split_into(inputs, 1, lengths),
+            split_into(recurrent, 1, lengths),
+        )
 
-        def total(gate: str, seen: Value) -> Value:
+        def total(gate: str, cell_state: Value) -> Value:
             number = self.gates.index(gate)
             limit = self.gate_limits[number]
-            result = _limited(_limited(fed_parts[number], limit) + recalled_parts[number], limit)
+            result = _limited(_limited(input_parts[number], limit) + recurrent_parts[number], limit)
             if f"{gate} peephole" in given:
-                result = _limited(result + given[f"{gate} peephole"] * seen, limit)
+                result = _limited(result + given[f"{gate} peephole"] * cell_state, limit)
             if f"{gate} gain" not in given:
                 return result
             gain, bias = given[f"{gate} gain"], given[f"{gate} bias"]
             return layer_norm(result, gain, bias, axes=(1,), epsilon=_NORM_EPSILON)
 
-        kept = elementwise("expit", total("forget", memory))
-        taken = elementwise("expit", total("input", memory)) if "input" in self.gates else 1 - kept
-        memory = kept * memory + taken * activated(total("cell", memory), self.activation)
+        forget_gate = elementwise("expit", total("forget", memory))
+        input_gate = (
+            elementwise("expit", total("input", memory))
+            if "input" in self.gates
+            else 1 - forget_gate
+        )
+        memory = forget_gate * memory + input_gate * activated(
+            total("cell", memory), self.activation
+        )
         memory = as_stored(_limited(memory, self.cell_clip), self.memory_tensor)
         output = elementwise("expit", total("output", memory)) * activated(memory, self.activation)
         if "projection" in given:
@@ -78,9 +87,9 @@ class LstmCell(NamedTuple):
 
 def _as_hidden(x: Value, tensor: FileTensor | None) -> Value:
     """Before a projection, LiteRT rounds to int8 with the zero point's sign reversed."""
-    if tensor is None or tensor.steps is None:
+    if tensor is None or tensor.quantization is None:
         return x
-    scale, zero = constant(tensor.steps.scales), quantization.zero_point(tensor)
+    scale, zero = constant(tensor.quantization.scales), quantization.zero_point(tensor)
     return clip(elementwise("rint", x / scale), zero - 128, zero + 127) * scale
 
 

@@ -25,11 +25,11 @@ _INT8 = np.dtype(np.int8)
 def real_weights(call: OperatorCall, position: int, weights: Value) -> Value:
     """Beside float activations, old files store signed bytes with no zero point as UINT8."""
     tensor = call.input(position)
-    if tensor.type_name == "UINT8" and tensor.steps and call.output().dtype == FLOAT32:
+    if tensor.type_name == "UINT8" and tensor.quantization and call.output().dtype == FLOAT32:
         array = known_array(weights)
         signed = bit_cast(weights, _INT8) if array is None else constant(array.view(_INT8))
         zero = constant(np.zeros((), _INT8))
-        return dequantize_linear(signed, constant(tensor.steps.scales), zero)
+        return dequantize_linear(signed, constant(tensor.quantization.scales), zero)
     real = call.real(position, weights)
     return cast(real, FLOAT32) if is_floating(real.dtype) else real
 

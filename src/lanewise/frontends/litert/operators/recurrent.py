@@ -124,10 +124,10 @@ def _lstm(
     def for_gates(start: int, *shape: Size) -> Value:
         return layer.joined([start + number for number in numbers], shape)
 
-    fed = times_transposed(x, for_gates(first, cells, x.shape[2]))
+    projected = times_transposed(x, for_gates(first, cells, x.shape[2]))
     if auxiliary is not None and places.auxiliary_weights is not None:
         require_shape(auxiliary, (*x.shape[:2], auxiliary.shape[2]), "auxiliary input")
-        fed += times_transposed(
+        projected += times_transposed(
             auxiliary, for_gates(places.auxiliary_weights, cells, auxiliary.shape[2])
         )
     if options.get("diagonal_recurrent_tensors"):
@@ -142,7 +142,7 @@ def _lstm(
             weights[f"{_GATES[number]} gain"] = layer.operand(places.gains + number, [cells])
             weights[f"{_GATES[number]} bias"] = layer.operand(first + _BIASES + number, [cells])
     else:
-        fed += for_gates(first + _BIASES, cells)
+        projected += for_gates(first + _BIASES, cells)
     if has_projection:
         weights["projection"] = layer.operand(first + _PROJECTION, [width, cells])
         weights["projection bias"] = full([width], 0, FLOAT32)
@@ -155,8 +155,8 @@ def _lstm(
     def gate_limit(number: int) -> float:
         if not is_integer:
             return 0.0
-        steps = tensors[intermediates[number]].steps if "cell gain" in weights else None
-        return 2**15 * (_GATE_SCALE if steps is None else steps.scales.item(0))
+        parameters = tensors[intermediates[number]].quantization if "cell gain" in weights else None
+        return 2**15 * (_GATE_SCALE if parameters is None else parameters.scales.item(0))
 
     cell = LstmCell(
         gates=_GATES[numbers[0] :],
@@ -174,7 +174,7 @@ def _lstm(
         layer.state(places.state, (batch, width)),
         layer.state(places.state + 1, (batch, cells)),
     ]
-    outputs, last = recur(cell, fed, state, list(weights.values()), is_reversed=is_reversed)
+    outputs, last = recur(cell, projected, state, list(weights.values()), is_reversed=is_reversed)
     for offset, value in enumerate(last):
         layer.keep(places.state + offset, value)
     return outputs
@@ -204,10 +204,10 @@ def _basic_lstm(layer: RecurrentOperands) -> tuple[Value, ...]:
     require_shape(memory, (x.shape[0], cells), "state")
     matrix, bias = layer.operand(2, (4 * cells, joined.shape[1])), layer.operand(3, [4 * cells])
     totals = times_transposed(joined, matrix) + bias
-    taken, candidate, kept, shown = split_into(totals, 1, [cells] * 4)
-    memory = elementwise("expit", kept) * memory
-    memory += elementwise("expit", taken) * elementwise("tanh", candidate)
-    output = elementwise("expit", shown) * elementwise("tanh", memory)
+    input_gate, candidate, forget_gate, output_gate = split_into(totals, 1, [cells] * 4)
+    memory = elementwise("expit", forget_gate) * memory
+    memory += elementwise("expit", input_gate) * elementwise("tanh", candidate)
+    output = elementwise("expit", output_gate) * elementwise("tanh", memory)
     for position, value in ((1, output), (4, memory)):
         if layer.call.input(position).is_variable:
             layer.keep(position, value)
@@ -246,7 +246,9 @@ def bidirectional_lstm(
     layer = RecurrentOperands(call)
     forward = LstmOperands(weights=1, state=35, auxiliary_weights=40)
     backward = LstmOperands(weights=18, state=37, auxiliary_weights=44)
-    x, backward_x, auxiliary = _both_inputs(layer, 39, layer.has(41), time_major)
+    x, backward_x, auxiliary = _both_inputs(
+        layer, position=39, has_weights=layer.has(41), is_time_major=time_major
+    )
     directions = [
         _lstm(layer, x, forward, auxiliary),
         _lstm(layer, backward_x, backward, auxiliary, is_reversed=True),
@@ -264,19 +266,16 @@ def _rnn(
 ) -> Value:
     """From `first` on, its operands are two matrices, a bias and the state."""
     units = layer.operand(first).shape[0]
-    fed = times_transposed(x, layer.operand(first, (units, x.shape[2]))) + layer.operand(
-        first + 2, [units]
-    )
+    projected = times_transposed(x, layer.operand(first, (units, x.shape[2])))
+    projected += layer.operand(first + 2, [units])
     if extra is not None:
-        require_shape(extra, fed.shape, "auxiliary input's product")
-        fed += extra
+        require_shape(extra, projected.shape, "auxiliary input's product")
+        projected += extra
     activation = layer.call.operator.options.get("fused_activation_function", 0)
     cell = PlainCell(functools.partial(activated, activation=activation))
-    state, matrix = (
-        layer.state(first + 3, (x.shape[1], units)),
-        layer.operand(first + 1, (units, units)),
-    )
-    outputs, (last,) = recur(cell, fed, [state], [matrix], is_reversed=is_reversed)
+    state = layer.state(first + 3, (x.shape[1], units))
+    matrix = layer.operand(first + 1, (units, units))
+    outputs, (last,) = recur(cell, projected, [state], [matrix], is_reversed=is_reversed)
     layer.keep(first + 3, last)
     return outputs
 
@@ -302,7 +301,9 @@ def bidirectional_rnn(
     time_major: bool,
 ) -> tuple[Value, ...]:
     layer = RecurrentOperands(call)
-    x, backward_x, auxiliary = _both_inputs(layer, 9, layer.has(10), time_major)
+    x, backward_x, auxiliary = _both_inputs(
+        layer, position=9, has_weights=layer.has(10), is_time_major=time_major
+    )
     extras = [
         auxiliary and times_transposed(auxiliary, layer.operand(position)) for position in (10, 11)
     ]
@@ -315,7 +316,7 @@ def bidirectional_rnn(
 
 @translates("SVDF", uses_scope=True)
 def svdf(*operands: Item, call: OperatorCall, rank: int, fused_activation_function: int) -> Value:
-    """Each filter remembers its last features, and weighs them over time. A unit sums `rank`."""
+    """Each filter is a weighted sum of its latest features, and each unit adds `rank` filters."""
     layer = RecurrentOperands(call)
     x, time_weights = layer.operand(0), layer.operand(2)
     require_rank(x, 2, "input")

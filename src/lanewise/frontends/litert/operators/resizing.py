@@ -44,10 +44,11 @@ def resize_nearest(
 ) -> Value:
     for axis, new in _new_lengths(x, size).items():
         old = x.shape[axis]
-        if not align_corners and isinstance(count := exact_quotient(new, old), int):
+        count = exact_quotient(new, old)
+        if not align_corners and isinstance(count, int):
             x = repeat(x, axis, count)
             continue
-        span, gaps = (cast(size_value(n), FLOAT32) for n in _ratio(old, new, align_corners))
+        span, gaps = (cast(size_value(term), FLOAT32) for term in _ratio(old, new, align_corners))
         centres = cast(iota([new], 0), FLOAT32) + (0.5 if half_pixel_centers else 0.0)
         positions = cast(centres * (span / gaps), FLOAT64) + (0.5 if align_corners else 0.0)
         pixels = cast(elementwise("floor", positions), INT64)
@@ -71,7 +72,9 @@ def resize_bilinear(
         return x
     coordinates = "half_pixel" if half_pixel_centers else "asymmetric"
     options = Resizing("linear", "align_corners" if align_corners else coordinates)
-    return resize(x, {n: Stretch(new, new, x.shape[n]) for n, new in lengths.items()}, options)
+    return resize(
+        x, {axis: Stretch(new, new, x.shape[axis]) for axis, new in lengths.items()}, options
+    )
 
 
 def _in_fixed_point(

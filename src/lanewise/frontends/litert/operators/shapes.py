@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from tflite import MirrorPadMode
 
 from lanewise.frontends.litert.operators.elementwise import require_one_dtype
-from lanewise.frontends.litert.quantization import have_same_steps, zero_point
+from lanewise.frontends.litert.quantization import have_same_quantization, zero_point
 from lanewise.frontends.litert.registry import translates
 from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models import slicing
-from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.known import KnownTensor
 from lanewise.frontends.models.operands import (
     axes_of,
     axis_of,
@@ -37,7 +37,7 @@ def reshape_to(x: Value, shape: Value | None = None, *, new_shape: Sequence[int]
     """The option counts only if the operand is no vector. In old files its [0] means a scalar."""
     if shape is None or shape.ndim != 1 or shape.dtype.kind != "i":
         wanted = () if tuple(new_shape) == (0,) else new_shape
-        shape = Known.of_sizes(wanted, [len(wanted)], INT64).value()
+        shape = KnownTensor.of_sizes(wanted, [len(wanted)], INT64).value()
     return slicing.reshape_to(x, shape, copies_zeros=False)
 
 
@@ -76,7 +76,7 @@ def concatenate(*parts: Value, call: OperatorCall, axis: int = 0) -> Value:
     """A part with another scale than the result's is quantized again."""
     rescaled = [
         part
-        if have_same_steps(call.input(position), call.output())
+        if have_same_quantization(call.input(position), call.output())
         else call.finished(call.real(position, part))
         for position, part in enumerate(parts)
     ]

@@ -6,7 +6,7 @@ from lanewise.frontends.litert.registry import translates
 from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models.guesses import guess_at_least
 from lanewise.frontends.models.indexing import gather
-from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.known import KnownTensor
 from lanewise.frontends.models.operands import (
     axis_of,
     fixed_integer,
@@ -42,13 +42,15 @@ def _positions(vector: Value) -> list[Size | Value]:
 def _joined_element(vector: Value, number: int) -> Size | None:
     """None unless the element comes from a known part of a concatenation."""
     while (node := vector.comes_from(SCATTER)) and len(node.operands) == 2:
-        (vector, part), index = node.operands, node.attributes["index"]
+        vector, part = node.operands
+        index = node.attributes["index"]
         start = index.starts[0]
         is_run = part.ndim == 1 and index == along(1, 0, start).canonical(part.shape)
         if not is_run or node.attributes["combine"] or not is_fixed([start, part.size]):
             return None
         if start <= number < start + part.size:
-            if (view := part.comes_from(VIEW)) and view.operands[0].size == part.size == 1:
+            view = part.comes_from(VIEW)
+            if view and view.operands[0].size == part.size == 1:
                 part = view.operands[0]  # `PACK` gives each scalar an axis.
             known = known_sizes(part)
             return known[number - start] if known else None
@@ -58,7 +60,7 @@ def _joined_element(vector: Value, number: int) -> Size | None:
 def _as_value(position: Size | Value) -> Value:
     if isinstance(position, Value):
         return position
-    return Known.of_sizes([position], (), INT64).value()
+    return KnownTensor.of_sizes([position], (), INT64).value()
 
 
 @translates("SLICE")
@@ -118,7 +120,9 @@ def strided_slice(
     for entry, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
         bit = 1 << entry
         if ellipsis_mask & bit:
-            later = [n for n in range(entry + 1, len(steps)) if not new_axis_mask >> n & 1]
+            later = [
+                other for other in range(entry + 1, len(steps)) if not new_axis_mask >> other & 1
+            ]
             axis = max(x.ndim - len(later), axis)
             continue
         if new_axis_mask & bit:

@@ -6,7 +6,7 @@ from lanewise.frontends.litert.operators.elementwise import require_one_dtype, r
 from lanewise.frontends.litert.registry import translates
 from lanewise.frontends.litert.scope import OperatorCall
 from lanewise.frontends.models.arithmetic import progression
-from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.known import KnownTensor
 from lanewise.frontends.models.operands import axis_of, require_rank, scalar, sizes
 from lanewise.graph.nodes import Value
 from lanewise.graph.types import INT32, INT64
@@ -23,22 +23,22 @@ def range_(start: Value, limit: Value, delta: Value) -> Value:
 
 
 @translates("SHAPE")
-def shape_of(x: Value, *, call: OperatorCall) -> Known:
-    return Known.of_sizes(x.shape, [x.ndim], result_dtype(call))
+def shape_of(x: Value, *, call: OperatorCall) -> KnownTensor:
+    return KnownTensor.of_sizes(x.shape, [x.ndim], result_dtype(call))
 
 
 @translates("RANK")
-def rank_of(x: Value) -> Known:
-    return Known.of_sizes([x.ndim], (), INT32)
+def rank_of(x: Value) -> KnownTensor:
+    return KnownTensor.of_sizes([x.ndim], (), INT32)
 
 
 @translates("BROADCAST_ARGS")
-def broadcast_shapes(first: Value, second: Value) -> Known:
+def broadcast_shapes(first: Value, second: Value) -> KnownTensor:
     shapes = [tuple(sizes(shape, "shape")) for shape in (first, second)]
     common = broadcast_shape(*shapes)
     for shape in shapes:  # This checks that each does broadcast.
         broadcast_to(full(shape, 0, INT32), common)
-    return Known.of_sizes(common, [len(common)], first.dtype)
+    return KnownTensor.of_sizes(common, [len(common)], first.dtype)
 
 
 @translates("FILL")

@@ -10,7 +10,7 @@ from tflite import Padding
 from lanewise.frontends.litert.operators.products import biased, product_operands
 from lanewise.frontends.litert.registry import translates
 from lanewise.frontends.litert.scope import OperatorCall
-from lanewise.frontends.models.operands import require_rank, sizes
+from lanewise.frontends.models.operands import LARGEST_WINDOW_OPTION, require_rank, sizes
 from lanewise.frontends.models.source import ModelError
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.ir.errors import ArgumentError
@@ -21,7 +21,6 @@ from lanewise.ops.composites.shapes import transpose
 from lanewise.ops.primitives.elementwise import elementwise
 from lanewise.ops.sliding import Sliding, same_padding
 
-_LARGEST_OPTION = 1 << 24  # It keeps arithmetic on positions far from overflow.
 # MediaPipe's options are a C struct of the padding and two strides, and count paddings from 1.
 _TRANSPOSE_OPTIONS = struct.Struct("<3i")
 _STRUCT_SAME = 1
@@ -37,8 +36,11 @@ def slidings(
     """SAME gives a window for each stride, with any odd element of padding at the end."""
     counts = list(map(int, taps))
     steps = [*counts, *strides, *dilations]
-    if min(steps) < 1 or max(steps) > _LARGEST_OPTION:
-        raise ArgumentError("a window's size, stride or dilation is out of range")
+    if min(steps) < 1 or max(steps) > LARGEST_WINDOW_OPTION:
+        raise ArgumentError(
+            "a window's size, stride or dilation is out of range: "
+            f"they are {counts}, {list(strides)} and {list(dilations)}"
+        )
     if padding not in (Padding.SAME, Padding.VALID):
         raise ModelError(f"its padding is {padding}, but must be SAME or VALID")
     axes = []
@@ -102,7 +104,7 @@ def convolve_3d(
     return _convolution(call, (x, weights, bias), (4, 3, 0, 1, 2), padding, *_steps_in_3d(call))
 
 
-def _spread(source: Value, filters: Value, axes: Sequence[Sliding]) -> Value:
+def _transposed_product(source: Value, filters: Value, axes: Sequence[Sliding]) -> Value:
     """A transposed convolution, by weights that are (channels, filters, *taps)."""
     require_equal(source.shape[-1], filters.shape[0], "its weights do not fit its input's channels")
     require_at_least(filters.size, 1, "its weights are empty")
@@ -126,7 +128,7 @@ def _transposed(
     filters, lengths = transpose(filters, order), sizes(shape, "output shape")[1:-1]
     backward = slidings(lengths, filters.shape[2:], padding, strides, dilations)
     axes = [axis._replace(windows=length) for axis, length in zip(backward, lengths, strict=True)]
-    return biased(call, _spread(source, filters, axes), bias, input_position=2)
+    return biased(call, _transposed_product(source, filters, axes), bias, input_position=2)
 
 
 @translates("TRANSPOSE_CONV")
@@ -179,7 +181,7 @@ def convolve_transposed_with_bias(
     backward = slidings(lengths, weights.shape[1:3], padding, (stride_h, stride_w))
     axes = [axis._replace(windows=length) for axis, length in zip(backward, lengths, strict=True)]
     source, filters = product_operands(call, x, weights)
-    return biased(call, _spread(source, transpose(filters, (3, 0, 1, 2)), axes), bias)
+    return biased(call, _transposed_product(source, transpose(filters, (3, 0, 1, 2)), axes), bias)
 
 
 def _pool_axes(x: Value, call: OperatorCall) -> list[Sliding]:

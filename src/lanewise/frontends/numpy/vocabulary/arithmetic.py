@@ -68,7 +68,9 @@ def _binary(function: np.ufunc, left: Any, right: Any) -> Any:
 
 def _repeats_sequence(*operands: Any) -> bool:
     has_sequence = any(type(operand) in (list, tuple) for operand in operands)
-    return has_sequence and all(x._is_scalar for x in operands if type(x) is TracedArray)
+    return has_sequence and all(
+        operand._is_scalar for operand in operands if type(operand) is TracedArray
+    )
 
 
 def _is_boolean_array(value: Any) -> bool:

@@ -79,7 +79,8 @@ def dstack(tup: Any) -> Any:
 
 @handles("column_stack")
 def column_stack(tup: Any) -> Any:
-    return concatenate([x if x.ndim > 1 else shapes.reshape(x, (-1, 1)) for x in map(lift, tup)], 1)
+    columns = [part if part.ndim > 1 else shapes.reshape(part, (-1, 1)) for part in map(lift, tup)]
+    return concatenate(columns, 1)
 
 
 @handles("append")

@@ -44,7 +44,9 @@ def _product_order(left: TracedArray, right: TracedArray) -> layouts.Order:
     rank = max(left.ndim, right.ndim) - 2
     if rank < 2:
         return None
-    outer = layouts.shared_order(rank, *((x._shape[:-2], x._strides[:-2]) for x in (left, right)))
+    outer = layouts.shared_order(
+        rank, *((side._shape[:-2], side._strides[:-2]) for side in (left, right))
+    )
     matrix_rank = (left.ndim > 1) + (right.ndim > 1)
     return outer and (*outer, *range(rank, rank + matrix_rank))
 
@@ -99,7 +101,7 @@ def outer_of_vectors(x1: Any, x2: Any, /) -> Any:
 
 @handles("linalg.vecdot")
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1, out: Any = None) -> Any:
-    left, right = (shapes.moveaxis(x, one_axis(axis, lift(x).ndim), -1) for x in (x1, x2))
+    left, right = (shapes.moveaxis(side, one_axis(axis, lift(side).ndim), -1) for side in (x1, x2))
     if left._shape[-1] != right._shape[-1]:
         raise ValueError(f"the shapes {left._shape} and {right._shape} do not match for vecdot")
     products = apply_ufunc(np.multiply, (conjugate(left), right))
@@ -111,7 +113,7 @@ def einsum(equation: Any, /, *operands: Any, out: Any = None, optimize: Any = Fa
     if not isinstance(equation, str):
         raise UntraceableError("its labels are not a string")
     arrays = list(map(lift, operands))
-    labels, result = nodes.einsum_labels(equation, [x.ndim for x in arrays])
+    labels, result = nodes.einsum_labels(equation, [array.ndim for array in arrays])
     if len(arrays) == 1 and {*result} == {*labels[0]} and result and out is None:
         return _rearranged(arrays[0], labels[0], result)
     options = tuple(map(tuple, labels)), tuple(result), _common(*arrays)

@@ -148,7 +148,7 @@ def _variance(x: Value, correction: Value, axes: Axes, dtype: Element, takes_roo
     return cast(elementwise("sqrt", variance) if takes_root else variance, dtype)
 
 
-def _spread(
+def _variance_or_deviation(
     takes_root: bool,
     a: Any,
     axis: Any = None,
@@ -166,8 +166,8 @@ def _spread(
     return deliver(result, out, "unsafe")
 
 
-handles("var", method="var")(functools.partial(_spread, False))
-handles("std", method="std")(functools.partial(_spread, True))
+handles("var", method="var")(functools.partial(_variance_or_deviation, False))
+handles("std", method="std")(functools.partial(_variance_or_deviation, True))
 
 
 @handles("ptp")

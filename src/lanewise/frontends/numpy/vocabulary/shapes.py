@@ -32,7 +32,10 @@ def stand_in(x: TracedArray) -> Any:
 
 
 def _on_stand_ins(function: Any, *arguments: Any, **keywords: Any) -> Any:
-    return function(*(stand_in(x) if type(x) is TracedArray else x for x in arguments), **keywords)
+    return function(
+        *(stand_in(value) if type(value) is TracedArray else value for value in arguments),
+        **keywords,
+    )
 
 
 for _name in ("shape", "ndim", "size", "result_type", "can_cast", "iscomplexobj", "isrealobj"):
@@ -161,8 +164,10 @@ def expand_dims(a: Any, axis: Any) -> TracedArray:
 
 
 def _at_least(function: Any, *arrays: Any) -> Any:
-    lifted = [(x, function(stand_in(x)).shape) for x in map(lift, arrays)]
-    results = tuple(x if shape == x._shape else reshape(x, shape) for x, shape in lifted)
+    lifted = [(array, function(stand_in(array)).shape) for array in map(lift, arrays)]
+    results = tuple(
+        array if shape == array._shape else reshape(array, shape) for array, shape in lifted
+    )
     return results[0] if len(results) == 1 else results
 
 
@@ -184,9 +189,9 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> TracedArray:
 @handles("broadcast_arrays")
 def broadcast_arrays(*arrays: Any, subok: bool = False) -> tuple[TracedArray, ...]:
     lifted = list(map(lift, arrays))
-    shape = np.broadcast_shapes(*(x._shape for x in lifted))
-    boxed = [copied(x, kind=np.ndarray) if x._is_scalar else x for x in lifted]
-    return tuple(x if x._shape == shape else broadcast_to(x, shape) for x in boxed)
+    shape = np.broadcast_shapes(*(array._shape for array in lifted))
+    boxed = [copied(array, kind=np.ndarray) if array._is_scalar else array for array in lifted]
+    return tuple(array if array._shape == shape else broadcast_to(array, shape) for array in boxed)
 
 
 @handles("flip")

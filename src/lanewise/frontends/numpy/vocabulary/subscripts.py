@@ -78,11 +78,13 @@ def selected(x: TracedArray, key: Any) -> Selection:
     view, indices, position = _strided_view(x, items)
     has_arrays = not all(index._is_scalar for index in indices.values())
     if has_arrays and not is_torchs:
-        return Selection(view, [*indices.values()], (*indices,), position if adjoin else 0, False)
+        position = position if adjoin else 0
+        return Selection(view, list(indices.values()), tuple(indices), position, is_element=False)
     view, indices = _without_integers(view, indices)
     if has_arrays:  # torch applies the integers first, and then asks whether the arrays adjoin.
         adjoin = max(indices) - min(indices) < len(indices)
-        return Selection(view, [*indices.values()], (*indices,), min(indices) * adjoin, False)
+        position = min(indices) if adjoin else 0
+        return Selection(view, list(indices.values()), tuple(indices), position, is_element=False)
     return Selection(view, [], (), 0, is_element=not view.ndim and not ellipses)
 
 

@@ -54,11 +54,13 @@ def _promoted(default_dtype: Any, *operands: Any) -> Element:
 
 def operate(function: np.ufunc, operands: Sequence[Any]) -> Any:
     """One of Python's binary operators, with torch's promotion."""
-    if not all(type(x) in _NUMBERS or is_tensor_operand(x) for x in operands):
+    if not all(type(value) in _NUMBERS or is_tensor_operand(value) for value in operands):
         raise UntraceableError("a tensor meets another kind of array")
-    values: list[Any] = [x if type(x) in _NUMBERS else lift(x) for x in operands]
+    values: list[Any] = [value if type(value) in _NUMBERS else lift(value) for value in operands]
     default_dtype = sys.modules["torch"].get_default_dtype()
-    kinds: list[Any] = [type(x) if type(x) in _NUMBERS else (x._dtype, x.ndim) for x in values]
+    kinds: list[Any] = [
+        type(value) if type(value) in _NUMBERS else (value._dtype, value.ndim) for value in values
+    ]
     dtype = _promoted(default_dtype, *kinds)
     if function is np.divide and dtype.kind in "biu":
         dtype = dtype_named(default_dtype)
@@ -68,9 +70,11 @@ def operate(function: np.ufunc, operands: Sequence[Any]) -> Any:
         return linear_algebra.matmul(*values)
     # torch does not round a Python number to 16 bits before it computes.
     wide = working_dtype(dtype) if function in _ARITHMETIC else dtype
-    typed = [x if type(x) in _NUMBERS else _converted(x, dtype, wide) for x in values]
+    typed = [
+        value if type(value) in _NUMBERS else _converted(value, dtype, wide) for value in values
+    ]
     if dtype.kind == "V":  # NumPy has no loops for bfloat16 with a Python number.
-        typed = [astype(lift(x, wide), FLOAT32, copy=False) for x in typed]
+        typed = [astype(lift(value, wide), FLOAT32, copy=False) for value in typed]
     result = apply_ufunc(function, typed)
     return result if result._dtype == BOOL else astype(result, dtype, copy=False)
 

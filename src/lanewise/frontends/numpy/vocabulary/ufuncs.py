@@ -59,7 +59,9 @@ def apply_ufunc(function: np.ufunc, inputs: Sequence[Any], dtype: Any = None) ->
         base, exponent = operands
         return emit(_fixed_power, [base], (exponent, plan.dtypes[0]), (), plan.order, unboxes=True)
     if plan.compares_integers and int in signature:
-        comparable = [_comparable(x, plan.dtypes[0]) if type(x) is int else x for x in operands]
+        comparable = [
+            _comparable(side, plan.dtypes[0]) if type(side) is int else side for side in operands
+        ]
         return apply_ufunc(function, comparable)
 
     slots = []

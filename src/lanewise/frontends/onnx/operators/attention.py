@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from onnx import TensorProto
+
 from lanewise.frontends.models.operands import require_rank, require_shape
 from lanewise.frontends.onnx.registry import translates
 from lanewise.graph.nodes import Value, require_at_least, require_equal
@@ -38,7 +40,8 @@ def attend(
     right_window_size: int = -1,
     outputs: Sequence[bool],
 ) -> Any:
-    is_flat, past = query.ndim == 3, 0 if past_key is None else past_key.shape[2]
+    is_flat = query.ndim == 3
+    past = 0 if past_key is None else past_key.shape[2]
     if is_flat:
         query = split_heads(query, q_num_heads)
         key, value = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
@@ -50,7 +53,7 @@ def attend(
     if mask is not None:  # One that is shorter than the keys hides the rest.
         is_short = isinstance(key.shape[2] - mask.shape[-1], int) and mask.shape[-1] != key.shape[2]
         is_rare |= is_short or not (mask.dtype == BOOL or is_floating(mask.dtype))
-    if is_rare or (softmax_precision == 11 and query.dtype != FLOAT64):
+    if is_rare or (softmax_precision == TensorProto.DOUBLE and query.dtype != FLOAT64):
         return NotImplemented
     rate = 1 / math.sqrt(int(query.shape[3])) if scale is None else scale
     result = attention(
@@ -77,9 +80,14 @@ def rotary_embedding(
     require_rank(heads, 4, "input")
     require_shape(sines, cosines.shape, "sin_cache")
     batch, _, length, size = heads.shape
-    turned, wide = rotary_embedding_dim or size, working_dtype(x.dtype)
-    require_equal(2 * cosines.shape[-1], turned, f"its tables do not have {turned} / 2 angles")
+    rotary_size, wide = rotary_embedding_dim or size, working_dtype(x.dtype)
+    require_equal(
+        2 * cosines.shape[-1], rotary_size, f"its tables do not have {rotary_size} / 2 angles"
+    )
     rows = (rows_at(table, positions) if positions else table for table in (cosines, sines))
-    tables = (unsqueeze(broadcast_to(cast(y, wide), (batch, length, turned // 2)), 1) for y in rows)
+    tables = (
+        unsqueeze(broadcast_to(cast(table, wide), (batch, length, rotary_size // 2)), 1)
+        for table in rows
+    )
     result = cast(rotate(cast(heads, wide), *tables, is_interleaved=bool(interleaved)), x.dtype)
     return join_heads(result) if x.ndim == 3 else result

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.frontends.models.guesses import current_guesses
-from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.known import KnownTensor
 from lanewise.frontends.models.operands import axis_of, fixed_number, known_sizes, scalar, sizes
 from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.file import OnnxGraph
@@ -36,15 +36,15 @@ from lanewise.ops.primitives.control import branch, check, while_loop
 from lanewise.ops.primitives.elementwise import cast
 from lanewise.ops.primitives.sources import literal
 
-# Takes the scope, the number of the turn, and the state. Gives the next condition and state, and
-# then what is to be stacked.
-Turn = Callable[[Scope, Value, list[Value]], list[Value]]
+# Takes the scope, the iteration's number, and the state. Gives the next condition, the next state,
+# and then the scan outputs, which are stacked.
+Iteration = Callable[[Scope, Value, list[Value]], list[Value]]
 
 _SCANNED = "\0scanned"  # Names the inputs that a scan takes its rows from.
 
 
-class VaryingRowsError(UnsupportedError):
-    """The shape of what each turn of a loop stacks is not known outside the loop."""
+class VaryingScanOutputError(UnsupportedError):
+    """The shape of what each iteration of a loop stacks is not known outside the loop."""
 
 
 class Closure:
@@ -56,17 +56,22 @@ class Closure:
         names = [ENTROPY, *(name for graph in graphs for name in graph.free_names)]
         self._scope, self._items = scope, {name: scope.items.get(name) for name in names}
         self._items[_SCANNED] = list(scanned)
-        held = (x if isinstance(x, list) else [x] for x in self._items.values())
-        self.operands = list(dict.fromkeys(x for row in held for x in row if isinstance(x, Value)))
+        members: list[Any] = []
+        for item in self._items.values():
+            members += item if isinstance(item, list) else [item]
+        tensors = [member for member in members if isinstance(member, Value)]
+        self.operands = list(dict.fromkeys(tensors))
 
     def inside(self, inputs: Sequence[Value]) -> Scope:
         """A scope for a body that has these inputs in place of the operands."""
         inner: dict[Any, Any] = dict(zip(self.operands, inputs, strict=True))
         current_guesses().outer.update(zip(inputs, self.operands, strict=True))
-        items: dict[str, Any] = {
-            name: [inner[x] for x in item] if isinstance(item, list) else inner.get(item, item)
-            for name, item in self._items.items()
-        }
+        items: dict[str, Any] = {}
+        for name, item in self._items.items():
+            if isinstance(item, list):
+                items[name] = [inner[member] for member in item]
+            else:
+                items[name] = inner.get(item, item)
         return replace(self._scope, items=items)
 
 
@@ -111,38 +116,43 @@ def choose(
 
 
 def _repeat(
-    closure: Closure, turn: Turn, state: list[Value], count: Value | None, condition: Value | None
+    closure: Closure,
+    iteration: Iteration,
+    state: list[Value],
+    count: Value | None,
+    condition: Value | None,
 ) -> list[Value]:
-    """Takes `count` turns, or fewer if there is a condition. Gives the state, and the stacks."""
-    kept = len(state)
-    stacked, always_goes_on = _first_turn(closure, turn, state)
+    """Runs `count` iterations, or fewer on a condition. Gives the state, and then the stacks."""
+    state_count = len(state)
+    stacked, always_continues = _trace_first_iteration(closure, iteration, state)
     is_counted = count is not None and (
-        condition is None or (always_goes_on and _is_true(condition))
+        condition is None or (always_continues and _is_true(condition))
     )
     length: Size = 0
     if is_counted and stacked:  # Each stack is then filled in place.
         assert count is not None
         (length,) = sizes(known_sizes(count) or count, "trip count")
-    stacks = [full((length, *type_.shape), 0, type_.dtype) for type_ in stacked]
+    stacks = [full((length, *tensor_type.shape), 0, tensor_type.dtype) for tensor_type in stacked]
 
     def body(number: Value, *inputs: Value) -> list[Value]:
         *carried, limit = inputs[: len(inputs) - len(closure.operands)]
         current_guesses().outer.update(zip(carried, state, strict=False))
         scope = closure.inside(inputs[len(carried) + 1 :])
-        if isinstance(entropy := scope.items[ENTROPY], Value):  # Each turn draws other numbers.
+        entropy = scope.items[ENTROPY]
+        if isinstance(entropy, Value):  # Each iteration draws other numbers.
             scope.items[ENTROPY] = derived_key(entropy, number)
-        goes_on, *results = turn(scope, number, carried[:kept])
+        continues, *results = iteration(scope, number, carried[:state_count])
         grown = [
             write_at(rows, row, [number], [0], 0)
             if is_counted
             else concatenate([rows, unsqueeze(row, 0)], 0)
-            for rows, row in zip(carried[kept:], results[kept:], strict=True)
+            for rows, row in zip(carried[state_count:], results[state_count:], strict=True)
         ]
         is_short = number + 1 < limit
         return [
-            is_short if condition is None else is_short & goes_on,
+            is_short if condition is None else is_short & continues,
             number + 1,
-            *results[:kept],
+            *results[:state_count],
             *grown,
         ]
 
@@ -156,20 +166,22 @@ def _is_true(flag: Value) -> bool:
     return known_sizes(flag) == [True]
 
 
-def _first_turn(closure: Closure, turn: Turn, state: list[Value]) -> tuple[list[TensorType], bool]:
-    """The types of what a turn stacks, and whether its condition is always true."""
+def _trace_first_iteration(
+    closure: Closure, iteration: Iteration, state: list[Value]
+) -> tuple[list[TensorType], bool]:
+    """The types of what an iteration stacks, and whether its condition is always true."""
     label = current_graph().label
     with building() as trial:
         trial.label = label
         inputs = [trial.input(value.type) for value in state]
         current_guesses().outer.update(zip(inputs, state, strict=True))
         scope = closure.inside([trial.input(value.type) for value in closure.operands])
-        goes_on, *results = turn(scope, trial.input(TensorType((), INT64)), inputs)
+        continues, *results = iteration(scope, trial.input(TensorType((), INT64)), inputs)
     stacked = [result.type for result in results[len(state) :]]
     inner = {symbol for node in trial.nodes for symbol in defined_symbols(node)}
-    if any(inner & symbols_of(type_.shape) for type_ in stacked):
-        raise VaryingRowsError("the shape of a scan output depends on data inside the loop")
-    return stacked, _is_true(goes_on)
+    if any(inner & symbols_of(tensor_type.shape) for tensor_type in stacked):
+        raise VaryingScanOutputError("the shape of a scan output depends on data inside the loop")
+    return stacked, _is_true(continues)
 
 
 @translates("Loop")
@@ -177,17 +189,22 @@ def loop(
     count: Value | None, condition: Value | None, *state: Any, body: OnnxGraph, scope: Scope
 ) -> tuple[Any, ...]:
     if len(body.inputs) != 2 + len(state) or len(body.outputs) < 1 + len(state):
-        raise ModelError("its body's inputs and outputs do not fit its own")
+        raise ModelError(
+            f"its body has {len(body.inputs)} inputs and {len(body.outputs)} outputs, "
+            f"which do not fit its {len(state)} carried values"
+        )
     if not all(isinstance(item, Value) for item in state):
         return _unrolled(count, condition, list(state), body, scope)
 
-    def turn(inner: Scope, number: Value, carried: list[Value]) -> list[Value]:
-        goes_on, *results = _tensors(inner.inline(body, [number, Known(np.array(True)), *carried]))
-        return [cast(scalar(goes_on, "body's condition"), BOOL), *results]
+    def iteration(inner: Scope, number: Value, carried: list[Value]) -> list[Value]:
+        continues, *results = _tensors(
+            inner.inline(body, [number, KnownTensor(np.array(True)), *carried])
+        )
+        return [cast(scalar(continues, "body's condition"), BOOL), *results]
 
     try:
-        return tuple(_repeat(Closure(scope, [body]), turn, list(state), count, condition))
-    except VaryingRowsError:
+        return tuple(_repeat(Closure(scope, [body]), iteration, list(state), count, condition))
+    except VaryingScanOutputError:
         if count is None:
             raise
     return _unrolled(count, condition, list(state), body, scope)
@@ -196,15 +213,17 @@ def loop(
 def _unrolled(
     count: Value | None, condition: Value | None, state: list[Any], body: OnnxGraph, scope: Scope
 ) -> tuple[Any, ...]:
-    """Writes out each turn, so that a sequence's length, or the shape of a row, is known."""
-    turns = 2**63 if count is None else fixed_number(count, "trip count")
+    """Writes out each iteration, so that a sequence's length, or the shape of a row, is known."""
+    iterations = 2**63 if count is None else fixed_number(count, "trip count")
     rows: list[list[Value]] = []
-    while len(rows) < turns and (condition is None or fixed_number(condition, "condition")):
+    while len(rows) < iterations and (condition is None or fixed_number(condition, "condition")):
         if len(rows) == MOST_ITEMS:
-            raise UnsupportedError(f"a loop that must be unrolled may take {MOST_ITEMS:,} turns")
-        inputs = [Known(np.array(len(rows))), Known(np.array(True)), *state]
-        goes_on, *results = values(scope.inline(body, inputs))
-        condition, state = condition and goes_on, results[: len(state)]
+            raise UnsupportedError(
+                f"a loop that must be unrolled may take at most {MOST_ITEMS:,} iterations"
+            )
+        inputs = [KnownTensor(np.array(len(rows))), KnownTensor(np.array(True)), *state]
+        continues, *results = values(scope.inline(body, inputs))
+        condition, state = condition and continues, results[: len(state)]
         rows.append(results[len(state) :])
     return (*state, *(stack(column, 0) for column in zip(*rows, strict=True)))
 
@@ -222,7 +241,8 @@ def scan(
 ) -> tuple[Value, ...]:
     if not 0 < num_scan_inputs <= len(operands) or len(body.inputs) != len(operands):
         raise ModelError("its body's inputs do not fit its own")
-    state, zeros = list(operands[:-num_scan_inputs]), [0] * (len(operands) + len(body.outputs))
+    state = list(operands[:-num_scan_inputs])
+    zeros = [0] * (len(operands) + len(body.outputs))  # The default of each axis and direction.
     sources = []
     for x, axis, is_reversed in zip(
         operands[len(state) :],
@@ -234,12 +254,12 @@ def scan(
         sources.append(flip(rows, 0) if is_reversed else rows)
         require_equal(rows.shape[0], sources[0].shape[0], "its inputs differ in length")
 
-    def turn(inner: Scope, number: Value, carried: list[Value]) -> list[Value]:
+    def iteration(inner: Scope, number: Value, carried: list[Value]) -> list[Value]:
         rows = [take(source, number, 0) for source in values([inner.items[_SCANNED]])[0]]
         return [literal(True, BOOL), *_tensors(inner.inline(body, [*carried, *rows]))]
 
-    count = Known.of_sizes([sources[0].shape[0]], (), INT64).value()
-    results = _repeat(Closure(scope, [body], sources), turn, state, count, None)
+    count = KnownTensor.of_sizes([sources[0].shape[0]], (), INT64).value()
+    results = _repeat(Closure(scope, [body], sources), iteration, state, count, None)
     stacks = (
         move_axis(flip(rows, 0) if is_reversed else rows, 0, axis_of(axis, rows.ndim))
         for rows, axis, is_reversed in zip(
@@ -263,7 +283,8 @@ def scan_batches(
     if lengths is not None:
         raise UnsupportedError("sequence_lens is not supported")
     examples = (
-        [element_at(x, 0, number) for x in operands] for number in range(operands[0].shape[0])
+        [element_at(operand, 0, number) for operand in operands]
+        for number in range(operands[0].shape[0])
     )
     results = [
         scan(*example, scan_input_directions=directions, scope=scope, **options)

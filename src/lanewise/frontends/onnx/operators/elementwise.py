@@ -6,8 +6,6 @@ import functools
 import math
 import operator
 
-import numpy as np
-
 from lanewise.frontends.models.arithmetic import divide
 from lanewise.frontends.models.operands import scalar
 from lanewise.frontends.models.source import ModelError
@@ -20,9 +18,11 @@ from lanewise.ops.primitives.elementwise import bit_cast, cast, elementwise, whe
 from lanewise.ops.primitives.movement import broadcast_to
 from lanewise.ops.primitives.sources import known_array, literal
 
-_LOWERED = "Add Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less Log1p Reciprocal Sign"
+_SAME_IN_LOWER_CASE = (
+    "Add Ceil Cos Cosh Equal Exp Expm1 Floor Greater IsNaN Less Log1p Reciprocal Sign"
+)
 _FUNCTIONS = {
-    **{name: name.lower() for name in f"{_LOWERED} Sin Sinh Sqrt Tan Tanh".split()},
+    **{name: name.lower() for name in f"{_SAME_IN_LOWER_CASE} Sin Sinh Sqrt Tan Tanh".split()},
     **{f"A{name}": f"arc{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
     **{name: f"logical_{name.lower()}" for name in ("And", "Or", "Xor", "Not")},
     **{f"Bitwise{name}": f"bitwise_{name.lower()}" for name in ("And", "Or", "Xor")},
@@ -41,9 +41,7 @@ for _title, _function in _FUNCTIONS.items():
 translates("Relu")(activations.relu)
 
 
-@translates("Where")
-def where_(condition: Value, if_true: Value, if_false: Value) -> Value:
-    return where(condition, if_true, if_false)
+translates("Where")(where)
 
 
 translates("Div")(divide)
@@ -135,12 +133,12 @@ def clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value
 
 @translates("LeakyRelu")
 def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
-    return where(x < 0, x * alpha, x)
+    return activations.leaky_relu(x, alpha)
 
 
 @translates("PRelu")
 def parametric_relu(x: Value, slope: Value) -> Value:
-    return where(x < 0, x * broadcast_to(slope, x.shape), x)
+    return activations.leaky_relu(x, broadcast_to(slope, x.shape))
 
 
 @translates("ThresholdedRelu")
@@ -150,7 +148,7 @@ def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
 
 @translates("Elu")
 def elu(x: Value, *, alpha: float = 1.0) -> Value:
-    return where(x < 0, elementwise("expm1", x) * alpha, x)
+    return activations.elu(x, alpha)
 
 
 @translates("Selu")
@@ -170,9 +168,7 @@ def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return activations.clip(x * alpha + beta, 0, 1)
 
 
-@translates("HardSwish")
-def hard_swish(x: Value) -> Value:
-    return x * hard_sigmoid(x, alpha=float(np.float32(1 / 6)))
+translates("HardSwish")(activations.hard_swish)
 
 
 @translates("Softplus")

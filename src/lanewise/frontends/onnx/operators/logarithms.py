@@ -1,7 +1,7 @@
 """`Log`, and the log-softmax that ONNX defines by it.
 
-ONNX wants a log-probability near 0 to keep its digits. A sum of weights near 1 would round them
-away, so the largest element's weight of 1 stays out of the sum.
+ONNX wants a log-probability near 0 to keep its digits. Rounding a sum that is near 1 would lose
+them, so the maximum's exponential, which is exactly 1, stays out of the sum and `log1p` adds it.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from lanewise.ops.primitives.reductions import REDUCE
 
 def log_softmax(x: Value, axis: int) -> Value:
     wide = cast(x, working_dtype(x.dtype))
-    gaps = wide - reduce(wide, "max", [axis])
-    return cast(gaps - _log_total_weight(gaps, [axis]), x.dtype)
+    shifted = wide - reduce(wide, "max", [axis])
+    return cast(shifted - _log_sum_of_exponentials(shifted, [axis]), x.dtype)
 
 
 @translates("Log")
@@ -27,25 +27,32 @@ def log(x: Value) -> Value:
     """It finds `log(sum(exp(y - max(y))))`, which is how LogSoftmax's function body goes."""
     if total := _before_cast(x).comes_from(REDUCE):
         axes = total.attributes["axes"]
-        gaps = _first_operand(_before_cast(total.operands[0]), "exp")
-        logits = gaps and _first_operand(gaps, "subtract")
-        if gaps and logits and logits.shape == gaps.shape and _is_total_weight(x, logits, axes):
-            return cast(_log_total_weight(cast(gaps, working_dtype(x.dtype)), axes), x.dtype)
+        shifted = _first_operand(_before_cast(total.operands[0]), "exp")
+        logits = shifted and _first_operand(shifted, "subtract")
+        if (
+            shifted
+            and logits
+            and logits.shape == shifted.shape
+            and _is_sum_of_exponentials(x, logits, axes)
+        ):
+            return cast(
+                _log_sum_of_exponentials(cast(shifted, working_dtype(x.dtype)), axes), x.dtype
+            )
     return elementwise("log", x)
 
 
-def _log_total_weight(gaps: Value, axes: Sequence[int]) -> Value:
-    """Each gap is an element less the maximum along the axes."""
-    is_largest = elementwise("equal", gaps, 0)
-    ties = reduce(cast(is_largest, gaps.dtype), "sum", axes) - 1
-    rest = reduce(where(is_largest, 0, elementwise("exp", gaps)), "sum", axes)
+def _log_sum_of_exponentials(shifted: Value, axes: Sequence[int]) -> Value:
+    """`shifted` is the logits less their maximum along the axes."""
+    is_largest = elementwise("equal", shifted, 0)
+    ties = reduce(cast(is_largest, shifted.dtype), "sum", axes) - 1
+    rest = reduce(where(is_largest, 0, elementwise("exp", shifted)), "sum", axes)
     return elementwise("log1p", ties + rest)
 
 
-def _is_total_weight(total: Value, logits: Value, axes: Sequence[int]) -> bool:
+def _is_sum_of_exponentials(total: Value, logits: Value, axes: Sequence[int]) -> bool:
     """The same operations on the same operands give the very same value."""
-    gaps = logits - reduce(logits, "max", axes)
-    return total is reduce(elementwise("exp", gaps), "sum", axes)
+    shifted = logits - reduce(logits, "max", axes)
+    return total is reduce(elementwise("exp", shifted), "sum", axes)
 
 
 def _first_operand(value: Value, function: str) -> Value | None:

@@ -11,13 +11,11 @@ from lanewise.graph.nodes import Value, require_at_least
 from lanewise.graph.types import is_floating, working_dtype
 from lanewise.ir.errors import ArgumentError
 from lanewise.ops.composites import norms
-from lanewise.ops.composites.convolution import sum_pool
 from lanewise.ops.composites.shapes import repeat
 from lanewise.ops.composites.statistics import mean, reduce
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import broadcast_to, reshape
 from lanewise.ops.primitives.sources import literal
-from lanewise.ops.sliding import Sliding
 
 
 def _stashed(x: Value, stash_type: int) -> Value:
@@ -28,7 +26,7 @@ def _stashed(x: Value, stash_type: int) -> Value:
 
 def _require_floats(*operands: Value | None) -> None:
     """Optimisers write the layer norms at opsets where no schema checks them."""
-    if not all(x is None or is_floating(x.dtype) for x in operands):
+    if not all(operand is None or is_floating(operand.dtype) for operand in operands):
         raise ArgumentError("its inputs must be of floats")
 
 
@@ -54,13 +52,13 @@ def batch_norm(
     if not training_mode:
         return reshape(norms.batch_norm(rows, gain, bias, centre, variance, epsilon), x.shape)
     wide, axes = cast(rows, working_dtype(x.dtype)), [0, *range(2, rows.ndim)]
-    measured = [mean(wide, axes)]
-    measured.append(mean((wide - measured[0]) * (wide - measured[0]), axes))
+    batch_mean = mean(wide, axes)
+    batch_variance = mean((wide - batch_mean) * (wide - batch_mean), axes)
     running = (
         old * momentum + cast(reshape(new, old.shape), old.dtype) * (1 - momentum)
-        for old, new in zip((centre, variance), measured, strict=True)
+        for old, new in ((centre, batch_mean), (variance, batch_variance))
     )
-    result = norms.batch_norm(rows, gain, bias, measured[0], measured[1], epsilon)
+    result = norms.batch_norm(rows, gain, bias, batch_mean, batch_variance, epsilon)
     return reshape(result, x.shape), *running
 
 
@@ -87,7 +85,7 @@ def group_norm(
 def group_norm_with_a_gain_for_each_group(
     x: Value, gain: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
 ) -> Value:
-    gain, bias = (repeat(y, 0, x.shape[1] // max(num_groups, 1)) for y in (gain, bias))
+    gain, bias = (repeat(vector, 0, x.shape[1] // max(num_groups, 1)) for vector in (gain, bias))
     return group_norm(x, gain, bias, num_groups=num_groups, epsilon=epsilon)
 
 
@@ -104,14 +102,14 @@ def layer_norm(
 ) -> tuple[Value, ...]:
     _require_floats(x, gain, bias)
     axes, source = _axes_from(x, axis), _stashed(x, stash_type)
-    gain, bias = (broadcast_to(y, x.shape) for y in (gain, bias or literal(0, gain.dtype)))
+    gain, bias = (broadcast_to(value, x.shape) for value in (gain, bias or literal(0, gain.dtype)))
     result = cast(norms.layer_norm(source, gain, bias, axes=axes, epsilon=epsilon), x.dtype)
     if not any(outputs[1:]):
         return (result,)
     wide = cast(source, working_dtype(source.dtype))
     centre = mean(wide, axes)
     scale = norms.inverse_root_mean_square(wide - centre, axes, epsilon)
-    return result, *(cast(y, element_type(stash_type)) for y in (centre, scale))
+    return result, *(cast(value, element_type(stash_type)) for value in (centre, scale))
 
 
 @translates("RMSNormalization")
@@ -150,9 +148,7 @@ def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Value:
 def local_response_norm(
     x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
-    wide, (batch, channels) = cast(x, working_dtype(x.dtype)), x.shape[:2]
-    squares = reshape(wide * wide, (batch, 1, channels, *x.shape[2:]))
-    axes = [Sliding.padded(channels, size, padding=((size - 1) // 2, size // 2))]
-    totals = sum_pool(squares, [*axes, *(Sliding.padded(length, 1) for length in x.shape[2:])])
-    divisor = elementwise("power", reshape(totals, x.shape) * (alpha / size) + bias, beta)
-    return cast(wide / divisor, x.dtype)
+    require_at_least(x.ndim, 2, "its input must have a batch and channels")
+    require_at_least(size, 1, "its size must be positive")
+    radii = ((size - 1) // 2, size // 2)  # A window of even size reaches further forward.
+    return norms.local_response_norm(x, [1], radii, bias, alpha / size, beta)

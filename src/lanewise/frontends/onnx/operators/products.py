@@ -54,7 +54,10 @@ def general_product(
 def einsum(*operands: Value, equation: str) -> Value:
     labels, result = einsum_labels(equation, [operand.ndim for operand in operands])
     dtype = operands[0].dtype
-    return cast(contract([cast(x, working_dtype(dtype)) for x in operands], labels, result), dtype)
+    return cast(
+        contract([cast(operand, working_dtype(dtype)) for operand in operands], labels, result),
+        dtype,
+    )
 
 
 @translates("Det")

@@ -50,9 +50,15 @@ def _converted(
             require_shape(parameter, with_size(x.shape, axis, blocks), "scale or zero point")
     if not is_fixed([length]) or length % block_size:
         numbers = iota([length], 0) // block_size
-        return convert(x, *(take(y, numbers, axis) if y.shape else y for y in parameters))
+        per_element = [
+            take(parameter, numbers, axis) if parameter.shape else parameter
+            for parameter in parameters
+        ]
+        return convert(x, *per_element)
     split = reshape(x, (*x.shape[:axis], blocks, block_size, *x.shape[axis + 1 :]))
-    spread = (unsqueeze(y, axis + 1) if y.shape else y for y in parameters)
+    spread = (
+        unsqueeze(parameter, axis + 1) if parameter.shape else parameter for parameter in parameters
+    )
     return reshape(convert(split, *spread), x.shape)
 
 
@@ -177,7 +183,10 @@ def quantized_product(
     zero_point: Value,
 ) -> Value:
     result = matmul(_real(a, _of_rows(a_scale), _of_rows(a_zero)), _real(b, b_scale, b_zero))
-    parameters = (_broadcast(_of_rows(x), result) for x in (_at_least_single(scale), zero_point))
+    parameters = (
+        _broadcast(_of_rows(parameter), result)
+        for parameter in (_at_least_single(scale), zero_point)
+    )
     return quantize_linear(result, *parameters)
 
 

@@ -26,7 +26,7 @@ def _key(scope: Scope, seed: float | None) -> Value:
     entropy = scope.items[ENTROPY]
     assert isinstance(entropy, Value)
     if seed is None:
-        start = random.derived_key(element_at(entropy, 0, 0), scope.progress.next_number())
+        start = random.derived_key(element_at(entropy, 0, 0), scope.context.next_number())
     else:
         start = literal(np.float64(seed).view(np.uint64), np.uint64)
     return random.derived_key(start, element_at(entropy, 0, 1))

@@ -86,12 +86,13 @@ class RecurrentNode:
         unused = {"alpha": list(activation_alpha), "beta": list(activation_beta)}
         chosen: list[Activation] = []
         for name in names:
-            function, keys = _ACTIVATIONS[
-                choice("activation", name.lower(), " ".join(_ACTIVATIONS))
-            ]
+            known_name = choice("activation", name.lower(), " ".join(_ACTIVATIONS))
+            function, keys = _ACTIVATIONS[known_name]
             given = {key: unused[key].pop(0) for key in keys if unused[key]}
             chosen.append(functools.partial(function, **given))
-        self.activations = [chosen[n * width : (n + 1) * width] for n in range(self.count)]
+        self.activations = [
+            chosen[number * width : (number + 1) * width] for number in range(self.count)
+        ]
 
     def biases(self, given: Value | None, recurrent: Value) -> tuple[Value, Value] | None:
         """Those of the inputs and those of the state, in the working type."""
@@ -104,14 +105,16 @@ class RecurrentNode:
     def run(
         self,
         cells: Sequence[Cell],
-        gates: int,
         x: Value,
+        *,
+        gates: int,
         matrices: tuple[Value, Value],
         bias: Value | None,
-        extra_weights: Sequence[Value],
+        extra_weights: Sequence[Value] = (),
         lengths: Value | None,
         initial: Sequence[Value | None],
     ) -> tuple[Value, ...]:
+        """Gives Y, and then each final state. `matrices` are W and R, for every direction."""
         require_equal(x.ndim, 3, f"its X has the shape {x.shape}, but must have three axes")
         dtype, wide = x.dtype, working_dtype(x.dtype)
         x = self._swapped(cast(x, wide))
@@ -120,7 +123,9 @@ class RecurrentNode:
         require_shape(matrices[0], (self.count, gates * size, features), "W")
         require_shape(matrices[1], (self.count, gates * size, size), "R")
         shape = (self.count, batch, size)
-        states = [self._swapped(cast(y, wide)) if y else full(shape, 0, wide) for y in initial]
+        states = [
+            self._swapped(cast(value, wide)) if value else full(shape, 0, wide) for value in initial
+        ]
         for state in states:
             require_shape(state, shape, "initial state")
         if lengths is not None:
@@ -131,7 +136,7 @@ class RecurrentNode:
         outputs, finals = [], []
         for number, cell in enumerate(cells):
             forward, *weights = (
-                cast(element_at(y, 0, number), wide) for y in (*matrices, *extra_weights)
+                cast(element_at(value, 0, number), wide) for value in (*matrices, *extra_weights)
             )
             inputs = matmul(reshape(x, (steps * batch, features)), swap_last_axes(forward))
             if bias is not None:
@@ -148,14 +153,14 @@ class RecurrentNode:
             finals.append(final)
         joined = move_axis(stack(outputs, 1), 2, 0 if self._is_batch_first else 2)
         last = (self._swapped(stack(column, 0)) for column in zip(*finals, strict=True))
-        return tuple(cast(y, dtype) for y in (joined, *last))
+        return tuple(cast(value, dtype) for value in (joined, *last))
 
     def _swapped(self, x: Value) -> Value:
         return move_axis(x, 0, 1) if self._is_batch_first else x
 
 
 @translates("RNN")
-def plain(
+def rnn(
     x: Value,
     forward: Value,
     recurrent: Value,
@@ -168,11 +173,19 @@ def plain(
     cells = [PlainCell(activation, layer.limit) for (activation,) in layer.activations]
     biases = layer.biases(bias, recurrent)
     total = biases[0] + biases[1] if biases else None
-    return layer.run(cells, 1, x, (forward, recurrent), total, [], lengths, [hidden])
+    return layer.run(
+        cells,
+        x,
+        gates=1,
+        matrices=(forward, recurrent),
+        bias=total,
+        lengths=lengths,
+        initial=[hidden],
+    )
 
 
 @translates("GRU")
-def gated(
+def gru(
     x: Value,
     forward: Value,
     recurrent: Value,
@@ -192,14 +205,23 @@ def gated(
     total = biases[0] + biases[1] if biases else None
     inner = full((layer.count, size), 0, working_dtype(x.dtype))
     if linear_before_reset and biases and total:  # The candidate's recurrent bias is reset too.
-        outer, inner = (slice_axis(y, 1, 2 * size, size) for y in biases)
+        outer, inner = (slice_axis(part, 1, 2 * size, size) for part in biases)
         total = concatenate([slice_axis(total, 1, 0, 2 * size), outer], 1)
     extra = [inner] if linear_before_reset else []
-    return layer.run(cells, 3, x, (forward, recurrent), total, extra, lengths, [hidden])
+    return layer.run(
+        cells,
+        x,
+        gates=3,
+        matrices=(forward, recurrent),
+        bias=total,
+        extra_weights=extra,
+        lengths=lengths,
+        initial=[hidden],
+    )
 
 
 @translates("LSTM")
-def long_short_term(
+def lstm(
     x: Value,
     forward: Value,
     recurrent: Value,
@@ -222,4 +244,13 @@ def long_short_term(
     if peepholes is not None:
         require_shape(peepholes, (layer.count, 3 * recurrent.shape[-1]), "P")
     extra = [peepholes] if peepholes else []
-    return layer.run(cells, 4, x, (forward, recurrent), total, extra, lengths, [hidden, memory])
+    return layer.run(
+        cells,
+        x,
+        gates=4,
+        matrices=(forward, recurrent),
+        bias=total,
+        extra_weights=extra,
+        lengths=lengths,
+        initial=[hidden, memory],
+    )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanewise.frontends.models.operands import fixed_number, require_rank, require_shape
+from lanewise.frontends.models.slicing import ENDLESS
 from lanewise.frontends.onnx.registry import choice, translates
 from lanewise.graph.nodes import Value
 from lanewise.graph.types import INT64, working_dtype
@@ -18,7 +19,6 @@ from lanewise.ops.primitives.control import check
 from lanewise.ops.primitives.elementwise import cast, elementwise
 from lanewise.ops.primitives.sources import size_value
 
-_ENDLESS = 2**31 - 1  # Exporters write this or more for "no limit".
 _MOST_BINS = 1 << 16  # Along an axis. It also limits the samples in each.
 
 
@@ -42,7 +42,7 @@ def non_max_suppression(
     options = Suppress(
         iou_threshold=_option(overlap, "iou_threshold", 0.0),
         score_threshold=_option(least_score, "score_threshold", None),
-        max_output=None if limit >= _ENDLESS else limit,
+        max_output=None if limit >= ENDLESS else limit,
     )
     if not 0 <= options.iou_threshold <= 1:
         raise ArgumentError(

@@ -56,14 +56,14 @@ def _with_regions(stretches: Sequence[Stretch], roi: Value | None) -> list[Stret
     if roi is None or roi.size != 2 * count:
         raise ArgumentError("its roi must have a start and an end for each axis")
     known, flat = operands.known_sizes(roi), reshape(cast(roi, FLOAT64), [2 * count])
-    return [
-        stretch
-        if known and known[number::count] == [0, 1] and stretch.numerator == stretch.denominator
-        else stretch._replace(
-            region=(element_at(flat, 0, number), element_at(flat, 0, count + number))
-        )
-        for number, stretch in enumerate(stretches)
-    ]
+    cropped = []
+    for number, stretch in enumerate(stretches):
+        is_whole_axis = known and known[number::count] == [0, 1]
+        if not (is_whole_axis and stretch.numerator == stretch.denominator):
+            start, end = element_at(flat, 0, number), element_at(flat, 0, count + number)
+            stretch = stretch._replace(region=(start, end))
+        cropped.append(stretch)
+    return cropped
 
 
 @translates("Resize", since=11)

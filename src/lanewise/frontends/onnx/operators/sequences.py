@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.known import KnownTensor
 from lanewise.frontends.models.operands import axis_of, fixed_number, known_sizes, scalar, sizes
 from lanewise.frontends.models.slicing import split_into
 from lanewise.frontends.models.source import UnsupportedError
@@ -21,8 +21,10 @@ MOST_ITEMS = 100_000
 
 
 def _position(given: Value | None, length: int, *, may_be_end: bool = False) -> int:
-    position = length - (not may_be_end) if given is None else fixed_number(given, "position")
-    if not -length <= position < length + may_be_end:
+    """`may_be_end` allows the place after the last item, where an insertion goes by default."""
+    last = length if may_be_end else length - 1
+    position = last if given is None else fixed_number(given, "position")
+    if not -length <= position <= last:
         raise BoundsError(f"the position {position} is outside a sequence of {length}")
     return position + length if position < 0 else position
 
@@ -33,8 +35,8 @@ def construct(*items: Value, dtype: int | None = None) -> list[Value]:
 
 
 @translates("SequenceLength")
-def length_of(items: list[Value]) -> Known:
-    return Known.of_sizes([len(items)], (), INT64)
+def length_of(items: list[Value]) -> KnownTensor:
+    return KnownTensor.of_sizes([len(items)], (), INT64)
 
 
 @translates("SequenceAt")
@@ -70,7 +72,10 @@ def split_to_sequence(
     count, rest = divmod(int(x.shape[axis]), step)
     if count > MOST_ITEMS:
         raise UnsupportedError(f"a sequence may have at most {MOST_ITEMS:,} tensors")
-    parts = split_into(x, axis, [step] * count + [rest] * bool(rest))
+    lengths = [step] * count
+    if rest:
+        lengths.append(rest)
+    parts = split_into(x, axis, lengths)
     return parts if keepdims or split is not None else [squeeze(part, [axis]) for part in parts]
 
 
@@ -85,7 +90,10 @@ def join(items: list[Value], *, axis: int, new_axis: int = 0) -> Value:
 def map_over(first: list[Value], *others: Any, body: OnnxGraph, scope: Scope) -> tuple[Any, ...]:
     results = []
     for number in range(len(first)):
-        inputs = [x[number] if isinstance(x, list) else x for x in (first, *others)]
+        inputs = [
+            operand[number] if isinstance(operand, list) else operand
+            for operand in (first, *others)
+        ]
         results.append(values(scope.inline(body, inputs)))
     return tuple([row[column] for row in results] for column in range(len(body.outputs)))
 
@@ -96,8 +104,8 @@ def optional(item: Any = None, *, type: None = None) -> Any:
 
 
 @translates("OptionalHasElement")
-def has_element(item: Any = None) -> Known:
-    return Known.of_sizes([item is not None], (), BOOL)
+def has_element(item: Any = None) -> KnownTensor:
+    return KnownTensor.of_sizes([item is not None], (), BOOL)
 
 
 @translates("OptionalGetElement")

@@ -64,7 +64,9 @@ def fourier_transform_with_an_axis_attribute(
 ) -> Value:
     numbers, axis = _numbers(x), axis_of(axis, x.ndim)
     require_at_least(numbers.ndim, axis + 1, "its axis must not be the last")
-    kind = "complex" if not onesided else "to_real" if inverse else "from_real"
+    kind = "complex"
+    if onesided:
+        kind = "to_real" if inverse else "from_real"
     if onesided and (numbers.dtype.kind == "c") != bool(inverse):
         raise ArgumentError("a one-sided transform takes reals, and its inverse complex numbers")
     options = Transform(kind, axis, None, inverse=bool(inverse), power=1.0 if inverse else 0.0)
@@ -125,8 +127,12 @@ def mel_weights(
     output_datatype: int = 1,
 ) -> Value:
     """Each band is a triangle, whose three corners are whole bins."""
-    (bands,), (points,) = (sizes(known_sizes(x) or x, "size") for x in (band_count, dft_length))
-    rate, low, high = (cast(scalar(x, "rate"), FLOAT64) for x in (sample_rate, lowest, highest))
+    (bands,), (points,) = (
+        sizes(known_sizes(operand) or operand, "size") for operand in (band_count, dft_length)
+    )
+    rate, low, high = (
+        cast(scalar(operand, "rate"), FLOAT64) for operand in (sample_rate, lowest, highest)
+    )
     # A mel is a multiple of this logarithm, and the factor cancels.
     start, end = (elementwise("log1p", hertz / 700) for hertz in (low, high))
     spacing = (end - start) / cast(size_value(bands + 2), FLOAT64)
@@ -135,8 +141,8 @@ def mel_weights(
         pitch = cast(iota([bands], 0, offset), FLOAT64) * spacing + start
         return elementwise("expm1", pitch) * 700 * cast(size_value(points + 1), FLOAT64) // rate
 
-    left, peak, right = map(corner, range(3))
+    left, centre, right = map(corner, range(3))
     bins = cast(iota([points // 2 + 1, 1], 0), FLOAT64)
-    slope = where(bins < peak, (bins - left) / (peak - left), (right - bins) / (right - peak))
-    weights = where(elementwise("equal", bins, peak), 1, elementwise("fmax", slope, 0))
+    slope = where(bins < centre, (bins - left) / (centre - left), (right - bins) / (right - centre))
+    weights = where(elementwise("equal", bins, centre), 1, elementwise("fmax", slope, 0))
     return cast(weights, element_type(output_datatype, "its result"))

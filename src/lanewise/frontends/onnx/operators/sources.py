@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.frontends.models.arithmetic import progression
-from lanewise.frontends.models.known import Known
+from lanewise.frontends.models.known import KnownTensor
 from lanewise.frontends.models.operands import axis_of, known_sizes, scalar, sizes
 from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.registry import translates
@@ -22,14 +22,15 @@ from lanewise.ops.primitives.sources import iota, size_value
 
 
 @translates("Constant")
-def constant(**given: Any) -> Known:
+def constant(**given: Any) -> KnownTensor:
     if len(given) != 1:
         raise ModelError("it must have exactly one value")
     ((name, value),) = given.items()
     if "string" in name:
         raise UnsupportedError("strings are not supported")
-    dtype = np.float32 if "float" in name else np.int64 if "int" in name else None
-    return Known(np.asarray(value, dtype))
+    if "float" in name:
+        return KnownTensor(np.asarray(value, np.float32))
+    return KnownTensor(np.asarray(value, np.int64 if "int" in name else None))
 
 
 @translates("ConstantOfShape")
@@ -39,14 +40,14 @@ def constant_of_shape(shape: Value, *, value: NDArray[Any] | None = None) -> Val
 
 
 @translates("Shape")
-def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Known:
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> KnownTensor:
     chosen = x.shape[start:end]
-    return Known.of_sizes(chosen, [len(chosen)], INT64)
+    return KnownTensor.of_sizes(chosen, [len(chosen)], INT64)
 
 
 @translates("Size")
-def size_of(x: Value) -> Known:
-    return Known.of_sizes([x.size], (), INT64)
+def size_of(x: Value) -> KnownTensor:
+    return KnownTensor.of_sizes([x.size], (), INT64)
 
 
 @translates("EyeLike")

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lanewise.frontends.models.operands import LARGEST_WINDOW_OPTION
 from lanewise.frontends.onnx.registry import choice, translates
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import working_dtype
@@ -17,8 +18,6 @@ from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import iota, literal
 from lanewise.ops.sliding import Sliding
-
-_LARGEST_OPTION = 1 << 24  # It keeps arithmetic on positions far from overflow.
 
 
 class SpatialAxis(NamedTuple):
@@ -47,8 +46,11 @@ def axes_for(
     if rank < 1 or {len(kernel_shape), len(strides), len(dilations), len(pads) / 2} != {rank}:
         raise ArgumentError(f"its window does not fit an input of shape {x.shape}")
     steps = [*map(int, kernel_shape), *strides, *dilations]
-    if min(steps) < 1 or min(pads) < 0 or max(*steps, *pads) > _LARGEST_OPTION:
-        raise ArgumentError("a window's size, stride, dilation or padding is out of range")
+    if min(steps) < 1 or min(pads) < 0 or max(*steps, *pads) > LARGEST_WINDOW_OPTION:
+        raise ArgumentError(
+            "a window's size, stride, dilation or padding is out of range: "
+            f"they are {list(kernel_shape)}, {list(strides)}, {list(dilations)} and {list(pads)}"
+        )
     choice("auto_pad", auto_pad or "NOTSET", "NOTSET VALID SAME_UPPER SAME_LOWER")
     axes = []
     for number, length in enumerate(x.shape[2:]):
@@ -149,9 +151,8 @@ def _positions_of(
     positions, elements = windows(flat, -1), windows(x, 0)
     best = convolution.channels_last(largest)
     spread = reshape(best, (*best.shape[:-1], *[1] * len(axes), best.shape[-1]))
-    is_best = (elementwise("equal", elements, spread) | elementwise("isnan", elements)) & (
-        positions >= 0
-    )
+    is_maximum = elementwise("equal", elements, spread) | elementwise("isnan", elements)
+    is_best = is_maximum & (positions >= 0)  # Padding has the position -1.
     first = reshape(reduce(where(is_best, positions, 2**62), "min", taps), best.shape)
     if is_column_major:
         lengths = list(map(int, x.shape[2:]))

@@ -11,7 +11,7 @@ from lanewise.frontends.models.source import ModelError, UnsupportedError
 from lanewise.frontends.onnx.operators.microsoft.checks import (
     refuse,
     require_floats,
-    require_integers,
+    require_signed_integers,
 )
 from lanewise.frontends.onnx.registry import translates
 from lanewise.graph.nodes import Value, require_at_least, require_equal
@@ -36,9 +36,9 @@ def scale_for(query: Value, scale: float) -> float:
     return scale or 1 / math.sqrt(int(query.shape[3]))
 
 
-def _keys_seen(mask: Value, batch: Size, queries: Size, keys: Size) -> Value:
+def _unmasked_keys(mask: Value, batch: Size, queries: Size, keys: Size) -> Value:
     """A mask has each example's end and perhaps then its start, or a flag for each key."""
-    require_integers(mask)
+    require_signed_integers(mask)
     if mask.ndim == 2:
         return unsqueeze(mask > 0, 1, 2)
     if mask.ndim == 3:
@@ -60,7 +60,7 @@ def _attended(
     *,
     scale: float,
     is_causal: bool,
-    hidden_score: float,
+    masked_score: float,
 ) -> tuple[Value, Value, Value]:
     """From the query, key and value to the result, and the keys and values with their past."""
     query, key, value = heads
@@ -74,8 +74,8 @@ def _attended(
         require_rank(bias, 4, "attention_bias")
         bias = cast(bias, wide)
     if mask is not None:
-        is_seen = _keys_seen(mask, query.shape[0], query.shape[2], key.shape[2])
-        penalty = where(is_seen, literal(0, wide), hidden_score)
+        is_seen = _unmasked_keys(mask, query.shape[0], query.shape[2], key.shape[2])
+        penalty = where(is_seen, literal(0, wide), masked_score)
         bias = penalty if bias is None else bias + penalty
     options = Attending(scale_for(query, scale), earlier if is_causal else None)
     return join_heads(attention(query, key, value, bias, options)), key, value
@@ -125,7 +125,7 @@ def projected_attention(
         attention_bias,
         scale=scale,
         is_causal=bool(unidirectional),
-        hidden_score=mask_filter_value,
+        masked_score=mask_filter_value,
     )
     return (result, stack([key, value], 0)) if any(outputs[1:]) else (result,)
 
@@ -153,18 +153,23 @@ def multi_head_attention(
     if key is None or value is None:
         raise UnsupportedError("packed keys and values are not supported")
     require_floats(query, key, value, bias, attention_bias, past_key, past_value)
-    past = [x for x in (past_key, past_value) if x is not None]
-    if [x.ndim for x in past] not in ([], [4, 4]):
+    past = [operand for operand in (past_key, past_value) if operand is not None]
+    if [operand.ndim for operand in past] not in ([], [4, 4]):
         raise ModelError("its past_key and past_value go together, and have four axes")
     # Keys and values that are already in heads come from a cache, and already have their bias.
     heads = [heads_of(query, num_heads, "query")]
-    heads += [x if x.ndim == 4 else heads_of(x, num_heads, "key or value") for x in (key, value)]
+    heads += [
+        operand if operand.ndim == 4 else heads_of(operand, num_heads, "key or value")
+        for operand in (key, value)
+    ]
     if bias is not None:
         require_rank(bias, 1, "bias")
-        parts = split_into(bias, 0, [num_heads * x.shape[3] for x in heads])
+        parts = split_into(bias, 0, [num_heads * operand.shape[3] for operand in heads])
         heads = [
-            x + reshape(part, (num_heads, 1, x.shape[3])) if given.ndim == 3 else x
-            for x, part, given in zip(heads, parts, (query, key, value), strict=True)
+            operand + reshape(part, (num_heads, 1, operand.shape[3]))
+            if given.ndim == 3
+            else operand
+            for operand, part, given in zip(heads, parts, (query, key, value), strict=True)
         ]
     return _attended(
         heads,
@@ -173,5 +178,5 @@ def multi_head_attention(
         attention_bias,
         scale=scale,
         is_causal=bool(unidirectional),
-        hidden_score=mask_filter_value,
+        masked_score=mask_filter_value,
     )

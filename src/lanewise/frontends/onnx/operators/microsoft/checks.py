@@ -8,15 +8,15 @@ from lanewise.graph.types import is_floating
 
 
 def require_floats(first: Value, *others: Value | None) -> None:
-    dtypes = {x.dtype for x in (first, *others) if x is not None}
+    dtypes = {operand.dtype for operand in (first, *others) if operand is not None}
     if len(dtypes) > 1 or not is_floating(first.dtype):
         raise ModelError(
             f"its inputs must be of one float type, and not {sorted(map(str, dtypes))}"
         )
 
 
-def require_integers(*operands: Value | None) -> None:
-    if any(x is not None and x.dtype.kind != "i" for x in operands):
+def require_signed_integers(*operands: Value | None) -> None:
+    if any(operand is not None and operand.dtype.kind != "i" for operand in operands):
         raise ModelError("its indices, lengths and masks must be signed integers")
 
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from lanewise.frontends.models.operands import require_rank, require_shape
 from lanewise.frontends.models.source import ModelError
-from lanewise.frontends.onnx.operators.microsoft.checks import require_floats, require_integers
+from lanewise.frontends.onnx.operators.microsoft.checks import (
+    require_floats,
+    require_signed_integers,
+)
 from lanewise.frontends.onnx.operators.norms import layer_norm, simplified_layer_norm
 from lanewise.frontends.onnx.registry import translates
 from lanewise.graph.nodes import Value
@@ -119,7 +122,7 @@ def embed_layer_norm(
 ) -> tuple[Value, ...]:
     """`mask_index_type` says only whether the second output is used."""
     require_floats(token_table, position_table, segment_table, gain, shift)
-    require_integers(tokens, segments, mask, positions)
+    require_signed_integers(tokens, segments, mask, positions)
     require_rank(tokens, 2, "input_ids")
     require_rank(gain, 1, "gamma")
     require_shape(shift, gain.shape, "beta")

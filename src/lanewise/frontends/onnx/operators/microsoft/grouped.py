@@ -14,7 +14,7 @@ from lanewise.frontends.onnx.operators.microsoft.attention import heads_of, scal
 from lanewise.frontends.onnx.operators.microsoft.checks import (
     refuse,
     require_floats,
-    require_integers,
+    require_signed_integers,
 )
 from lanewise.frontends.onnx.registry import translates
 from lanewise.graph.nodes import Value, require_at_least, require_equal
@@ -44,7 +44,7 @@ def rotate_at_positions(
 ) -> Value:
     refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
     require_floats(x, cosines, sines)
-    require_integers(positions)
+    require_signed_integers(positions)
     require_rank(cosines, 2, "cos_cache")
     if positions.ndim < 2:  # It is that of the first token.
         positions = cast(scalar(positions, "position_ids"), INT64) + iota([1, x.shape[-2]], 1)
@@ -80,7 +80,10 @@ def _heads(
         raise ModelError("its key and its value go together")
     require_shape(key, (*query.shape[:2], key.shape[-1]), "key")
     require_shape(value, key.shape, "value")
-    return [heads_of(query, heads, "query"), *(heads_of(x, groups, "key") for x in (key, value))]
+    return [
+        heads_of(query, heads, "query"),
+        *(heads_of(operand, groups, "key") for operand in (key, value)),
+    ]
 
 
 def _cached(past: Value | None, new: Value, places: Value, length: Size) -> Value:
@@ -93,7 +96,9 @@ def _cached(past: Value | None, new: Value, places: Value, length: Size) -> Valu
 
 def _with_sink(key: Value, value: Value, bias: Value, sink: Value) -> tuple[Value, Value, Value]:
     """A sink is one more key, with a score of its own and a value of zero."""
-    key, value = (pad(x, (0,) * 4, (0, 0, 1, 0), literal(0, x.dtype)) for x in (key, value))
+    key, value = (
+        pad(operand, (0,) * 4, (0, 0, 1, 0), literal(0, operand.dtype)) for operand in (key, value)
+    )
     shape = (bias.shape[0], sink.shape[0], bias.shape[2])
     scores = broadcast_to(unsqueeze(cast(sink, bias.dtype), 1, 2), (*shape, 1))
     return key, value, concatenate([broadcast_to(bias, (*shape, bias.shape[3])), scores], 3)
@@ -132,7 +137,7 @@ def group_query_attention(
         causal=causal != 1,
     )
     require_floats(query, key, value, past_key, past_value, cosines, sines, attention_bias, sink)
-    require_integers(last_positions, total_length, positions)
+    require_signed_integers(last_positions, total_length, positions)
     if (past_key is None) != (past_value is None):
         raise ModelError("its past_key and its past_value go together")
     query, key, value = _heads(query, key, value, num_heads, kv_num_heads)
@@ -145,18 +150,20 @@ def group_query_attention(
     starts = where(size_value(total) > size_value(count), ends - size_value(count), 0)
     fits = (starts >= 0) & (ends >= 0) & (ends <= size_value(length))
     check(fits, IndexError, "its seqlens_k does not fit the cache")
-    places = starts + iota([count], 0)
+    new_positions = starts + iota([count], 0)
     if do_rotary:
         if cosines is None or sines is None:
             raise ModelError("with do_rotary it needs a cos_cache and a sin_cache")
         require_rank(cosines, 2, "cos_cache")
-        turn = functools.partial(
+        rotate = functools.partial(
             rotary_embedding,
             interleaved=rotary_interleaved,
             rotary_embedding_dim=2 * int(cosines.shape[1]),
         )
-        query, key = (turn(x, cosines, sines, positions or places) for x in (query, key))
-    rows = unsqueeze(places, 1, 3)
+        query, key = (
+            rotate(operand, cosines, sines, positions or new_positions) for operand in (query, key)
+        )
+    rows = unsqueeze(new_positions, 1, 3)
     keys, values = _cached(past_key, key, rows, length), _cached(past_value, value, rows, length)
     columns = iota([length], 0)
     is_seen = (columns <= rows) & (columns < unsqueeze(ends, 2, 3))

@@ -14,12 +14,13 @@ from lanewise.frontends.onnx.registry import translates
 from lanewise.graph.nodes import Value, require_at_least, require_equal
 from lanewise.graph.types import FLOAT32, INT32, is_floating, working_dtype
 from lanewise.ir.sizes import ceiling_divide
+from lanewise.ops.composites import activations
 from lanewise.ops.composites.indexing import read_at
 from lanewise.ops.composites.quantized import UINT8, block_product, unpack_bits
 from lanewise.ops.composites.shapes import concatenate, full, move_axis, slice_axis
 from lanewise.ops.composites.softmax import softmax
 from lanewise.ops.composites.statistics import mean
-from lanewise.ops.primitives.elementwise import cast, elementwise, where
+from lanewise.ops.primitives.elementwise import cast, elementwise
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import literal
 from lanewise.ops.softmax.formula import Kind
@@ -73,7 +74,7 @@ def leaky_relu(
     alpha: float = 0.01,
 ) -> Value:
     x = dequantize(q, q_scale, q_zero)
-    return _like(q, where(x < 0, x * alpha, x), scale, zero_point)
+    return _like(q, activations.leaky_relu(x, alpha), scale, zero_point)
 
 
 @translates("com.microsoft.QLinearSoftmax")
@@ -137,7 +138,7 @@ def concatenation(scale: Value, zero_point: Value, *operands: Value, axis: int) 
     if not operands or len(operands) % 3:
         raise ModelError("each of its tensors must come with a scale and a zero point")
     reals = [dequantize(*operands[first : first + 3]) for first in range(0, len(operands), 3)]
-    parts = [quantize(x, scale, zero_point) for x in reals]
+    parts = [quantize(real, scale, zero_point) for real in reals]
     return concatenate(parts, axis_of(axis, parts[0].ndim))
 
 
@@ -157,7 +158,7 @@ def quantized_general_product(
     trans_a: int = 0,
     trans_b: int = 0,
 ) -> Value:
-    """`c` is in steps of the sums."""
+    """`c` is an integer bias, whose scale is the product of the operands' scales."""
     left, right = dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero, axis=1 - trans_b)
     result = general_product(left, right, trans_a=trans_a, trans_b=trans_b)
     if c is not None:
