@@ -50,7 +50,8 @@ def attention() -> Contest:
 
 def log_mel() -> Contest:
     random = np.random.default_rng(0)
-    audio, window = random.standard_normal(480_000, np.float32), np.hanning(401)[:-1].astype("f4")
+    audio = random.standard_normal(480_000, np.float32)
+    window = np.hanning(401)[:-1].astype("f4")
     bands = random.random((80, 201), np.float32)
 
     def ours(audio: Any, window: Any, bands: Any) -> Any:

@@ -31,7 +31,8 @@ class _EncoderLayer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.projections = nn.ModuleList(nn.Linear(_WIDTH, _WIDTH) for _ in range(3))
-        self.out, self.first_norm = nn.Linear(_WIDTH, _WIDTH), nn.LayerNorm(_WIDTH)
+        self.out = nn.Linear(_WIDTH, _WIDTH)
+        self.first_norm = nn.LayerNorm(_WIDTH)
         self.up, self.down = nn.Linear(_WIDTH, 4 * _WIDTH), nn.Linear(4 * _WIDTH, _WIDTH)
         self.second_norm = nn.LayerNorm(_WIDTH)
 
@@ -86,7 +87,8 @@ def _cases_of(
     network: Network, example: dict[str, Host], feeds: dict[str, dict[str, Host]], device: str
 ) -> Iterator[ModelCase]:
     with tempfile.TemporaryDirectory() as folder:
-        export(network, example, path := Path(folder, "model.onnx"), dynamo=False)
+        path = Path(folder, "model.onnx")
+        export(network, example, path, dynamo=False)
         model = compile_model(path.read_bytes(), device=device)
     for title, feed in feeds.items():
         tensors = [torch.from_numpy(array) for array in feed.values()]

@@ -16,10 +16,14 @@ def scheduled(n: int) -> Any:
     from lanewise import te
     from lanewise.driver.build import build
 
-    left, right, k = te.placeholder((n, n)), te.placeholder((n, n)), te.reduce_axis((0, n))
+    left = te.placeholder((n, n))
+    right = te.placeholder((n, n))
+    k = te.reduce_axis((0, n))
     product = te.compute((n, n), lambda i, j: te.sum(left[i, k] * right[k, j], axis=k))
-    schedule, target = te.create_schedule(product.op), host_target()
-    stage, width = schedule[product], target.registers // 8 * target.vector_bytes // 4
+    schedule = te.create_schedule(product.op)
+    target = host_target()
+    stage = schedule[product]
+    width = target.registers // 8 * target.vector_bytes // 4
     i_outer, j_outer, i_inner, j_inner = stage.tile(
         product.op.axis[0], product.op.axis[1], 6, width
     )
@@ -37,10 +41,13 @@ def scheduled(n: int) -> Any:
 
 def square(n: int) -> Contest:
     a, b = np.random.default_rng(0).random((2, n, n), np.float32)
-    function, expected = scheduled(n), a.astype(np.float64) @ b
+    function = scheduled(n)
+    expected = a.astype(np.float64) @ b
 
     def ours() -> Call:
-        left, right, out = a.copy(), b.copy(), np.empty_like(a)
+        left = a.copy()
+        right = b.copy()
+        out = np.empty_like(a)
         return lambda: function(left, right, out) or out
 
     def with_numpy(threads: int) -> Call:

@@ -48,7 +48,8 @@ def _converted(arguments: list[Any], convert: Callable[[Host], Any]) -> list[Any
 
 def _contest(name: str, given: tuple[Any, ...], options: dict[str, Any]) -> Contest:
     """The check is that torch and lanewise agree, so the case also runs where torch is missing."""
-    random, function = np.random.default_rng(0), getattr(nn, name)
+    random = np.random.default_rng(0)
+    function = getattr(nn, name)
     arguments = [value(random) if callable(value) else value for value in given]
 
     def ours() -> Call:
@@ -77,7 +78,9 @@ def _in_both_layouts(name: str, title: str, *arguments: Any, **options: Any) -> 
 
 
 _ATTENTION = "scaled_dot_product_attention"
-_ROWS, _SIGNAL, _VOLUME = normal(512, 768), normal(1, 128, 1000), normal(1, 32, 16, 28, 28)
+_ROWS = normal(512, 768)
+_SIGNAL = normal(1, 128, 1000)
+_VOLUME = normal(1, 32, 16, 28, 28)
 
 CASES = [
     _case("linear", "128x768 to 3072", normal(128, 768), normal(3072, 768), normal(3072)),

@@ -92,7 +92,8 @@ def selecting(shape: Shape, k: int) -> Contest:
 def random_boxes(count: int) -> tuple[Host, Host]:
     """Sides of 20 to 160 on a field of 600, and scores."""
     random = np.random.default_rng(0)
-    centres, sides = random.uniform(0, 600, (count, 2)), random.uniform(20, 160, (count, 2))
+    centres = random.uniform(0, 600, (count, 2))
+    sides = random.uniform(20, 160, (count, 2))
     boxes = np.hstack([centres - sides / 2, centres + sides / 2])
     return boxes.astype(np.float32), random.random(count, np.float32)
 

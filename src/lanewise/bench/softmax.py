@@ -31,11 +31,14 @@ def floating(
     tolerance = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}[dtype]
 
     def ours() -> Call:
-        function, source, out = log_softmax if log else softmax, x.copy(), np.empty_like(x)
+        function = log_softmax if log else softmax
+        source = x.copy()
+        out = np.empty_like(x)
         return lambda: function(source, axis, out=out)
 
     def with_torch(torch: Any) -> Call:
-        function, tensor = torch.log_softmax if log else torch.softmax, torch.from_numpy(x)
+        function = torch.log_softmax if log else torch.softmax
+        tensor = torch.from_numpy(x)
         out = torch.empty_like(tensor)
         return lambda: function(tensor, axis, out=out)
 

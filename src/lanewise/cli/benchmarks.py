@@ -60,7 +60,8 @@ def _bench_widely(options: argparse.Namespace) -> str:
         raise ValueError("--wide takes only --seed, --threads, --rounds and --json")
     from lanewise.bench.wide import report
 
-    if not (cases := report.select(options.words)):
+    cases = report.select(options.words)
+    if not cases:
         raise ValueError("no such case has its peer installed: the `bench` extra has them")
     seed = secrets.randbelow(10_000) if options.seed is None else options.seed
     results = report.run(cases, seed, options.threads, options.rounds)

@@ -58,7 +58,8 @@ def tune(options: argparse.Namespace) -> str:
     sizes = dict(options.size)
     model = compiled(options.model, sizes if options.fixed else None)
     options.output = options.output or f"{Path(options.model).stem}.tuning.json"
-    output, given = _output_file(options), feeds.load(options.words, model.inputs)
+    output = _output_file(options)
+    given = feeds.load(options.words, model.inputs)
     feed = feeds.completed(given, model.inputs, {} if options.fixed else sizes)
     tuning = lanewise.tune(
         model, *(feed[port.name] for port in model.inputs), seconds=options.seconds

@@ -83,7 +83,8 @@ class _OnDevice(Backend):
             return ""
         if not driver.target.has("float64") and _needs_float64(layer, infos, driver.target):
             return f"the dtype that it needs is float64, but {self.name} has none: use float32"
-        size, most = _largest_operand(layer, infos), driver.largest_array
+        size = _largest_operand(layer, infos)
+        most = driver.largest_array
         # Planning is too slow to do always, so it is done only near the limit.
         if most // _MOST_GROWTH < size <= most:
             size = max(size, _largest_working_array(layer, infos, driver.target))

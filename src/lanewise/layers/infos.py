@@ -17,6 +17,8 @@ from lanewise.runtime.devices import element_name
 
 Shape = tuple[int, ...]
 
+_EXAMPLE = "as in TensorInfo((1, 1000), 'int8', lw.Quantization(0.5))"
+
 
 class ValidRegion(NamedTuple):
     anchor: Shape
@@ -40,18 +42,23 @@ class TensorInfo:
     ) -> None:
         self.is_empty = shape is None
         if self.is_empty != (dtype is None):
-            raise ArgumentTypeError("a TensorInfo needs both a shape and a dtype, or neither")
-        self.shape = _checked_shape(shape)
-        self.padding = integer(padding, "padding")
+            raise ArgumentTypeError(
+                f"a TensorInfo needs both a shape and a dtype, or neither, {_EXAMPLE}"
+            )
+        try:
+            self.shape = _checked_shape(shape)
+            self.padding = integer(padding, "padding")
+            self.dtype = "" if dtype is None else element_name(dtype)
+            if quantization is not None:
+                checked_quantization(quantization, allows_channels=True)
+        except TypeError as error:
+            raise ArgumentTypeError(f"{error}, {_EXAMPLE}") from None
         if min((*self.shape, self.padding)) < 0:
             raise ArgumentError(
                 f"shape and padding are {shape} and {padding}, but must not be negative"
             )
         self.resizable = resizable
-        self.dtype = "" if dtype is None else element_name(dtype)
         self.quantization = quantization
-        if quantization is not None:
-            checked_quantization(quantization, allows_channels=True)
         if quantization is not None and not self.is_empty:
             quantization.channel_shape(self.shape)  # This raises unless the channels fit.
         self.memory_strides: Shape | None = None  # They are set when its tensor gets memory.

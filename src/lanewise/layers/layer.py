@@ -84,7 +84,10 @@ class Layer(Description):
         names = self.tensor_names
         wanted = f"{type(self).__name__} takes {', '.join(names)}, each a {kind.__name__}"
         if len(given) != len(names):
-            raise ArgumentTypeError(f"{wanted}, but is given {len(given)} in place of {len(names)}")
+            raise ArgumentTypeError(
+                f"{wanted}, but is given {len(given)} in place of {len(names)}. "
+                f"An empty layers.{kind.__name__}() will do for a result"
+            )
         for name, tensor in zip(names, given, strict=True):
             if not isinstance(tensor, kind):
                 raise ArgumentTypeError(

@@ -22,6 +22,7 @@ from lanewise.ir.dtypes import DType, as_dtype
 from lanewise.layers.description import Infos
 from lanewise.layers.infos import TensorInfo
 from lanewise.layers.layer import Layer
+from lanewise.layers.reals import missing_quantization
 from lanewise.layers.references import quantized, reference_softmax, stable_order
 from lanewise.ops.composites.fourier import transform
 from lanewise.ops.composites.ordering import order
@@ -95,13 +96,14 @@ class Softmax(OperatorLayer):
         self.beta, self.axis, self.pad_rows = beta, axis, pad_rows
 
     def operator(self, source: TensorInfo, results: Infos) -> SoftmaxOperator:
-        dtype, rank = as_dtype(source.dtype, "the dtype of src"), len(source.shape)
+        dtype = as_dtype(source.dtype, "the dtype of src")
+        rank = len(source.shape)
         if not dtype.is_float and dtype not in _QUANTIZED:
             raise TypeError(
                 f"the dtype of src is {dtype}, but must be floating, uint8, int8 or int16"
             )
         if not dtype.is_float and source.quantization is None:
-            raise ValueError(f"the quantization of src is None, but {dtype} must have one")
+            raise missing_quantization("src", source)
         if self.pad_rows and not rank:
             raise ValueError("the shape of src is (), but pad_rows needs a row")
         gives_floats = (
@@ -196,7 +198,8 @@ class TopK(Sort):
 
     def operator(self, source: TensorInfo, results: Infos) -> Order:
         as_dtype(source.dtype, "the dtype of src")
-        axis, roles = _one_axis(self.axis, source), ("sorted", "indices")
+        axis = _one_axis(self.axis, source)
+        roles = ("sorted", "indices")
         return Order(axis, bool(self.largest), outputs=roles, kept=integer(self.k, "k"))
 
 

@@ -56,7 +56,9 @@ class _WeightedLayer(NetworkLayer):
         return result
 
     def compute(self, sources: Sequence[StoredOperand], dtype: Element) -> Value:
-        source, weights, bias = sources[0], self._weights(sources), self._bias(sources)
+        source = sources[0]
+        weights = self._weights(sources)
+        bias = self._bias(sources)
         if 0 in weights.info.shape:
             raise ValueError(f"the shape of weights is {weights.info.shape}, but must not be empty")
         total = self._product(source, weights, dtype)
@@ -183,7 +185,10 @@ class Convolution(_WindowedLayer):
         depth = channels // groups
         if weights.ndim != len(layout.letters) or weights.shape[layout.channel_axis] != depth:
             wanted = _shape_text(layout, batch="filters", channels=depth)
-            raise ValueError(f"the shape of weights is {weights.shape}, but must be {wanted}")
+            raise ValueError(
+                f"the shape of weights is {weights.shape}, but must be {wanted} "
+                f"for {channels} channels in the layout {layout.letters}"
+            )
         if weights.shape[0] % groups:
             raise ValueError(f"groups is {groups}, but must divide the {weights.shape[0]} filters")
         return layout.to_channels_at(weights, 1)
@@ -221,7 +226,8 @@ class DepthwiseConvolution(_WindowedLayer):
 
     def _filters(self, weights: Value, layout: AxisLetters, channels: int) -> Value:
         multiplier = count(self.depth_multiplier, "depth_multiplier")
-        total, rank = channels * multiplier, len(layout.letters)
+        total = channels * multiplier
+        rank = len(layout.letters)
         has_channels_first = layout.channel_axis == 1
         filters = weights
         if weights.ndim == rank - 1:
@@ -285,5 +291,6 @@ def _outer_shape(shape: tuple[int, ...], depth: int) -> tuple[int, ...]:
         if math.prod(shape[axis:]) == depth:
             return shape[:axis]
     raise ValueError(
-        f"the shape of src is {shape}, but its last axes must hold the weights' depth, {depth}"
+        f"the shape of src is {shape}, but its last axes must hold the weights' depth, {depth}. "
+        "Weights are (units, depth), or (depth, units) with transposed=True"
     )

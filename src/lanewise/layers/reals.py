@@ -59,6 +59,13 @@ def float_dtype(info: TensorInfo) -> Element:
     return numpy_dtype(info.dtype) if holds_floats(info) else FLOAT32
 
 
+def missing_quantization(name: str, info: TensorInfo) -> ValueError:
+    return ValueError(
+        f"the quantization of {name} is None, but {info.dtype} must have one: "
+        "give its TensorInfo quantization=lw.Quantization(scale, zero_point)"
+    )
+
+
 def check_holds_reals(name: str, info: TensorInfo) -> None:
     """Raises unless it is floating, or has a quantization that its dtype can hold."""
     if holds_floats(info):
@@ -69,8 +76,9 @@ def check_holds_reals(name: str, info: TensorInfo) -> None:
             f"but must be floating or one of {', '.join(_QUANTIZED_DTYPES)}"
         )
     if info.quantization is None:
-        raise ValueError(f"the quantization of {name} is None, but {info.dtype} must have one")
-    integers, floats = np.iinfo(info.dtype), np.finfo(FLOAT32)
+        raise missing_quantization(name, info)
+    integers = np.iinfo(info.dtype)
+    floats = np.finfo(FLOAT32)
     for zero_point in np.ravel(info.quantization.zero_point).tolist():
         if not integers.min <= zero_point <= integers.max:
             raise ValueError(f"the zero point of {name} is {zero_point}, but must fit {info.dtype}")

@@ -24,7 +24,8 @@ def reference_softmax(
 
 def quantized(values: Host, info: TensorInfo) -> Host:
     assert info.quantization
-    limits, steps = np.iinfo(info.dtype), np.rint(values / info.quantization.scale)
+    limits = np.iinfo(info.dtype)
+    steps = np.rint(values / info.quantization.scale)
     return np.asarray(np.clip(steps + info.quantization.zero_point, limits.min, limits.max))
 
 

@@ -82,7 +82,8 @@ class Tensor:
 
     def write(self, array: Any) -> None:
         """Copy an array of its shape into it."""
-        values, memory = arrays.as_numpy(array), self._allocated()
+        values = arrays.as_numpy(array)
+        memory = self._allocated()
         if values.shape != memory.shape:
             raise ArgumentError(f"the shape of array is {values.shape}, but must be {memory.shape}")
         may_wrap = values.dtype.kind in "iu" and memory.dtype.kind in "biu"

@@ -213,7 +213,8 @@ class SignatureRunner:
 
 
 def _details(live: LiveSubgraph, index: int) -> Details:
-    tensor, shape = live.tensor(index), live.shape_of(index)
+    tensor = live.tensor(index)
+    shape = live.shape_of(index)
     quantization = tensor.quantization
     scalar_type = _TYPES_WITHOUT_NUMBERS.get(tensor.type_name, np.object_)
     scales, zero_points = np.empty(0, np.float32), np.empty(0, np.int32)

@@ -53,7 +53,8 @@ class LanewiseBackend(Backend):
         """`opset_version` may be among the options. By default it is the newest."""
         names = [name for name in node.input if name]
         given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
-        arrays, helper = {name: np.asarray(given[name]) for name in names}, onnx.helper
+        arrays = {name: np.asarray(given[name]) for name in names}
+        helper = onnx.helper
         declared = [
             helper.make_tensor_value_info(
                 name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape

@@ -129,7 +129,8 @@ def _at_address(address: int, device: Device, element_type: Any, shape: Sequence
     """As in ONNX Runtime, the caller must keep that memory alive."""
     if device != CPU:
         raise ArgumentError(f"an address on {device} cannot be bound: bind an OrtValue")
-    dtype, count = dtype_of(element_type), math.prod(shape)
+    dtype = dtype_of(element_type)
+    count = math.prod(shape)
     if min(shape, default=0) < 0 or (count and not address):
         raise ArgumentError(f"there is no array of shape {tuple(shape)} at the address {address}")
     memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)

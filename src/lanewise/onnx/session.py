@@ -59,7 +59,8 @@ class InferenceSession:
                 "A list of providers is passed as providers=[...]"
             )
         self._options = options = copy.deepcopy(sess_options or SessionOptions())
-        device, source = device_for(providers, provider_options), open_source(path_or_bytes)
+        device = device_for(providers, provider_options)
+        source = open_source(path_or_bytes)
         source.inputs = with_named_sizes(source.inputs, options.sizes_by_name)
         if options.sizes_by_denotation:
             source.inputs = _denoted(source.inputs, path_or_bytes, options.sizes_by_denotation)

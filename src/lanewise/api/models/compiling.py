@@ -42,7 +42,8 @@ def compile(
     `signature` picks one of a LiteRT file's entry points, whose names the inputs and outputs
     then have.
     """
-    target_device, output_names = existing(device), _output_names(outputs)
+    target_device = existing(device)
+    output_names = _output_names(outputs)
     if not isinstance(shapes, Mapping | None):
         raise ArgumentTypeError(
             f"shapes is {type_text(shapes)}, but must map names to sizes, "
@@ -157,7 +158,8 @@ def _output_names(outputs: Any) -> list[str] | None:
 
 def _with_shapes(ports: Sequence[Port], shapes: Mapping[str, Any]) -> list[Port]:
     size_names = {size for port in ports for size in port.shape or () if isinstance(size, str)}
-    by_name, named_sizes = {port.name: port for port in ports}, {}
+    by_name = {port.name: port for port in ports}
+    named_sizes = {}
     for name, given in shapes.items():
         is_shape = isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 1
         if is_shape and name in by_name:

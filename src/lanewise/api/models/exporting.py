@@ -30,7 +30,8 @@ def build(
 ) -> Module | SourceModule:
     if not isinstance(name, str):
         raise ArgumentTypeError(f"name is {name!r}, but must be a string")
-    model, machine = model.accepting(named), cpu_target(str(target))
+    model = model.accepting(named)
+    machine = cpu_target(str(target))
     plan = _plan(model, _shapes(model, examples, named, name), machine, name)
     arguments = [
         CParameter(port.name, shape, np.dtype(port.dtype))

@@ -155,7 +155,8 @@ def _holds_integers(result: Host, integers: Host) -> bool:
     if not is_floating(result.dtype):
         return np.array_equal(result, integers)
     # Comparing as floats would round both sides alike. Only a float in range casts back surely.
-    wide, limits = result.astype(np.float64), np.iinfo(integers.dtype)
+    wide = result.astype(np.float64)
+    limits = np.iinfo(integers.dtype)
     is_in_range = np.all((wide >= float(limits.min)) & (wide < float(limits.max + 1)))
     return bool(is_in_range) and np.array_equal(wide.astype(integers.dtype), integers)
 

@@ -136,7 +136,8 @@ def _chunked_results(
     graph = HighLevelGraph.from_collections(name, tasks, [reference, *inputs])
     results = []
     for number, (result_type, axis) in enumerate(zip(types, split.batch.output_axes, strict=True)):
-        output, rank = f"output{number}-{name}", len(result_type.shape)
+        output = f"output{number}-{name}"
+        rank = len(result_type.shape)
         # An output that does not depend on the examples is the same in every task.
         parts = range(1 if axis is None else len(split.chunks))
         picks = {

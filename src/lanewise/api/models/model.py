@@ -42,7 +42,8 @@ class Model(BaseModel, Traceable):
         optional_inputs: Sequence[Port] = (),
         choices: Choices | None = None,
     ) -> None:
-        self.source, self.plans = source, Plans(source, device, choices)
+        self.source = source
+        self.plans = Plans(source, device, choices)
         super().__init__(self.plans, source.inputs, self._described_outputs(), optional_inputs)
         self.has_effects = source.draws_random_numbers
         # The models that calls have needed, by the optional inputs that each takes.

@@ -62,7 +62,8 @@ class Stream:
                 "as {'present': 'past'} does"
             )
         self.model = model = model.accepting(dict.fromkeys(map(str, feedback.values())))
-        self._names, self._feedbacks = dict(feedback), _numbered(model, feedback)
+        self._names = dict(feedback)
+        self._feedbacks = _numbered(model, feedback)
         fed_outputs, fed_inputs = (set(numbers) for numbers in zip(*self._feedbacks, strict=True))
         self._free_inputs = [
             number for number in range(len(model.inputs)) if number not in fed_inputs

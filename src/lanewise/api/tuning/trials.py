@@ -92,7 +92,8 @@ class _FunctionTrial:
         arguments: Sequence[Any],
         named: Mapping[str, Any],
     ) -> None:
-        choices, self._given = Choices(picked), (tuple(arguments), dict(named))
+        choices = Choices(picked)
+        self._given = (tuple(arguments), dict(named))
         self._function = Jitted(jitted.function, jitted.fullgraph, choices)
         self.offered = choices.offered
         self._arguments, self._named = self._copies()

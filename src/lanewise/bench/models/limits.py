@@ -52,7 +52,8 @@ def _read(x: k.Array, out: k.Array) -> None:
 @functools.cache
 def machine_limits(threads: int) -> Limits:
     """The caller has set the number of threads."""
-    out, x = np.zeros(_TASKS, np.float32), np.ones((_TASKS, _STREAMED_BYTES // 4 // _TASKS), "f4")
+    out = np.zeros(_TASKS, np.float32)
+    x = np.ones((_TASKS, _STREAMED_BYTES // 4 // _TASKS), "f4")
     multiply, read = (build(kernel, check_bounds=False) for kernel in (_multiply, _read))
     timers = timer(lambda: multiply(out)), timer(lambda: read(x, out))
     multiplying, reading = (min(run() for _ in range(5)) for run in timers)

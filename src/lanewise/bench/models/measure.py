@@ -51,7 +51,8 @@ def measure(model: Any, path: Path, feed: Feed, threads: int, rounds: int) -> Mo
         peers, answers, left_out = _prepare_peers(task)
         arrays = model.prepared([feed[port.name] for port in model.inputs])
         quantized = is_quantized(model.binding_for(arrays).plan.graph)
-        error, reference = None, next(iter(engines.peers_for(path)))
+        error = None
+        reference = next(iter(engines.peers_for(path)))
         if reference in answers:
             expected = answers[reference]
             if quantized and reference == REFERENCE:

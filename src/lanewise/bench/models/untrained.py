@@ -95,7 +95,8 @@ _EFFICIENTNET_STAGES = (
 
 
 def _efficientnet() -> Any:
-    layers, inputs = [_normalized(3, 32, 3, 2), nn.SiLU()], 32
+    layers = [_normalized(3, 32, 3, 2), nn.SiLU()]
+    inputs = 32
     for outputs, depth, expansion, size, stride in _EFFICIENTNET_STAGES:
         layers.append(SqueezeExciteBlock(inputs, outputs, expansion, size, stride))
         layers += [

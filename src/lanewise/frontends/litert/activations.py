@@ -39,7 +39,8 @@ def clamped(x: Value, activation: int, tensor: FileTensor) -> Value:
         raise ModelError(f"its fused activation is {activation}, but must be a kind of RELU")
     if tensor.quantization is None or x.dtype.kind not in "iu":
         return clip(x, *_BOUNDS[activation])
-    limits, scale = np.iinfo(x.dtype), tensor.quantization.scales.item(0)
+    limits = np.iinfo(x.dtype)
+    scale = tensor.quantization.scales.item(0)
 
     def stored_bound(bound: int | None) -> int | None:
         """A bound that is outside the type becomes the type's own."""

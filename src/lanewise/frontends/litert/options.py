@@ -24,9 +24,11 @@ _MOST_CUSTOM_OPTIONS = 256
 def read_options(file: Flatbuffer, operator: Any) -> dict[str, Any]:
     """The schema has two unions of options, since the first is nearly full."""
     if operator.BuiltinOptionsType():
-        kind, union = _FIRST_KINDS.get(operator.BuiltinOptionsType()), operator.BuiltinOptions()
+        kind = _FIRST_KINDS.get(operator.BuiltinOptionsType())
+        union = operator.BuiltinOptions()
     else:
-        kind, union = _SECOND_KINDS.get(operator.BuiltinOptions2Type()), operator.BuiltinOptions2()
+        kind = _SECOND_KINDS.get(operator.BuiltinOptions2Type())
+        union = operator.BuiltinOptions2()
     binding = getattr(tflite, kind or "", None)
     if binding is None or union is None:
         return {}

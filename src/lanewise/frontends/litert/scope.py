@@ -144,7 +144,8 @@ class OperatorCall(NamedTuple):
         return quantization.stored(clamped(result, activation, tensor), tensor)
 
     def results(self, items: Sequence[Item | None]) -> list[Item]:
-        translation, options = self.translation, {**self.operator.options, "call": self}
+        translation = self.translation
+        options = {**self.operator.options, "call": self}
         if "custom" in options and "custom" not in translation.keywords:
             options |= custom_options(options["custom"], translation.keywords)
         operands: list[Any] = list(items) if translation.uses_scope else values(items)
@@ -193,4 +194,7 @@ def values(items: Iterable[Item | None]) -> list[Any]:
 
 
 def unsupported_type(tensor: FileTensor) -> UnsupportedError:
-    return UnsupportedError(f"{tensor.key!r} is of {tensor.type_name}, which is not supported")
+    return UnsupportedError(
+        f"{tensor.key!r} is of {tensor.type_name}, which is not supported: "
+        "convert the model with tensors of numbers only"
+    )

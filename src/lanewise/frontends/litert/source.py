@@ -55,11 +55,13 @@ class LiteRtSource:
         outputs: Sequence[WantedOutput],
     ) -> None:
         self.file, self._index = file, index
-        self._inputs, self._outputs = dict(inputs), list(outputs)
+        self._inputs = dict(inputs)
+        self._outputs = list(outputs)
         if not outputs:
             raise ModelError("the model has no outputs")
         self._refuse_unsupported_operators()
-        tensors, used = file.subgraphs[index].tensors, names_used(file, [index])
+        tensors = file.subgraphs[index].tensors
+        used = names_used(file, [index])
         self._variables = variables_in(file)
         self.inputs: Sequence[Port] = [
             _port(name, tensors[tensor_index]) for name, tensor_index in inputs.items()

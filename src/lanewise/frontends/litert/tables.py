@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 
 from lanewise.frontends.models.source import ModelError
 
-_OFFSET, _SIGNED_OFFSET, _FIELD = struct.Struct("<I"), struct.Struct("<i"), struct.Struct("<H")
+_OFFSET = struct.Struct("<I")
+_SIGNED_OFFSET = struct.Struct("<i")
+_FIELD = struct.Struct("<H")
 _VTABLE_HEADER = struct.Struct("<HH")
 _TEXT_BYTES_PER_UNIT = 16
 _LEAST_ALLOWANCE = 4096
@@ -121,7 +123,8 @@ class CheckedTable(Table):
 
     def String(self, position: int) -> bytes:
         header = self.Indirect(position)
-        start, length = header + _OFFSET.size, self._file.number(_OFFSET, header)
+        start = header + _OFFSET.size
+        length = self._file.number(_OFFSET, header)
         self._file.require(start, length + 1)  # A zero byte follows the text.
         self._file.spend(length // _TEXT_BYTES_PER_UNIT)
         return self.Bytes[start : start + length]

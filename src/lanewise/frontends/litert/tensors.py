@@ -74,7 +74,8 @@ class TensorReader:
         return np.empty(0, np.uint8) if isinstance(data, int) else data
 
     def _tensor(self, table: Any) -> FileTensor:
-        name, shape = text(table.Name()), self._file.integers(table.ShapeAsNumpy())
+        name = text(table.Name())
+        shape = self._file.integers(table.ShapeAsNumpy())
         if len(shape) > MOST_AXES:
             raise UnsupportedError(f"{name!r} has {len(shape)} axes, and the limit is {MOST_AXES}")
         signature = self._file.integers(table.ShapeSignatureAsNumpy())
@@ -91,7 +92,8 @@ class TensorReader:
             refuse(f"the tensor {name!r} is in buffer {table.Buffer()}, which does not exist")
         if int32_field(table, _EXTERNAL_BUFFER):
             raise UnsupportedError(f"the elements of {name!r} are in another file")
-        dtype, is_variable = DTYPES.get(type_name), table.IsVariable()
+        dtype = DTYPES.get(type_name)
+        is_variable = table.IsVariable()
         tensor = FileTensor(
             name,
             shape,
@@ -108,10 +110,12 @@ class TensorReader:
 
     def _data(self, table: Any, tensor: FileTensor) -> NDArray[Any] | None:
         """None unless the tensor is a constant."""
-        number, sparsity = table.Buffer(), self._file.checked(table.Sparsity())
+        number = table.Buffer()
+        sparsity = self._file.checked(table.Sparsity())
         if not number or not self._buffers[number].size:
             return None
-        stored, count = self._elements(number, tensor.type_name), math.prod(tensor.shape)
+        stored = self._elements(number, tensor.type_name)
+        count = math.prod(tensor.shape)
         if sparsity is not None:
             self._reserve(count * stored.itemsize)
             return densified(self._file, sparsity, stored, tensor)

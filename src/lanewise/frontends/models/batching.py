@@ -221,7 +221,8 @@ class _Analysis:
         return before[1:] if before[0] is Unbatched.shared and after == before else None
 
     def _coordinate(self, node: Node, roles: list[Role]) -> Role:
-        role, steps = self.uniform(node.results[0].shape), node.attributes["steps"]
+        role = self.uniform(node.results[0].shape)
+        steps = node.attributes["steps"]
         counts_rows = isinstance(role, BatchedAxis) and steps[role.axis] != 0
         is_mixed = counts_rows or self._mentions([node.attributes["start"], *steps])
         return Unbatched.mixed if is_mixed else role
@@ -254,7 +255,9 @@ class _Analysis:
         )
 
     def _reshape(self, node: Node, roles: list[Role]) -> Role:
-        (role,), before, after = roles, node.operands[0].shape, node.results[0].shape
+        (role,) = roles
+        before = node.operands[0].shape
+        after = node.results[0].shape
         if not isinstance(role, BatchedAxis):
             return role
         found = self.uniform(after)
@@ -282,7 +285,9 @@ class _Analysis:
         Exporters read an attention mask so, with the index `example * length + position`.
         """
         table, first, *others = node.operands
-        view, form, result = table.comes_from(VIEW), affine_form(first), self.uniform(first.shape)
+        view = table.comes_from(VIEW)
+        form = affine_form(first)
+        result = self.uniform(first.shape)
         if not (view and form and isinstance(result, BatchedAxis) and result.run == 1):
             return None
         array, index = view.operands[0], view.attributes["index"]

@@ -45,7 +45,8 @@ _guesses: ContextVar[Guesses] = ContextVar("guesses")
 
 @contextmanager
 def guessing() -> Iterator[Guesses]:
-    token = _guesses.set(guesses := Guesses())
+    guesses = Guesses()
+    token = _guesses.set(guesses)
     try:
         yield guesses
     finally:

@@ -30,7 +30,8 @@ from lanewise.ops.primitives.sources import iota, size_value
 
 def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = axis_of(axis, x.ndim)
-    length, known = x.shape[axis], known_sizes(indices) if indices.size == 1 else None
+    length = x.shape[axis]
+    known = known_sizes(indices) if indices.size == 1 else None
     if known and isinstance(known[0], int) and not is_at_least(abs(known[0]), length):
         position = known[0] + (length if known[0] < 0 else 0)
         # A call that breaks this gets a plan for its own sizes, which raises `IndexError`.

@@ -105,7 +105,8 @@ def _evaluated(node: Node, operands: list[KnownTensor]) -> list[KnownTensor] | N
     shapes: list[Any] = [result.shape for result in node.results]
     if not all(is_fixed(shape) and math.prod(shape) <= MOST_ELEMENTS for shape in shapes):
         return None
-    if len(shapes) == 1 and (given := KnownTensor.behind(node.results[0])):
+    given = KnownTensor.behind(node.results[0]) if len(shapes) == 1 else None
+    if given is not None:
         return [given]
     arrays = [operand.array for operand in operands]
     if node.operation is CHECK:

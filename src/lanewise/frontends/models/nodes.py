@@ -60,7 +60,8 @@ def unsupported_operators_error(labels_by_title: Mapping[str, Sequence[str]]) ->
     """One message for all the operators that lanewise lacks, with their nodes."""
     lines = ["these operators are not supported:"]
     for title, labels in sorted(labels_by_title.items()):
-        shown, rest = ", ".join(map(repr, labels[:_MOST_LABELS])), len(labels) - _MOST_LABELS
+        shown = ", ".join(map(repr, labels[:_MOST_LABELS]))
+        rest = len(labels) - _MOST_LABELS
         lines.append(f"  {title}, in {shown}" + (f" and {rest:,} more" if rest > 0 else ""))
     lines.append(
         "Export the model without them, or stop before them with lw.compile(..., outputs=[...]). "

@@ -129,7 +129,9 @@ class PlanSearch(ABC, Generic[PlanType]):
             if not (array.flags.c_contiguous and array.flags.aligned):
                 return None
             shapes.append(array.shape)
-        if (key := tuple(shapes)) in self._routes or (sizes := plan.sizes_for(shapes)) is None:
+        key = tuple(shapes)
+        sizes = None if key in self._routes else plan.sizes_for(shapes)
+        if sizes is None:
             return None
         try:
             plan.limits.check(sizes)
@@ -153,7 +155,10 @@ class PlanSearch(ABC, Generic[PlanType]):
     def search(self, arrays: Sequence[Any], attempt: Callable[[PlanType, dict[Atom, int]], T]) -> T:
         """Tries ever more particular plans, until one does not refuse the arrays' sizes."""
         shapes = tuple([array.shape for array in arrays[: len(self._dtypes)]])
-        failure: Error = UnsupportedError("the model cannot be planned for these inputs")
+        failure: Error = UnsupportedError(
+            "the model cannot be planned for these inputs, since its graph depends "
+            "on data in a way that lanewise does not support"
+        )
         for plan in self._candidates(arrays, shapes):
             if isinstance(plan, Error):
                 failure = copy.copy(plan)  # The kept one must not gather tracebacks.

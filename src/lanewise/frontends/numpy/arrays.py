@@ -171,7 +171,8 @@ class TracedArray(Deferred):
     def _escape(self) -> Any:
         """The real array that it stands for."""
         if self._real is None:
-            memory, original = self._exposed_memory(), self._buffer.original
+            memory = self._exposed_memory()
+            original = self._buffer.original
             if self._steps:
                 pin(original)
             is_original = original is not None and not self._steps

@@ -67,7 +67,8 @@ def run_undecorated(call: NumpyCall, reason: str, forbids_breaks: str, *, is_dry
 def check_devices(trace: Trace, call: NumpyCall) -> None:
     if trace.device != CPU and CPU in call.devices():
         raise DeviceRefusalError(
-            f"the arguments are on {trace.device} and {CPU}, but must be on one device"
+            f"the arguments are on {trace.device} and {CPU}, but must be on one device: "
+            "move them with lw.to_device"
         )
 
 

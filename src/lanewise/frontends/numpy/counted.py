@@ -115,7 +115,8 @@ def without_settling(
         return None
     if function is operator.getitem:
         return _subscript(*arguments)
-    if name == ".astype()" and (counted := counted_of(arguments[0])):
+    counted = counted_of(arguments[0]) if name == ".astype()" else None
+    if counted is not None:
         return _as_array(counted._replace(padded=function(counted.padded, *arguments[1:])))
     is_choice = function is np.where and len(arguments) == 3
     if is_choice or function in _ELEMENTWISE or _is_plain_ufunc(function, len(arguments)):

@@ -57,7 +57,8 @@ def as_module(
 
     for parameter, value in bound.arguments.items():
         bound.arguments[parameter] = map_nested(functools.partial(example, parameter), value)
-    call, refused = NumpyCall(function, bound.args, bound.kwargs), f"cannot export {name!r}"
+    call = NumpyCall(function, bound.args, bound.kwargs)
+    refused = f"cannot export {name!r}"
     try:
         traced = _sealed(call, examples, refused) or _unsealed(call, examples, refused)
         recording, results = _recording(traced, refused)
@@ -96,7 +97,8 @@ def _unsealed(call: NumpyCall, examples: list[Any], refused: str) -> _Traced:
 
 def _recording(traced: _Traced, refused: str) -> tuple[Recording, list[str]]:
     """With the names of its results."""
-    trace, buffers = traced.trace, [parameter._buffer for parameter in traced.parameters]
+    trace = traced.trace
+    buffers = [parameter._buffer for parameter in traced.parameters]
     if any(buffer not in buffers for buffer in trace.changed_buffers()):
         raise RefusalError(f"{refused}: it changes an array that is not an argument")
     with tracing(trace):
@@ -106,7 +108,9 @@ def _recording(traced: _Traced, refused: str) -> tuple[Recording, list[str]]:
         if buffer.is_changed:
             deliveries.append(Delivery(trace.read(buffer), Output(replaces=buffer.source)))
     if not deliveries:
-        raise RefusalError(f"{refused}: it returns no array, and changes none")
+        raise RefusalError(
+            f"{refused}: it returns no array, and changes none. Return what it computes"
+        )
     return trace.tape.extract(deliveries, with_checks=True), list(results)
 
 

@@ -65,7 +65,8 @@ def _explained(column: Column, symbols: Sequence[_Term]) -> Size | None:
     terms = [*symbols, *(_combined(operator.mul, *pair) for pair in pairs)]
     for function in (operator.add, operator.sub):
         terms += [_combined(function, first, second) for first, second in pairs if first != second]
-    fits = [fit for term in terms if (fit := _linear_fit(column, term))]
+    attempts = (_linear_fit(column, term) for term in terms)
+    fits = [fit for fit in attempts if fit is not None]
     if fits:
         return min(fits, key=lambda fit: abs(fit.offset)).size
     for (size, values), divisor, offset in itertools.product(symbols, (2, 3, 4), range(-2, 5)):

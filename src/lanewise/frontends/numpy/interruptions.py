@@ -59,7 +59,9 @@ def users_place() -> SourceLine:
 
 def called_operator() -> str:
     """The name of the lanewise operator that the user's code is in."""
-    frame, name, users = sys._getframe(), "an operator", _users_frame()
+    frame = sys._getframe()
+    name = "an operator"
+    users = _users_frame()
     while frame.f_back and frame is not users:
         if str(frame.f_globals.get("__name__")).startswith("lanewise.api."):
             name = f"lw.{frame.f_code.co_name}"

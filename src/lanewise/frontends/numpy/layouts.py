@@ -86,7 +86,8 @@ def _insertion_sorted(
 
 def named_order(name: str | None, shape: Integers, strides: Integers) -> Order:
     """For NumPy's `order=` argument."""
-    letter, reverse = (name or "K").upper(), column_major(len(shape))
+    letter = (name or "K").upper()
+    reverse = column_major(len(shape))
     if letter not in ("C", "F", "A", "K"):
         raise ValueError(f"order is {name!r}, but must be 'C', 'F', 'A' or 'K'")
     if letter == "K":

@@ -205,8 +205,10 @@ class _ObjectView:
         member, stand_in = self._class_member(kind, name)
         if type(member) is MemberDescriptorType:
             value = self._by_getattr(name)
-        elif inspect.isdatadescriptor(member) or (value := self._from_dict(name)) is MISSING:
-            value = self._bound(member, stand_in, kind, self._proxy)
+        else:  # A data descriptor comes before the object's own dict, and any other member after.
+            value = MISSING if inspect.isdatadescriptor(member) else self._from_dict(name)
+            if value is MISSING:
+                value = self._bound(member, stand_in, kind, self._proxy)
         if value is MISSING and class_attribute(kind, "__getattr__") is not MISSING:
             self.refuse()
         return value

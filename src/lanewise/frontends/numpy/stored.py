@@ -28,7 +28,8 @@ class _Entry(NamedTuple):
 
 
 def replace_stand_ins(roots: Sequence[Any], *, deepest: int) -> None:
-    waiting, seen = deque((root, 0) for root in roots), set[int]()
+    waiting = deque((root, 0) for root in roots)
+    seen = set[int]()
     while waiting and len(seen) < _MOST_VISITED:
         holder, depth = waiting.popleft()
         if id(holder) in seen or type(holder) in _LEAVES:

@@ -128,7 +128,10 @@ class Trace:
 
     def _move_to(self, device: Device) -> None:
         if self.device not in (CPU, device):
-            raise ArgumentError(f"the arrays are on {self.device} and {device}, but must be on one")
+            raise ArgumentError(
+                f"the arrays are on {self.device} and {device}, but must be on one: "
+                "move them with lw.to_device"
+            )
         self.device = device
 
     def is_exposed(self, buffer: BaseMemory) -> bool:
@@ -286,7 +289,8 @@ class Trace:
         for output in recording.outline.outputs:
             if output.replaces is not None and device_of(arrays[output.replaces]) != device:
                 raise refusal(
-                    f"the function runs on {device}, so it cannot change an array on the CPU"
+                    f"the function runs on {device}, so it cannot change an array on the CPU: "
+                    "move that array with lw.to_device"
                 )
         return self.programs.program(recording.outline, recording.integers, device, arrays), arrays
 
@@ -319,5 +323,6 @@ def _may_overlap(first: Any, second: Any) -> bool:
 
 def note_effect(reason: str) -> None:
     """A replay would skip it, so a sealed attempt ends here."""
-    if (trace := active.get()) is not None and trace.is_sealed:
+    trace = active.get()
+    if trace is not None and trace.is_sealed:
         raise NotPure(reason)

@@ -75,7 +75,8 @@ def _note(usage: Usage, steps: Sequence[dis.Instruction], position: int) -> None
     if step.opname in _GLOBAL_LOADS or step.opname in _CELL_LOADS:
         is_global = step.opname in _GLOBAL_LOADS
         is_accessor = is_global and step.argval in _NAMED_ACCESSORS
-        if is_accessor and (name := _constant_name(steps, position)):
+        name = _constant_name(steps, position) if is_accessor else ""
+        if name:
             usage.attributes.add(name)
             usage.probes.add(name)
         elif step.argval != "__class__":  # Newer Pythons load it for `super()`.

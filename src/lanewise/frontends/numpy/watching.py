@@ -116,7 +116,8 @@ class Watcher:
         return stand_in
 
     def _watch_array(self, value: Any, variable: str) -> TracedArray:
-        guard, array = self.guard, from_memory(self.trace, value, is_outside=True)
+        guard = self.guard
+        array = from_memory(self.trace, value, is_outside=True)
         guard.require(f"type({variable}) is {guard.constant(type(value))}")
         if constants.is_constant(value):
             array._buffer.is_variable = False

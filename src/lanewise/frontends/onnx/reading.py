@@ -194,7 +194,8 @@ class Reader:
 
 def _port(value: onnx.ValueInfoProto, *, is_checked: bool) -> Port:
     """Only a model's own inputs must be what they declare. The rest are hints."""
-    name, tensor = _text(value.name), value.type.tensor_type
+    name = _text(value.name)
+    tensor = value.type.tensor_type
     kind = value.type.WhichOneof("value")
     if is_checked and kind is None:
         raise ModelError(f"the input {name!r} has no type")

@@ -109,7 +109,8 @@ class Schema:
             serialized = schema.get_context_dependent_function_with_opset_version(
                 version, call.SerializeToString(), list(map(_type_proto, types))
             )
-        proto, reader = onnx.FunctionProto.FromString(serialized), Reader()
+        proto = onnx.FunctionProto.FromString(serialized)
+        reader = Reader()
         if not proto.node:
             raise ModelError("its inputs and attributes do not fit each other")
         given = {name for inner in proto.node for name in inner.output}

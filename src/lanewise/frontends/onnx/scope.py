@@ -88,7 +88,8 @@ class Scope:
     def _visit(self, node: OnnxNode, wanted: tuple[bool, ...]) -> None:
         self.context.next_number()
         operands = [self.items[name] if name else None for name in node.inputs]
-        attributes, opset = self._attributes(node), self.opsets.get(node.domain, 1)
+        attributes = self._attributes(node)
+        opset = self.opsets.get(node.domain, 1)
         function = self.context.file.functions.get((node.domain, node.operator, node.overload))
         translation = translation_of(node.title, opset)
         schema = schema_of(node.operator, node.domain, opset) if function is None else None
@@ -131,7 +132,8 @@ class Scope:
         if len(operands) > len(names):
             raise ModelError(f"its function takes {len(names)} inputs, and not {len(operands)}")
         items = {ENTROPY: self.items.get(ENTROPY), **dict(itertools.zip_longest(names, operands))}
-        arguments, opsets = {**function.defaults, **attributes}, {**self.opsets, **function.opsets}
+        arguments = {**function.defaults, **attributes}
+        opsets = {**self.opsets, **function.opsets}
         return self.inner(items, opsets=opsets, arguments=arguments, label=label).run(function.body)
 
     def _translated(

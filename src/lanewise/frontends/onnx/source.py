@@ -50,7 +50,10 @@ class OnnxSource:
         for name, result in zip(names, results, strict=True):
             if not isinstance(result, Value):
                 kind = "an empty optional" if result is None else "a sequence"
-                raise UnsupportedError(f"the output {name!r} is {kind}, but must be a tensor")
+                raise UnsupportedError(
+                    f"the output {name!r} is {kind}, but must be a tensor: "
+                    "choose other values of the graph with lw.compile(..., outputs=[...])"
+                )
         return results
 
     def _chosen(self, names: Sequence[str]) -> list[Port]:

@@ -70,7 +70,8 @@ def _fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
         file.seek(start)
         number, wire_type = divmod(_varint(file), 8)
         value = _varint(file)  # The length, if the field is delimited.
-        content, is_message = file.tell(), wire_type == _DELIMITED
+        content = file.tell()
+        is_message = wire_type == _DELIMITED
         stop = content + value if is_message else content
         if wire_type not in (_VARINT, _DELIMITED) or stop > end:
             break

@@ -51,13 +51,17 @@ def element_type(code: int, owner: str = "a tensor") -> Element:
     if not code or code not in onnx.TensorProto.DataType.values():
         raise ModelError(f"{owner} has the unknown element type {code}")
     name = onnx.TensorProto.DataType.Name(code).lower()
-    raise UnsupportedError(f"{owner} has the element type {name}, which is not supported")
+    raise UnsupportedError(
+        f"{owner} has the element type {name}, which is not supported: "
+        "export the model with bool, integer or 16- to 64-bit float tensors"
+    )
 
 
 def read_tensor(tensor: onnx.TensorProto, model: Path | None) -> NDArray[Any]:
     """`model` is the path of the file, if it came from one."""
     owner = f"the tensor {tensor.name!r}"
-    shape, narrow = tuple(tensor.dims), _NARROW.get(tensor.data_type)
+    shape = tuple(tensor.dims)
+    narrow = _NARROW.get(tensor.data_type)
     dtype = np.dtype(np.uint8) if narrow else element_type(tensor.data_type, owner)
     if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 1 << 56 or len(shape) > 32:
         raise ModelError(f"{owner} has the impossible shape {shape}")
@@ -93,8 +97,10 @@ def _widened(packed: NDArray[Any], kind: type, bits: int) -> NDArray[Any]:
 
 
 def read_sparse_tensor(tensor: onnx.SparseTensorProto, model: Path | None) -> NDArray[Any]:
-    values, indices = read_tensor(tensor.values, model), read_tensor(tensor.indices, model)
-    owner, shape = f"the sparse tensor {tensor.values.name!r}", tuple(tensor.dims)
+    values = read_tensor(tensor.values, model)
+    indices = read_tensor(tensor.indices, model)
+    owner = f"the sparse tensor {tensor.values.name!r}"
+    shape = tuple(tensor.dims)
     if math.prod(filter(None, shape)) > _MOST_DENSE_GROWTH:
         raise UnsupportedError(f"{owner} has more than {_MOST_DENSE_GROWTH:,} elements")
     try:
@@ -110,7 +116,8 @@ def _read_external(
     tensor: onnx.TensorProto, dtype: Element, count: int, model: Path | None
 ) -> NDArray[Any]:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, owner = entries.get("location", ""), f"the external data of {tensor.name!r}"
+    location = entries.get("location", "")
+    owner = f"the external data of {tensor.name!r}"
     if model is None:
         raise ModelError(f"{owner} is in {location!r}, so the model must be given by its path")
     if not isinstance(location, str) or "\0" in location:
@@ -121,7 +128,8 @@ def _read_external(
             f"{owner} is missing: there is no file {str(path)!r}. "
             "Copy it along with the model, which keeps its weights there"
         )
-    offset, wanted = entries.get("offset", "0"), count * dtype.itemsize
+    offset = entries.get("offset", "0")
+    wanted = count * dtype.itemsize
     if not (offset.isascii() and offset.isdigit()):
         raise ModelError(f"{owner} has the damaged offset {offset!r}")
     with path.open("rb") as file:

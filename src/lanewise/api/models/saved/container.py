@@ -127,7 +127,8 @@ def _checked_head(content: Bytes, path: str) -> _Head:
             f"version {VERSION}: it is from a later release, or is damaged. "
             "Upgrade lanewise, or compile and save the original model again"
         )
-    if len(content) != (length := head.weights_start + head.weight_bytes):
+    length = head.weights_start + head.weight_bytes
+    if len(content) != length:
         raise ModelError(
             f"the saved model {path!r} is cut off or damaged: it has {len(content):,} bytes, "
             f"but must have {length:,}. Copy or save it again"

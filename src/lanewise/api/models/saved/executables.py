@@ -35,7 +35,8 @@ class SavedCode:
     """What all the executables of one file share."""
 
     def __init__(self, file: SavedFile) -> None:
-        self.file, self.sizes = file, SizeReader(file.manifest["atoms"])
+        self.file = file
+        self.sizes = SizeReader(file.manifest["atoms"])
         self._libraries: dict[int, Library] = {}  # By the offset of their object code.
 
     def address(self, place: list[int], imports: Mapping[str, int]) -> int:
@@ -67,7 +68,9 @@ class SavedExecutable:
         return self._bind(sizes, arrays)
 
     def _link(self) -> Callable[[Sizes, Sequence[Any]], Runner]:
-        code, table, imports = self._code, self._entry["table"], support.kernel_imports()
+        code = self._code
+        table = self._entry["table"]
+        imports = support.kernel_imports()
         words = np.array(table["words"], np.int64)
         words[table["weights"]] += code.file.weights_address
         for position, place in table["kernels"]:

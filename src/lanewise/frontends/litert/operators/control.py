@@ -54,7 +54,8 @@ def choose(
     if known := known_sizes(values([condition])[0]):
         taken = then_subgraph_index if known[0] else else_subgraph_index
         return tuple(scope.inline(taken, operands, scope.state))
-    names, count = _state_names(call, operands), len(call.operator.outputs)
+    names = _state_names(call, operands)
+    count = len(call.operator.outputs)
     outer = [*operands, *map(scope.variable, names)]
 
     def body(index: int) -> Callable[..., list[Value]]:
@@ -78,7 +79,8 @@ def repeat(
     *operands: Item, call: OperatorCall, cond_subgraph_index: int, body_subgraph_index: int
 ) -> tuple[Item, ...]:
     """Every operand goes round LiteRT's loop, weights included. Only those that change do here."""
-    scope, names = call.scope, _state_names(call, operands)
+    scope = call.scope
+    names = _state_names(call, operands)
     subgraph = scope.context.file.subgraphs[body_subgraph_index]
     if not len(operands) == len(subgraph.inputs) == len(subgraph.outputs):
         raise ModelError(

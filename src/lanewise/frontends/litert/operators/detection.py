@@ -93,7 +93,8 @@ def suppress_softly(
     sigma: Value,
 ) -> tuple[Value, Value, Value]:
     """With a `sigma`, each box that is kept also lowers the scores of those that it overlaps."""
-    most, width = _most_kept(boxes, scores, limit), fixed_number(sigma, "sigma")
+    most = _most_kept(boxes, scores, limit)
+    width = fixed_number(sigma, "sigma")
     if not width > 0 or most == 0 or scores.size == 0:
         indices, count = suppress_boxes(boxes, scores, limit, iou_threshold, score_threshold)
         places = cast(indices, INT64)
@@ -166,7 +167,8 @@ def detect(
     """Gives boxes, classes, scores and a count. A first class for the background is passed over."""
     require_rank(encodings, 3, "box encodings")
     require_rank(predictions, 3, "class predictions")
-    count, columns = encodings.shape[1], int(predictions.shape[2])
+    count = encodings.shape[1]
+    columns = int(predictions.shape[2])
     require_shape(encodings, (1, count, encodings.shape[2]), "box encodings")
     require_shape(predictions, (1, count, columns), "class predictions")
     require_shape(anchors, (count, 4), "anchors")

@@ -61,7 +61,8 @@ def require_one_dtype(*operands: Value) -> None:
 
 def _applying(function: str) -> Callable[..., Value]:
     def translate(*operands: Value) -> Value:
-        if len(operands) != (arity := _ARITIES.get(function, 2)):
+        arity = _ARITIES.get(function, 2)
+        if len(operands) != arity:
             raise ModelError(f"it has {len(operands)} operands, but takes {arity}")
         require_one_dtype(*operands)
         return elementwise(function, *operands)
@@ -222,5 +223,6 @@ def fake_quantize(x: Value, *, min: float, max: float, num_bits: int) -> Value:
 
 @translates("BUCKETIZE")
 def bucketize(x: Value, *, boundaries: Sequence[float] = ()) -> Value:
-    edges, flat = constant(np.array(boundaries, FLOAT64)), cast(reshape(x, [x.size]), FLOAT64)
+    edges = constant(np.array(boundaries, FLOAT64))
+    flat = cast(reshape(x, [x.size]), FLOAT64)
     return cast(reshape(search_sorted(edges, flat, takes_right=True), x.shape), INT32)

@@ -60,7 +60,8 @@ def embedding(indices: Value, table: Value, *, call: OperatorCall) -> Value:
     """Only the rows that are read are dequantized."""
     require_rank(indices, 1, "indices")
     require_at_least(table.ndim, 2, "its table must have at least two axes")
-    rows, tensor = rows_at(table, _non_negative(indices)), call.input(1)
+    rows = rows_at(table, _non_negative(indices))
+    tensor = call.input(1)
     if (
         tensor.quantization is None
         or not tensor.is_quantized
@@ -69,7 +70,8 @@ def embedding(indices: Value, table: Value, *, call: OperatorCall) -> Value:
         return rows
     scales, zero_points, _, block_size = tensor.quantization
     if tensor.type_name == "UINT8":  # As in a product's weights, these are signed bytes.
-        rows, zero_points = bit_cast(rows, np.dtype(np.int8)), np.zeros_like(zero_points, np.int8)
+        rows = bit_cast(rows, np.dtype(np.int8))
+        zero_points = np.zeros_like(zero_points, np.int8)
     blocks = reshape(rows, (rows.shape[0], *scales.shape[1:-1], block_size)) if block_size else rows
     parameters = [constant(scales), constant(zero_points)]
     if scales.ndim == blocks.ndim:

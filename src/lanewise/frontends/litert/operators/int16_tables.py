@@ -51,7 +51,8 @@ def _table(function: Function, first: Any, last: Any, steps_per_unit: Any) -> ND
     width = (last - first) / _SEGMENTS
     ends = first + np.arange(_SEGMENTS + 1, dtype=type(first)) * width
     exact = function(ends) * steps_per_unit
-    entries, middles = _rounded(exact), _rounded(function(ends[:-1] + width / 2) * steps_per_unit)
+    entries = _rounded(exact)
+    middles = _rounded(function(ends[:-1] + width / 2) * steps_per_unit)
     errors = _rounded((exact[1:] + entries[:-1]) / 2) - middles
     entries[:-1] -= np.nan_to_num(_rounded(errors / 2), nan=0, posinf=0, neginf=0)
     return np.array(np.clip(np.nan_to_num(entries), _LOWEST, _HIGHEST), np.int32)
@@ -72,7 +73,8 @@ def _scale_of(tensor: FileTensor) -> float:
 
 
 def _range_of(tensor: FileTensor) -> tuple[np.float32, np.float32]:
-    scale, zero = np.float32(_scale_of(tensor)), zero_point(tensor)
+    scale = np.float32(_scale_of(tensor))
+    zero = zero_point(tensor)
     return scale * np.float32(_LOWEST - zero), scale * np.float32(_HIGHEST - zero)
 
 
@@ -160,7 +162,8 @@ def softmax(q: Value, *, call: OperatorCall, beta: float = 0.0) -> Value:
     rate = _scale_of(call.input(0)) * beta
     if not math.isfinite(rate):
         raise ModelError(f"its beta is {beta}")
-    axes, (exponentials, reciprocals) = [axis_of(-1, q.ndim)], _softmax_tables()
+    axes = [axis_of(-1, q.ndim)]
+    exponentials, reciprocals = _softmax_tables()
 
     def table_input(x: Value) -> Value:
         return cast(clip(elementwise("floor", x + 0.5), _LOWEST, _HIGHEST), INT32)

@@ -74,7 +74,8 @@ def crop_matrix(
     middle_y, height = middle_and_side(sin * x + cos * y)
     # In the turned frame, the map only scales and shifts. Each row then turns it back.
     step_x, step_y = width * scale_x / output_width, height * scale_y / output_height
-    corner_x, corner_y = middle_x - width * (scale_x / 2), middle_y - height * (scale_y / 2)
+    corner_x = middle_x - width * (scale_x / 2)
+    corner_y = middle_y - height * (scale_y / 2)
     zero = literal(0, landmarks.dtype)
     first = stack([cos * step_x, sin * step_y, zero, cos * corner_x + sin * corner_y], 0)
     second = stack([-sin * step_x, cos * step_y, zero, cos * corner_y - sin * corner_x], 0)

@@ -46,16 +46,15 @@ class LstmCell(NamedTuple):
     hidden_tensor: FileTensor | None
 
     def step(self, inputs: Value, state: Sequence[Value], weights: Sequence[Value]) -> list[Value]:
-        (output, memory), given = state, dict(zip(self.roles, weights, strict=True))
+        output, memory = state
+        given = dict(zip(self.roles, weights, strict=True))
         if "diagonal" in given:
             recurrent = concatenate([output] * len(self.gates), 1) * given["diagonal"]
         else:
             recurrent = times_transposed(output, given["recurrent"])
         lengths = [memory.shape[1]] * len(self.gates)
-        input_parts, recurrent_parts = (
-            split_into(inputs, 1, lengths),
-            split_into(recurrent, 1, lengths),
-        )
+        input_parts = split_into(inputs, 1, lengths)
+        recurrent_parts = split_into(recurrent, 1, lengths)
 
         def total(gate: str, cell_state: Value) -> Value:
             number = self.gates.index(gate)
@@ -89,7 +88,8 @@ def _as_hidden(x: Value, tensor: FileTensor | None) -> Value:
     """Before a projection, LiteRT rounds to int8 with the zero point's sign reversed."""
     if tensor is None or tensor.quantization is None:
         return x
-    scale, zero = constant(tensor.quantization.scales), quantization.zero_point(tensor)
+    scale = constant(tensor.quantization.scales)
+    zero = quantization.zero_point(tensor)
     return clip(elementwise("rint", x / scale), zero - 128, zero + 127) * scale
 
 

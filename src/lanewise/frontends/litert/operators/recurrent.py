@@ -149,7 +149,8 @@ def _lstm(
         if layer.has(first + _PROJECTION_BIAS):
             weights["projection bias"] = layer.operand(first + _PROJECTION_BIAS, [width])
 
-    intermediates, tensors = layer.call.operator.intermediates, layer.call.scope.subgraph.tensors
+    intermediates = layer.call.operator.intermediates
+    tensors = layer.call.scope.subgraph.tensors
     is_integer = layer.call.input(0).is_quantized and len(intermediates) == _HIDDEN + 1
 
     def gate_limit(number: int) -> float:
@@ -200,9 +201,11 @@ def _basic_lstm(layer: RecurrentOperands) -> tuple[Value, ...]:
     """One step, with one matrix for all gates. It also gives its two temporaries."""
     x, output, memory = layer.operand(0), layer.operand(1), layer.operand(4)
     require_rank(x, 2, "input")
-    joined, cells = concatenate([x, output], 1), memory.shape[-1]
+    joined = concatenate([x, output], 1)
+    cells = memory.shape[-1]
     require_shape(memory, (x.shape[0], cells), "state")
-    matrix, bias = layer.operand(2, (4 * cells, joined.shape[1])), layer.operand(3, [4 * cells])
+    matrix = layer.operand(2, (4 * cells, joined.shape[1]))
+    bias = layer.operand(3, [4 * cells])
     totals = times_transposed(joined, matrix) + bias
     input_gate, candidate, forget_gate, output_gate = split_into(totals, 1, [cells] * 4)
     memory = elementwise("expit", forget_gate) * memory
@@ -322,7 +325,8 @@ def svdf(*operands: Item, call: OperatorCall, rank: int, fused_activation_functi
     require_rank(x, 2, "input")
     require_rank(time_weights, 2, "time weights")
     require_at_least(rank, 1, "its rank must be positive")
-    (batch, depth), (filters, length) = x.shape, time_weights.shape
+    batch, depth = x.shape
+    filters, length = time_weights.shape
     features = as_stored(times_transposed(x, layer.operand(1, (filters, depth))), call.input(4))
     past = reshape(layer.state(4, (batch, filters * length)), (batch, filters, length))
     memory = concatenate([slice_axis(past, 2, 1, length - 1), unsqueeze(features, 2)], 2)

@@ -94,7 +94,8 @@ def l2_normalize(x: Value) -> Value:
 
 @translates("TOPK_V2")
 def top_k(x: Value, k: Value, *, call: OperatorCall) -> tuple[Value, Value]:
-    axis, (count,) = axis_of(-1, x.ndim), sizes(k, "k")
+    axis = axis_of(-1, x.ndim)
+    (count,) = sizes(k, "k")
     require_at_least(x.shape[axis], count, f"its k is more than the axis's {x.shape[axis]}")
     options = Order(axis, descending=True, outputs=("sorted", "indices"), kept=count)
     largest, indices = order(x, options=options)

@@ -128,21 +128,26 @@ def dilate(x: Value, dilations: Value, fill: Value) -> Value:
 def depth_to_space(x: Value, *, block_size: int) -> Value:
     require_rank(x, 4, "input")
     require_at_least(block_size, 1, "its block size must be positive")
-    (batch, height, width, channels), side = x.shape, block_size
-    depth = channels // (side * side)
-    blocks = reshape(x, (batch, height, width, side, side, depth))
+    batch, height, width, channels = x.shape
+    depth = channels // (block_size * block_size)
+    blocks = reshape(x, (batch, height, width, block_size, block_size, depth))
     moved = shapes.transpose(blocks, (0, 1, 3, 2, 4, 5))
-    return reshape(moved, (batch, height * side, width * side, depth))
+    return reshape(moved, (batch, height * block_size, width * block_size, depth))
 
 
 @translates("SPACE_TO_DEPTH")
 def space_to_depth(x: Value, *, block_size: int) -> Value:
     require_rank(x, 4, "input")
     require_at_least(block_size, 1, "its block size must be positive")
-    (batch, height, width, channels), side = x.shape, block_size
-    blocks = reshape(x, (batch, height // side, side, width // side, side, channels))
+    batch, height, width, channels = x.shape
+    blocks = reshape(
+        x, (batch, height // block_size, block_size, width // block_size, block_size, channels)
+    )
     moved = shapes.transpose(blocks, (0, 1, 3, 2, 4, 5))
-    return reshape(moved, (batch, height // side, width // side, side * side * channels))
+    return reshape(
+        moved,
+        (batch, height // block_size, width // block_size, block_size * block_size * channels),
+    )
 
 
 def _block_sides(x: Value, block_shape: Value) -> list[int]:
@@ -170,7 +175,8 @@ def space_to_batch(x: Value, block_shape: Value, paddings: Value, *, call: Opera
 @translates("BATCH_TO_SPACE_ND")
 def batch_to_space(x: Value, block_shape: Value, crops: Value) -> Value:
     sides = _block_sides(x, block_shape)
-    rank, batch = len(sides), x.shape[0] // math.prod(sides)
+    rank = len(sides)
+    batch = x.shape[0] // math.prod(sides)
     blocks = reshape(x, (*sides, batch, *x.shape[1:]))
     interleaved = itertools.chain(*((rank + 1 + axis, axis) for axis in range(rank)))
     lengths = [count * side for count, side in zip(x.shape[1:-1], sides, strict=True)]

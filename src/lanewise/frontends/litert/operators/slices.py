@@ -70,7 +70,8 @@ def slice_(x: Value, begin: Value, size: Value) -> Value:
     if not len(starts) == len(counts) == x.ndim:
         raise ArgumentError(f"it needs a beginning and a size for each axis of {x.shape}")
     for axis, (start, given) in enumerate(zip(starts, counts, strict=True)):
-        length, count = x.shape[axis], _slice_length(x.shape[axis], start, given)
+        length = x.shape[axis]
+        count = _slice_length(x.shape[axis], start, given)
         message = f"the slice is outside axis {axis}, of size {length}"
         require_at_least(count, 0, message)
         if isinstance(start, Value):
@@ -89,7 +90,8 @@ def _slice_length(length: Size, start: Size | Value, given: Size | Value) -> Siz
         return given
     if not isinstance(given, Value) and not isinstance(start, Value):
         return length - start
-    count, rest = _as_value(given), size_value(length) - _as_value(start)
+    count = _as_value(given)
+    rest = size_value(length) - _as_value(start)
     return sizes(where(elementwise("equal", count, -1), rest, count), "size")[0]
 
 
@@ -109,11 +111,9 @@ def strided_slice(
 ) -> Value:
     """Python's indexing. Each bit of a mask is about one entry, and `offset` makes ends lengths."""
     require_rank(begin, 1, "beginning")
-    starts, stops, steps = (
-        _positions(begin),
-        _positions(end),
-        fixed_integers(strides, "strides"),
-    )
+    starts = _positions(begin)
+    stops = _positions(end)
+    steps = fixed_integers(strides, "strides")
     if not len(starts) == len(stops) == len(steps):
         raise ArgumentError("it needs as many beginnings as ends and strides")
     axis = 0
@@ -138,7 +138,8 @@ def strided_slice(
         first_end, last_end = (0, x.shape[axis]) if step > 0 else (-1, -x.shape[axis] - 1)
         start = first_end if begin_mask & bit else start
         stop = last_end if end_mask & bit else stop
-        x, axis = slice_between(x, axis, start, stop, step, keeps_first=False), axis + 1
+        x = slice_between(x, axis, start, stop, step, keeps_first=False)
+        axis += 1
     return x
 
 
@@ -167,7 +168,8 @@ def update_slice(x: Value, update: Value, begin: Value) -> Value:
 
 @translates("SPLIT")
 def split(given_axis: Value, x: Value, *, call: OperatorCall) -> tuple[Value, ...]:
-    axis, count = axis_of(fixed_integer(given_axis, "axis"), x.ndim), len(call.operator.outputs)
+    axis = axis_of(fixed_integer(given_axis, "axis"), x.ndim)
+    count = len(call.operator.outputs)
     return tuple(split_into(x, axis, [x.shape[axis] // count] * count))
 
 
@@ -184,6 +186,7 @@ def split_by_lengths(x: Value, given: Value, given_axis: Value) -> tuple[Value, 
 
 @translates("UNPACK")
 def unpack(x: Value, *, call: OperatorCall, axis: int = 0) -> tuple[Value, ...]:
-    axis, count = axis_of(axis, x.ndim), len(call.operator.outputs)
+    axis = axis_of(axis, x.ndim)
+    count = len(call.operator.outputs)
     require_equal(x.shape[axis], count, f"it has {count} outputs for an axis of {x.shape[axis]}")
     return tuple(element_at(x, axis, position) for position in range(count))

@@ -55,7 +55,8 @@ def zeros_like(x: Value) -> Value:
 @translates("ONE_HOT")
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 0) -> Value:
     require_one_dtype(on, off)
-    (count,), axis = sizes(depth, "depth"), axis_of(axis, indices.ndim + 1)
+    (count,) = sizes(depth, "depth")
+    axis = axis_of(axis, indices.ndim + 1)
     classes = iota([count, *[1] * (indices.ndim - axis)], 0)
     is_hot = elementwise("equal", unsqueeze(cast(indices, INT64), axis), classes)
     return where(is_hot, scalar(on, "on value"), scalar(off, "off value"))

@@ -125,7 +125,8 @@ def _transposed(
     require_rank(x, len(order), "input")
     require_rank(weights, len(order), "weights")
     source, filters = product_operands(call, x, weights, input_position=2)
-    filters, lengths = transpose(filters, order), sizes(shape, "output shape")[1:-1]
+    filters = transpose(filters, order)
+    lengths = sizes(shape, "output shape")[1:-1]
     backward = slidings(lengths, filters.shape[2:], padding, strides, dilations)
     axes = [axis._replace(windows=length) for axis, length in zip(backward, lengths, strict=True)]
     return biased(call, _transposed_product(source, filters, axes), bias, input_position=2)
@@ -170,7 +171,8 @@ def convolve_transposed_with_bias(
     if len(custom) < _TRANSPOSE_OPTIONS.size:
         raise ModelError("its custom options are cut off")
     kind, stride_w, stride_h = _TRANSPOSE_OPTIONS.unpack_from(custom)
-    padding, declared = Padding.SAME if kind == _STRUCT_SAME else Padding.VALID, call.output().shape
+    padding = Padding.SAME if kind == _STRUCT_SAME else Padding.VALID
+    declared = call.output().shape
     lengths: list[Size] = []
     for axis, stride in ((1, stride_h), (2, stride_w)):
         length = (x.shape[axis] - 1) * stride + weights.shape[axis]
@@ -202,7 +204,8 @@ def max_pool(x: Value, *, call: OperatorCall) -> Value:
 @translates("AVERAGE_POOL_2D", on_reals=True)
 def average_pool(x: Value, *, call: OperatorCall) -> Value:
     """Padding does not count towards the divisor."""
-    axes, counted = _pool_axes(x, call), [(0, length) for length in x.shape[1:3]]
+    axes = _pool_axes(x, call)
+    counted = [(0, length) for length in x.shape[1:3]]
     return channels_last(convolution.average_pool(channels_first(x), axes, counted))
 
 

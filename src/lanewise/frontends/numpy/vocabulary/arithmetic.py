@@ -95,13 +95,15 @@ def _add_with_reflection(name: str, handler: Any, function: Callable[..., Any], 
 
 def _add_operators() -> None:
     for name, ufunc in _BINARY.items():
-        function, title = getattr(operator, f"__{name}__"), ufunc.__name__
+        function = getattr(operator, f"__{name}__")
+        title = ufunc.__name__
         _add_with_reflection(name, functools.partial(_binary, ufunc), function, title)
         update = getattr(operator, f"__i{name}__")
         add_special_method(f"__i{name}__", functools.partial(_in_place, ufunc), update, title)
     for handler, table in ((_binary, _COMPARISONS), (call_ufunc, _UNARY)):
         for name, ufunc in table.items():
-            function, title = getattr(operator, name), ufunc.__name__
+            function = getattr(operator, name)
+            title = ufunc.__name__
             add_special_method(f"__{name}__", functools.partial(handler, ufunc), function, title)
     _add_with_reflection("divmod", _divmod, divmod, "divmod")
 

@@ -79,7 +79,8 @@ def _complex(real_part: Value, imaginary_part: Value) -> Value:
 
 
 def _part(z: TracedArray, name: str) -> TracedArray:
-    strides, dtype = tuple(2 * stride for stride in z._strides), np.finfo(z._dtype).dtype
+    strides = tuple(2 * stride for stride in z._strides)
+    dtype = np.finfo(z._dtype).dtype
     part = z._view(Part(name), z._shape, strides, dtype)
     return copied(part, kind=dtype.type) if z._is_scalar else part
 

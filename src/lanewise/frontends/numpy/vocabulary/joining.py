@@ -151,7 +151,8 @@ def _pad_from_itself(x: Value, axis: int, mode: str, widths: Shape) -> Value:
 
 @handles("pad")
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> TracedArray:
-    x, widths = lift(array), np.asarray(constant_of(pad_width))
+    x = lift(array)
+    widths = np.asarray(constant_of(pad_width))
     if widths.dtype.kind != "i" or widths.min(initial=0) < 0:
         raise UntraceableError("the widths are not whole numbers")
     if not x.ndim:

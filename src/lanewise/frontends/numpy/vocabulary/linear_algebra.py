@@ -35,7 +35,8 @@ def _matmul(left: Value, right: Value, dtype: Element) -> Value:
 @handles("linalg.matmul")
 def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
     left, right = lift(x1), lift(x2)
-    options, order = (_common(left, right),), _product_order(left, right)
+    options = (_common(left, right),)
+    order = _product_order(left, right)
     return deliver(emit(_matmul, [left, right], options, (), order, unboxes=True), out)
 
 

@@ -61,10 +61,12 @@ def trace_operator(operator: Any, sources: Mapping[str, Any], out: Any) -> list[
 
 
 def _handler(operator: Any, sources: Mapping[str, Any], out: Any) -> list[TracedArray]:
-    trace, arrays = current(), list(map(lift, sources.values()))
+    trace = current()
+    arrays = list(map(lift, sources.values()))
     if trace.is_export and isinstance(operator, Sample) and not operator.takes_seeds:
         raise RefusalError(
-            "cannot export lw.sample without an array of seeds: its draws would be fixed"
+            "cannot export lw.sample without an array of seeds: its draws would be fixed. "
+            "Make the seeds an argument of the function"
         )
     orders = _result_orders(operator, tuple(sources), *map(_description, arrays))
     if isinstance(operator, Suppress):

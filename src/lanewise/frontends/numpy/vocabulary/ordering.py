@@ -168,7 +168,8 @@ def _quantile(
         function is np.quantile and method == "linear" and np.asarray(levels).dtype.kind != "f"
     )
     interpolates = method in ("linear", "midpoint") and not is_exact
-    ranks, results = _Ranks(rows, int(places.min()), min(int(places.max()) + 1, length - 1)), []
+    ranks = _Ranks(rows, int(places.min()), min(int(places.max()) + 1, length - 1))
+    results = []
     for place in places.ravel().tolist():
         result = _interpolated(ranks, place, dtype) if interpolates else ranks.take(int(place))
         results.append(astype(result, dtype))

@@ -119,7 +119,8 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
     if strides is None and copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
     if strides is None or copy:
-        a, strides = copied(a), layouts.dense_strides(sizes, None)
+        a = copied(a)
+        strides = layouts.dense_strides(sizes, None)
     return a if a._is_scalar and not sizes else a._view(Reshaped(sizes), sizes, strides)
 
 

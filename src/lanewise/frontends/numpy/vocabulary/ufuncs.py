@@ -100,7 +100,8 @@ def _plan(function: np.ufunc, dtype: Element | None, *signature: Any) -> _Plan:
 def _loop_dtypes(
     function: np.ufunc, dtype: Element | None, kinds: Sequence[Any]
 ) -> tuple[Element, ...]:
-    name, special = function.__name__, sys.modules.get("scipy.special")
+    name = function.__name__
+    special = sys.modules.get("scipy.special")
     if function is not getattr(np, name, None) and function is not getattr(special, name, None):
         raise UntraceableError("it is not one of NumPy's own")
     chosen: Any = {} if dtype is None else {"signature": (*[None] * len(kinds), dtype)}

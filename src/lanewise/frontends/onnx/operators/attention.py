@@ -80,7 +80,8 @@ def rotary_embedding(
     require_rank(heads, 4, "input")
     require_shape(sines, cosines.shape, "sin_cache")
     batch, _, length, size = heads.shape
-    rotary_size, wide = rotary_embedding_dim or size, working_dtype(x.dtype)
+    rotary_size = rotary_embedding_dim or size
+    wide = working_dtype(x.dtype)
     require_equal(
         2 * cosines.shape[-1], rotary_size, f"its tables do not have {rotary_size} / 2 angles"
     )

@@ -54,7 +54,8 @@ class Closure:
         self, scope: Scope, graphs: Sequence[OnnxGraph], scanned: Sequence[Value] = ()
     ) -> None:
         names = [ENTROPY, *(name for graph in graphs for name in graph.free_names)]
-        self._scope, self._items = scope, {name: scope.items.get(name) for name in names}
+        self._scope = scope
+        self._items = {name: scope.items.get(name) for name in names}
         self._items[_SCANNED] = list(scanned)
         members: list[Any] = []
         for item in self._items.values():
@@ -90,7 +91,8 @@ def choose(
         raise ModelError("its branches have different numbers of outputs")
     if known := known_sizes(scalar(condition, "condition", keeps_shape=True)):
         return tuple(scope.inline(then_branch if known[0] else else_branch, []))
-    closure, flag = Closure(scope, [then_branch, else_branch]), scalar(condition, "condition")
+    closure = Closure(scope, [then_branch, else_branch])
+    flag = scalar(condition, "condition")
     failures: dict[OnnxGraph, Error] = {}
 
     def body(graph: OnnxGraph) -> Callable[..., list[Value]]:
@@ -223,7 +225,8 @@ def _unrolled(
             )
         inputs = [KnownTensor(np.array(len(rows))), KnownTensor(np.array(True)), *state]
         continues, *results = values(scope.inline(body, inputs))
-        condition, state = condition and continues, results[: len(state)]
+        condition = condition and continues
+        state = results[: len(state)]
         rows.append(results[len(state) :])
     return (*state, *(stack(column, 0) for column in zip(*rows, strict=True)))
 

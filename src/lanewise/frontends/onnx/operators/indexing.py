@@ -52,7 +52,8 @@ def _scattered(scatter: Scatter, x: Value, updates: Value, reduction: str) -> Va
     if wide == FLOAT64:
         return cast(scatter(old, new, "add") / counts, x.dtype)
     # The halves of the integers are summed apart, so that nothing overflows.
-    high, low = scatter(old // 2**32, new // 2**32, "add"), scatter(old % 2**32, new % 2**32, "add")
+    high = scatter(old // 2**32, new // 2**32, "add")
+    low = scatter(old % 2**32, new % 2**32, "add")
     return cast(high // counts * 2**32 + (high % counts * 2**32 + low) // counts, x.dtype)
 
 

@@ -51,7 +51,8 @@ def batch_norm(
     rows = x if spatial and x.ndim > 1 else reshape(x, (x.shape[0], gain.size))
     if not training_mode:
         return reshape(norms.batch_norm(rows, gain, bias, centre, variance, epsilon), x.shape)
-    wide, axes = cast(rows, working_dtype(x.dtype)), [0, *range(2, rows.ndim)]
+    wide = cast(rows, working_dtype(x.dtype))
+    axes = [0, *range(2, rows.ndim)]
     batch_mean = mean(wide, axes)
     batch_variance = mean((wide - batch_mean) * (wide - batch_mean), axes)
     running = (
@@ -101,7 +102,8 @@ def layer_norm(
     outputs: Sequence[bool],
 ) -> tuple[Value, ...]:
     _require_floats(x, gain, bias)
-    axes, source = _axes_from(x, axis), _stashed(x, stash_type)
+    axes = _axes_from(x, axis)
+    source = _stashed(x, stash_type)
     gain, bias = (broadcast_to(value, x.shape) for value in (gain, bias or literal(0, gain.dtype)))
     result = cast(norms.layer_norm(source, gain, bias, axes=axes, epsilon=epsilon), x.dtype)
     if not any(outputs[1:]):
@@ -116,7 +118,8 @@ def layer_norm(
 def rms_norm(
     x: Value, gain: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
-    source, spread = _stashed(x, stash_type), broadcast_to(gain, x.shape)
+    source = _stashed(x, stash_type)
+    spread = broadcast_to(gain, x.shape)
     return cast(
         norms.rms_norm(source, spread, axes=_axes_from(x, axis), epsilon=epsilon), gain.dtype
     )

@@ -81,7 +81,8 @@ def dequantize_packed(
     dtype = element_type(output_dtype, "its result")
     if not shape or shape[-1] % _BLOCK or not is_floating(dtype):
         raise ModelError(f"its result must be of floats, in rows that are multiples of {_BLOCK}")
-    count, width = math.prod(sizes(shape, "shape")) // _BLOCK, _BLOCK_BYTES[format]
+    count = math.prod(sizes(shape, "shape")) // _BLOCK
+    width = _BLOCK_BYTES[format]
     require_shape(x, [count * width], "input")
     decoded = _decoded(reshape(x, (count, width)), format.removeprefix("gguf:"))
     return reshape(cast(decoded, dtype), shape)

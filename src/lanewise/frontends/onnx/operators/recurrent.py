@@ -78,7 +78,9 @@ class RecurrentNode:
     ) -> None:
         self.direction = choice("direction", direction, "forward reverse bidirectional")
         self.count = 2 if direction == "bidirectional" else 1
-        self.limit, self._size, self._is_batch_first = clip, hidden_size, bool(layout)
+        self.limit = clip
+        self._size = hidden_size
+        self._is_batch_first = bool(layout)
         width = len(usual_activations)
         names = activations or [*usual_activations] * self.count
         if len(names) not in (width * self.count, 2 * width):
@@ -98,7 +100,8 @@ class RecurrentNode:
         """Those of the inputs and those of the state, in the working type."""
         if given is None:
             return None
-        width, wide = recurrent.shape[1], cast(given, working_dtype(given.dtype))
+        width = recurrent.shape[1]
+        wide = cast(given, working_dtype(given.dtype))
         require_shape(given, (self.count, 2 * width), "B")
         return slice_axis(wide, 1, 0, width), slice_axis(wide, 1, width, width)
 
@@ -196,7 +199,8 @@ def gru(
     linear_before_reset: int = 0,
     **options: Any,
 ) -> tuple[Value, ...]:
-    layer, size = RecurrentNode(["Sigmoid", "Tanh"], **options), recurrent.shape[-1]
+    layer = RecurrentNode(["Sigmoid", "Tanh"], **options)
+    size = recurrent.shape[-1]
     cells = [
         GatedCell(gate, candidate, bool(linear_before_reset), layer.limit)
         for gate, candidate in layer.activations

@@ -150,7 +150,8 @@ def top_k(
     largest: int = 1,
     sorted: int = 1,
 ) -> tuple[Value, ...]:
-    axis, counts = axis_of(axis, x.ndim), sizes(given or [k], "k")
+    axis = axis_of(axis, x.ndim)
+    counts = sizes(given or [k], "k")
     require_equal(len(counts), 1, "its k must be one number")
     require_at_least(x.shape[axis], counts[0], f"its k is more than the axis's {x.shape[axis]}")
     options = Order(axis, bool(largest), outputs=("sorted", "indices"), kept=counts[0])

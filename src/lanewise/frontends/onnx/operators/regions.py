@@ -49,7 +49,8 @@ def non_max_suppression(
             f"its iou_threshold is {options.iou_threshold}, but must be from 0 to 1"
         )
     if center_point_box:
-        centres, halves = slice_axis(boxes, 2, 0, 2), slice_axis(boxes, 2, 2, 2) * 0.5
+        centres = slice_axis(boxes, 2, 0, 2)
+        halves = slice_axis(boxes, 2, 2, 2) * 0.5
         boxes = concatenate([centres - halves, centres + halves], 2)
     return detection.suppress_each_class(boxes, scores, options)
 

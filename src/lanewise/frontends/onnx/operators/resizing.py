@@ -55,7 +55,8 @@ def _with_regions(stretches: Sequence[Stretch], roi: Value | None) -> list[Stret
     count = len(stretches)
     if roi is None or roi.size != 2 * count:
         raise ArgumentError("its roi must have a start and an end for each axis")
-    known, flat = operands.known_sizes(roi), reshape(cast(roi, FLOAT64), [2 * count])
+    known = operands.known_sizes(roi)
+    flat = reshape(cast(roi, FLOAT64), [2 * count])
     cropped = []
     for number, stretch in enumerate(stretches):
         is_whole_axis = known and known[number::count] == [0, 1]

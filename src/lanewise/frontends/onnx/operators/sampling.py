@@ -75,7 +75,9 @@ def deformed_convolution(
 ) -> Value:
     """The samples of each window become channels, and a pointwise convolution follows."""
     axes = slidings(axes_for(x, taps_of(weights, kernel_shape), **window))
-    (batch, channels), rank, wide = x.shape[:2], len(axes), working_dtype(x.dtype)
+    batch, channels = x.shape[:2]
+    rank = len(axes)
+    wide = working_dtype(x.dtype)
     taps, windows = [axis.taps for axis in axes], [axis.windows for axis in axes]
     require_at_least(offset_group, 1, "its offset_group must be positive")
     require_shape(offsets, (batch, offset_group * math.prod(taps) * rank, *windows), "offset")
@@ -101,9 +103,11 @@ def deformed_convolution(
 
 @translates("Col2Im")
 def columns_to_image(x: Value, image_shape: Value, block_shape: Value, **window: Any) -> Value:
-    lengths, taps = sizes(image_shape, "image_shape"), fixed_list(block_shape, "block_shape")
+    lengths = sizes(image_shape, "image_shape")
+    taps = fixed_list(block_shape, "block_shape")
     given = axes_for(full((1, 1, *lengths), 0, x.dtype), taps, **window)
-    axes, outer = slidings(given), (x.shape[0], x.shape[1] // math.prod(taps))
+    axes = slidings(given)
+    outer = (x.shape[0], x.shape[1] // math.prod(taps))
     windows = [axis.windows for axis in axes]
     require_shape(x, (outer[0], outer[1] * math.prod(taps), math.prod(windows)), "input")
     within = [(Move(number, axis.dilation),) for number, axis in enumerate(axes, 2)]

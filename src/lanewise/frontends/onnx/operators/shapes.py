@@ -128,24 +128,26 @@ def slice_(
 @translates("DepthToSpace")
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     require_at_least(blocksize, 1, "its blocksize must be positive")
-    (batch, channels, height, width), side = x.shape, blocksize
-    depth = channels // (side * side)
+    batch, channels, height, width = x.shape
+    depth = channels // (blocksize * blocksize)
     blocks: Sequence[Size]
     if choice("mode", mode, "DCR CRD") == "DCR":
-        blocks, order = (side, side, depth), (0, 3, 4, 1, 5, 2)
+        blocks, order = (blocksize, blocksize, depth), (0, 3, 4, 1, 5, 2)
     else:
-        blocks, order = (depth, side, side), (0, 1, 4, 2, 5, 3)
+        blocks, order = (depth, blocksize, blocksize), (0, 1, 4, 2, 5, 3)
     moved = shapes.transpose(reshape(x, (batch, *blocks, height, width)), order)
-    return reshape(moved, (batch, depth, height * side, width * side))
+    return reshape(moved, (batch, depth, height * blocksize, width * blocksize))
 
 
 @translates("SpaceToDepth")
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     require_at_least(blocksize, 1, "its blocksize must be positive")
-    (batch, channels, height, width), side = x.shape, blocksize
-    blocks = reshape(x, (batch, channels, height // side, side, width // side, side))
+    batch, channels, height, width = x.shape
+    blocks = reshape(
+        x, (batch, channels, height // blocksize, blocksize, width // blocksize, blocksize)
+    )
     order = (0, 3, 5, 1, 2, 4) if choice("mode", mode, "DCR CRD") == "DCR" else (0, 1, 3, 5, 2, 4)
-    shape = (batch, channels * side * side, height // side, width // side)
+    shape = (batch, channels * blocksize * blocksize, height // blocksize, width // blocksize)
     return reshape(shapes.transpose(blocks, order), shape)
 
 

@@ -47,7 +47,8 @@ def _complex(x: Value) -> Value:
 
 def _fitted(x: Value, axis: int, length: Size) -> Value:
     """Cut, or padded with zeros."""
-    kept, zeros = smaller(x.shape[axis], length), (0,) * x.ndim
+    kept = smaller(x.shape[axis], length)
+    zeros = (0,) * x.ndim
     after = with_size(zeros, axis, length - kept)
     return pad(slice_axis(x, axis, 0, kept), zeros, after, literal(0, x.dtype))
 
@@ -96,7 +97,8 @@ def short_time_fourier_transform(
     onesided: int = 1,
 ) -> Value:
     require_rank(x, 3, "signal")
-    signals, hop = _numbers(x), fixed_number(step, "frame_step")
+    signals = _numbers(x)
+    hop = fixed_number(step, "frame_step")
     batch, samples = signals.shape
     size = window.size if window else samples
     size = _checked_length(

@@ -109,7 +109,8 @@ def convolve_transposed(
     extras, axes = output_padding or [0] * len(given), []
     for number, (axis, extra) in enumerate(zip(given, extras, strict=True)):
         whole = (axis.length - 1) * axis.stride + axis.extent + extra
-        before, length = axis.padding[0], whole - sum(axis.padding)
+        before = axis.padding[0]
+        length = whole - sum(axis.padding)
         if output_shape or auto_pad.startswith("SAME"):
             length = (
                 output_shape[number - len(given)] if output_shape else axis.length * axis.stride
@@ -147,7 +148,8 @@ def _positions_of(
             convolution.channels_last(y), axes, literal(fill, y.dtype)
         )
 
-    flat, taps = reshape(iota([x.size], 0), x.shape), range(x.ndim - 1, 2 * x.ndim - 3)
+    flat = reshape(iota([x.size], 0), x.shape)
+    taps = range(x.ndim - 1, 2 * x.ndim - 3)
     positions, elements = windows(flat, -1), windows(x, 0)
     best = convolution.channels_last(largest)
     spread = reshape(best, (*best.shape[:-1], *[1] * len(axes), best.shape[-1]))

@@ -164,7 +164,8 @@ def group_query_attention(
             rotate(operand, cosines, sines, positions or new_positions) for operand in (query, key)
         )
     rows = unsqueeze(new_positions, 1, 3)
-    keys, values = _cached(past_key, key, rows, length), _cached(past_value, value, rows, length)
+    keys = _cached(past_key, key, rows, length)
+    values = _cached(past_value, value, rows, length)
     columns = iota([length], 0)
     is_seen = (columns <= rows) & (columns < unsqueeze(ends, 2, 3))
     if local_window_size >= 0:
@@ -175,7 +176,9 @@ def group_query_attention(
         spare = length - attention_bias.shape[3]
         require_at_least(spare, 0, "its attention_bias is longer than its keys")
         offsets = pad(cast(attention_bias, offsets.dtype), (0,) * 4, (0, 0, 0, spare), offsets)
-    key, value, bias = keys, values, where(is_seen, offsets, -math.inf)
+    key = keys
+    value = values
+    bias = where(is_seen, offsets, -math.inf)
     if sink is not None or smooth_softmax == 1:
         sink = sink or full([num_heads], 0, query.dtype)
         require_shape(sink, [num_heads], "head_sink")

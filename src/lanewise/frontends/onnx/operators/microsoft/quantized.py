@@ -119,7 +119,8 @@ def average_pool(
     count_include_pad: int = 0,
     channels_last: int = 0,
 ) -> Value:
-    x, place = dequantize(q, q_scale, q_zero), q.ndim - 1 if channels_last else 1
+    x = dequantize(q, q_scale, q_zero)
+    place = q.ndim - 1 if channels_last else 1
     require_at_least(q.ndim, 3, "its input must have at least three axes")
     pooled = windows.average_pool(
         move_axis(x, place, 1),
@@ -159,7 +160,8 @@ def quantized_general_product(
     trans_b: int = 0,
 ) -> Value:
     """`c` is an integer bias, whose scale is the product of the operands' scales."""
-    left, right = dequantize(a, a_scale, a_zero), dequantize(b, b_scale, b_zero, axis=1 - trans_b)
+    left = dequantize(a, a_scale, a_zero)
+    right = dequantize(b, b_scale, b_zero, axis=1 - trans_b)
     result = general_product(left, right, trans_a=trans_a, trans_b=trans_b)
     if c is not None:
         result += dequantize(c, a_scale * b_scale, axis=-1)
@@ -224,7 +226,8 @@ def product_with_packed_weights(
     if packed.dtype != UINT8 or not x.ndim:
         raise ModelError("its weights must be uint8, and its input must have an axis")
     require_equal(x.shape[-1], k, f"its input of shape {x.shape} does not have {k} terms")
-    blocks, wide = -(-k // block_size), working_dtype(x.dtype)
+    blocks = -(-k // block_size)
+    wide = working_dtype(x.dtype)
     factors = reshape(cast(scales, wide), (n, blocks))
     fields = reshape(packed, (n, blocks, block_size * bits // 8))
     zeros = _zero_points(zero_points, factors, bits)
@@ -253,9 +256,11 @@ def gather_quantized_rows(
     if bits not in (2, 4, 8) or block_size < 1:
         raise ModelError(f"elements of {bits} bits cannot be in blocks of {block_size}")
     is_packed = table.dtype == UINT8 and not quantized.is_widened(table)
-    steps, zeros = read_at(table, [indices], [0], 0), zero_points
+    steps = read_at(table, [indices], [0], 0)
+    zeros = zero_points
     if is_packed:
-        steps, zeros = unpack_bits(steps, bits), _zero_points(zero_points, scales, bits)
+        steps = unpack_bits(steps, bits)
+        zeros = _zero_points(zero_points, scales, bits)
     zero = zeros and cast(read_at(zeros, [indices], [0], 0), INT32)
     factors = read_at(scales, [indices], [0], 0)
     return dequantize(cast(steps, INT32), factors, zero, axis=-1, block_size=block_size)
