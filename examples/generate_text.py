@@ -30,7 +30,7 @@ You are a helpful AI assistant.<|im_end|>
 """
 END_TOKEN = 2  # <|im_end|>
 VOCABULARY_SIZE = 49_152
-REPETITION_PENALTY, TEMPERATURE, TOP_P = 1.15, 0.6, 0.9
+REPETITION_PENALTY, TEMPERATURE, TOP_P = 1.15, 0.2, 0.9
 
 
 class Choice(NamedTuple):

@@ -110,9 +110,9 @@ def test_only_a_long_pause_ends_speech(voice):
 @pytest.mark.parametrize("name", ["our_sampler", "their_sampler"])
 def test_a_sampler_draws_from_the_penalized_nucleus(import_example, name):
     generation = import_example("generate_text")
-    logits, is_seen = np.float32([[2.2, 2, 1.5, -1]]), np.array([[True, False, False, True]])
+    logits, is_seen = np.float32([[2.2, 2, 1.9, -1]]), np.array([[True, False, False, True]])
     penalty = generation.REPETITION_PENALTY
-    weights = np.exp([2.2 / penalty, 2, 1.5, -penalty])
+    weights = np.exp([2.2 / penalty, 2, 1.9, -penalty])
     sampler = getattr(generation, name)
     draws = [sampler(logits, is_seen, np.array([seed])) for seed in range(2000)]
     tokens, log_probabilities, likeliest = np.hstack(draws)
