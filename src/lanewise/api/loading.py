@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
 from lanewise.api.models.files import existing_file
+from lanewise.api.models.formats import LITERT, ONNX, head_of
 from lanewise.api.models.saved.container import MAGIC
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 
@@ -19,6 +21,7 @@ def load(path: str | os.PathLike[str], name: str | None = None) -> Any:
         raise ArgumentTypeError(f"path is of {type(path)}, but must be a path")
     with existing_file(path) as found:
         if not is_saved_model(found):
+            _refuse_models(found)
             from lanewise.driver import capsule
 
             return capsule.load(os.path.expanduser(path), name)
@@ -27,6 +30,14 @@ def load(path: str | os.PathLike[str], name: str | None = None) -> Any:
         from lanewise.api.models.saved.model import load_model
 
         return load_model(found)
+
+
+def _refuse_models(path: Path) -> None:
+    for kind in (ONNX, LITERT):
+        if kind.matches(head_of(path)):
+            raise ArgumentError(
+                f"{path} is {kind.description}, and not yet compiled: {kind.advice}"
+            )
 
 
 def is_saved_model(path: str | os.PathLike[str]) -> bool:

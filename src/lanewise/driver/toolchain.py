@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lanewise.driver import capsule
-from lanewise.ir.errors import ArgumentError, Error
+from lanewise.ir.errors import ArgumentError, ArgumentTypeError, Error
 from lanewise.runtime.host import host_target
 
 
@@ -74,6 +74,10 @@ def write_library(
     link: Callable[..., None] | None,
     options: Mapping[str, Any],
 ) -> None:
+    if link is None and (unknown := sorted(options.keys() - {"options", "cc"})):
+        raise ArgumentTypeError(
+            f"export_library has no argument {unknown[0]!r}: the linker takes only cc and options"
+        )
     header_path = header_beside(path)
     # It is linked beside its destination, since with a model's weights it is too large to copy.
     with tempfile.TemporaryDirectory(dir=path.parent.absolute()) as folder:

@@ -67,6 +67,8 @@ MISTAKES = {
     "page.onnx' is not an ONNX model, but a web page": lambda: lw.compile("page.onnx"),
     "weights but no graph": lambda: lw.compile("weights.safetensors"),
     "cut.onnx': the model is damaged": lambda: lw.compile("cut.onnx"),
+    "not yet compiled: open it with lw.compile": lambda: lw.load("images.onnx"),
+    "the linker takes only cc and options": lambda: images().export_library("a.so", fast=True),
     "use lw.jit": lambda: lw.compile(np.exp),
     "already compiled, so call it": lambda: lw.compile(images()),
     "declares (batch, 3, 8, 8)": lambda: lw.compile("images.onnx", shapes={"image": (1, 3)}),
