@@ -42,11 +42,16 @@ def test_halves_go_to_even_before_the_zero_point_is_added():
 @pytest.mark.parametrize("scale", [0.1, 0.05, 1 / 3, 0.7, 1 + 2**-52, 2 - 2**-52, 5e-324, 1e308])
 def test_elements_beside_each_half_step_round_as_float64_division_does(scale):
     with np.errstate(all="ignore"):
-        halves = ((np.arange(-3000, 3000) + 0.5) * scale).astype("f4")
+        halves = ((np.arange(-140, 140) + 0.5) * scale).astype("f4")
         beside = [np.nextafter(halves, np.float32(side)) for side in (-np.inf, np.inf)]
         x = np.concatenate([halves, *beside, np.float32([np.inf, -np.inf, 1e-45, 3e38])])
-        expected = np.clip(np.rint(x.astype(float) / scale) + 3, -(2**15), 2**15 - 1)
-    assert np.array_equal(lw.quantize(x, lw.Quantization(scale, 3), "int16"), expected)
+        expected = np.clip(np.rint(x.astype(float) / scale) + 3, -128, 127)
+    quantization = lw.Quantization(scale, 3)
+    assert np.array_equal(lw.quantize(x, quantization, "int8"), expected)
+    # One doubtful element sends its whole vector the slow way, so each also comes alone.
+    apart = np.zeros((len(x), 64), "f4")
+    apart[:, 0] = x
+    assert np.array_equal(lw.quantize(apart, quantization, "int8")[:, 0], expected)
 
 
 def test_large_and_strided():

@@ -89,9 +89,6 @@ def test_elementwise_operations(machine, dtype):
             operands["minimum"] = operands["maximum"] = (k.where(a == a, a, c * 0 == 0), b)
             operands["multiply_add"] = tuple(k.minimum(100, abs(each)) for each in (a, b, c))
             operands["hypot"] = operands["pow"] = (a + 0, b + 0)  # Quiet NaNs only.
-            operands["divide_by_invariant"] = [
-                k.where((abs(x) > 0.1) & (abs(x) < 100), x, 3) for x in (a, b)
-            ]
         elif dtype.is_integer:
             operands["quotient"] = (a, k.maximum(b, 1))
         return {"where": k.where(a < b, a, c)} | {

@@ -33,7 +33,6 @@ def results_of(dtype, a, b, c):
         operands |= dict.fromkeys(OPERATIONS.keys() - exact, tame)
         operands["multiply_add"] = [abs(each) for each in tame]
         operands["pow"] = [operand + 0 for operand in tame]  # Quiet NaNs only.
-        operands["divide_by_invariant"] = [k.where(abs(x) < 1e3, abs(x) + 1, 3) for x in tame]
         operands["exp"] = [k.maximum(-80, tame[0])]
     elif dtype.is_integer:
         operands["quotient"] = (a, k.maximum(b, 1))

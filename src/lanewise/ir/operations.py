@@ -68,9 +68,6 @@ OPERATIONS = {
     "subtract": ScalarOperation(2, NUMBERS, np.subtract, "-"),
     "multiply": ScalarOperation(2, NUMBERS, np.multiply, "*"),
     "divide": ScalarOperation(2, FLOATS, np.divide, "/"),
-    # The same, for a divisor that seldom changes. Both operands and their quotient are far from
-    # the type's limits, unless the dividend is 0, whose sign may be lost.
-    "divide_by_invariant": ScalarOperation(2, FLOATS, np.divide),
     "negate": ScalarOperation(1, NUMBERS, np.negative, "-"),
     "abs": ScalarOperation(1, NUMBERS, np.abs),
     # As in Python, except that dividing by zero gives zero for integers, and for floats an
@@ -102,6 +99,9 @@ OPERATIONS = {
     # The distance is taken modulo the width.
     "shift_left": ScalarOperation(2, INTEGERS, lambda a, b: a << (b & (8 * a.itemsize - 1)), "<<"),
     "shift_right": ScalarOperation(2, INTEGERS, lambda a, b: a >> (b & (8 * a.itemsize - 1)), ">>"),
+    # The second operand where the first is not 0, and else the third. That is so seldom that the
+    # second is computed behind a branch.
+    "seldom": ScalarOperation(3, INTEGERS, lambda flag, a, b: _choose(flag != 0, a, b)),
     "popcount": ScalarOperation(1, INTEGERS, _population),
     "equal": ScalarOperation(2, ANY, np.equal, "==", compares=True),
     "not_equal": ScalarOperation(2, ANY, np.not_equal, "!=", compares=True),

@@ -110,22 +110,39 @@ def quantize_element(
     x: k.Expr, scale: k.Expr, zero_point: k.Expr, lowest: Operand, highest: Operand
 ) -> k.Expr:
     """An int32 within the limits. The work is in float64, so that each result is rounded once."""
-    wide = k.where(x == x, x, 0).astype(DType.float64)
-    least, most = lowest - zero_point, highest - zero_point
-    if x.dtype.bits < 64:
-        # Past these scales every quotient of such an x rounds to 0, or saturates.
-        scale = k.minimum(k.maximum(scale, 2.0**-200), 2.0**200)
-        clamped = k.minimum(k.maximum(wide, least * scale), most * scale)
-        steps = apply("divide_by_invariant", clamped, scale)
-    else:
-        steps = k.minimum(k.maximum(wide / scale, least), most)
-    return _nearest_int32(steps) + _nearest_int32(zero_point)
+    wide = x.astype(DType.float64)
+    steps = k.where(wide == wide, wide / scale, 0)
+    clamped = k.minimum(k.maximum(steps, lowest - zero_point), highest - zero_point)
+    # Adding this constant rounds half to even, and leaves the integer in the float's low bits.
+    rounded = clamped + k.constant(rounder(DType.float64), DType.float64)
+    return (rounded + zero_point).view(DType.int64).astype(DType.int32)
 
 
-def _nearest_int32(x: k.Expr) -> k.Expr:
-    """It wraps. Adding the constant rounds half to even, into the float's low bits."""
-    shifted = x + k.constant(rounder(DType.float64), DType.float64)
-    return shifted.view(DType.int64).astype(DType.int32)
+def quantize_byte(
+    x: k.Expr, scale: k.Expr, zero_point: k.Expr, lowest: Operand, highest: Operand
+) -> k.Expr:
+    """The same, faster where `suits_bytes` holds and every element has one scale.
+
+    A float32 product decides each element but those that it puts very near a half step, and NaNs.
+    """
+    single, reciprocal = DType.float32, 1 / scale
+    is_normal = (reciprocal > 2.0**-100) & (reciprocal < 2.0**100)
+    factor = k.where(is_normal, reciprocal, math.nan).astype(single)
+    least, most = (lowest - zero_point).astype(single), (highest - zero_point).astype(single)
+    steps = k.minimum(most, k.maximum(least, x.astype(single) * factor))
+    shift = k.constant(rounder(single), single)
+    rounded = steps + shift
+    # The factor and the product were each rounded, which this covers twice over.
+    error = k.maximum(abs(least), abs(most)) * 2.0**-22
+    is_sure = abs(steps - (rounded - shift)) < 0.5 - error
+    offset = k.minimum(k.maximum(zero_point, -(2.0**22)), 2.0**22).astype(DType.int32)
+    quick = rounded.view(DType.int32) + (offset - shift.view(DType.int32))
+    exact = quantize_element(x, scale, zero_point, lowest, highest)
+    return apply("seldom", (~is_sure).astype(DType.int32), exact, quick)
+
+
+def suits_bytes(source: DType, result: DType) -> bool:
+    return source.is_float and source.bits <= 32 and result.bits == 8
 
 
 def dequantize_element(q: k.Expr, scale: k.Expr, zero_point: k.Expr) -> k.Expr:
@@ -157,7 +174,8 @@ class Convert(NamedTuple):
         arguments = {"scale": scale, "zero_point": zero_point}
         if self.dtype.is_float:
             return launch_elementwise(dequantize_element, arrays, arguments, target)
-        function = partial(quantize_element, lowest=self.dtype.lowest, highest=self.dtype.highest)
+        quantize = quantize_byte if suits_bytes(arrays[0].dtype, self.dtype) else quantize_element
+        function = partial(quantize, lowest=self.dtype.lowest, highest=self.dtype.highest)
         return launch_elementwise(function, arrays, arguments, target)
 
 

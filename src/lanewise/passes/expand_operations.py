@@ -5,7 +5,7 @@ Those that need a branch are left for `expand_slow_paths`.
 
 from collections.abc import Callable
 
-from lanewise.ir.expressions import Expr, apply, multiply_add, where
+from lanewise.ir.expressions import Expr, apply, where
 from lanewise.ir.statements import Block
 from lanewise.ir.traversal import rewrite_expressions, rewriter
 from lanewise.kernel import (
@@ -42,8 +42,6 @@ def expand_operations(block: Block, capabilities: Capabilities) -> Block:
                 return _FUNCTIONS[name](*node.operands)
             case "erfc":
                 return error_function.erfc(node.operands[0], capabilities.fused_multiply_add)
-            case "divide_by_invariant":
-                return _by_reciprocal(*node.operands, is_fused=capabilities.fused_multiply_add)
             case "floor_divide" | "modulo" if node.dtype.is_float:
                 quotient, remainder = remainders.floored_division(*node.operands)
                 return expanded(remainder if node.op == "modulo" else quotient)
@@ -56,19 +54,6 @@ def expand_operations(block: Block, capabilities: Capabilities) -> Block:
 
     expanded = rewriter(rule)  # For an expansion that may itself need expanding.
     return rewrite_expressions(block, rewriter(rule))
-
-
-def _by_reciprocal(dividend: Expr, divisor: Expr, *, is_fused: bool) -> Expr:
-    """One step of Newton's gives the correctly rounded quotient, if its remainder is exact.
-
-    Brisebarre, Muller and Raina prove this in "Accelerating Correctly Rounded Floating-Point
-    Division when the Divisor Is Known in Advance".
-    """
-    if not is_fused:
-        return dividend / divisor
-    reciprocal = 1 / divisor
-    estimate = dividend * reciprocal
-    return multiply_add(multiply_add(-estimate, divisor, dividend), reciprocal, estimate)
 
 
 def _divide(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:

@@ -14,7 +14,7 @@ from lanewise.ir.dtypes import DType
 from lanewise.ops.composites.statistics import reduce
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.sources import constant, literal
-from lanewise.ops.quantization import ConvertChannels
+from lanewise.ops.quantization import ConvertChannels, suits_bytes
 from lanewise.ops.softmax.formula import Kind
 from lanewise.ops.softmax.operator import SoftmaxOperator
 from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION
@@ -22,7 +22,9 @@ from lanewise.ops.softmax.recipe import OUTPUT_QUANTIZATION
 
 def quantize(x: Value, scale: Value, zero_point: Value, dtype: DType) -> Value:
     """The scale and the zero point are float64, so that each result is rounded once."""
-    steps = elementwise("quantize", x, scale, zero_point, dtype.lowest, dtype.highest)
+    is_quick = math.prod(scale.shape) == 1 and suits_bytes(part_dtype(x.dtype), dtype)
+    function = "quantize_byte" if is_quick else "quantize"
+    steps = elementwise(function, x, scale, zero_point, dtype.lowest, dtype.highest)
     return cast(steps, dtype.numpy)
 
 

@@ -10,7 +10,7 @@ from lanewise.ir.expressions import apply
 from lanewise.kernel import derived
 from lanewise.kernel.elementary import decay, polynomial
 from lanewise.ops.functions.real import Function
-from lanewise.ops.quantization import dequantize_element, quantize_element
+from lanewise.ops.quantization import dequantize_element, quantize_byte, quantize_element
 
 # A minimax fit of log2 of the normal distribution's tail, which puts GELU within 2e-7.
 _LOG_TAIL = (-1, -1.15112185, -0.45904152, -0.05302766, 7.8235e-3, -6.893404e-4, 2.386152e-5)
@@ -29,5 +29,6 @@ def _gelu(x: k.Expr) -> k.Expr:
 LAYERS: dict[str, Function] = {
     "gelu": derived.widened(_gelu),
     "quantize": quantize_element,
+    "quantize_byte": quantize_byte,
     "dequantize": dequantize_element,
 }
