@@ -31,7 +31,7 @@ def _has_slow_path(statement: Statement) -> bool:
 
 def _expand(block: Block, outer_angles: dict[Expr, ReducedAngle], is_fused: bool) -> Block:
     angles = dict(outer_angles)  # The sine and cosine of one angle share its reduction.
-    casts = {
+    casts: dict[Expr, Expr] = {
         statement.var: statement.value.operands[0]
         for statement in block
         if isinstance(statement, Let) and statement.value.op == "cast"
@@ -46,7 +46,9 @@ def _expand(block: Block, outer_angles: dict[Expr, ReducedAngle], is_fused: bool
                 flag, rare, usual = operands
                 # A flag that was made from a mask is tested as that mask, which saves two steps.
                 is_mask = flag in casts and casts[flag].dtype is DType.bool
-                emit(Let(statement.var, _seldom(casts[flag] if is_mask else flag != 0, rare, usual)))
+                emit(
+                    Let(statement.var, _seldom(casts[flag] if is_mask else flag != 0, rare, usual))
+                )
                 continue
             if name in _BINARY:
                 emit(Let(statement.var, _BINARY[name](operands[0], operands[1], is_fused)))

@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 ENTRY, DESCRIBE, REPEAT = "lanewise_entry", "lanewise_describe", "lanewise_repeat"
 EXCHANGE_FLOAT_MODE = "lanewise_exchange_float_mode"
+KERNEL_MALLOC, KERNEL_FREE = "lanewise_malloc", "lanewise_free"
+SPARE_BLOCK = "lanewise_spare_block"
 # The key of a thread-local word, and the Python function that sets it if the stack is large enough.
 STACK_KEY, APPROVE_STACK = "lanewise_stack_key", "lanewise_approve_stack"
 MOST_ARGUMENTS = 1024  # That fit on the stack. A model or a jitted function may have more.

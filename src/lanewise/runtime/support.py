@@ -33,6 +33,7 @@ _SOURCES = (
     "pool",
     "pool_state",
     "shortcut_code",
+    "spare_block",
     "support",
 )
 _PYTHON_FUNCTIONS = (
@@ -90,7 +91,8 @@ def clock_address() -> int:
 
 def kernel_imports() -> dict[str, int]:
     """What kernels link against, beyond the C library."""
-    return {PARALLEL_FOR: _address(PARALLEL_FOR)}
+    names = {PARALLEL_FOR: PARALLEL_FOR, "malloc": entry.KERNEL_MALLOC, "free": entry.KERNEL_FREE}
+    return {name: _address(symbol) for name, symbol in names.items()}
 
 
 def method(record: bytes, owner: object, symbol: str = entry.ENTRY) -> Callable[..., Any]:
@@ -144,14 +146,15 @@ def object_code() -> bytes:
         return _offered[identity()]
     # A process that only runs saved models never imports the kernel language.
     from lanewise.ir.statements import Program
-    from lanewise.runtime import entry_code, polling, pool
+    from lanewise.runtime import entry_code, polling, pool, spare_block
     from lanewise.runtime.artifacts import Artifact, cached, compile_program
 
     target = runnable_targets()[0]
 
     def compiled() -> Artifact:
         functions = (*entry_code.functions(target.architecture), *pool.functions())
-        return compile_program(Program((*functions, polling.clock_function())), target)
+        others = *spare_block.functions(), polling.clock_function()
+        return compile_program(Program((*functions, *others)), target)
 
     return cached(f"support {identity()}", target, compiled)[0].code
 
@@ -164,8 +167,10 @@ def _library() -> Library:
     imports[native_tensors.STATE_SYMBOL] = ctypes.addressof(native_tensors.state)
     imports[entry.STACK_KEY] = threads.stack_key
     imports[entry.APPROVE_STACK] = id(threads.approve_stack)
+    imports[entry.SPARE_BLOCK] = ctypes.addressof(threads.immortal_words(1))
+    heap = entry.KERNEL_MALLOC, entry.KERNEL_FREE
     methods = entry.ENTRY, entry.DESCRIBE, entry.REPEAT
-    exports = *methods, entry.EXCHANGE_FLOAT_MODE, PARALLEL_FOR, CLOCK
+    exports = *methods, *heap, entry.EXCHANGE_FLOAT_MODE, PARALLEL_FOR, CLOCK
     library = Library(object_code(), exports, imports)
     library.pin()
     return library

@@ -80,10 +80,11 @@ def _bound(summary: k.Array, blocks: k.Expr, count: k.Expr) -> k.Expr:
     all_lanes = k.chunk(0, lanes)
     # Blocks are first folded into a few. They take turns, and so do the lanes, so that a sorted
     # or a periodic row spreads its best keys over them all.
-    height = k.minimum(blocks, 4 * count // lanes + 2)
-    folded = k.allocate(dtype, (k.maximum(height, _RANKED), lanes), "folded")
-    for spare in range(_RANKED):
-        folded[spare, all_lanes] = k.constant(dtype.highest, dtype, lanes)
+    # For a few keys a rough bound is cheaper, since a spare candidate or two costs little.
+    height = k.minimum(
+        blocks, k.where(count < _FEW, 2 * count // lanes + 1, 4 * count // lanes + 2)
+    )
+    folded = k.allocate(dtype, (height, lanes), "folded")
     low = k.Variable(k.constant(dtype.highest, dtype, lanes))
     high = k.Variable(k.constant(dtype.lowest, dtype, lanes))
     for index in k.loop(height):
@@ -97,17 +98,15 @@ def _bound(summary: k.Array, blocks: k.Expr, count: k.Expr) -> k.Expr:
     lower = k.Variable(k.across_lanes(k.minimum, low.get()), "lower")
     upper = k.Variable(k.across_lanes(k.maximum, high.get()), "upper")
     with k.when(height <= _RANKED):  # So few are quicker to rank, with no branch to mispredict.
-        vectors = [k.let(folded[index, all_lanes]) for index in range(_RANKED)]
-        tallies = [k.Variable(k.constant(0, dtype, lanes), "tally") for _ in vectors]
-        for index in k.loop(height):
-            keys = [k.let(folded[index, lane]) for lane in range(lanes)]
-            for tally, vector in zip(tallies, vectors, strict=True):
-                tally.set(tally.get() + k.tree(add, [(key < vector).astype(dtype) for key in keys]))
-        meeting = [
-            k.where(tally.get() < count.astype(dtype), vector, dtype.lowest)
-            for tally, vector in zip(tallies, vectors, strict=True)
-        ]
-        upper.set(k.across_lanes(k.maximum, k.tree(k.maximum, meeting)))
+        meeting = k.Variable(k.constant(dtype.lowest, dtype, lanes), "meeting")
+        for ranked in k.loop(height):
+            vector, tally = folded[ranked, all_lanes], k.Variable(k.constant(0, dtype, lanes))
+            for index in k.loop(height):
+                for lane in range(lanes):
+                    tally.set(tally.get() + (folded[index, lane] < vector).astype(dtype))
+            is_within = tally.get() < count.astype(dtype)
+            meeting.set(k.maximum(meeting.get(), k.where(is_within, vector, dtype.lowest)))
+        upper.set(k.across_lanes(k.maximum, meeting.get()))
         lower.set(upper.get())
     for _ in k.while_loop(lambda: lower.get() < upper.get()):
         half = (upper.get() - lower.get()).view(dtype.unsigned) >> 1

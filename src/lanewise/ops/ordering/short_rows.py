@@ -114,10 +114,15 @@ def _rank(
         words[position] = packing.pack(field(keys[position], least, top, bottom), position)
     sort(job.kept + 1, job.length)  # One more shows a tie at the cut.
 
-    ties = k.Variable(k.constant(False, lanes=words.lanes), "ties")
-    for position in k.loop(1, k.where(bottom > 0, k.minimum(job.kept + 1, job.length), 0)):
-        ties.set(ties.get() | packing.tied(words[position - 1], words[position]))
-    with k.when(k.any_lane(ties.get())):
+    is_unsettled = k.Variable(False, "is_unsettled")
+    with k.when((bottom > 0) & (job.kept >= job.length)):
+        is_unsettled.set(~_settle_few_ties(keys, words, packing, job.length))
+    with k.when((bottom > 0) & (job.kept < job.length)):
+        ties = k.Variable(k.constant(False, lanes=words.lanes), "ties")
+        for position in k.loop(1, job.kept + 1):
+            ties.set(ties.get() | packing.tied(words[position - 1], words[position]))
+        is_unsettled.set(k.any_lane(ties.get()))
+    with k.when(is_unsettled.get()):
         if merges:
             with k.when(job.kept < RUN):
                 sort(job.length, job.length)
@@ -138,6 +143,33 @@ def _rank(
             latest.set(word)
         with k.when(k.any_lane(disorder.get())):
             sort(job.kept, job.length)
+
+
+def _settle_few_ties(
+    keys: SortingNetwork, words: SortingNetwork, packing: Packing, length: k.Expr
+) -> k.Expr:
+    """Insertion sort by whole keys, of the words that tie. Gives whether it finished.
+
+    It takes one lane at a time, and gives up before that costs as much as gathering every key.
+    """
+    lanes, steps_left = words.lanes, k.Variable(length, "steps_left")
+    for position in k.loop(1, length):
+        ties = k.mask_bits(packing.tied(words[position - 1], words[position]))
+        for lane in k.lanes_where(k.where(steps_left.get() > 0, ties, 0)):
+            slot = k.Variable(position * lanes + lane, "slot")
+            for _ in k.while_loop(lambda: slot.get() >= lanes):
+                places = slot.get() - lanes, slot.get()
+                before, after = (words.memory[place] for place in places)
+                first, second = (
+                    keys.memory[packing.index(word).astype(INDEX) * lanes + lane]
+                    for word in (before, after)
+                )
+                swaps = second < first
+                words.memory[places[0]] = k.where(swaps, after, before)
+                words.memory[places[1]] = k.where(swaps, before, after)
+                slot.set(k.where(swaps, places[0], 0))
+                steps_left.set(steps_left.get() - 1)
+    return steps_left.get() > 0
 
 
 class _Columns:
@@ -193,7 +225,8 @@ class _Rows:
             for step, vector in enumerate(k.transpose(tile)):
                 self.staged[step, k.chunk(start, lanes)] = vector
         for lane in k.loop(k.minimum(lanes, job.outer - group * lanes), name="lane"):
-            for chunk in k.vector_loop(job.kept, lanes=lanes):
+            # A gather costs as much for an idle lane, and a top-k's rows are short.
+            for chunk in k.vector_loop(job.kept, lanes=k.lanes(INDEX) if job.ranks else lanes):
                 result = self.staged[lane, chunk.whole]
                 result = packing.index(result) if packing else result
                 job.store((group * lanes + lane,), chunk, result)
