@@ -65,7 +65,7 @@ def _differentiable(make: Maker, options: Options, rank: int) -> Callable[[Any],
         return None
     from lanewise.interop.gradients import with_gradient
 
-    return partial(with_gradient, operator, forward=repeatable(partial(run, make, options)))
+    return with_gradient(operator, repeatable(partial(run, make, options)))
 
 
 def recorded(function: Callable[..., Any], name: str, *arguments: Any, **keywords: Any) -> Any:

@@ -13,6 +13,7 @@ from lanewise.frontends.numpy.jitted import Jitted
 from lanewise.frontends.numpy.kinds import is_traceable
 from lanewise.frontends.numpy.purity import Harmless
 from lanewise.runtime.arrays import as_numpy
+from lanewise.runtime.shortcuts import repeatable
 from lanewise.runtime.torch_tensors import is_tensor
 
 
@@ -20,6 +21,7 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     """As `jit`, but it reads what an operator reads, and traps no floating-point error."""
     jitted = Jitted(function, fullgraph=True)
 
+    @repeatable
     def call(*arrays: Any) -> Any:
         if are_trapped():
             with np.errstate(all="ignore"):

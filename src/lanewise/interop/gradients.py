@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,27 +18,38 @@ from lanewise.ops.softmax.operator import SoftmaxOperator
 SECOND_DERIVATIVE = "lanewise's operators cannot be differentiated twice: use torch's"
 
 
-def with_gradient(operator: SoftmaxOperator, x: Any, forward: Callable[[Any], Any]) -> Any:
-    """`forward(x)`, which runs the operator, with its gradient recorded."""
-    return _Recorded.apply(x, operator, forward)
+def with_gradient(operator: SoftmaxOperator, forward: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """`forward`, which runs the operator, as a function that records its gradient."""
+
+    @functools.cache
+    def backward_for(dtype: torch.dtype) -> Callable[..., Any]:
+        return backward_kernel(operator, as_dtype(dtype).numpy)
+
+    rule, apply = _Rule(forward, backward_for, operator.kind is Kind.logsumexp), _Recorded.apply
+    return lambda x: apply(x, rule)
+
+
+@dataclass(frozen=True)
+class _Rule:
+    forward: Callable[[Any], Any]
+    backward_for: Callable[[torch.dtype], Callable[..., Any]]
+    saves_source: bool  # Otherwise the gradient needs the result.
 
 
 class _Recorded(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(
-        context: Any, x: Any, operator: SoftmaxOperator, forward: Callable[[Any], Any]
-    ) -> Any:
-        result = forward(x)
-        context.backward_kernel = _backward_kernel_for(operator, x.dtype)
-        context.save_for_backward(x if operator.kind is Kind.logsumexp else result)
+    def forward(context: Any, x: Any, rule: _Rule) -> Any:
+        result = rule.forward(x)
+        context.backward_kernel = rule.backward_for(x.dtype)
+        context.save_for_backward(x if rule.saves_source else result)
         return result
 
     @staticmethod
-    def backward(context: Any, gradient: Any) -> tuple[Any, None, None]:
+    def backward(context: Any, gradient: Any) -> tuple[Any, None]:
         kernel = context.backward_kernel
         if torch.is_grad_enabled():
-            return _Final.apply(kernel, *context.saved_tensors, gradient), None, None
-        return kernel(*context.saved_tensors, gradient), None, None
+            return _Final.apply(kernel, *context.saved_tensors, gradient), None
+        return kernel(*context.saved_tensors, gradient), None
 
 
 class _Final(torch.autograd.Function):  # type: ignore[misc]
@@ -50,11 +62,6 @@ class _Final(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, gradient: Any) -> NoReturn:
         raise RuntimeError(SECOND_DERIVATIVE)
-
-
-@functools.lru_cache(256)
-def _backward_kernel_for(operator: SoftmaxOperator, dtype: torch.dtype) -> Callable[..., Any]:
-    return backward_kernel(operator, as_dtype(dtype).numpy)
 
 
 @functools.lru_cache(256)

@@ -16,6 +16,7 @@ from lanewise.runtime.native_tensors import MODE_PROBES, STATE_SYMBOL, TENSOR_PR
 TYPE, DATA, _RANK, _SHAPE, _STRIDES, _BASE, _DTYPE, FLAGS = range(-1, 7)
 WRITEABLE = 0x400
 
+_DLPACK_COMPLEX = 5
 _MOST_AXES, _STACK_WORDS = 64, 384
 _ARGUMENT_WORDS = 3 + 2 * _MOST_AXES + TENSOR_PROBES + MODE_PROBES
 
@@ -96,7 +97,8 @@ class Description:
             self.add(view[View.device.value])
             self.add(view[View.rank_and_dtype.value])
             self._add_axes(rank, view[View.shape.value], view[View.strides.value])
-            for number in k.loop(TENSOR_PROBES, name="probe"):
+            is_real = view[View.rank_and_dtype.value] >> 32 & 0xFF != _DLPACK_COMPLEX
+            for number in k.loop(TENSOR_PROBES - is_real.astype(INDEX), name="probe"):
                 probe = attach(symbol(STATE_SYMBOL))[State.tensor_probes.value + number]
                 self._add_singleton(call("PyObject_CallOneArg", probe, tensor))
         with k.otherwise():

@@ -98,8 +98,8 @@ def _install(torch: Any) -> list[Callable[..., Any]]:
     interface = _capsule_pointer(capsule, b"dlpack_exchange_api")
     probes = [
         operator.attrgetter("requires_grad"),
-        torch.Tensor.is_conj,
         torch.Tensor.is_neg,
+        torch.Tensor.is_conj,  # Only a complex tensor is asked this.
         torch.is_grad_enabled,
         torch.get_default_dtype,
         torch._C._is_any_autocast_enabled,

@@ -49,7 +49,9 @@ def set_float_mode(builder: Builder, mode: LlvmValue) -> LlvmValue:
 
 def _partition(builder: Builder, node: Expr, value: LlvmValue, mask: LlvmValue) -> LlvmValue | None:
     size = node.lanes * node.dtype.bytes
-    if size == 32 and builder.target.has("avx2"):
+    if size == 64 and node.lanes == 8 and builder.target.has("avx512f"):
+        kind, name = Type("i64", 8), "llvm.x86.avx512.permvar.di.512"
+    elif size == 32 and builder.target.has("avx2"):
         kind, name = Type("i32", 8), "llvm.x86.avx2.permd"
     elif size == 16 and builder.target.has("ssse3"):
         kind, name = Type("i8", 16), "llvm.x86.ssse3.pshuf.b.128"
