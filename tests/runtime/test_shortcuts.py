@@ -39,6 +39,11 @@ def largest(x):
     return -np.sort(-x)[:, :3], np.argsort(-x)[:, :3]
 
 
+def halves(x):
+    doubled = 2 * x
+    return doubled[:, 1::2], doubled[1:3]
+
+
 CASES = {
     "softmax": (lambda x: lw.softmax(x, beta=2.0), lambda x: scipy.special.softmax(2 * x, -1)),
     "a scalar": (lambda x: lw.logsumexp(x, None), scipy.special.logsumexp),
@@ -48,6 +53,7 @@ CASES = {
     "a constant": (lambda x: lw.sample(x, temperature=0), lambda x: x.argmax(-1)),
     "quantize": (lambda x: lw.quantize(x, STEPS, "int8"), lambda x: np.rint(4 * x) + 3),
     "jit": (lw.jit(lambda x: (x * 2 + 1, x.max())), lambda x: (x * 2 + 1, x.max())),
+    "views": (lw.jit(halves), halves),
     "nn": (lw.nn.relu, lambda x: np.maximum(x, 0)),
 }
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.graph.nodes import Value
 from lanewise.ir.sizes import Shape
+from lanewise.nn import planar
 from lanewise.nn.arguments import floats, integer, reals, spread
 from lanewise.nn.positions import position_of_maximum, spatial_positions
 from lanewise.nn.recording import traced
@@ -89,6 +90,8 @@ def record_averages(x: TracedArray, counts: tuple[int, ...]) -> Any:
     rank = len(counts)
     if max(counts) == 1:
         return record_spatial(_global_average, rank, x, ())
+    if planar.suits_pieces(x, counts):
+        return record_spatial(planar.pool_pieces, rank, x, ("mean", counts))
     build = even_averages if _is_even(x, counts) else uneven_averages
     return record_spatial(build, rank, x, (_longest_windows(x, counts),), sizes=(counts,))
 
@@ -99,6 +102,8 @@ def _record_maxima(x: TracedArray, counts: tuple[int, ...], with_positions: bool
         return record_spatial(_maxima_and_positions, rank, x, (taps,), sizes=(counts,))
     if max(counts) == 1:
         return record_spatial(_global_maximum, rank, x, ())
+    if planar.suits_pieces(x, counts):
+        return record_spatial(planar.pool_pieces, rank, x, ("max", counts))
     build = even_maxima if _is_even(x, counts) else uneven_maxima
     return record_spatial(build, rank, x, (taps,), sizes=(counts,))
 

@@ -7,10 +7,12 @@ from typing import Any
 from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.graph.nodes import Value, require_at_least
 from lanewise.ir.errors import ArgumentError
+from lanewise.nn import planar
 from lanewise.nn.arguments import PerAxis, choice, floats, integer, parameter, per_axis, same_dtype
 from lanewise.nn.recording import traced
 from lanewise.nn.spatial import SlidingWindow, check_fit, record_spatial, slidings, spatial_lengths
 from lanewise.ops.composites.convolution import convolution, transposed_convolution
+from lanewise.ops.composites.shapes import move_axis
 from lanewise.ops.sliding import Sliding
 
 
@@ -149,6 +151,8 @@ def _convolve(
     biases = parameter(bias, "bias", weights._shape[:1])
     windows = _windows(weights, stride, padding, dilation)
     check_fit(lengths, windows, "weight")
+    if planar.suits_convolution(x, weights._shape[0], windows, groups):
+        return record_spatial(planar.convolution, rank, x, (windows,), [weights, biases])
     return record_spatial(_convolution, rank, x, (windows, groups), [weights, biases])
 
 
@@ -181,8 +185,19 @@ def _convolve_transposed(
             raise ArgumentError(
                 f"output_padding is {extra}, but must be less than the stride or the dilation"
             )
+    is_pointwise = not any(window.taps > 1 or window.before for window in windows) and not any(
+        extras
+    )
+    if is_pointwise and planar.suits_convolution(x, weights._shape[1], windows, groups):
+        return record_spatial(_transposed_pointwise, rank, x, (windows,), [weights, biases])
     options = windows, extras, groups
     return record_spatial(_transposed_convolution, rank, x, options, [weights, biases])
+
+
+def _transposed_pointwise(
+    x: Value, weights: Value, bias: Value | None, windows: tuple[SlidingWindow, ...]
+) -> Value:
+    return planar.convolution(x, move_axis(weights, 0, 1), bias, windows)
 
 
 def _transposed_convolution(

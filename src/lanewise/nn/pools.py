@@ -7,6 +7,7 @@ from typing import Any
 from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.graph.nodes import Value
 from lanewise.ir.errors import ArgumentError
+from lanewise.nn import planar
 from lanewise.nn.arguments import PerAxis, floats, integer, per_axis, reals
 from lanewise.nn.positions import position_of_maximum, spatial_positions
 from lanewise.nn.recording import traced
@@ -31,7 +32,7 @@ def max_pool1d(
     """The maximum of each window of ([batch,] channels, length)."""
     x = reals(input, "input")
     windows = _windows(x, 1, kernel_size, stride, padding, dilation, ceil_mode)
-    return record_spatial(_max_pool, 1, x, (windows, bool(ceil_mode), bool(return_indices)))
+    return _record_maxima(x, windows, bool(ceil_mode), bool(return_indices))
 
 
 @traced
@@ -47,7 +48,7 @@ def max_pool2d(
     """The maximum of each window of ([batch,] channels, height, width)."""
     x = reals(input, "input")
     windows = _windows(x, 2, kernel_size, stride, padding, dilation, ceil_mode)
-    return record_spatial(_max_pool, 2, x, (windows, bool(ceil_mode), bool(return_indices)))
+    return _record_maxima(x, windows, bool(ceil_mode), bool(return_indices))
 
 
 @traced
@@ -63,7 +64,7 @@ def max_pool3d(
     """The maximum of each window of ([batch,] channels, depth, height, width)."""
     x = reals(input, "input")
     windows = _windows(x, 3, kernel_size, stride, padding, dilation, ceil_mode)
-    return record_spatial(_max_pool, 3, x, (windows, bool(ceil_mode), bool(return_indices)))
+    return _record_maxima(x, windows, bool(ceil_mode), bool(return_indices))
 
 
 @traced
@@ -78,8 +79,7 @@ def avg_pool1d(
     """The mean of each window of ([batch,] channels, length)."""
     x = floats(input, "input")
     windows = _windows(x, 1, kernel_size, stride, padding, 1, ceil_mode)
-    options = windows, bool(ceil_mode), bool(count_include_pad), None
-    return record_spatial(_average_pool, 1, x, options)
+    return _record_averages(x, windows, bool(ceil_mode), bool(count_include_pad), None)
 
 
 @traced
@@ -95,8 +95,9 @@ def avg_pool2d(
     """The mean of each window of ([batch,] channels, height, width)."""
     x = floats(input, "input")
     windows = _windows(x, 2, kernel_size, stride, padding, 1, ceil_mode)
-    options = windows, bool(ceil_mode), bool(count_include_pad), _divisor(divisor_override)
-    return record_spatial(_average_pool, 2, x, options)
+    return _record_averages(
+        x, windows, bool(ceil_mode), bool(count_include_pad), _divisor(divisor_override)
+    )
 
 
 @traced
@@ -112,8 +113,9 @@ def avg_pool3d(
     """The mean of each window of ([batch,] channels, depth, height, width)."""
     x = floats(input, "input")
     windows = _windows(x, 3, kernel_size, stride, padding, 1, ceil_mode)
-    options = windows, bool(ceil_mode), bool(count_include_pad), _divisor(divisor_override)
-    return record_spatial(_average_pool, 3, x, options)
+    return _record_averages(
+        x, windows, bool(ceil_mode), bool(count_include_pad), _divisor(divisor_override)
+    )
 
 
 def _windows(
@@ -146,6 +148,29 @@ def _divisor(divisor_override: Any) -> int | None:
     return divisor
 
 
+def _record_maxima(
+    x: TracedArray, windows: tuple[SlidingWindow, ...], rounds_up: bool, with_positions: bool
+) -> Any:
+    if not with_positions and planar.suits_pool(x, windows):
+        return record_spatial(_planar_max_pool, len(windows), x, (windows, rounds_up))
+    return record_spatial(_max_pool, len(windows), x, (windows, rounds_up, with_positions))
+
+
+def _record_averages(
+    x: TracedArray,
+    windows: tuple[SlidingWindow, ...],
+    rounds_up: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> Any:
+    options = windows, rounds_up, counts_padding, divisor, planar.suits_pool(x, windows)
+    return record_spatial(_average_pool, len(windows), x, options)
+
+
+def _planar_max_pool(x: Value, windows: tuple[SlidingWindow, ...], rounds_up: bool) -> Value:
+    return cast(planar.pool(x, "max", slidings(x, windows, rounds_up)), x.dtype)
+
+
 def _max_pool(
     x: Value, windows: tuple[SlidingWindow, ...], rounds_up: bool, with_positions: bool
 ) -> list[Value]:
@@ -170,12 +195,15 @@ def _average_pool(
     rounds_up: bool,
     counts_padding: bool,
     divisor: int | None,
+    is_planar: bool,
 ) -> Value:
     axes = slidings(x, windows, rounds_up)
+    total = planar.pool(x, "sum", axes) if is_planar else convolution.sum_pool(x, axes)
     if divisor is not None:
-        return cast(convolution.sum_pool(x, axes) / divisor, x.dtype)
+        return cast(total / divisor, x.dtype)
     margins = [window.before if counts_padding else 0 for window in windows]
     counted = [
         (-margin, length + margin) for margin, length in zip(margins, x.shape[2:], strict=True)
     ]
-    return convolution.average_pool(x, axes, counted)
+    divisors = convolution.counted_taps(axes, counted, total.dtype)
+    return channels_first(cast(channels_last(total) / divisors, x.dtype))

@@ -22,6 +22,7 @@ from lanewise.runtime.launch import Launch
 # A float sum goes in short runs, which are added up in float64. Kahan's way would turn inf to NaN.
 _RUN = 2048  # Along a row.
 _TILE = 8  # Down a column.
+_LONGEST_SHORT_ROW, _SHORT_ROWS = 256, 4  # Such rows go several at a time.
 _PANEL = 512  # Columns that are reduced together.
 _LEAST_BAND, _MOST_BANDS = 1 << 15, 64  # Threads share one long problem in bands.
 
@@ -47,7 +48,9 @@ class Reduce(NamedTuple):
         sizes = layout.estimates
         spread = target.group and Spread.of(sizes, source.dtype, source.dtype, target.group)
         in_bands = not spread and math.prod(sizes[1:]) >= 2 * _LEAST_BAND
-        recipe = ReduceRecipe(self.kind, source.dtype, layout.structure, in_bands, spread)
+        length = math.prod(source.shape[axis] for axis in self.axes)
+        is_short = not spread and len(sizes) == 2 and length in range(_LONGEST_SHORT_ROW + 1)
+        recipe = ReduceRecipe(self.kind, source.dtype, layout.structure, in_bands, spread, is_short)
         spans = source.span(False), result.span(True)
         return Launch(recipe, layout.arguments, spans, 4 * source.size)
 
@@ -91,6 +94,7 @@ def reduce_row(
     for start in k.loop(begin, end, _RUN, name="run"):
         run = k.Variable(combine.identity(lanes), "run")
         for chunk in k.vector_loop(start, k.minimum(start + _RUN, end), lanes=lanes, unroll=4):
+            source.prefetch((row,), chunk)
             terms = chunk.fill(source.load((row,), chunk), combine.identity(1))
             run.set(combine(run.get(), k.fold(combine, terms, lanes)))
         total.set(combine(total.get(), k.across_lanes(combine, run.get()).astype(combine.total)))
@@ -103,6 +107,7 @@ class ReduceRecipe(NamedTuple):
     structure: Structure
     in_bands: bool
     spread: Spread | None
+    has_short_rows: bool = False
 
     @property
     def plan(self) -> str:
@@ -119,6 +124,8 @@ class ReduceRecipe(NamedTuple):
                 self._on_gpu(combine, source, result, sizes)
             elif len(sizes) == 3:
                 self._columns(combine, source, result, sizes)
+            elif self.has_short_rows:
+                self._short_rows(combine, source, result, sizes)
             else:
                 self._rows(combine, source, result, sizes)
         return trace.kernel(self.kind)
@@ -182,6 +189,26 @@ class ReduceRecipe(NamedTuple):
                 for band in k.loop(1, bands):
                     totals[0] = combine(totals[0], totals[band])
                 result.store((row,), k.chunk(0, 1), totals[0].astype(self.dtype))
+
+    def _short_rows(
+        self, combine: ReductionRule, source: View, result: View, sizes: list[k.Expr]
+    ) -> None:
+        """They share the loop's overhead, and the steps across their lanes."""
+        rows, length = sizes
+        lanes = k.lanes(self.dtype)
+        count = min(_SHORT_ROWS, lanes)
+        cost = streaming(4 * count * length) + 4
+        for group in k.parallel_loop((rows + count - 1) // count, cost=cost, name="group"):
+            members = [k.let(k.minimum(group * count + row, rows - 1)) for row in range(count)]
+            runs = [k.Variable(combine.identity(lanes), "run") for _ in members]
+            for chunk in k.vector_loop(length, lanes=lanes):
+                for row, run in zip(members, runs, strict=True):
+                    terms = chunk.fill(source.load((row,), chunk), combine.identity(1))
+                    run.set(combine(run.get(), terms))
+            totals = k.across_each(combine, [run.get() for run in runs])
+            for number, row in enumerate(members):
+                with k.when(group * count + number < rows):
+                    result.store((row,), k.chunk(0, 1), k.lane(totals, number * lanes // count))
 
     def _columns(
         self, combine: ReductionRule, source: View, result: View, sizes: list[k.Expr]

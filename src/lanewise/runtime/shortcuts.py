@@ -206,19 +206,24 @@ class _Recording:
 
         is_packed = type(result) in (tuple, list)
         returned = [self._returned(item) for item in (result if is_packed else [result])]
-        forms = {_address(item.array): item.array for item in returned if not item.is_argument}
-        if len(forms) < sum(not item.is_argument for item in returned):
-            raise _UnrepeatableError
+        parts = []
         for array in self._allocated:
-            add(_allocation(forms.pop(_address(array), array), array.nbytes))
-        if forms:
-            raise _UnrepeatableError
+            views = [item.array for item in returned if np.may_share_memory(item.array, array)]
+            if len(views) == 1 and _is_whole(views[0], array):
+                add(_allocation(views[0]))  # That saves making a view.
+            else:
+                slot = add(_Step(np.empty, [array.nbytes, np.dtype(np.uint8)]))
+                parts += [(view, _view_in(slot, view, array)) for view in views]
         for kernel in self._kernels:
             add(kernel._replace(operands=list(map(operand, kernel.operands))))
-        slots = [
-            add(_Step(item.convert, [operand(item.array)])) if item.convert else operand(item.array)
-            for item in returned
-        ]
+        made = {id(view): add(step) for view, step in parts}
+        slots = []
+        for array, convert, is_argument in returned:
+            is_new = any(np.may_share_memory(array, other) for other in self._allocated)
+            if not (is_argument or (is_new and array.flags.writeable)):
+                raise _UnrepeatableError
+            slot = made[id(array)] if id(array) in made else operand(array)
+            slots.append(add(_Step(convert, [slot])) if convert else slot)
         if is_packed:
             slots = [add(_Step(_tuple_of if type(result) is tuple else _list_of, slots))]
         add(_Step(None, slots))
@@ -253,12 +258,17 @@ def _address(array: Any) -> int:
     raise _UnrepeatableError
 
 
-def _allocation(form: Any, nbytes: int) -> _Step:
-    """Makes an array like `form`, which must be a view of the whole of a new one."""
-    by_stride = np.argsort(form.strides)[::-1]
-    is_dense = form.transpose(by_stride).flags.c_contiguous
-    if form.nbytes != nbytes or not is_dense or not form.flags.writeable:
-        raise _UnrepeatableError
+def _is_whole(view: Any, array: Any) -> bool:
+    is_dense = view.transpose(np.argsort(view.strides)[::-1]).flags.c_contiguous
+    return bool(is_dense and view.nbytes == array.nbytes)
+
+
+def _view_in(slot: _Slot, view: Any, array: Any) -> _Step:
+    offset = _address(view) - _address(array)
+    return _Step(np.ndarray, [view.shape, view.dtype, slot, offset, view.strides])
+
+
+def _allocation(form: Any) -> _Step:
     if form.strides == np.empty_like(form, order="C").strides:
         return _Step(np.empty, [form.shape, form.dtype])
     return _Step(np.ndarray, [form.shape, form.dtype, None, 0, form.strides])

@@ -12,6 +12,7 @@ from lanewise.ops.fourier.job import LINES_AHEAD, Form, FourierJob, TransformSid
 from lanewise.ops.fourier.passes import ComplexSlots
 from lanewise.ops.fourier.plan import FourierPlan
 
+_CACHED_BYTES = 4 << 20  # For the real parts. With less, prefetching only costs.
 _GROUP_BYTES = 4 << 10  # Short transforms go in a batch of several vectors, up to this much.
 
 
@@ -202,6 +203,15 @@ class _Rows:
             for chunk in k.vector_loop(side.points << side.paired, lanes=2 * self.lanes):
                 yield lane, chunk
 
+    def _prefetch(
+        self, side: TransformSide, row: Callable[..., tuple[k.Expr]], chunk: k.Chunk
+    ) -> None:
+        """The same tile of the next group. Processors do not follow so many rows at once."""
+        if side.is_cheap:
+            with k.when(self.job.outer * side.points * self.job.dtype.bytes > _CACHED_BYTES):
+                for lane in k.loop(self.lanes, name="lane"):
+                    side.prefetch(row(self.batch * self.lanes + lane), chunk.start)
+
     def gather(self, group: k.Expr) -> None:
         side, lanes = self.job.source, range(self.lanes)
         for vector, row in self._vectors(group):
@@ -211,6 +221,7 @@ class _Rows:
                     for lane, chunk in self._staging(side):
                         self.staged[lane, chunk.whole] = side.plane(plane, row(lane), chunk)
                 for chunk, places in self._tiles(side, plane, vector):
+                    self._prefetch(side, row, chunk)
                     if not exists:
                         columns = [self.work.zero.im] * self.lanes
                     elif side.is_cheap:
@@ -230,6 +241,7 @@ class _Rows:
         for vector, row in self._vectors(group):
             for plane, store in enumerate(side.planes):
                 for chunk, places in self._tiles(side, plane, base + vector):
+                    self._prefetch(side, row, chunk)
                     columns = [side.scaled(self.work.memory[place], part) for place, part in places]
                     for number, values in enumerate(k.transpose(columns)):
                         if side.is_cheap and chunk.active is None:

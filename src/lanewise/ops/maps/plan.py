@@ -26,7 +26,7 @@ from lanewise.runtime.launch import Launch
 
 LONGEST_UNROLLED = 4  # An inner axis up to this long is unrolled, and vectors lie along the next.
 _LARGEST_SHUFFLED_STEP = 8
-_SHORTEST_TRANSPOSED = 8
+_SHORTEST_TRANSPOSED = LONGEST_UNROLLED + 1
 _FEWEST_ROWS, _SHORT_ROWS = 5, range(16, 257)  # Shorter rows would split cache lines.
 
 
