@@ -1,5 +1,6 @@
 """Each call is made several times with new elements, so that the later ones take a shortcut."""
 
+import gc
 import sys
 import threading
 
@@ -9,7 +10,9 @@ import scipy.fft
 import scipy.special
 
 import lanewise as lw
+from lanewise.runtime import launch
 from lanewise.runtime.launch_caches import launch_caches
+from lanewise.runtime.shortcuts import Shortcuts
 from tests.support.tools import need_module
 
 STEPS = lw.Quantization(0.25, 3)
@@ -176,3 +179,16 @@ def test_shortcuts_may_be_dropped_while_other_threads_follow_them():
             cache.clear()
     threads[1].join()
     assert wrong == [False] * 400
+
+
+def test_a_shortcut_outlives_the_caches_that_made_its_kernels():
+    x, weight = draw(3, 40), draw(40)
+    for _ in range(5):
+        wanted = lw.nn.rms_norm(x, (40,), weight)
+    for cache in list(launch_caches):
+        if not isinstance(cache, Shortcuts):
+            cache.clear()
+    launch._kernel.cache_clear()
+    gc.collect()
+    assert python_calls(lw.nn.rms_norm, x, (40,), weight) <= 2
+    assert np.array_equal(lw.nn.rms_norm(x, (40,), weight), wanted)

@@ -111,7 +111,8 @@ class HostCaller:
         is_direct = nbytes <= STACK_FRAME_BYTES and not self._has_heap
         start = self._record_start(table, arrays, is_long, is_direct)
         record = start + self._pack_scalars(*self._symbol_values(sizes), is_long)
-        native = support.method(record, table)
+        # A shortcut keeps only this function, and `error`'s object owns the kernels and weights.
+        native = support.method(record, (table, error))
         if is_direct:
             return HostCall(native, allocators, error)
         take, give_back = workspaces.take, workspaces.give_back
