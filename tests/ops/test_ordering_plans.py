@@ -126,3 +126,26 @@ def test_selecting_orders_only_what_is_needed(machine, needed):
     parts = [np.sort(row[:first]), row[first : last + 1], np.sort(row[last + 1 :])]
     assert np.array_equal(np.concatenate(parts), wanted)
     assert not np.array_equal(row, wanted)
+
+
+@pytest.mark.parametrize("machine", EVERY_SHAPE, ids=name_of)
+def test_long_rows_of_16_bit_elements(machine):
+    dtype = "float16" if machine.target.vector_bytes == 32 else "int16"
+    inputs = [awkward((2, length), dtype, length) for length in (*range(1100, 1170, 7), 20_001)]
+    outputs, _ = run_operators(machine, [(Order(1, False), x) for x in inputs])
+    for x, (result,) in zip(inputs, outputs, strict=True):
+        assert_sorted(result, x, 1)
+
+
+@pytest.mark.parametrize("machine", EVERY_SHAPE, ids=name_of)
+def test_short_rows_whose_keys_differ_only_in_their_last_bits(machine):
+    """A few such keys are settled one by one, and many by a second sort."""
+    random, inputs = np.random.default_rng(0), []
+    for close in (2, 5, 12, 30, 200):
+        x = random.standard_normal((19, 200)).astype(np.float32)
+        x[:, :close] = 1 + random.integers(0, 9, (19, close)) * np.float32(2**-23)
+        inputs.append(random.permuted(x, axis=1))
+    operator = Order(1, False, outputs=("indices",))
+    outputs, _ = run_operators(machine, [(operator, x) for x in inputs])
+    for x, (indices,) in zip(inputs, outputs, strict=True):
+        assert same_bits(indices, stable_order(x))

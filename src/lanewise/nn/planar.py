@@ -32,7 +32,7 @@ _MOST_PIECES, _SHORTEST_PIECE = 8, 8
 _MOST_CONVOLVED_TAPS, _FEW_FILTERS, _FEWEST_POSITIONS = 27, 8, 64
 
 
-def _is_planar(x: TracedArray, rank: int) -> bool:
+def is_planar(x: TracedArray, rank: int) -> bool:
     """A GPU's kernels read either layout."""
     return x._buffer.trace.device == CPU and result_order(x, rank) is None
 
@@ -43,7 +43,7 @@ def suits_pool(x: TracedArray, windows: Sequence[SlidingWindow]) -> bool:
         return False
     has_few_taps = math.prod(window.taps for window in windows) <= _MOST_POOLED_TAPS
     has_long_rows = stride <= _LONGEST_POOL_STRIDE and x._shape[-1] >= _FEWEST_WINDOWS * stride
-    return has_few_taps and has_long_rows and _is_planar(x, rank)
+    return has_few_taps and has_long_rows and is_planar(x, rank)
 
 
 def pool(x: Value, kind: str, axes: Sequence[Sliding]) -> Value:
@@ -74,7 +74,7 @@ def _under_tap(x: Value, axes: Sequence[Sliding], tap: Sequence[int], fill: floa
 def suits_pieces(x: TracedArray, counts: Sequence[int]) -> bool:
     """Whether an adaptive pool cuts each axis into a few long pieces."""
     are_few = max(counts) <= _MOST_PIECES and x._shape[-1] >= _SHORTEST_PIECE * counts[-1]
-    return are_few and _is_planar(x, len(counts))
+    return are_few and is_planar(x, len(counts))
 
 
 def pool_pieces(x: Value, kind: str, counts: tuple[int, ...]) -> Value:
@@ -95,7 +95,7 @@ def suits_convolution(
 ) -> bool:
     """One tap needs no windows, and a few filters would leave most of the usual lanes empty."""
     rank, taps = len(windows), math.prod(window.taps for window in windows)
-    if groups > 1 or any(window.stride > 1 for window in windows) or not _is_planar(x, rank):
+    if groups > 1 or any(window.stride > 1 for window in windows) or not is_planar(x, rank):
         return False
     has_few_filters = filters <= _FEW_FILTERS and filters * taps <= 2 * x._shape[-rank - 1]
     is_light = taps == 1 or (has_few_filters and taps <= _MOST_CONVOLVED_TAPS)

@@ -10,6 +10,7 @@ from typing import Any
 from lanewise.graph.nodes import Value
 from lanewise.ir.errors import ArgumentError
 from lanewise.ir.sizes import Shape
+from lanewise.nn import planar
 from lanewise.nn.adaptive_pools import record_averages
 from lanewise.nn.arguments import PerAxis, choice, floats, per_axis, real, reals, spread
 from lanewise.nn.recording import traced
@@ -67,7 +68,13 @@ def interpolate(
             scales = [(1, 1) if length == count else scale for scale, length, count in triples]
     numerators, denominators = zip(*scales, strict=True)
     options = _resizing(mode, bool(align_corners), bool(antialias))
-    return record_spatial(_resize, rank, x, (options,), sizes=(counts, numerators, denominators))
+    return record_spatial(
+        _resize,
+        rank,
+        x,
+        (options, planar.is_planar(x, rank)),
+        sizes=(counts, numerators, denominators),
+    )
 
 
 def _check_mode(mode: str, rank: int, align_corners: bool | None, antialias: bool) -> None:
@@ -109,6 +116,12 @@ def _resizing(mode: str, align_corners: bool, antialias: bool) -> Resizing:
 
 
 def _resize(
-    x: Value, options: Resizing, counts: Shape, numerators: Shape, denominators: Shape
+    x: Value,
+    options: Resizing,
+    is_planar: bool,
+    counts: Shape,
+    numerators: Shape,
+    denominators: Shape,
 ) -> Value:
-    return resize(x, dict(enumerate(map(Stretch, counts, numerators, denominators), 2)), options)
+    stretches = dict(enumerate(map(Stretch, counts, numerators, denominators), 2))
+    return resize(x, stretches, options, is_planar=is_planar)

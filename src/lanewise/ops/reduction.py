@@ -23,6 +23,7 @@ from lanewise.runtime.launch import Launch
 _RUN = 2048  # Along a row.
 _TILE = 8  # Down a column.
 _LONGEST_SHORT_ROW, _SHORT_ROWS = 256, 4  # Such rows go several at a time.
+_STRIP_VECTORS = 4
 _PANEL = 512  # Columns that are reduced together.
 _LEAST_BAND, _MOST_BANDS = 1 << 15, 64  # Threads share one long problem in bands.
 
@@ -214,7 +215,7 @@ class ReduceRecipe(NamedTuple):
         self, combine: ReductionRule, source: View, result: View, sizes: list[k.Expr]
     ) -> None:
         outer, length, columns = sizes
-        lanes, wide = 2 * k.lanes(self.dtype), combine.total
+        lanes, wide = _STRIP_VECTORS * k.lanes(self.dtype), combine.total
         across = (columns - 1) // _PANEL + 1
         size = length * k.minimum(columns, _PANEL)
         bands = self._band_count(size)

@@ -51,13 +51,16 @@ class Stretch(NamedTuple):
     region: tuple[Value, Value] | None = None  # Its ends, as float64 shares of the axis.
 
 
-def resize(x: Value, stretches: Mapping[int, Stretch], options: Resizing) -> Value:
+def resize(
+    x: Value, stretches: Mapping[int, Stretch], options: Resizing, *, is_planar: bool = False
+) -> Value:
+    """`is_planar` says that the channels are outermost in memory, and are to stay so."""
     changed = {
         axis: stretch
         for axis, stretch in stretches.items()
         if stretch.region or stretch.numerator != stretch.denominator
     }
-    if x.ndim < 4 or not changed or min(changed) < 2:
+    if is_planar or x.ndim < 4 or not changed or min(changed) < 2:
         return _resize(x, changed, options)
     # Convolutions keep their channels innermost, and so does the result here.
     moved = {axis - 1: stretch for axis, stretch in changed.items()}

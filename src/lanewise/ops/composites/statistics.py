@@ -8,16 +8,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from lanewise.graph.definitions import composite, implements, options_as_operator
 from lanewise.graph.nodes import Value, require_at_least
-from lanewise.graph.types import BOOL, INT64, is_floating, working_dtype
+from lanewise.graph.types import BOOL, FLOAT32, FLOAT64, INT64, is_floating, working_dtype
 from lanewise.ir.errors import ArgumentTypeError
-from lanewise.ir.sizes import is_fixed
+from lanewise.ir.sizes import estimate, is_fixed
 from lanewise.ops.composites.shapes import concatenate, full, slice_axis, with_size
+from lanewise.ops.extremes import FirstExtreme
 from lanewise.ops.primitives.elementwise import cast, elementwise, where
 from lanewise.ops.primitives.reductions import REDUCE, SCAN
 from lanewise.ops.primitives.sources import iota, size_value
 
 _OF_BOOLEANS = {"sum": "max", "product": "min"}
+_SHORTEST_SCANNED = 64  # A row from this length on has a kernel for its argmax.
 
 
 def _combined(x: Value, kind: str, combine: Callable[[Value, str], Value]) -> Value:
@@ -102,6 +105,21 @@ def variance(x: Value, axes: Sequence[int], correction: Value) -> Value:
 def arg_extreme(x: Value, kind: str, axis: int, *, takes_last: bool = False) -> Value:
     """Where the max or min is along an axis. A NaN counts as both."""
     require_at_least(x.shape[axis], 1, f"an empty axis has no {kind}")
+    is_long = estimate(x.shape[axis]) >= _SHORTEST_SCANNED and axis == x.ndim - 1
+    if is_long and x.dtype in (FLOAT32, FLOAT64) and not takes_last:
+        return first_extreme(x, options=FirstExtreme(kind))
+    return _position_of_extreme(x, kind, axis, takes_last)
+
+
+@composite
+def first_extreme(x: Value, *, options: FirstExtreme) -> Value:
+    return _position_of_extreme(x, options.kind, x.ndim - 1, takes_last=False)
+
+
+implements(first_extreme, "cpu")(options_as_operator)
+
+
+def _position_of_extreme(x: Value, kind: str, axis: int, takes_last: bool) -> Value:
     is_extreme = elementwise("equal", x, reduce(x, kind, [axis]))
     if is_floating(x.dtype):
         is_extreme = is_extreme | elementwise("isnan", x)

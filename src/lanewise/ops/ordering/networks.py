@@ -75,13 +75,14 @@ class SortingNetwork:
         """Sort a range of words that fits the network."""
         lanes = self.lanes
         used = (count + lanes - 1) // lanes
-        height = power_of_two_above(k.maximum(used, RUN))
+        least = max(RUN, lanes)  # The transposes take squares.
+        height = power_of_two_above(k.maximum(used, least))
         for chunk in k.vector_loop(count, lanes=lanes):
             self.memory[chunk.whole] = chunk.fill(words.get(chunk.moved(begin)), self.padding)
         for index in k.loop(used, height):
             self[index] = self.padding
         self.sort_runs(used)
-        self.merge(k.maximum(used, RUN), across_lanes=True)
+        self.merge(k.maximum(used, least), across_lanes=True)
         ordered = k.allocate(words.dtype, self.vectors * lanes, "ordered")
         for index in k.loop(0, height, lanes):
             for lane, vector in enumerate(k.transpose([self[index + row] for row in range(lanes)])):

@@ -40,6 +40,7 @@ class OrderingPlan(NamedTuple):
     threads: int = 0  # In a GPU's block.
     across: bool = False  # Its neighbouring threads take neighbouring problems.
     held: int = 0  # In place of a network, one scan keeps this many of the best.
+    has_half_words: bool = False  # A plain sort of 16-bit elements keeps them so.
 
     def __str__(self) -> str:
         return described(self)
@@ -70,6 +71,8 @@ def choose(
     return OrderingPlan(
         OrderingAlgorithm.threshold if selects else OrderingAlgorithm.quicksort,
         fits=fits_a_word(element, length),
+        # No other target can partition a vector of them in a few instructions.
+        has_half_words=element.bits == 16 and target.has("avx512vbmi2"),
     )
 
 

@@ -61,7 +61,7 @@ class OrderRecipe(NamedTuple):
                 case OrderingAlgorithm.quicksort:
                     needed = Needed(*map(scalar_parameter, ("needed_begin", "needed_end")))
                     work = work._replace(workspace=access.workspace())
-                    long_rows.by_quicksort(work, self.plan.fits, needed)
+                    long_rows.by_quicksort(work, access.word, self.plan.fits, needed)
                 case OrderingAlgorithm.counting:
                     work = work._replace(workspace=access.workspace())
                     counting.by_counting(work, access.element.bits)
@@ -133,9 +133,16 @@ class _Access:
             for part in k.loop(self.parts, name="part"):
                 carried.moved(part).store(indices, chunk, payload.moved(part).gather(*source))
 
+    @property
+    def word(self) -> DType:
+        """What a long row is sorted as."""
+        if self.recipe.ranks:
+            return INDEX
+        return DType.int16 if self.recipe.plan.has_half_words else key_dtype(self.element)
+
     def workspace(self) -> Callable[[k.Expr], Words] | None:
         """The output's own rows, if they are whole, have no gaps, and are as wide as a word."""
-        word = INDEX if self.recipe.ranks else key_dtype(self.element)
+        word = self.word
         view = self.views.get("indices" if self.recipe.ranks else "sorted")
         if (
             not isinstance(view, Strided)

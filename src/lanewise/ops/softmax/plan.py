@@ -41,6 +41,7 @@ class SoftmaxPlan(NamedTuple):
     def streams(self) -> bool:
         """Whether it goes through memory in order, and so gains by prefetching."""
         return self.algorithm in (
+            SoftmaxAlgorithm.registers,
             SoftmaxAlgorithm.pipelined,
             SoftmaxAlgorithm.blocks,
             SoftmaxAlgorithm.strips,
