@@ -59,31 +59,38 @@ class ExtremeRecipe(NamedTuple):
             (rows, length), (source, result) = self.structure.declare(x=self.dtype, out=INDEX)
             cost = streaming(length * self.dtype.bytes // 2) + 16
             for row in k.parallel_loop(rows, cost=cost, name="row"):
-                best, start = self._scan(source, row, length)
-                result.store((row,), k.chunk(0, 1), _search(source, row, start, length, best))
+                position, _ = find_extreme(self.kind, source, row, length)
+                result.store((row,), k.chunk(0, 1), position)
         return trace.kernel(f"arg{self.kind}")
 
-    def _scan(self, source: View, row: k.Expr, length: k.Expr) -> tuple[k.Expr, k.Expr]:
-        """The best value, and a position at or before its first. A NaN gives itself and 0."""
-        dtype, lanes = self.dtype, k.lanes(self.dtype)
-        choose, worst = (k.maximum, -math.inf) if self.kind == "max" else (k.minimum, math.inf)
-        best = k.Variable(k.constant(worst, dtype, lanes), "best")
-        blocks = k.Variable(k.constant(0, dtype.signed, lanes), "blocks")
-        has_nan = k.Variable(k.constant(False, lanes=lanes), "has_nan")
-        size = _BLOCK_VECTORS * lanes
-        for chunk in k.vector_loop(length, lanes=lanes, unroll=_BLOCK_VECTORS):
-            source.prefetch((row,), chunk)
-            values = chunk.fill(k.splat(source.load((row,), chunk), chunk.lanes), worst)
-            has_nan.set(has_nan.get() | k.fold(or_, values != values, lanes))
-            before, found = best.get(), k.let(k.fold(choose, values, lanes))
-            is_better = found > before if self.kind == "max" else found < before
-            blocks.set(k.where(is_better, (chunk.start // size).astype(dtype.signed), blocks.get()))
-            best.set(choose(before, found))
-        overall = k.across_lanes(choose, best.get())
-        holders = k.where(best.get() == overall, blocks.get(), dtype.signed.highest)
-        start = k.across_lanes(k.minimum, holders).astype(INDEX) * size
-        is_nan = k.any_lane(has_nan.get())
-        return k.where(is_nan, math.nan, overall), k.where(is_nan, 0, start)
+
+def find_extreme(kind: str, source: View, row: k.Expr, length: k.Expr) -> tuple[k.Expr, k.Expr]:
+    """The first position of a row's max or min, and that value."""
+    best, start = _scan(kind, source, row, length)
+    return _search(source, row, start, length, best), best
+
+
+def _scan(kind: str, source: View, row: k.Expr, length: k.Expr) -> tuple[k.Expr, k.Expr]:
+    """The best value, and a position at or before its first. A NaN gives itself and 0."""
+    dtype, lanes = source.dtype, k.lanes(source.dtype)
+    choose, worst = (k.maximum, -math.inf) if kind == "max" else (k.minimum, math.inf)
+    best = k.Variable(k.constant(worst, dtype, lanes), "best")
+    blocks = k.Variable(k.constant(0, dtype.signed, lanes), "blocks")
+    has_nan = k.Variable(k.constant(False, lanes=lanes), "has_nan")
+    size = _BLOCK_VECTORS * lanes
+    for chunk in k.vector_loop(length, lanes=lanes, unroll=_BLOCK_VECTORS):
+        source.prefetch((row,), chunk)
+        values = chunk.fill(k.splat(source.load((row,), chunk), chunk.lanes), worst)
+        has_nan.set(has_nan.get() | k.fold(or_, values != values, lanes))
+        before, found = best.get(), k.let(k.fold(choose, values, lanes))
+        is_better = found > before if kind == "max" else found < before
+        blocks.set(k.where(is_better, (chunk.start // size).astype(dtype.signed), blocks.get()))
+        best.set(choose(before, found))
+    overall = k.across_lanes(choose, best.get())
+    holders = k.where(best.get() == overall, blocks.get(), dtype.signed.highest)
+    start = k.across_lanes(k.minimum, holders).astype(INDEX) * size
+    is_nan = k.any_lane(has_nan.get())
+    return k.where(is_nan, math.nan, overall), k.where(is_nan, 0, start)
 
 
 def _search(source: View, row: k.Expr, start: k.Expr, length: k.Expr, best: k.Expr) -> k.Expr:

@@ -11,9 +11,10 @@ from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import INDEX, DType
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import scalar_parameter, tracing
+from lanewise.ops.extremes import find_extreme
 from lanewise.ops.fused import View
 from lanewise.ops.geometry import Geometry
-from lanewise.ops.launch import row_ranges
+from lanewise.ops.launch import row_ranges, streaming
 from lanewise.ops.layout import Structure, by_rows
 from lanewise.ops.ordering.drawing import BLOCK, DOUBLE, Drawer, GpuTeam, Settings, Team
 from lanewise.ops.ordering.seeds import first_draw
@@ -73,7 +74,9 @@ class Sample(NamedTuple):
         layout = by_rows([len(logits.shape) - 1], logits, *broadcast)
         given = {name: getattr(self, name) for name in RULES if getattr(self, name) is not None}
         dtypes = tuple(array.dtype for array in arrays)
-        recipe = SampleRecipe(dtypes, tuple(given), self.takes_seeds, layout.structure)
+        is_settled = self.temperature == 0 and len(given) == len(RULES)
+        is_argmax = is_settled and not target.group and logits.dtype in (DType.float32, DOUBLE)
+        recipe = SampleRecipe(dtypes, tuple(given), self.takes_seeds, layout.structure, is_argmax)
         spans = tuple(array.span(array is arrays[-1]) for array in arrays)
         return Launch(recipe, layout.arguments | given, spans, 8 * logits.size)
 
@@ -94,24 +97,29 @@ class SampleRecipe(NamedTuple):
     scalars: tuple[str, ...]  # The settings that are the same for every row.
     takes_seeds: bool
     structure: Structure
+    is_argmax: bool = False  # Every row is greedy, so one scan finds its result.
 
     @property
     def plan(self) -> str:
+        if self.is_argmax:
+            return "greedy: the first of the largest"
         return "rejection: draw, then sum the weights of what ranks above the draw, with no sort"
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes, target.group) as trace:
-            names = [
-                "logits",
-                "seeds",
-                *(name for name in RULES if name not in self.scalars),
-                "out",
-            ]
-            dtypes = dict(zip(names, self.dtypes, strict=True))
-            (rows, length), views = self.structure.declare(**dtypes)
+            arrays = [name for name in RULES if name not in self.scalars]
+            dtypes = dict(zip(["logits", "seeds", *arrays, "out"], self.dtypes, strict=True))
+            (rows, length), declared = self.structure.declare(**dtypes)
+            views = dict(zip(dtypes, declared, strict=True))
             scalars = {name: scalar_parameter(name, DOUBLE) for name in self.scalars}
-            for row, drawer in self._rows(rows, length, target):
-                self._sample(dict(zip(names, views, strict=True)), scalars, row, drawer)
+            if self.is_argmax:
+                cost = streaming(length * self.dtypes[0].bytes // 2) + 16
+                for row in k.parallel_loop(rows, cost=cost, name="row"):
+                    chosen, maximum = find_extreme("max", views["logits"], row, length)
+                    self._finish(views, row, length, chosen, maximum)
+            else:
+                for row, drawer in self._rows(rows, length, target):
+                    self._sample(views, scalars, row, drawer)
         return trace.kernel("sample")
 
     def _rows(
@@ -132,15 +140,13 @@ class SampleRecipe(NamedTuple):
     def _sample(
         self, views: dict[str, View], scalars: Mapping[str, k.Expr], row: k.Expr, drawer: Drawer
     ) -> None:
-        def element(name: str, position: k.Expr | int = 0) -> k.Expr:
-            return views[name].load((row,), k.chunk(position, 1))
-
         values = {
-            name: scalars[name] if name in scalars else k.let(element(name).astype(DOUBLE))
+            name: scalars[name]
+            if name in scalars
+            else k.let(_element(views[name], row).astype(DOUBLE))
             for name in RULES
         }
-        given = element("seeds")
-        bits = given.astype(INDEX).view(DType.uint64)
+        bits = _element(views["seeds"], row).astype(INDEX).view(DType.uint64)
         # A row with a bad setting is still drawn from, so that a GPU's threads reach each barrier.
         safe = Settings(**values)._replace(
             top_k=k.maximum(values["top_k"], 1),
@@ -151,16 +157,26 @@ class SampleRecipe(NamedTuple):
             lambda chunk: views["logits"].load((row,), chunk), safe, seed
         )
         with drawer.team.alone():
-            views["out"].store((row,), k.chunk(0, 1), chosen)
             for name, rule in RULES.items():
                 if name not in scalars:
                     k.check(rule.holds(values[name]), f"each row's {name} {rule.wording}")
-            if self.takes_seeds:
-                k.check(given >= 0, "each row's seed must not be negative")
-            k.check(maximum == maximum, "logits has a row with a NaN, but must have none")
-            is_found = k.Variable(abs(maximum.astype(DOUBLE)) < math.inf, "is_found")
-            for position in k.loop(k.where(is_found.get(), 0, drawer.length), name="position"):
-                so_far = is_found.get()
-                logit = element("logits", position).astype(DOUBLE)
-                is_found.set(so_far | (abs(logit) < math.inf))
-            k.check(is_found.get(), "logits has a row with no finite value, but each must have one")
+            self._finish(views, row, drawer.length, chosen, maximum)
+
+    def _finish(
+        self, views: dict[str, View], row: k.Expr, length: k.Expr, chosen: k.Expr, maximum: k.Expr
+    ) -> None:
+        """Store the row's index, and check its seed and its logits."""
+        views["out"].store((row,), k.chunk(0, 1), chosen)
+        if self.takes_seeds:
+            k.check(_element(views["seeds"], row) >= 0, "each row's seed must not be negative")
+        k.check(maximum == maximum, "logits has a row with a NaN, but must have none")
+        is_found = k.Variable(abs(maximum.astype(DOUBLE)) < math.inf, "is_found")
+        for position in k.loop(k.where(is_found.get(), 0, length), name="position"):
+            so_far = is_found.get()
+            logit = _element(views["logits"], row, position).astype(DOUBLE)
+            is_found.set(so_far | (abs(logit) < math.inf))
+        k.check(is_found.get(), "logits has a row with no finite value, but each must have one")
+
+
+def _element(view: View, row: k.Expr, position: k.Expr | int = 0) -> k.Expr:
+    return view.load((row,), k.chunk(position, 1))
