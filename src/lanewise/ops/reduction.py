@@ -23,7 +23,7 @@ from lanewise.runtime.launch import Launch
 _RUN = 2048  # Along a row.
 _TILE = 8  # Down a column.
 _LONGEST_SHORT_ROW, _SHORT_ROWS = 256, 4  # Such rows go several at a time.
-_STRIP_VECTORS = 4
+_STRIP_VECTORS = 4  # Of neighbouring columns, which go down a tile together.
 _PANEL = 512  # Columns that are reduced together.
 _LEAST_BAND, _MOST_BANDS = 1 << 15, 64  # Threads share one long problem in bands.
 
@@ -51,7 +51,10 @@ class Reduce(NamedTuple):
         in_bands = not spread and math.prod(sizes[1:]) >= 2 * _LEAST_BAND
         length = math.prod(source.shape[axis] for axis in self.axes)
         is_short = not spread and len(sizes) == 2 and length in range(_LONGEST_SHORT_ROW + 1)
-        recipe = ReduceRecipe(self.kind, source.dtype, layout.structure, in_bands, spread, is_short)
+        is_narrow = len(sizes) == 3 and sizes[2] * source.dtype.bytes <= target.vector_bytes
+        recipe = ReduceRecipe(
+            self.kind, source.dtype, layout.structure, in_bands, spread, is_short, is_narrow
+        )
         spans = source.span(False), result.span(True)
         return Launch(recipe, layout.arguments, spans, 4 * source.size)
 
@@ -109,6 +112,7 @@ class ReduceRecipe(NamedTuple):
     in_bands: bool
     spread: Spread | None
     has_short_rows: bool = False
+    is_narrow: bool = False  # One vector holds all the columns.
 
     @property
     def plan(self) -> str:
@@ -215,7 +219,8 @@ class ReduceRecipe(NamedTuple):
         self, combine: ReductionRule, source: View, result: View, sizes: list[k.Expr]
     ) -> None:
         outer, length, columns = sizes
-        lanes, wide = _STRIP_VECTORS * k.lanes(self.dtype), combine.total
+        lanes = k.lanes(self.dtype) * (1 if self.is_narrow else _STRIP_VECTORS)
+        wide = combine.total
         across = (columns - 1) // _PANEL + 1
         size = length * k.minimum(columns, _PANEL)
         bands = self._band_count(size)

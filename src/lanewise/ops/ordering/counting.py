@@ -17,6 +17,7 @@ from lanewise.ops.ordering.ranking import shared_chunks
 from lanewise.ops.ordering.words import Words
 
 _MOST_PARTS = 16
+_LONGEST_CACHED = 1 << 16
 _BATCH = 256  # Elements whose buckets are computed together, in vectors.
 _PART_PER_BUCKET = 256  # A part has this many elements for each bucket, to repay its histogram.
 
@@ -69,6 +70,10 @@ class _Counter:
     def store_positions(self, row: k.Expr, words: Words) -> None:
         """Store the original position of each element, in sorted order."""
         job, places, parts = self.job, self.places, self.parts
+        # A row that fits the cache gets there sooner in order than by scattered stores.
+        cached = k.where(job.length <= _LONGEST_CACHED, job.length, 0)
+        for chunk in k.vector_loop(cached, lanes=k.lanes(INDEX)):
+            words.set(chunk, k.constant(0, INDEX, chunk.lanes))
         for part in k.parallel_loop(parts, cost=2 * job.length // parts, name="part"):
             for position, bucket in self._elements(row, part):
                 place = k.let(places[part, bucket])
