@@ -22,7 +22,7 @@ Load: TypeAlias = Callable[[Indices, Chunk], Expr]
 Store: TypeAlias = Callable[[Indices, Chunk, Expr], None]
 
 _LINE_BYTES = 64
-_AHEAD_BYTES = 1024  # The prefetch distance.
+_AHEAD_BYTES = 4096  # The prefetch distance.
 
 
 class Dimension(NamedTuple):
