@@ -61,6 +61,13 @@ def test_a_random_convolution(seed):
     check(net, net("QuantizeLinear", y, *net.steps(0.02)))
 
 
+@pytest.mark.parametrize(("dtype", "weights"), [("i1", "i1"), ("u1", "u1")])
+def test_a_wide_convolution_is_exact_by_any_method(dtype, weights):
+    net, x = quantized_input(dtype, 2, 33, 7, 10)
+    y = net.convolution(x, 0.02, weights, 41, 33, 3, 3, pads=[1, 2, 0, 1], dilations=[1, 2])
+    check(net, net("QuantizeLinear", y, *net.steps(0.05)))
+
+
 @pytest.mark.parametrize("dtype", ["i1", "u1"])
 @pytest.mark.parametrize(
     ("kernel", "shape", "options"),

@@ -12,9 +12,8 @@ from lanewise.codegen.choices import TuningSite
 from lanewise.ir.sizes import Shape, is_fixed
 from lanewise.ops.products.cook_toom import CookToom
 from lanewise.ops.products.operator import PackedProduct
+from lanewise.ops.products.patches import Schemes
 from lanewise.ops.products.winograd import Winograd
-
-Schemes = tuple[CookToom, CookToom]
 
 _PRODUCTS_PER_CYCLE = 2  # Of vectors.
 _BYTES_PER_CYCLE = 10  # Of weights that come from beyond the core's own cache.

@@ -12,7 +12,9 @@ from lanewise.ops.products.integer.depthwise import IntegerDepthwise
 from lanewise.ops.products.integer.dots import DotForm
 from lanewise.ops.products.integer.product import IntegerProduct
 from lanewise.ops.products.integer.weight_only import WeightOnlyProduct
+from lanewise.ops.products.integer.winograd import IntegerWinograd, packed_points
 from lanewise.ops.products.operator import PackedProduct
+from lanewise.ops.products.regimes import Regime
 from lanewise.ops.products.sweep import WEIGHTED
 from lanewise.ops.products.tile import Tile
 from lanewise.ops.sliding import Sliding
@@ -111,6 +113,40 @@ def test_convolution(machine, kind):
     check(machine, calls, wanted)
 
 
+class OneIntegerRow(IntegerProduct):
+    def launch(self, arrays, target):
+        return super().launch(arrays, target, Regime.one_row)
+
+
+def test_product_of_one_row(machine):
+    form, rng, calls, wanted = form_for(machine, "full"), np.random.default_rng(6), [], []
+    tile, axes = Tile.choose(128, DType.int32, machine.target, ""), (Sliding(1, 1, 1, 0, 1),)
+    for depth, columns in [(7, 3), (2101, 67), (36, 333)]:
+        x, padding = activations(rng, form, 1, 1, depth), activations(rng, form)
+        weights = extreme(rng, *WEIGHTS["full"], (columns, depth, 1), "i2")
+        operator = OneIntegerRow(PackedProduct(tile, columns, axes), form, depth)
+        calls.append((operator, x, packed(weights, 1, tile.width, form), padding))
+        wanted.append(x.astype(int) @ weights[..., 0].T)
+    check(machine, calls, wanted)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1"])
+def test_winograd(machine, dtype):
+    rng, calls, wanted, limits = np.random.default_rng(7), [], [], np.iinfo(dtype)
+    tile = Tile.choose(32, DType.int32, machine.target, "", 1)
+    for channels in (1, 33, 64, 401):
+        *lengths, filters = rng.integers([5, 5, 0], [9, 40, 9]).tolist()
+        dilation, pads = int(rng.integers(1, 3)), tuple(rng.integers(0, 3, 2).tolist())
+        axes = tuple(Sliding.padded(length, 3, 1, dilation, pads) for length in lengths)
+        x = extreme(rng, limits.min, limits.max, (2, *lengths, channels), dtype)
+        padding = extreme(rng, limits.min, limits.max, (), dtype)
+        weights = extreme(rng, *WEIGHTS["wide"], (4 * filters + 1, channels, 3, 3), "i2")
+        points = packed_points(np.moveaxis(weights, 1, -1), tile.width)
+        calls.append((IntegerWinograd(PackedProduct(tile, len(weights), axes)), x, points, padding))
+        wanted.append(with_padding(x, weights, axes, 1, padding))
+    check(machine, calls, wanted)
+
+
 @pytest.mark.parametrize(
     ("kind", "taps", "stride"), [("small", 3, 1), ("full", 5, 2), ("wide", 3, 2)]
 )
@@ -130,7 +166,7 @@ def test_depthwise(machine, kind, taps, stride):
 
 class OneRow(WeightOnlyProduct):
     def launch(self, arrays, target):
-        return super().launch(arrays, target, True)
+        return super().launch(arrays, target, Regime.one_row)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from lanewise.ops.products.attention import Attending
 from lanewise.ops.products.channelwise import Channelwise
 from lanewise.ops.products.cook_toom import CookToom
 from lanewise.ops.products.operator import PackedProduct, Product
+from lanewise.ops.products.regimes import Regime
 from lanewise.ops.products.sweep import WEIGHTED
 from lanewise.ops.products.tile import Tile
 from lanewise.ops.products.winograd import Winograd
@@ -47,7 +48,9 @@ def sizes(rng, low, high, count):
 def tiles_of(machine):
     target = machine.target
     lanes = target.vector_bytes // 4
-    return [Tile.of(vectors, lanes, target) for vectors in range(1, target.registers // 8 + 1)]
+    return [
+        Tile.of(vectors, lanes, target) for vectors in range(1, max(target.registers // 8, 3) + 1)
+    ]
 
 
 def packed(weights, groups, width):
@@ -84,19 +87,27 @@ def test_product_of_two_arrays(machine, is_transposed):
 
 
 @pytest.mark.parametrize(
-    ("stored", "is_staged"),
-    [("float32", False), ("float16", False), ("bfloat16", False), ("bfloat16", True)],
+    ("stored", "regime"),
+    [
+        ("float32", Regime.many_rows),
+        ("float32", Regime.one_row),
+        ("float16", Regime.few_rows),
+        ("bfloat16", Regime.one_row),
+        ("bfloat16", Regime.many_rows),
+    ],
+    ids=str,
 )
-def test_product_with_packed_weights(machine, stored, is_staged):
+def test_product_with_packed_weights(machine, stored, regime):
     rng, calls, wanted = np.random.default_rng(2), [], []
     tiles = tiles_of(machine) if stored == "float32" else tiles_of(machine)[-1:]
-    for tile, rows in itertools.product(tiles, [*range(1, 10), 211]):
+    heights = [1] * 10 if regime is Regime.one_row else [*range(1, 10), 211]
+    for tile, rows in itertools.product(tiles, heights):
         depth, columns = int(rng.choice([1, 7, 100, 1100])), int(rng.integers(1, 40)) * 4 + 1
         x, weights = (
             normal(rng, rows, depth),
             normal(rng, columns, depth, dtype=DType(stored).numpy),
         )
-        operator = Variant(PackedProduct(tile, columns), is_staged)
+        operator = Variant(PackedProduct(tile, columns), regime)
         calls.append((operator, x, packed(weights, 1, tile.width)))
         wanted.append(x.astype("f8") @ weights.astype("f8").T)
     check(machine, calls, wanted)

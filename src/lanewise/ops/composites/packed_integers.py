@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from lanewise.graph.definitions import composite, implements, options_as_operator
 from lanewise.graph.nodes import Value
 from lanewise.graph.types import INT32
+from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.packed import convolve_depthwise, packed_product
 from lanewise.ops.composites.quantized import centre
 from lanewise.ops.composites.shapes import move_axis, slice_axis, stack, unsqueeze
 from lanewise.ops.composites.statistics import reduce
 from lanewise.ops.primitives.elementwise import cast, elementwise
 from lanewise.ops.primitives.movement import reshape
-from lanewise.ops.primitives.sources import literal
+from lanewise.ops.primitives.sources import constant, literal
 from lanewise.ops.products.integer.depthwise import IntegerDepthwise
 from lanewise.ops.products.integer.narrow_weights import WORD_BITS
 from lanewise.ops.products.integer.product import IntegerProduct
 from lanewise.ops.products.integer.weight_only import WeightOnlyProduct
+from lanewise.ops.products.integer.winograd import GAIN_BITS, TO_TAPS, IntegerWinograd
+from lanewise.ops.products.operator import PackedProduct
 
 
 @composite
 def integer_product(x: Value, packed: Value, *padding: Value, options: IntegerProduct) -> Value:
-    """Padding with a value is padding with zeros, once that value has been subtracted."""
     groups, panels, words, width, terms = packed.shape
     runs = math.prod(axis.taps for axis in options.product.axes[:-1])
     by_runs = groups, panels, runs, words * terms // runs, width
@@ -30,10 +34,27 @@ def integer_product(x: Value, packed: Value, *padding: Value, options: IntegerPr
     kept = slice_axis(filled, 3, 0, options.depth // runs)
     weights = reshape(kept, (groups, panels, options.depth, width))
     fill = padding[0] if padding else literal(0, x.dtype)
+    return _padded_product(x, weights, fill, options.product)
+
+
+def _padded_product(x: Value, weights: Value, fill: Value, product: PackedProduct) -> Value:
+    """Padding with a value is padding with zeros, once that value has been subtracted."""
+    groups, panels, _, width = weights.shape
     totals = reshape(reduce(weights, "sum", [2]), (groups, panels * width))
-    columns = options.product.columns
+    columns = product.columns
     added = reshape(slice_axis(totals, 1, 0, columns // groups), [columns]) * cast(fill, INT32)
-    return packed_product(centre(x, fill), weights, options=options.product) + added
+    return packed_product(centre(x, fill), weights, options=product) + added
+
+
+@composite
+def integer_winograd(x: Value, points: Value, padding: Value, *, options: IntegerWinograd) -> Value:
+    panels, count, pairs, width, _ = points.shape
+    channels, to_taps = x.shape[-1], np.kron(TO_TAPS, TO_TAPS).astype(INT32)
+    flat = reshape(move_axis(cast(points, INT32), 4, 3), (panels, count, pairs * 2 * width))
+    taps = elementwise("right_shift", matmul(constant(to_taps), flat), GAIN_BITS)
+    weights = slice_axis(reshape(taps, (panels, len(to_taps), pairs * 2, width)), 2, 0, channels)
+    direct = reshape(weights, (1, panels, len(to_taps) * channels, width))
+    return _padded_product(x, direct, padding, options.product)
 
 
 @composite
@@ -67,5 +88,6 @@ def weight_only_product(
 
 
 implements(integer_product, "cpu")(options_as_operator)
+implements(integer_winograd, "cpu")(options_as_operator)
 implements(integer_depthwise, "cpu")(options_as_operator)
 implements(weight_only_product, "cpu")(options_as_operator)

@@ -79,10 +79,13 @@ def _input_matrix(scheme: CookToom) -> list[list[float]]:
 
 
 def _dot(factors: Sequence[float], values: Sequence[k.Expr]) -> k.Expr:
-    """A factor of 1 goes first, so that every other term is one multiply-add."""
+    """A factor of 1 goes first, so that every other term is one instruction."""
     terms = [(factor, value) for factor, value in zip(factors, values, strict=True) if factor]
     (factor, value), *others = sorted(terms, key=lambda term: term[0] != 1)
     total = value if factor == 1 else value * factor
     for factor, value in others:
-        total = total + value if factor == 1 else k.multiply_add(value, factor, total)
+        if abs(factor) == 1:
+            total = total + value if factor == 1 else total - value
+        else:
+            total = k.multiply_add(value, factor, total)
     return total

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from lanewise import kernel as k
 from lanewise.codegen.choices import TuningSite
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
-from lanewise.ir.sizes import Size, estimate, is_fixed
+from lanewise.ir.sizes import Size, estimate
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import buffer_parameter, scalar_parameter, tracing
 from lanewise.ops.geometry import Geometry
@@ -19,7 +20,9 @@ from lanewise.ops.products.blocks import BlockedProduct, Left, ProductSizes
 from lanewise.ops.products.dots import MOST_THIN_LINES, DotsRecipe
 from lanewise.ops.products.images import Image, has_channels_last
 from lanewise.ops.products.lines import Lines, can_share_lines
+from lanewise.ops.products.one_row import multiply_row
 from lanewise.ops.products.operands import Columns, DirectRows, Panels, Windows
+from lanewise.ops.products.regimes import Regime, launches_by_rows
 from lanewise.ops.products.tile import Tile
 from lanewise.ops.sliding import Sliding
 from lanewise.runtime.cores import cache_bytes
@@ -27,6 +30,7 @@ from lanewise.runtime.launch import Launch
 
 # Restarting the sums after so many terms also keeps a long one accurate.
 _BLOCK_TERMS = 512
+_STREAMED_BYTES = 128 << 10
 
 
 def layout_of(array: Geometry, *groups: Sequence[int]) -> Layout:
@@ -183,6 +187,10 @@ class PackedProduct(NamedTuple):
     def title(self) -> str:
         return "convolution" if self.axes else "matmul"
 
+    @property
+    def has_windows(self) -> bool:
+        return any(axis.taps > 1 for axis in self.axes)
+
     def accepts(self, number: int, array: Geometry) -> bool:
         if number == 0:
             return has_channels_last(array)
@@ -197,16 +205,20 @@ class PackedProduct(NamedTuple):
 
     def variants(self, arrays: Sequence[Geometry], target: Target) -> list[Launch]:
         """Narrow weights are widened in registers for a few tiles, and in memory for more."""
-        rows, few = math.prod(arrays[-1].shape[:-1]), 4 * self.tile.rows
-        if arrays[1].dtype is arrays[0].dtype or is_fixed([rows]):
-            is_staged = arrays[1].dtype is not arrays[0].dtype and rows > few
-            return [self.launch(arrays, target, is_staged)]
-        return [
-            self.launch(arrays, target, False)._replace(condition=few + 1 - rows),
-            self.launch(arrays, target, True)._replace(condition=rows - few),
-        ]
+        limits = self.row_limits(arrays[1])
+        if arrays[1].dtype is not arrays[0].dtype:
+            limits = {**limits, Regime.few_rows: 4 * self.tile.rows}
+        return launches_by_rows(arrays[-1], limits, functools.partial(self.launch, arrays, target))
 
-    def launch(self, arrays: Sequence[Geometry], target: Target, is_staged: bool = False) -> Launch:
+    def row_limits(self, packed: Geometry) -> dict[Regime, int]:
+        """One row has a kernel of its own, if the weights are too large to stay in cache."""
+        is_large = packed.size * packed.dtype.bytes >= _STREAMED_BYTES
+        is_matrix = packed.shape[0] == 1 and not self.has_windows
+        return {Regime.one_row: 1} if is_large and is_matrix else {}
+
+    def launch(
+        self, arrays: Sequence[Geometry], target: Target, regime: Regime = Regime.many_rows
+    ) -> Launch:
         """Any other forms of the weights, between the first and the result, are not read."""
         x, packed, *unread, result = arrays
         groups, _, depth, _ = packed.shape
@@ -214,7 +226,7 @@ class PackedProduct(NamedTuple):
         stored = tuple(array.dtype for array in (packed, *unread))
         is_whole = is_multiple(self.columns // groups, self.tile.lanes)
         tile = self.tile_for(source, target)
-        recipe = PackedRecipe(x.dtype, stored, tile, source, out, is_staged, is_whole)
+        recipe = PackedRecipe(x.dtype, stored, tile, source, out, regime, is_whole)
         scalars["depth"] = depth
         return Launch(recipe, scalars, (), self.flops(arrays) // 2, layer=self.layer)
 
@@ -259,14 +271,15 @@ class PackedRecipe(NamedTuple):
     tile: Tile
     source: Windowed | Structure
     out: Structure
-    is_staged: bool
+    regime: Regime
     is_whole: bool
 
     @property
     def plan(self) -> str:
-        return (
-            f"tiles of {self.tile}, from {rows_of(self.source)} and packed {self.stored[0]} weights"
-        )
+        weights = f"packed {self.stored[0]} weights"
+        if self.regime is Regime.one_row:
+            return f"one row, with several streams of {weights}"
+        return f"tiles of {self.tile}, from {rows_of(self.source)} and {weights}"
 
     def trace(self, target: Target) -> Function:
         with tracing(target.vector_bytes) as trace:
@@ -283,6 +296,10 @@ class PackedRecipe(NamedTuple):
             weights, *_ = (k.Array(buffer_parameter("weights", dtype)) for dtype in self.stored)
             (groups, rows, columns), (out,) = self.out.declare("out_", out=self.dtype)
             sizes = ProductSizes(groups, rows, depth, columns)
-            right = Panels(weights, self.tile, sizes, self.dtype, self.is_staged)
-            BlockedProduct(self.tile, sizes, left, right, out, self.is_whole).run()
+            is_staged = self.regime is Regime.many_rows and weights.dtype is not self.dtype
+            right = Panels(weights, self.tile, sizes, self.dtype, is_staged)
+            if self.regime is Regime.one_row:
+                multiply_row(self.tile, sizes, left, right, out, self.is_whole)
+            else:
+                BlockedProduct(self.tile, sizes, left, right, out, self.is_whole).run()
         return trace.kernel("convolution" if isinstance(self.source, Windowed) else "matmul")

@@ -39,10 +39,15 @@ class Tile(NamedTuple):
     lanes: int
 
     @classmethod
-    def choose(cls, columns: Size, dtype: DType, target: Target, layer: str) -> Tile:
+    def choose(
+        cls, columns: Size, dtype: DType, target: Target, layer: str, temporaries: int = 0
+    ) -> Tile:
         """The one that covers the columns in the fewest cycles, unless a tuning knows better."""
         lanes = lanes_for(columns, dtype, target)
-        tiles = [cls.of(vectors, lanes, target) for vectors in range(1, target.registers // 8 + 1)]
+        if dtype.is_float and not target.capabilities.fused_multiply_add:
+            temporaries = max(temporaries, 1)
+        widths = range(1, max(target.registers // 8, 3) + 1)
+        tiles = [cls.of(vectors, lanes, target, temporaries) for vectors in widths]
 
         def cycles(tile: Tile) -> float:
             # Loads compete with the arithmetic, so a tile with fewer for each product is faster.
@@ -58,9 +63,10 @@ class Tile(NamedTuple):
         return target.layer(layer).choose("tile", min(tiles, key=cycles), others)
 
     @classmethod
-    def of(cls, vectors: int, lanes: int, target: Target) -> Tile:
-        """A quarter of the registers are left for the operands."""
-        return cls(min(target.registers * 3 // 4 // vectors, _MOST_ROWS), vectors, lanes)
+    def of(cls, vectors: int, lanes: int, target: Target, temporaries: int = 0) -> Tile:
+        """The operands and a product's `temporaries` get at least a quarter of the registers."""
+        reserved = max(target.registers // 4, vectors + 1 + temporaries)
+        return cls(min((target.registers - reserved) // vectors, _MOST_ROWS), vectors, lanes)
 
     @property
     def width(self) -> int:

@@ -17,7 +17,12 @@ from lanewise.codegen.targets import Target
 from lanewise.graph.nodes import Value
 from lanewise.graph.types import INT32
 from lanewise.ir.dtypes import DType
-from lanewise.ops.composites.packed_integers import integer_depthwise, integer_product
+from lanewise.ir.sizes import estimate
+from lanewise.ops.composites.packed_integers import (
+    integer_depthwise,
+    integer_product,
+    integer_winograd,
+)
 from lanewise.ops.composites.quantized import INT8
 from lanewise.ops.composites.shapes import repeat, slice_axis, squeeze, unsqueeze
 from lanewise.ops.composites.statistics import reduce
@@ -25,8 +30,9 @@ from lanewise.ops.primitives.elementwise import cast
 from lanewise.ops.primitives.movement import reshape
 from lanewise.ops.primitives.sources import constant, known_number
 from lanewise.ops.products.channelwise import Channelwise
+from lanewise.ops.products.integer import winograd
 from lanewise.ops.products.integer.depthwise import IntegerDepthwise
-from lanewise.ops.products.integer.dots import DotForm
+from lanewise.ops.products.integer.dots import DotForm, has_byte_dots
 from lanewise.ops.products.integer.product import IntegerProduct
 from lanewise.ops.products.operator import PackedProduct, describe_product
 from lanewise.ops.products.sweep import WEIGHTED, can_sweep
@@ -37,6 +43,7 @@ from lanewise.transforms.weights import shared_constant, stored_array
 
 Array = NDArray[Any]
 _LEAST_DEPTH_FOR_ROW_SUMS = 128  # With fewer terms, adding up each row costs more than it saves.
+_LEAST_FOR_WINOGRAD = 32  # Channels, filters and positions. With fewer, its transforms cost more.
 
 
 def packed_matmul(x: Quantized, weights: Quantized, target: Target) -> Value:
@@ -61,6 +68,8 @@ def packed_convolution(
             x = x._replace(q=slice_axis(x.q, number, 0, axis.windows, axis.stride))
         return _rows_times(x, q.reshape(filters, -1), zeros.reshape(len(zeros), -1), name, target)
     columns = np.moveaxis(_centred(q, zeros), 1, -1).reshape(groups, filters // groups, -1)
+    if groups == 1 and _suits_winograd(x, columns[0], axes, target):
+        return _by_winograd(x, columns[0], axes, name, target)
     return _multiplied(x, columns, axes, name, target)
 
 
@@ -96,7 +105,7 @@ def _multiplied(
     form = DotForm.choose(columns.reshape(groups, count, runs, -1), target)
     lengths = [x.q.shape[0], *(axis.windows for axis in axes)] if axes else x.q.shape[:-1]
     layer = describe_product("int8 product", math.prod(lengths), depth, groups * count)
-    tile = Tile.choose(count, DType.int32, target, layer)
+    tile = Tile.choose(count, DType.int32, target, layer, form.temporaries(target))
     x = _for_form(x, form)
 
     def in_panels() -> Array:
@@ -116,6 +125,40 @@ def _multiplied(
     else:
         sums = _with_copied_rows(x.q, packed, options)
     return _corrected(sums, x.zero_point, columns.sum(2, INT32).reshape(-1))
+
+
+def _suits_winograd(
+    x: Quantized, columns: Array, axes: tuple[Sliding, ...], target: Target
+) -> bool:
+    """The weights are (columns, depth). Portable C keeps them as bytes, to stay small."""
+    if has_byte_dots(target) or target.is_source:
+        return False
+    if [(axis.taps, axis.stride) for axis in axes] != [(winograd.SCHEME.taps, 1)] * 2:
+        return False
+    positions = estimate(x.q.shape[0] * math.prod(axis.windows for axis in axes))
+    if min(estimate(x.q.shape[-1]), len(columns), positions) < _LEAST_FOR_WINOGRAD:
+        return False
+    largest_sum = 255 * int(np.abs(columns, dtype=np.int16).sum(1, INT32).max())
+    return largest_sum << winograd.GAIN_BITS < 1 << 31
+
+
+def _by_winograd(
+    x: Quantized, columns: Array, axes: tuple[Sliding, ...], name: Hashable, target: Target
+) -> Value:
+    """The weights are (columns, depth)."""
+    (count, depth), form, taps = columns.shape, winograd.FORM, winograd.SCHEME.taps
+    rows = x.q.shape[0] * math.prod(axis.windows for axis in axes)
+    layer = describe_product("int8 Winograd product", rows, depth, count)
+    tile = Tile.choose(count, DType.int32, target, layer, form.temporaries(target))
+
+    def in_points() -> Array:
+        filters = columns.reshape(count, taps, taps, -1)
+        return winograd.packed_points(filters, tile.width)
+
+    packed = shared_constant((name, "winograd", tile.width), in_points)
+    options = winograd.IntegerWinograd(PackedProduct(tile, count, axes, layer))
+    sums = integer_winograd(x.q, packed, x.zero_point, options=options)
+    return _corrected(sums, x.zero_point, columns.sum(1, INT32))
 
 
 def _with_copied_rows(q: Value, packed: Value, options: IntegerProduct) -> Value:

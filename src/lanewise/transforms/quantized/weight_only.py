@@ -115,7 +115,8 @@ def _product(
     layer = describe_product(
         f"{bits}-bit matmul", math.prod(x.shape[:-1]), x.shape[-1], len(scales)
     )
-    tile = Tile.choose(len(scales), DType.float32, target, layer)
+    temporaries = rounding.temporaries(target) if rounding else 0
+    tile = Tile.choose(len(scales), DType.float32, target, layer, temporaries)
     middle = 1 << (bits - 1)
 
     def in_panels(array: Array) -> Array:

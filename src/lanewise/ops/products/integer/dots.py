@@ -46,6 +46,13 @@ class DotForm(NamedTuple):
         """As they are multiplied."""
         return DType.int16 if self.x is DType.int16 else DType.int8
 
+    def temporaries(self, target: Target) -> int:
+        """The registers that one dot product needs beside its operands and its sum."""
+        if has_byte_dots(target):
+            return 0
+        # Pairs are widened by a product with a vector of ones.
+        return 2 if self.pairs_fit else 1
+
     def add(self, total: k.Expr, x: k.Expr, weights: k.Expr) -> k.Expr:
         return k.dot_add(total, x, weights, pairs_fit=self.pairs_fit)
 

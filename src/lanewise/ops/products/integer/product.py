@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,8 +19,10 @@ from lanewise.ops.products.blocks import BlockedProduct, Left, ProductSizes
 from lanewise.ops.products.images import Image
 from lanewise.ops.products.integer.dots import DotForm
 from lanewise.ops.products.lines import Lines
+from lanewise.ops.products.one_row import multiply_row
 from lanewise.ops.products.operands import DirectRows, Panels, Windows
 from lanewise.ops.products.operator import PackedProduct, Windowed, is_multiple, rows_of
+from lanewise.ops.products.regimes import Regime, launches_by_rows
 from lanewise.ops.products.tile import Elements, Tile
 from lanewise.runtime.launch import Launch
 
@@ -38,8 +41,7 @@ class IntegerProduct(NamedTuple):
 
     @property
     def title(self) -> str:
-        has_windows = any(axis.taps > 1 for axis in self.product.axes)
-        return "int8 convolution" if has_windows else "int8 matmul"
+        return "int8 convolution" if self.product.has_windows else "int8 matmul"
 
     def accepts(self, number: int, array: Geometry) -> bool:
         return self.product.accepts(number, array)
@@ -50,13 +52,19 @@ class IntegerProduct(NamedTuple):
     def flops(self, arrays: Sequence[Geometry]) -> Any:
         return 2 * self.depth * arrays[-1].size
 
-    def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
+    def variants(self, arrays: Sequence[Geometry], target: Target) -> list[Launch]:
+        limits = self.product.row_limits(arrays[1])
+        return launches_by_rows(arrays[-1], limits, functools.partial(self.launch, arrays, target))
+
+    def launch(
+        self, arrays: Sequence[Geometry], target: Target, regime: Regime = Regime.many_rows
+    ) -> Launch:
         x, groups = arrays[0], arrays[1].shape[0]
         columns, layer = self.product.columns, self.product.layer
         source, out, scalars = self.product.described(x, arrays[-1], groups, target)
         tile = self.product.tile_for(source, target)
         is_whole = is_multiple(columns // groups, tile.lanes)
-        recipe = IntegerRecipe(x.dtype, self.form, tile, source, out, is_whole)
+        recipe = IntegerRecipe(x.dtype, self.form, tile, source, out, regime, is_whole)
         scalars["words"] = arrays[1].shape[2]
         return Launch(recipe, scalars, (), self.flops(arrays) // 4, layer=layer)
 
@@ -67,10 +75,13 @@ class IntegerRecipe(NamedTuple):
     tile: Tile
     source: Windowed | Structure
     out: Structure
+    regime: Regime
     is_whole: bool
 
     @property
     def plan(self) -> str:
+        if self.regime is Regime.one_row:
+            return f"one row, with several streams of weights and {self.form}"
         return f"tiles of {self.tile}, from {rows_of(self.source)}, with {self.form}"
 
     def trace(self, target: Target) -> Function:
@@ -92,9 +103,11 @@ class IntegerRecipe(NamedTuple):
             wide_tile = tile._replace(lanes=tile.lanes * terms)
             wide_sizes = sizes._replace(columns=columns * terms)
             right = Panels(weights, wide_tile, wide_sizes, form.weights, is_staged=False)
-            BlockedProduct(
-                tile, sizes, left, right, out, self.is_whole, form.add_word, has_quick_sums=True
-            ).run()
+            parts = tile, sizes, left, right, out, self.is_whole, form.add_word
+            if self.regime is Regime.one_row:
+                multiply_row(*parts)
+            else:
+                BlockedProduct(*parts, has_quick_sums=True).run()
         return trace.kernel(
             "int8_convolution" if isinstance(self.source, Windowed) else "int8_matmul"
         )

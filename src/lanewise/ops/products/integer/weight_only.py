@@ -6,7 +6,7 @@ unpacked to floats, or to bytes if the file allows their activations to be round
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Sequence
 from operator import add
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from lanewise import kernel as k
 from lanewise.codegen.targets import Target
 from lanewise.ir.dtypes import DType
-from lanewise.ir.sizes import is_fixed
 from lanewise.ir.statements import Function
 from lanewise.kernel.trace import scalar_parameter, tracing
 from lanewise.ops.fused import View
@@ -26,6 +25,7 @@ from lanewise.ops.products.integer.narrow_weights import NarrowForm, NarrowWeigh
 from lanewise.ops.products.integer.rounded import RoundedProduct
 from lanewise.ops.products.operands import DirectRows
 from lanewise.ops.products.operator import PackedProduct, is_multiple
+from lanewise.ops.products.regimes import Regime, launches_by_rows
 from lanewise.ops.products.tile import Tile, chunks_covering
 from lanewise.runtime.launch import Launch
 
@@ -58,17 +58,13 @@ class WeightOnlyProduct(NamedTuple):
         return 2 * arrays[0].shape[-1] * arrays[-1].size
 
     def variants(self, arrays: Sequence[Geometry], target: Target) -> list[Launch]:
-        rows = math.prod(arrays[-1].shape[:-1])
-        if is_fixed([rows]):
-            return [self.launch(arrays, target, rows == 1)]
-        return [
-            self.launch(arrays, target, True)._replace(condition=2 - rows),
-            self.launch(arrays, target, False)._replace(condition=rows - 1),
-        ]
+        launch = functools.partial(self.launch, arrays, target)
+        return launches_by_rows(arrays[-1], {Regime.one_row: 1}, launch)
 
     def launch(
-        self, arrays: Sequence[Geometry], target: Target, is_one_row: bool = False
+        self, arrays: Sequence[Geometry], target: Target, regime: Regime = Regime.many_rows
     ) -> Launch:
+        is_one_row = regime is Regime.one_row
         x, _, *factors, result = arrays
         source, out, scalars = self.product.described(x, result, 1, target)
         assert isinstance(source, Structure)
