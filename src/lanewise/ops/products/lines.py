@@ -23,7 +23,9 @@ def can_share_lines(x: Geometry, axes: Sequence[Sliding], groups: int) -> bool:
     """Whether a window's elements along a line are consecutive, and few lie between two windows."""
     last = axes[-1]
     is_dense = x.strides[-2] == x.shape[-1] or x.shape[-2] == 1
-    return is_dense and groups == 1 and last.dilation == 1 and last.stride <= last.taps
+    # Windows of one tap share nothing, and their plain copies are quicker to address.
+    are_close = last.dilation == 1 and last.taps >= max(last.stride, 2)
+    return is_dense and groups == 1 and are_close
 
 
 class Lines:
