@@ -12,7 +12,7 @@ from lanewise.ir.expressions import Operand
 from lanewise.kernel import derived
 from lanewise.kernel.elementary import decay
 from lanewise.kernel.trace import buffer_parameter, current, scalar_parameter
-from lanewise.ops.products.tile import LINE_BYTES, Tile, multiply_tile
+from lanewise.ops.products.tile import Tile, multiply_tile
 
 MASKING_BIAS = -1e30  # A bias below this is a mask.
 _KEYS = 96  # In a block. It is whole tiles and whole vectors on every target.
@@ -38,6 +38,23 @@ class Heads:
 
     def start(self, example: k.Expr, head: k.Expr) -> k.Expr:
         return k.let(self._origin + example * self._steps[0] + head * self._steps[1], "start")
+
+
+class _Rows:
+    """A thread's dense copy of one head. In place, its rows may each lie on a page of their own."""
+
+    def __init__(self, source: Heads, length: k.Expr, size: k.Expr) -> None:
+        self.source, self.length, self.size = source, length, size
+        self.lanes = k.lanes(source.memory.dtype)
+        self.pitch = k.let((size + self.lanes - 1) & -self.lanes, "pitch")
+        self.memory = k.allocate(source.memory.dtype, length * self.pitch, "rows")
+
+    def copy(self, example: k.Expr, head: k.Expr) -> None:
+        source, start = self.source, self.source.start(example, head)
+        for row in k.loop(self.length, name="row"):
+            for chunk in k.vector_loop(self.size, lanes=self.lanes):
+                vector = source.memory[chunk.moved(start + row * source.pitch)]
+                self.memory[chunk.whole.moved(row * self.pitch)] = vector
 
 
 class AttentionKernel:
@@ -91,16 +108,19 @@ class ManyQueries(AttentionKernel):
             self.scores = k.allocate(self.dtype, (_KEYS + 8, width), "scores")
             self.biases = k.allocate(self.dtype, (_KEYS + 8, width), "biases")
             self.sums = k.allocate(self.dtype, (self.value_size + 8, width), "sums")
+            self.key_rows = _Rows(self.key, self.keys, self.size)
+            self.value_rows = _Rows(self.value, self.keys, self.value_size)
             for task in k.loop(begin, end, name="task"):
-                pair = task // blocks
-                self._attend(pair // self.heads, pair % self.heads, task % blocks * width)
+                pair, shared = task // blocks, self.heads // self.groups
+                example, head = pair // self.heads, pair % self.heads
+                with k.when((task == begin) | (task % (blocks * shared) == 0)):
+                    self.key_rows.copy(example, head // shared)
+                    self.value_rows.copy(example, head // shared)
+                self._attend(example, head, task % blocks * width)
 
     def _attend(self, example: k.Expr, head: k.Expr, first: k.Expr) -> None:
         tile = self.tile
         places = [self.tile.place(place) for place in range(self.tile.vectors)]
-        group = head // (self.heads // self.groups)
-        keys = self.key.start(example, group)
-        values = self.value.start(example, group)
         query = self.query.start(example, head)
         self._transposed(self.panel, self.query, query, first, self.size, self.scale)
         for row in k.loop(self.value_size + tile.rows, name="row"):
@@ -113,7 +133,7 @@ class ManyQueries(AttentionKernel):
         for start in k.loop(0, seen, _KEYS, name="first_key"):
             count = k.minimum(_KEYS, seen - start)
             before = [maximum.get() for maximum in maxima]
-            self._multiply_keys(keys + start * self.key.pitch, count)
+            self._multiply_keys(start, count)
             biases = self.bias.start(example, head) + start if self.bias else k.constant(0)
             self._adjust(biases, first, start, count, maxima)
             after = [maximum.get() for maximum in maxima]
@@ -127,18 +147,10 @@ class ManyQueries(AttentionKernel):
                     exponential = self.exponential(self.scores[key, place], maximum)
                     self.scores[key, place] = exponential
                     total.set(total.get() + exponential)
-                # For the first queries of a head, its keys and values are not yet in cache.
-                with k.when(first == 0):
-                    self._prefetch(self.value, values, start + key, self.value_size)
-                    self._prefetch(self.key, keys, start + _KEYS + key, self.size)
             for total, rescale, more in zip(totals, rescales, added, strict=True):
                 total.set(k.multiply_add(total.get(), rescale, more.get()))
-            self._multiply_values(values + start * self.value.pitch, count, rescales)
+            self._multiply_values(start, count, rescales)
         self._store(self.out.start(example, head), first, [total.get() for total in totals])
-
-    def _prefetch(self, heads: Heads, start: k.Expr, line: k.Expr, size: k.Expr) -> None:
-        for column in k.loop(0, size, LINE_BYTES // self.dtype.bytes, name="column"):
-            heads.memory.prefetch(start + line * heads.pitch + column)
 
     def _transposed(
         self,
@@ -163,8 +175,8 @@ class ManyQueries(AttentionKernel):
         for top in k.loop(0, count, tile.rows, name="top"):
 
             def line(row: Any) -> Any:
-                offset = k.let(start + (top + row) * self.key.pitch, "line")
-                return lambda term: self.key.memory[offset + term]
+                offset = k.let((start + top + row) * self.key_rows.pitch, "line")
+                return lambda term: self.key_rows.memory[offset + term]
 
             def keep(row: int, place: int, product: k.Expr) -> None:
                 self.scores[top + row, tile.place(place)] = product
@@ -202,8 +214,9 @@ class ManyQueries(AttentionKernel):
         for top in k.loop(0, self.value_size, tile.rows, name="top"):
 
             def line(row: Any) -> Any:
-                offset = k.let(start + top + row, "line")
-                return lambda term: self.value.memory[offset + term * self.value.pitch]
+                values = self.value_rows
+                offset = k.let(start * values.pitch + top + row, "line")
+                return lambda term: values.memory[offset + term * values.pitch]
 
             def accumulate(row: int, place: int, total: k.Expr) -> None:
                 before = self.sums[top + row, tile.place(place)]
