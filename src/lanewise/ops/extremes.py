@@ -76,12 +76,14 @@ def _scan(kind: str, source: View, row: k.Expr, length: k.Expr) -> tuple[k.Expr,
     choose, worst = (k.maximum, -math.inf) if kind == "max" else (k.minimum, math.inf)
     best = k.Variable(k.constant(worst, dtype, lanes), "best")
     blocks = k.Variable(k.constant(0, dtype.signed, lanes), "blocks")
-    has_nan = k.Variable(k.constant(False, lanes=lanes), "has_nan")
+    # It is kept as integers, since LLVM would pack and unpack a mask at each step.
+    nans = k.Variable(k.constant(0, dtype.signed, lanes), "nans")
     size = _BLOCK_VECTORS * lanes
     for chunk in k.vector_loop(length, lanes=lanes, unroll=_BLOCK_VECTORS):
         source.prefetch((row,), chunk)
         values = chunk.fill(k.splat(source.load((row,), chunk), chunk.lanes), worst)
-        has_nan.set(has_nan.get() | k.fold(or_, values != values, lanes))
+        has_nan = k.tree(or_, [vector != vector for vector in k.split(values, lanes)])
+        nans.set(nans.get() | k.where(has_nan, k.constant(-1, dtype.signed), 0))
         before, found = best.get(), k.let(k.fold(choose, values, lanes))
         is_better = found > before if kind == "max" else found < before
         blocks.set(k.where(is_better, (chunk.start // size).astype(dtype.signed), blocks.get()))
@@ -89,7 +91,7 @@ def _scan(kind: str, source: View, row: k.Expr, length: k.Expr) -> tuple[k.Expr,
     overall = k.across_lanes(choose, best.get())
     holders = k.where(best.get() == overall, blocks.get(), dtype.signed.highest)
     start = k.across_lanes(k.minimum, holders).astype(INDEX) * size
-    is_nan = k.any_lane(has_nan.get())
+    is_nan = k.any_lane(nans.get() != 0)
     return k.where(is_nan, math.nan, overall), k.where(is_nan, 0, start)
 
 
