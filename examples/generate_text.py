@@ -151,7 +151,7 @@ def main():
     def theirs():
         return list(generate(their_stream(session, cache), their_sampler, prompt, seeds, answer))
 
-    # ONNX Runtime rounds the activations to 8 bits at every step, so close calls can differ.
+    # Both engines round the activations to 8 bits at every step, so close calls can differ.
     differences = sum(
         our_choice.likeliest_token != their_choice.likeliest_token
         for our_choice, their_choice in zip(choices, theirs(), strict=True)

@@ -220,6 +220,14 @@ def test_rounded_activations_stay_close_and_keep_a_nan_to_its_row():
     assert_close(lw.compile(net.model(y))(net.x), wanted, 0.02)
 
 
+@pytest.mark.parametrize(("block", "zeros"), [(16, None), (32, "packed"), (256, "floats")])
+def test_one_rounded_row_is_as_it_is_among_others(block, zeros):
+    many, y = packed_product(9, 4, block, zeros, level=4)
+    one, _ = packed_product(1, 4, block, zeros, level=4)
+    wanted = lw.compile(many.model(y))(many.x)[:1]
+    assert_close(lw.compile(one.model(y))(one.x), wanted)
+
+
 @pytest.mark.parametrize("is_packed", [False, True])
 def test_gathered_rows(is_packed):
     net = Net(np.array([[3, 0], [-1, 3]]))

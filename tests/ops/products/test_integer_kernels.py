@@ -171,7 +171,13 @@ class OneRow(WeightOnlyProduct):
 
 @pytest.mark.parametrize(
     ("bits", "rows", "has_offsets", "rounds"),
-    [(4, 1, False, False), (8, 1, True, False), (4, 15, True, False), (4, 15, True, True)],
+    [
+        (4, 1, False, False),
+        (8, 1, True, False),
+        (4, 1, True, True),
+        (4, 15, True, False),
+        (4, 15, True, True),
+    ],
 )
 def test_weight_only(machine, bits, rows, has_offsets, rounds):
     form, rng, calls, wanted = form_for(machine, "small"), np.random.default_rng(4), [], []

@@ -17,6 +17,7 @@ from lanewise.runtime.host import host_target
 
 _CHAINS, _STEPS, _TASKS = 12, 50_000, 64
 _STREAMED_BYTES = 512 << 20  # Far more than any cache holds.
+_STREAMS = 4  # A core reads several at once faster than one.
 
 
 class Limits(NamedTuple):
@@ -39,13 +40,12 @@ def _multiply(out: k.Array) -> None:
 
 @k.define(x=k.array("float32", "tasks", "length"), out=k.array("float32", "tasks"))
 def _read(x: k.Array, out: k.Array) -> None:
-    width = 4 * k.lanes("float32")
+    width, run = 4 * k.lanes("float32"), x.shape[1] // _STREAMS
     for task in k.parallel_loop(x.shape[0], cost=x.shape[1]):
         total = k.Variable(k.constant(0, "float32", width))
-        for start in k.loop(0, x.shape[1], width):
-            for line in range(0, width, 16):
-                x.prefetch((task, start + line + 1024))
-            total.set(total.get() + x[task, k.chunk(start, width)])
+        for start in k.loop(0, run, width):
+            parts = [x[task, k.chunk(stream * run + start, width)] for stream in range(_STREAMS)]
+            total.set(total.get() + k.tree(operator.add, parts))
         out[task] = k.across_lanes(operator.add, total.get())
 
 

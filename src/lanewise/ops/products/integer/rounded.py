@@ -21,7 +21,13 @@ _LOW_FIELDS, _EACH_BYTE = 0x0F0F0F0F, 0x01010101
 _LARGEST = 127
 
 
-class _RoundedRows:
+def unsigned_halves(words: k.Expr) -> list[k.Expr]:
+    """The even terms of 4-bit weights and then the odd ones, each plus 8 in a byte of its own."""
+    flipped = words.view(DType.uint32) ^ (0x88 * _EACH_BYTE)
+    return [(flipped >> shift) & _LOW_FIELDS for shift in (0, 4)]
+
+
+class RoundedRows:
     def __init__(self, view: View, form: DotForm, depth: k.Expr, weights: NarrowWeights) -> None:
         self.view, self.form, self.depth = view, form, depth
         self.block, self.blocks = weights.block, weights.blocks
@@ -86,8 +92,7 @@ class _Bytes:
                 for place, words, zero, total in zip(
                     weights.places, vectors, zeros, totals, strict=True
                 ):
-                    for half in range(2):
-                        unsigned = ((words >> (4 * half)) ^ (8 * _EACH_BYTE)) & _LOW_FIELDS
+                    for half, unsigned in enumerate(unsigned_halves(words)):
                         steps = unsigned.view(DType.int8) - zero
                         row = 2 * (done * weights.block_words + word) + half
                         self.words[row, place] = steps.view(_WORD)
@@ -110,7 +115,7 @@ class RoundedProduct(BlockedProduct):
         out: View,
         is_whole: bool,
     ) -> None:
-        self.rows = _RoundedRows(x, form, sizes.depth, weights)
+        self.rows = RoundedRows(x, form, sizes.depth, weights)
         self.panel = _Bytes(weights, form, self.rows.zero_point)
         super().__init__(weights.tile, sizes, self.rows, self.panel, out, is_whole, form.add_word)
 
