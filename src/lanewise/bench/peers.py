@@ -24,13 +24,17 @@ def torch_peer(prepare: Callable[[Any], Call]) -> Contender:
     return contender
 
 
-def onnxruntime_session(model: str | bytes, threads: int) -> Any:
+def onnxruntime_session(
+    model: str | bytes, threads: int, settings: Mapping[str, str] | None = None
+) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this as it is imported.
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # A failure is raised too, and would otherwise be told twice.
+    for name, value in (settings or {}).items():
+        options.add_session_config_entry(name, value)
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 

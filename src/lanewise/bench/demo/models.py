@@ -97,7 +97,7 @@ def _report(
         arrays = model.prepared([feed[port.name] for port in model.inputs])
         has_integers = is_quantized(model.binding_for(arrays).plan.graph)
         request = engines.EngineRequest(path, feed, list(results), threads=1)
-        peer = _run_peer(request, has_integers)
+        peer = _run_peer(request, list(results.values()), has_integers)
         answers: Answers = {}
         if evaluator:
             expected = evaluator.run(list(results), feed)
@@ -155,7 +155,7 @@ def _first_call(model: Any, feeds: Iterable[Feed]) -> tuple[Feed, dict[str, Host
     ) from refusals[0]
 
 
-def _run_peer(request: engines.EngineRequest, has_integers: bool) -> _PeerRun:
+def _run_peer(request: engines.EngineRequest, ours: Sequence[Host], has_integers: bool) -> _PeerRun:
     module, prepare = next(iter(engines.peers_for(request.path).items()))
     title, package = _PEERS[module]
     if module not in engines.installed():
@@ -165,7 +165,7 @@ def _run_peer(request: engines.EngineRequest, has_integers: bool) -> _PeerRun:
         infer = prepare(request)
         answer = infer()
         if has_integers and module == engines.REFERENCE:
-            answer = engines.without_shortcuts(request) or answer
+            answer = engines.nearest_answer(request, answer, ours)
     except Exception as error:  # The peers' errors have no other base class in common.
         reason = textwrap.shorten(str(error) or type(error).__name__, 200)
         return _PeerRun(title, excuse=f"{title} cannot run this model: {reason}")

@@ -55,11 +55,10 @@ def measure(model: Any, path: Path, feed: Feed, threads: int, rounds: int) -> Mo
         reference = next(iter(engines.peers_for(path)))
         if reference in answers:
             expected = answers[reference]
+            if quantized and reference == REFERENCE:
+                expected = engines.nearest_answer(task, expected, list(ours.values()))
             allowed_error = tolerance(expected, is_quantized=quantized)
             error = largest_error(ours.values(), expected)
-            # A file may allow its activations to be rounded, and both answers are then right.
-            if quantized and reference == REFERENCE and (exact := engines.without_shortcuts(task)):
-                error = min(error, largest_error(ours.values(), exact))
             if error > allowed_error:
                 raise Error(_disagreement("our", reference, error))
             if not quantized:  # A quantized model's peers may round as they like.
