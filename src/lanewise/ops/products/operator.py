@@ -31,6 +31,8 @@ from lanewise.runtime.launch import Launch
 # Restarting the sums after so many terms also keeps a long one accurate.
 _BLOCK_TERMS = 512
 _STREAMED_BYTES = 128 << 10
+# So many vectors of columns repay whole copies of the windows, which are quicker to address.
+_LEAST_VECTORS_FOR_WINDOWS = 16
 
 
 def layout_of(array: Geometry, *groups: Sequence[int]) -> Layout:
@@ -251,7 +253,8 @@ class PackedProduct(NamedTuple):
         source: Windowed | Structure
         if self.axes:
             scalars |= Image.arguments(x, self.axes)
-            source = Windowed(len(self.axes), can_share_lines(x, self.axes, groups))
+            is_narrow = self.columns < _LEAST_VECTORS_FOR_WINDOWS * self.tile.lanes
+            source = Windowed(len(self.axes), is_narrow and can_share_lines(x, self.axes, groups))
         else:
             layouts["x"] = layout_of(by_groups(x, groups), [0], range(1, rank), [rank])
             source = layouts["x"].structure

@@ -52,7 +52,7 @@ class Tile(NamedTuple):
         def cycles(tile: Tile) -> float:
             # Loads compete with the arithmetic, so a tile with fewer for each product is faster.
             loads = (tile.rows + tile.vectors) / (tile.rows * tile.vectors)
-            return -(-estimate(columns) // tile.width) * tile.width * (1 + loads / 4)
+            return -(-estimate(columns) // tile.width) * tile.width * (1 + loads**2 / 2)
 
         def others() -> list[Tile]:
             # A lower tile may divide the rows evenly, and leaves more registers for the rest.
@@ -64,8 +64,11 @@ class Tile(NamedTuple):
 
     @classmethod
     def of(cls, vectors: int, lanes: int, target: Target, temporaries: int = 0) -> Tile:
-        """The operands and a product's `temporaries` get at least a quarter of the registers."""
-        reserved = max(target.registers // 4, vectors + 1 + temporaries)
+        """The operands and a product's `temporaries` get at least a quarter of the registers.
+
+        One more stays free. Without it LLVM sometimes spills a sum, which halves the speed.
+        """
+        reserved = max(target.registers // 4, vectors + temporaries + 2)
         return cls(min((target.registers - reserved) // vectors, _MOST_ROWS), vectors, lanes)
 
     @property
