@@ -15,7 +15,9 @@ NOT_ON_WINDOWS := --ignore tests/api/test_hints.py \
 demo: .venv/.core
 	@$(BIN)/lanewise demo $(if $(MODEL),-- "$$MODEL")
 
+# Many tests start a new Python, which would otherwise parse lanewise again where bytecode is not kept.
 test: .venv/.dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/.dev

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import random
@@ -14,6 +15,9 @@ from tests.support import devices, fusion
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this as it is imported.
 if not devices.IS_THOROUGH:  # PoCL then compiles three times as fast.
     os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
+
+# With torch and every test in memory, frequent full collections took a tenth of the run.
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "seeded",
@@ -55,6 +59,14 @@ def gpu(request):
 
 
 def pytest_collection_modifyitems(config, items):
+    dropped = _spare_device_cases(items)
+    if not (devices.IS_THOROUGH or os.environ.get("LANEWISE_TEST_ALL")):
+        dropped |= _unsampled_cases([item for item in items if item not in dropped])
+    config.hook.pytest_deselected(items=[item for item in items if item in dropped])
+    items[:] = [item for item in items if item not in dropped]
+
+
+def _spare_device_cases(items):
     """A device compiles slowly, so it takes one of the cases of each test."""
     cases_of_test, dropped = defaultdict(list), set()
     for item in items:
@@ -66,8 +78,18 @@ def pytest_collection_modifyitems(config, items):
             dropped.update(cases)
         elif not devices.IS_THOROUGH:
             dropped.update(set(cases) - {random.Random(kind + name).choice(cases)})
-    config.hook.pytest_deselected(items=[item for item in items if item in dropped])
-    items[:] = [item for item in items if item not in dropped]
+    return dropped
+
+
+def _unsampled_cases(items):
+    """A quick run keeps a third of the cases of each costly test."""
+    cases_of_test, dropped = defaultdict(list), set()
+    for item in items:
+        if item.get_closest_marker("costly"):
+            cases_of_test[item.path, item.originalname].append(item)
+    for (_, name), cases in cases_of_test.items():
+        dropped.update(random.Random(name).sample(cases, len(cases) * 2 // 3))
+    return dropped
 
 
 def pytest_deselected(items):

@@ -6,10 +6,21 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PROGRAM = "import lanewise as lw; print(lw.__file__, *lw.softmax([0.0, 0.0]))"
+MODEL = """
+<ir_version: 9, opset_import: ["": 19]>
+product (float[rows, 2] x) => (float[rows, 1] y) <float[2, 1] w = {3, 4}> { y = MatMul(x, w) }
+"""
+PROGRAM = """
+import numpy as np
+import lanewise as lw
+
+model = lw.compile("product.onnx")
+print(lw.__file__, *lw.softmax([0.0, 0.0]), model(np.float32([[1, 2]])).item())
+"""
 
 
 def run(*command, **options):
@@ -33,8 +44,9 @@ def test_it_runs_with_no_c_compiler(tmp_path, form):
         requirement = f"git+{project.as_uri()}"
     run(sys.executable, "-m", "venv", "--without-pip", site)
     run(sys.executable, "-m", "pip", "--python", site, "install", "--no-compile", requirement)
+    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "product.onnx")
     bare = {"PATH": "", "LANEWISE_CACHE_DIR": str(tmp_path / "cache")}
     location, *result = run(site / "bin" / "python", "-c", PROGRAM, cwd=tmp_path, env=bare).split()
     assert Path(location).is_relative_to(site)
-    assert result == ["0.5", "0.5"]
+    assert result == ["0.5", "0.5", "11.0"]
     assert "target" in run(site / "bin" / "lanewise", "info", env=bare)

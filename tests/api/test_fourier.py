@@ -24,6 +24,7 @@ def check_all_four(x, axis):
         assert_close(result, exact(name, source, length, axis), 1 + has_large_factor(length))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "dtype, batch, axis, step",
     [*itertools.product(PRECISIONS, [2, 17], [0, 1], [1])]
@@ -39,6 +40,7 @@ def test_every_length(dtype, batch, axis, step):
 LONG = [4096, 4099, 13**4, 30030, 2 * 32771, 7**6, 3**11, 5**8, 10**6, 1048573, 2**20, 2**22]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "dtype, length",  # The reference for double precision is slow.
     [

@@ -55,6 +55,7 @@ def test_byte_order():
         assert lw.sort(np.array([256, 1, 2], f"{order}i4")).tolist() == [1, 2, 256]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", list(DType))
 @settings(max_examples=12)
 @given(st.integers(0, 999), st.sampled_from([(19, 40), (3, 3000)]))
@@ -63,6 +64,7 @@ def test_every_dtype(dtype, seed, shape):
     check(awkward(shape, dtype.numpy, seed), descending=descending, ks=[seed % 30])
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [f4, np.int64])
 @pytest.mark.parametrize("descending", [False, True])
 def test_each_threshold(each_device, dtype, descending):

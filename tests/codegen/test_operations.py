@@ -80,6 +80,7 @@ def assert_same(name, result, expected, dtype):
             assert (np.signbit(result) == np.signbit(expected))[expected == 0].all(), name
 
 
+@pytest.mark.costly
 @every_machine
 @every_dtype
 def test_elementwise_operations(machine, dtype):

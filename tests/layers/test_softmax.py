@@ -81,6 +81,7 @@ def check(backend, shape, dtype, beta, merged, pad_rows):
         )
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", ["float16", "float32", "uint8", "int8"])
 @pytest.mark.parametrize("shapes", [SMALL, LARGE, FOUR_AXES], ids=["small", "large", "4-D"])
 def test_running(backend, dtype, shapes):

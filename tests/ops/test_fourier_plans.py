@@ -12,6 +12,7 @@ from tests.support.machines import EVERY_SHAPE, WIDEST, Interpreter, name_of, ru
 every_machine = pytest.mark.parametrize("machine", [*EVERY_SHAPE, Interpreter(WIDEST)], ids=name_of)
 
 
+@pytest.mark.costly
 @every_machine
 @pytest.mark.parametrize(
     "name, kind, dtype",

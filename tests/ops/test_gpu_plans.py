@@ -125,11 +125,13 @@ def check_against_the_cpu(name, backend):
     assert_same(results, function(x), of_largest=True)
 
 
+@pytest.mark.costly
 @every_case
 def test_it_agrees_with_the_cpu(gpu, name):
     check_against_the_cpu(name, gpu.backend)
 
 
+@pytest.mark.costly
 @pytest.mark.skipif("opencl" not in GPUS, reason="OpenCL is not among the devices")
 @pytest.mark.parametrize("threads", [8, 48])
 def test_no_kernel_has_a_race(threads, tmp_path):
@@ -148,6 +150,7 @@ def test_no_kernel_has_a_race(threads, tmp_path):
     assert log.read_text()[:3000] == ""
 
 
+@pytest.mark.costly
 @pytest.mark.skipif("cuda" not in GPUS, reason="CUDA is not among the devices")
 @every_case
 def test_it_compiles_for_sm_90(name):

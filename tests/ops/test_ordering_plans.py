@@ -39,6 +39,7 @@ def test_sorting(machine, dtype):
         assert_sorted(result, x, 1, descending=True)
 
 
+@pytest.mark.costly
 @every_machine
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_ranking_and_selecting(machine, dtype):

@@ -60,6 +60,7 @@ def test_every_float_plan(machine, kind):
     }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("machine", EVERY_SHAPE, ids=name_of)
 @pytest.mark.parametrize(
     ("kind", "dtype", "beta"),

@@ -224,6 +224,7 @@ def tensorized_product(seed, binds):
     return [Known(a, x), Known(b, y)], [Known(d, expected)], arguments, schedule
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("case", [random_case, tensorized_product])
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + (LAST - FIRST) // 10))
 def test_a_binding_never_changes_a_result(gpu, seed, case):
@@ -238,6 +239,7 @@ def test_a_binding_never_changes_a_result(gpu, seed, case):
         assert np.array_equal(result.numpy(), known.value), lw.lower(schedule, arguments)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("seed", range(FIRST, LAST))
 def test_a_schedule_never_changes_a_result(seed):
     check_on_cpu(seed, *random_case(seed, binds=False))

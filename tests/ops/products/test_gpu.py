@@ -48,6 +48,7 @@ def tile(request, monkeypatch, gpu):
     monkeypatch.setattr(gpu_operator, "tiles_by_size", lambda *_: [(request.param, 1)])
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_product(gpu, tile, is_transposed):
     rng = np.random.default_rng(1)
@@ -59,6 +60,7 @@ def test_product(gpu, tile, is_transposed):
         assert_close(run(gpu, GpuProduct(), left, right), left.astype("f8") @ right)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("rank", "channels"), [(1, 12), (2, 3), (3, 4)])
 def test_convolution(gpu, tile, rank, channels):
     rng = np.random.default_rng(rank)
@@ -87,6 +89,7 @@ def test_channelwise(gpu, kind):
         assert_close(result, wanted)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("form", ["plain", "causal", "masked"])
 def test_attention(gpu, form):
     rng = np.random.default_rng(5)
