@@ -12,9 +12,10 @@ import pytest
 
 
 def missing(name):
-    (pytest.fail if os.environ.get("LANEWISE_TEST_ALL") else pytest.skip)(
-        f"{name} is not installed"
-    )
+    reason = f"{name} is not installed"
+    if os.environ.get("LANEWISE_TEST_ALL"):
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
 
 
 def need_program(name):
