@@ -183,12 +183,12 @@ def run_operators(machine, calls):
         launch = operator.launch([*given, *results], machine.target)
         arrays = [*map(np.copy, launch.constants), *sources, *outputs[-1]]
         flat = [each.ravel().view(each.real.dtype) for each in arrays]
-        groups[launch.recipe].append((flat, launch.scalars))
-    for recipe, group in groups.items():
+        groups[launch.identity, launch.recipe].append((flat, launch.scalars))
+    for (_, recipe), group in groups.items():
         function = recipe.trace(machine.target)
         names = [each.name for each in function.parameters[len(group[0][0]) :]]
         machine.run(function, [[*arrays, *map(scalars.get, names)] for arrays, scalars in group])
-    return outputs, [recipe.plan for recipe in groups]
+    return outputs, [recipe.plan for _, recipe in groups]
 
 
 def name_of(machine):

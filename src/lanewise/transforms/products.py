@@ -12,8 +12,8 @@ from lanewise.codegen.targets import Target
 from lanewise.graph.definitions import operation_of
 from lanewise.graph.nodes import Graph, Node, Value
 from lanewise.graph.rewriting import rewrite
-from lanewise.graph.types import FLOAT32, part_dtype
-from lanewise.ir.sizes import Size
+from lanewise.graph.types import FLOAT32, FLOAT64, part_dtype
+from lanewise.ir.sizes import Size, estimate
 from lanewise.ops.composites.convolution import convolve
 from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.packed import (
@@ -47,6 +47,9 @@ from lanewise.ops.sliding import Sliding
 from lanewise.transforms.convolution_costs import choose_winograd
 from lanewise.transforms.weights import arranged, stored_array
 
+# Terms, and results. A smaller product with a vector is a sum, which fuses with its neighbours.
+_LEAST_FOR_THIN_KERNELS = 64
+
 _MOST_CACHED_WEIGHTS, _FEW_ROWS = 1 << 17, 32
 
 
@@ -73,6 +76,9 @@ def _product(left: Value, right: Value, *, target: Target) -> Value | None:
         return product_with_constants(left, [matrix], target)
     all_rows = math.prod(left.shape[:-1]) if is_one_matrix(right) else rows
     if 1 not in (all_rows, columns) and not is_shallow:
+        return None
+    is_large = min(estimate(depth), estimate(all_rows * columns)) >= _LEAST_FOR_THIN_KERNELS
+    if is_large and left.dtype in (FLOAT32, FLOAT64) and not target.group:
         return None
     # With one row or column, or few terms, no element is reused enough to repay packing it.
     terms = unsqueeze(left, left.ndim) * unsqueeze(right, right.ndim - 2)

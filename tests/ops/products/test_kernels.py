@@ -75,7 +75,7 @@ def test_product_of_two_arrays(machine, is_transposed):
         return [left, right.restrided(shape, lambda steps: (steps[0], *steps[:0:-1])), *others]
 
     rng, calls, wanted = np.random.default_rng(1), [], []
-    thin = [(2, 700, 259), (5, 33, 7), (1, 70, 45), (37, 129, 1), (21, 16, 2)]
+    thin = [(2, 700, 259), (5, 33, 7), (1, 70, 45), (37, 129, 1), (21, 16, 2), (1, 13, 8300)]
     for rows, depth, columns in [*thin, (230, 530, 191), (7, 2, 5), (13, 40, 2100)]:
         left, right = normal(rng, 2, rows, depth), normal(rng, 2, depth, columns)
         stored = np.ascontiguousarray(right.swapaxes(1, 2)) if is_transposed else right

@@ -97,10 +97,12 @@ class BlockedProduct:
         accumulate: Accumulate = add_product,
         *,
         has_quick_sums: bool = False,
+        packs_columns: bool = False,
     ) -> None:
         """`is_whole` says that the columns are whole vectors.
 
         Quick sums take about as long as their epilogue, which is then unrolled for a whole tile.
+        If each block of rows packs the columns again, it is as tall as one block of terms allows.
         """
         self.has_quick_sums = has_quick_sums
         self.result_bytes = (out.operands[0].memory if isinstance(out, Fused) else out).dtype.bytes
@@ -108,7 +110,8 @@ class BlockedProduct:
         self.left, self.right, self.out, self.accumulate = left, right, out, accumulate
         self.block_terms, self.group = right.blocking(sizes)
         room = scalar_parameter("cache_bytes") // out.dtype.bytes
-        self.block_rows = _rows_in_a_block(tile, sizes, room)
+        cached_terms = self.block_terms if packs_columns else sizes.depth
+        self.block_rows = _rows_in_a_block(tile, sizes, room, cached_terms)
         self.panels = (sizes.columns + tile.width - 1) // tile.width
         # Whether the result is too large to be in cache already.
         half_cache = (room * out.dtype.bytes) >> 1
@@ -208,9 +211,9 @@ class BlockedProduct:
         return whole.applies if whole else k.constant(False)
 
 
-def _rows_in_a_block(tile: Tile, sizes: ProductSizes, room: k.Expr) -> k.Expr:
+def _rows_in_a_block(tile: Tile, sizes: ProductSizes, room: k.Expr, cached_terms: k.Expr) -> k.Expr:
     """If the whole right matrix stays in cache, short blocks write the result nearly in order."""
-    fitting = k.minimum(k.maximum(room // 2 // sizes.depth, 8 * tile.rows), 64 * tile.rows)
+    fitting = k.minimum(k.maximum(room // 2 // cached_terms, 8 * tile.rows), 64 * tile.rows)
     # Narrow rows come in longer blocks, to repay what a task costs to set up.
     tiles = k.minimum(k.maximum(_SHORT_BLOCK // (sizes.depth + sizes.columns) // tile.rows, 4), 32)
     most = k.where(sizes.depth * sizes.columns <= room // 4, tiles * tile.rows, fitting)

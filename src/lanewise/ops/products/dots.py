@@ -44,7 +44,8 @@ class DotsRecipe(NamedTuple):
             thin, broad = (left, right) if self.is_left_thin else (right, left)
             (batch, _, depth), lines = declared[0][0], declared[2][0][-1]
             # Each pair of lines has its sums in a register.
-            together = min(target.registers // 4, k.lanes(self.dtype))
+            share = 2 if self.thin_lines == 1 else 4
+            together = min(target.registers // share, k.lanes(self.dtype), 8)
             _Dots(thin, broad, out, self.thin_lines, depth, together).run(batch, lines)
         return trace.kernel("matmul")
 

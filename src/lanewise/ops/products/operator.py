@@ -23,6 +23,7 @@ from lanewise.ops.products.lines import Lines, can_share_lines
 from lanewise.ops.products.one_row import multiply_row
 from lanewise.ops.products.operands import Columns, DirectRows, Panels, Windows
 from lanewise.ops.products.regimes import Regime, launches_by_rows
+from lanewise.ops.products.scaled_rows import LEAST_ROW_BYTES, MOST_ROWS, ScaledRowsRecipe
 from lanewise.ops.products.tile import Tile
 from lanewise.ops.sliding import Sliding
 from lanewise.runtime.cores import cache_bytes
@@ -83,8 +84,8 @@ class Product(NamedTuple):
         return 2 * arrays[0].shape[-1] * arrays[-1].size
 
     def launch(self, arrays: Sequence[Geometry], target: Target) -> Launch:
-        if (dots := self._as_dots(arrays, target)) is not None:
-            return dots
+        if (thin := self._as_dots(arrays, target) or self._as_scaled_rows(arrays)) is not None:
+            return thin
         left, right, result = arrays
         batch, rows = split_batch(right)
         down, across = len(left.shape) - 2, len(left.shape) - 1
@@ -133,6 +134,33 @@ class Product(NamedTuple):
         recipe = DotsRecipe(left.dtype, structures, thin_lines, is_left_thin)
         return Launch(recipe, arguments_of(**layouts), (), self.flops(arrays) * 2)
 
+    def _as_scaled_rows(self, arrays: Sequence[Geometry]) -> Launch | None:
+        """If one operand has few lines, and the other's lines are consecutive with each other."""
+        left, right, result = arrays
+        (batch, rows), down, across = split_batch(right), len(left.shape) - 2, len(left.shape) - 1
+        row_count, columns = math.prod(left.shape[axis] for axis in rows), right.shape[-1]
+        least = LEAST_ROW_BYTES // left.dtype.bytes
+        few = range(1, MOST_ROWS + 1)
+        if row_count in few and estimate(columns) >= least and _is_consecutive(right, across):
+            count, is_swapped = row_count, False
+            layouts = {
+                "left": layout_of(left, batch, rows, [across]),
+                "right": layout_of(right, batch, [down], [across]),
+                "out": layout_of(result, batch, rows, [across]),
+            }
+        elif columns in few and estimate(left.shape[down]) >= least and _is_consecutive(left, down):
+            count, is_swapped = columns, True
+            layouts = {
+                "left": layout_of(left, batch, [across], rows),
+                "right": layout_of(right, batch, [across], [down]),
+                "out": layout_of(result, batch, [across], rows),
+            }
+        else:
+            return None
+        structures = tuple(layout.structure for layout in layouts.values())
+        recipe = ScaledRowsRecipe(left.dtype, structures, int(count), is_swapped)
+        return Launch(recipe, arguments_of(**layouts), (), self.flops(arrays) * 2)
+
 
 def _is_consecutive(array: Geometry, axis: int) -> bool:
     return all(member.strides[axis] in (0, 1) for member in array.members)
@@ -156,7 +184,9 @@ class ProductRecipe(NamedTuple):
             (_, _, columns), (out,) = self.structures[2].declare("out_", out=self.dtype)
             sizes = ProductSizes(batch, rows, depth, columns)
             source = Columns(right, self.tile, sizes, self.is_transposed)
-            BlockedProduct(self.tile, sizes, DirectRows(left), source, out, self.is_whole).run()
+            BlockedProduct(
+                self.tile, sizes, DirectRows(left), source, out, self.is_whole, packs_columns=True
+            ).run()
         return trace.kernel("matmul")
 
 
