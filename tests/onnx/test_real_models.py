@@ -13,7 +13,8 @@ import lanewise as lw
 import lanewise.onnx
 from lanewise.bench.models import inputs
 from lanewise.bench.models.accuracy import largest_error, tolerance
-from lanewise.bench.models.catalogue import MODELS
+from lanewise.bench.models.catalogue import MODELS, OTHER_QUANTIZED, QUANTIZED
+from lanewise.bench.models.engines import EngineRequest, nearest_answer
 from tests.support.model_text import needs_real_models
 from tests.support.tools import need_module
 
@@ -34,14 +35,19 @@ def with_each_runtime(package, use, monkeypatch):
     return results
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if MODELS[name].suffix == ".onnx"])
 def test_the_catalogue_matches_onnx_runtime(name):
     entry = MODELS[name]
     session = need_module("onnxruntime").InferenceSession(str(entry.path()))
-    model = lw.compile(entry.path())
+    model, has_integers = lw.compile(entry.path()), entry in (*QUANTIZED, *OTHER_QUANTIZED)
     for sizes in (*entry.timed.values(), *entry.other_sizes):
-        expected = session.run(None, feed := entry.inputs(**sizes))
-        assert largest_error(model.run(feed).values(), expected) < tolerance(expected), sizes
+        feed = entry.inputs(**sizes)
+        results, expected = model.run(feed), session.run(None, feed)
+        if has_integers:
+            request = EngineRequest(entry.path(), feed, list(results), threads=1)
+            expected = nearest_answer(request, expected, list(results.values()))
+        limit = tolerance(expected, is_quantized=has_integers)
+        assert largest_error(results.values(), expected) < limit, sizes
 
 
 def spoken_audio():

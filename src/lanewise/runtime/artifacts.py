@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -58,7 +59,11 @@ def disk_cache() -> DiskCache:
 def compiler_identity() -> str:
     """Changes with any edit to lanewise's source, and with LLVM's version."""
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
+    # Every process reads all the files, and pathlib would take three times as long to.
+    for folder, folders, names in os.walk(Path(__file__).parents[1]):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(file.read())
     with machine.llvm() as binding:
         return f"{digest.hexdigest()} {binding.llvm_version_info}"

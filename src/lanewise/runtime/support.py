@@ -145,13 +145,14 @@ def object_code() -> bytes:
     if _offered and identity() in _offered:
         return _offered[identity()]
     # A process that only runs saved models never imports the kernel language.
-    from lanewise.ir.statements import Program
-    from lanewise.runtime import entry_code, polling, pool, spare_block
     from lanewise.runtime.artifacts import Artifact, cached, compile_program
 
     target = runnable_targets()[0]
 
     def compiled() -> Artifact:
+        from lanewise.ir.statements import Program
+        from lanewise.runtime import entry_code, polling, pool, spare_block
+
         functions = (*entry_code.functions(target.architecture), *pool.functions())
         others = *spare_block.functions(), polling.clock_function()
         return compile_program(Program((*functions, *others)), target)
