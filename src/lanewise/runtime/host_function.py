@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from lanewise import kernel as k
 from lanewise.ir.dtypes import INDEX, DType
+from lanewise.ir.errors import Error
 from lanewise.ir.sizes import Atom, OpenSize, Size, fold
 from lanewise.ir.statements import Function
 from lanewise.ir.symbols import KERNEL_SYMBOL
@@ -75,7 +76,13 @@ def size_expressions(
     """`leaf` gives each symbol's value, as a `dtype`."""
     known: dict[Atom, k.Expr] = {}
     zero = k.constant(0, dtype)
-    return [zero + fold(size, leaf, _ON_VALUES, known) for size in sizes]
+    try:
+        return [zero + fold(size, leaf, _ON_VALUES, known) for size in sizes]
+    except ValueError as error:  # A coefficient does not fit the dtype.
+        raise Error(
+            "an array's size is too large for 64 bits: "
+            "look for a huge pad, stride, repeat or shape among the constants"
+        ) from error
 
 
 class Fault(NamedTuple):

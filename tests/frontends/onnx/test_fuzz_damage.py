@@ -42,3 +42,7 @@ def test_damage_gives_only_clear_errors(first):
     faults = [f"seed {seed}: {text}" for seed, text in outcomes.items() if text not in CLEAN]
     if faults:
         pytest.fail("\n".join(faults), pytrace=False)
+
+
+def test_a_size_beyond_64_bits_is_refused():
+    assert outcomes_of(range(10426, 10427)) == {10426: "refused at a call"}
