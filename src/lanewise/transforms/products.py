@@ -13,7 +13,7 @@ from lanewise.graph.definitions import operation_of
 from lanewise.graph.nodes import Graph, Node, Value
 from lanewise.graph.rewriting import rewrite
 from lanewise.graph.types import FLOAT32, FLOAT64, part_dtype
-from lanewise.ir.sizes import Size, estimate
+from lanewise.ir.sizes import Size, estimate, is_at_least
 from lanewise.ops.composites.convolution import convolve
 from lanewise.ops.composites.linear_algebra import matmul
 from lanewise.ops.composites.packed import (
@@ -49,6 +49,8 @@ from lanewise.transforms.weights import arranged, stored_array
 
 # Terms, and results. A smaller product with a vector is a sum, which fuses with its neighbours.
 _LEAST_FOR_THIN_KERNELS = 64
+# Those kernels add their terms in order, which on a long sum is less accurate than `reduce`.
+_MOST_TERMS_FOR_THIN_KERNELS = 4096
 
 _MOST_CACHED_WEIGHTS, _FEW_ROWS = 1 << 17, 32
 
@@ -78,7 +80,8 @@ def _product(left: Value, right: Value, *, target: Target) -> Value | None:
     if 1 not in (all_rows, columns) and not is_shallow:
         return None
     is_large = min(estimate(depth), estimate(all_rows * columns)) >= _LEAST_FOR_THIN_KERNELS
-    if is_large and left.dtype in (FLOAT32, FLOAT64) and not target.group:
+    is_accurate = is_at_least(_MOST_TERMS_FOR_THIN_KERNELS, depth)
+    if is_large and is_accurate and left.dtype in (FLOAT32, FLOAT64) and not target.group:
         return None
     # With one row or column, or few terms, no element is reused enough to repay packing it.
     terms = unsqueeze(left, left.ndim) * unsqueeze(right, right.ndim - 2)

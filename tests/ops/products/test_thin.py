@@ -30,3 +30,11 @@ def test_either_operand_may_be_thin(order, few, dtype):
         right = rng.standard_normal((*right_stack, 67, columns)).astype(dtype)
         wanted = product(left.astype("f8"), right)
         assert_close(jitted(ORDERS[order](left), ORDERS[order](right)), wanted)
+
+
+@pytest.mark.parametrize("is_left_thin", [True, False])
+def test_a_long_product_with_a_vector_stays_accurate(is_left_thin):
+    vector, matrix = np.full(200_000, 0.1, "f4"), np.ones((200_000, 64), "f4")
+    operands = (vector, matrix) if is_left_thin else (matrix.T.copy(), vector)
+    result = lw.jit(np.matmul)(*operands)
+    np.testing.assert_allclose(result, vector.sum(dtype="f8"), rtol=1e-5)
