@@ -1,6 +1,5 @@
 """Changes reach the caller, and each array is read as it was at that line."""
 
-import copy
 import itertools
 
 import numpy as np
@@ -108,25 +107,6 @@ def test_a_stored_array_is_the_running_value():
     meter = Meter()
     assert [meter.update(np.ones(2))[0] for _ in range(3)] == [1, 1.5, 1.75]
     assert type(meter.level) is np.ndarray
-
-
-def test_an_array_that_is_stored_out_of_reach_still_works():
-    nest = [[[[[[[[]]]]]]]]
-
-    def innermost():
-        return nest[0][0][0][0][0][0][0]
-
-    def function(x):
-        innermost().append(x * 2)
-        first = innermost()[0]
-        first += x
-        first[:1].fill(first[0] + 1)
-        return copy.copy(first) + first.copy()
-
-    jitted = lw.jit(function)
-    assert [jitted(np.ones(2)).tolist() for _ in range(3)] == [[8, 6], [12, 8], [16, 10]]
-    assert lw.jit(np.sum)(innermost()[1]) == 4
-    assert np.asarray(innermost()[0]).tolist() == [8, 5]
 
 
 def test_an_update_of_an_attribute_goes_through_the_class():

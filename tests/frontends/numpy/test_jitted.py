@@ -1,8 +1,10 @@
 """Calling a jitted function: its arguments, its results, threads and pickling."""
 
+import contextlib
 import dataclasses
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -199,7 +201,7 @@ def test_threads_share_a_function_with_effects():
         assert_same(list(pool.map(jitted, inputs)), [x.cumsum() + 1 for x in inputs])
 
 
-def test_another_thread_cannot_use_pending_work():
+def test_an_array_that_is_handed_to_another_thread_is_real():
     shared, is_stored, is_used = [], threading.Lock(), threading.Lock()
 
     def function(x):
@@ -210,15 +212,38 @@ def test_another_thread_cannot_use_pending_work():
     def use():
         is_stored.acquire()
         try:
-            return np.sum(shared[0])
+            return type(shared[0]), np.sum(shared[0])
         finally:
             is_used.release()
 
     is_stored.acquire()
     is_used.acquire()
-    with ThreadPoolExecutor(1) as pool, pytest.raises(TypeError, match="another thread"):
+    with ThreadPoolExecutor(1) as pool:
         future = pool.submit(use)
         lw.jit(function)(np.ones(3))
+        assert future.result() == (np.ndarray, 6)
+
+
+def test_a_thread_that_races_cannot_use_pending_work():
+    shared, used = [], []
+
+    def function(x):
+        shared.append(x * 2)
+        while not used:
+            time.sleep(0.001)
+
+    def use():
+        while not shared:
+            time.sleep(0.001)
+        try:
+            return np.sum(shared[0])
+        finally:
+            used.append(True)
+
+    with ThreadPoolExecutor(1) as pool, pytest.raises(TypeError, match="another thread"):
+        future = pool.submit(use)
+        with contextlib.suppress(TypeError):  # The other thread may still hold the array.
+            lw.jit(function)(np.ones(3))
         future.result()
 
 

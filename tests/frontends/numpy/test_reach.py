@@ -15,7 +15,6 @@ import math
 import operator
 import pathlib
 import sys
-import threading
 import time
 import types
 import typing
@@ -309,18 +308,20 @@ class Layer(Base):
         self.weights, self.settings = np.full(4, 2.0), Settings()
         self.description = json.dumps(type(self.weights).__name__)
         self.history = [{"loss": 0.0} for _ in range(20_000)]
-        self.lock = threading.Lock()
 
     def __repr__(self):
         return f"{type(self).__name__} {self.__class__.__name__}"
 
+    @functools.cached_property
+    def factor(self):
+        return 2
+
     @property
     def doubled(self):
-        return self.weights * 2
+        return self.weights * self.factor
 
     def step(self, x):
-        with self.lock:
-            self.calls = getattr(self, "calls", 0) + 1
+        self.calls = getattr(self, "calls", 0) + 1
         self.history.append({"loss": x.sum()})
         return super().scaled(x) * self.doubled
 

@@ -14,6 +14,7 @@ from lanewise.driver.module import Module
 from lanewise.driver.source_module import SourceModule
 from lanewise.driver.targets import cpu_target
 from lanewise.frontends.models.size_limits import TOO_LARGE
+from lanewise.frontends.numpy import stored
 from lanewise.frontends.numpy.arrays import TracedArray, from_memory
 from lanewise.frontends.numpy.calls import NumpyCall, tracing
 from lanewise.frontends.numpy.containers import leaves, map_nested
@@ -22,7 +23,7 @@ from lanewise.frontends.numpy.interruptions import NotPure, RefusalError
 from lanewise.frontends.numpy.lifting import lift
 from lanewise.frontends.numpy.outlines import Delivery, build_graph
 from lanewise.frontends.numpy.programs import Programs
-from lanewise.frontends.numpy.reach import reason_to_run_undecorated
+from lanewise.frontends.numpy.reach import reach_of
 from lanewise.frontends.numpy.tape import Recording
 from lanewise.frontends.numpy.trace import Trace
 from lanewise.frontends.numpy.watching import Watcher
@@ -44,6 +45,7 @@ class _Traced(NamedTuple):
 def as_module(
     name: str, function: Any, bound: inspect.BoundArguments, target: str
 ) -> Module | SourceModule:
+    given: list[Any] = []
     examples: list[Any] = []
     declared: list[CParameter] = []
 
@@ -51,6 +53,7 @@ def as_module(
         if not is_array(value):
             return value
         memory = readable(value, "an argument")
+        given.append(memory)
         examples.append(np.zeros(memory.shape, memory.dtype.newbyteorder("=")))
         declared.append(CParameter(parameter, memory.shape, examples[-1].dtype))
         return examples[-1]
@@ -65,6 +68,10 @@ def as_module(
     except RefusalError as error:
         raise ArgumentError(str(error)) from None
     graph, executable = _compiled(recording, examples, target)
+    trace = traced.trace
+    del traced  # Only what the function has stored then stays alive.
+    if not trace.is_sealed and trace.has_live_buffers():
+        _compute_stored(trace, examples, given)
     export = Export(name, executable, declared, results, (), size_nodes(graph), TOO_LARGE)
     return module_for(export, target)
 
@@ -83,7 +90,7 @@ def _sealed(call: NumpyCall, examples: list[Any], refused: str) -> _Traced | Non
 
 
 def _unsealed(call: NumpyCall, examples: list[Any], refused: str) -> _Traced:
-    if reason := reason_to_run_undecorated(call):
+    if reason := reach_of(call).objection:
         raise RefusalError(f"{refused}: {reason}")
     trace = Trace(Programs(), is_sealed=False, forbids_breaks=refused, is_export=True)
     # No code but the function's can reach the examples, so they are not outside arrays.
@@ -93,6 +100,16 @@ def _unsealed(call: NumpyCall, examples: list[Any], refused: str) -> _Traced:
     with tracing(trace):
         result = call.function(*arguments, **keywords)
     return _Traced(trace, list(stand_ins.values()), result)
+
+
+def _compute_stored(trace: Trace, examples: list[Any], given: list[Any]) -> None:
+    """The function's effects have happened, so what it stored must be what a call would store."""
+    for example, memory in zip(examples, given, strict=True):
+        example[...] = memory if isinstance(memory, np.ndarray) else memory.numpy()
+    trace.flush()
+    trace.is_open = False
+    stored.replace_stand_ins(trace, [])
+    stored.check_none_is_left(trace)
 
 
 def _recording(traced: _Traced, refused: str) -> tuple[Recording, list[str]]:

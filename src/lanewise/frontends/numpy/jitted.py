@@ -27,7 +27,7 @@ from lanewise.frontends.numpy.interruptions import NotPure, RefusalError
 from lanewise.frontends.numpy.kinds import is_foreign, is_traceable, with_operators
 from lanewise.frontends.numpy.programs import Programs
 from lanewise.frontends.numpy.purity import Decorated
-from lanewise.frontends.numpy.reach import reason_to_run_undecorated
+from lanewise.frontends.numpy.reach import reach_of
 from lanewise.frontends.numpy.sealed import DECLINED, Replay, SealedCall
 from lanewise.frontends.numpy.trace import Trace, active
 from lanewise.frontends.numpy.unsealed import run_unsealed
@@ -201,11 +201,12 @@ class Jitted(Decorated, Generic[Parameters, Result]):
                 return outcome
             objection = _Objection(outcome.reason, objection.calls if outcome.is_lasting else -1)
 
-        if _can_run_undecorated(call) and (reason := reason_to_run_undecorated(call)):
-            report = run_undecorated(call, reason, forbids, is_dry=is_dry)
+        reach = reach_of(call)
+        if reach.objection and _can_run_undecorated(call):
+            report = run_undecorated(call, reach.objection, forbids, is_dry=is_dry)
         else:
             trace = Trace(self._programs, is_sealed=False, forbids_breaks=forbids)
-            report = run_unsealed(trace, call, objection.reason, is_dry=is_dry)
+            report = run_unsealed(trace, call, objection.reason, reach.holders, is_dry=is_dry)
         if not is_dry:
             self._objections[kinds] = objection._replace(calls=objection.calls + 1)
         return report

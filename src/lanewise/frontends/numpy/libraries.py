@@ -57,13 +57,8 @@ REVEALING_METHODS = frozenset(["shuffle", "mro"])
 
 # The objects of these packages hold nothing of the user's.
 _SELF_CONTAINED = ("lanewise", "random", "datetime", "pathlib", "re")
-_INERT_KINDS = (
-    types.CodeType,
-    types.GetSetDescriptorType,
-    types.MemberDescriptorType,
-    type(threading.Lock()),
-    type(threading.RLock()),
-)
+_INERT_KINDS = (types.CodeType, types.GetSetDescriptorType, types.MemberDescriptorType)
+LOCK_KINDS = (type(threading.Lock()), type(threading.RLock()))
 _VIEW_KINDS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 # Their helper functions are trusted too, apart from what their closures hold.
 _WRAPPING_MODULES = ("collections", "contextlib", "enum")

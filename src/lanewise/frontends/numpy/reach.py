@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 import gc
 import inspect
 import math
 import sys
 import types
 import typing
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from operator import attrgetter
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
@@ -70,18 +71,23 @@ class _Holder(NamedTuple):
     tried_logs: set[str]
 
 
-def reason_to_run_undecorated(call: NumpyCall) -> str:
-    """It is empty if the function can run on traced arrays."""
+class Reach(NamedTuple):
+    objection: str  # It is empty if the function can run on traced arrays.
+    holders: Sequence[Any] = ()  # The objects in which it may store one.
+
+
+def reach_of(call: NumpyCall) -> Reach:
     function = call.function
     if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
-        return "it does its work after it has returned"
+        return Reach("it does its work after it has returned")
     if any(map(_is_lone_nan, leaves(call.values))):
-        return "an argument is a lone NaN, which `in` and `index` find only by its identity"
+        return Reach("an argument is a lone NaN, which `in` and `index` find only by its identity")
+    search = _Search()
     try:
-        _Search().run([function, *call.values])
+        search.run([function, *call.values])
     except _DetectionError as error:
-        return str(error)
-    return ""
+        return Reach(str(error), search.writable)
+    return Reach("", search.writable)
 
 
 def _is_lone_nan(value: Any) -> bool:
@@ -92,6 +98,7 @@ def _is_lone_nan(value: Any) -> bool:
 
 class _Search:
     def __init__(self) -> None:
+        self.writable: list[Any] = []
         self._trusted = libraries.trusted_values()
         self._seen: dict[int, Any] = {}
         self._waiting: list[Any] = []
@@ -136,6 +143,7 @@ class _Search:
             if value.dtype.hasobject:
                 raise _DetectionError("it can reach an array of objects, and is not proved pure")
         elif kind in _CONTAINERS:
+            self.writable.append(value)
             self._add_contents(value)
         elif id(value) in self._trusted:
             pass
@@ -147,6 +155,10 @@ class _Search:
             raise _DetectionError(f"it uses a {kind.__name__}, which has its own meaning")
         elif is_tensor(value):
             self._has_tensors = True
+        elif kind in libraries.LOCK_KINDS:
+            raise _DetectionError("it uses a lock, so it may hand an array to another thread")
+        elif kind is functools.cached_property:  # It may have a lock, which is only its own.
+            self._waiting.append(value.func)
         elif libraries.is_inert(value):
             pass
         elif kind is FunctionType:
@@ -180,6 +192,7 @@ class _Search:
         usage = usage_of(function.__code__)
         if usage.objection:
             raise _DetectionError(f"{function.__name__} {usage.objection}, and is not proved pure")
+        self.writable += [function, function.__globals__]
         self._names |= usage.attributes
         self._logs |= usage.logs
         self._probes |= usage.probes
@@ -277,6 +290,7 @@ class _Search:
                     ]
 
     def _add_holder(self, value: Any, classes: list[type]) -> None:
+        self.writable.append(value)
         self._holders.append(_Holder(value, classes, tried=set(), tried_logs=set()))
         if len(self._seen) > _MOST_OBJECTS:
             raise _DetectionError(_TOO_MANY)

@@ -1,83 +1,131 @@
 """Swaps real arrays in for the traced ones that an unsealed function returned or stored.
 
-One that is stored out of reach still works, by passing everything on to its real array.
+`type` could tell a traced array from a real one, so none may outlive its call. A short search from
+what the function could reach nearly always finds them all. The garbage collector finds any others.
 """
 
 from __future__ import annotations
 
-import functools
-import operator
+import gc
+import itertools
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from lanewise.frontends.numpy.arrays import TracedArray
-from lanewise.frontends.numpy.containers import cell_contents, map_tuples
+from lanewise.frontends.numpy.containers import are_identical, is_tuple_kind, remade
+from lanewise.frontends.numpy.holders import entries
+from lanewise.frontends.numpy.interruptions import RefusalError
+from lanewise.frontends.numpy.trace import Trace
 
-_MOST_VISITED = 10_000
-_LONGEST_SEARCHED = 4096  # A log may be very long, and what was just stored is at its end.
-_LEAVES = (np.ndarray, TracedArray, int, float, str, type(None), ModuleType, type)
-
-
-class _Entry(NamedTuple):
-    value: Any
-    replace: Callable[[Any], None] | None = None
+# These bound the short search, which first tries only the newest few entries of each holder.
+_MOST_HOLDERS, _MOST_ENTRIES = 10_000, (32, 4096)
+_ATOMS = frozenset([np.ndarray, int, float, bool, str, bytes, type(None)])
 
 
-def replace_stand_ins(roots: Sequence[Any], *, deepest: int) -> None:
-    waiting = deque((root, 0) for root in roots)
-    seen = set[int]()
-    while waiting and len(seen) < _MOST_VISITED:
-        holder, depth = waiting.popleft()
-        if id(holder) in seen or type(holder) in _LEAVES:
-            continue
-        seen.add(id(holder))
-        for value, replace in _entries(holder):
-            real = map_tuples(_real_if_finished, value) if replace else value
+def replace_stand_ins(trace: Trace, roots: Sequence[Any]) -> None:
+    """The trace has ended, and `roots` are the likeliest holders of its arrays."""
+    swapper = _Swapper(trace)
+    for most in _MOST_ENTRIES:
+        swapper.search_from(roots, most)
+    if trace.has_live_buffers():
+        gc.collect(1)  # What the function dropped may be in a cycle.
+    if trace.has_live_buffers():
+        swapper.search_heap()
+
+
+def check_none_is_left(trace: Trace) -> None:
+    if not trace.has_live_buffers():
+        return
+    gc.collect()
+    if _stand_ins_of(trace):
+        raise RefusalError(
+            "the jitted function has kept an array where lanewise cannot put the real one, such "
+            "as in an iterator over a tuple or in an array of objects: keep it in a "
+            "list, a dict or an attribute, or do that step in the caller"
+        )
+
+
+def _stand_ins_of(trace: Trace) -> list[TracedArray]:
+    referrers = gc.get_referrers(*trace.live_buffers())
+    return [referrer for referrer in referrers if type(referrer) is TracedArray]
+
+
+class _Swapper:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        # By the id of the old one, so that a tuple which was stored twice is still one tuple.
+        self._rebuilt: dict[int, Any] = {}
+
+    def search_from(self, roots: Sequence[Any], most: int) -> None:
+        waiting, seen = deque(roots), set[int]()
+        while waiting and len(seen) < _MOST_HOLDERS and self._trace.has_live_buffers():
+            if id(waiting[0]) in seen or type(waiting[0]) in _ATOMS:
+                waiting.popleft()
+            else:
+                seen.add(id(waiting[0]))
+                waiting += self._swap_in(waiting.popleft(), most)
+
+    def search_heap(self) -> None:
+        # A class must come before its dict, which then has nothing left to replace.
+        holders = sorted(_holders_around(self._trace), key=lambda holder: not _is_class(holder))
+        for holder in holders:
+            self._swap_in(holder, most=None)
+
+    def _swap_in(self, holder: Any, most: int | None) -> list[Any]:
+        """It returns the holder's items that are worth a search of their own."""
+        inner = []
+        for value, replace in itertools.islice(entries(holder), most):
+            if type(value) in _ATOMS:
+                continue
+            real = self._real(value) if replace else value
             if replace and real is not value:
                 replace(real)
-            if depth < deepest and type(real) not in _LEAVES:
-                waiting.append((real, depth + 1))
+            if not issubclass(type(real), (type, ModuleType, TracedArray)):
+                inner.append(real)
+        return inner
+
+    def _real(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is TracedArray:
+            return value._escape() if value._buffer.trace is self._trace else value
+        if kind is slice:
+            old = [value.start, value.stop, value.step]
+        elif kind is frozenset or is_tuple_kind(kind):
+            old = list(value)
+        else:
+            return value
+        new = list(map(self._real, old))
+        if are_identical(old, new):
+            return value
+        rebuilt = slice(*new) if kind is slice else remade(kind, new)
+        return self._rebuilt.setdefault(id(value), rebuilt)
 
 
-def _real_if_finished(value: Any) -> Any:
-    is_finished = type(value) is TracedArray and not value._buffer.trace.is_open
-    return value._escape() if is_finished else value
+def _is_class(value: Any) -> bool:
+    return issubclass(type(value), type)
 
 
-def _entries(holder: Any) -> Iterator[_Entry]:
+def _holders_around(trace: Trace) -> list[Any]:
+    """What refers to the trace's arrays, and so on outwards, up to what can be rewritten."""
+    # Only lists hold objects here, since the search would follow a tuple of its own for ever.
+    holders: list[Any] = []
+    seen = {id(holders)}
+    inner: list[Any] = _stand_ins_of(trace)
+    while inner:
+        outer = [referrer for referrer in gc.get_referrers(*inner) if id(referrer) not in seen]
+        seen.update(map(id, outer))
+        holders += outer
+        inner = list(filter(_is_read_only, outer))
+    return holders
+
+
+def _is_read_only(holder: Any) -> bool:
+    """A change must then go through the holder's own holder, as it must for a class's dict."""
     kind = type(holder)
-    if issubclass(kind, dict):
-        for key, value in list(dict.items(holder)):
-            yield _Entry(value, functools.partial(dict.__setitem__, holder, key))
-    elif kind is list or kind is deque:
-        for position in range(len(holder))[-_LONGEST_SEARCHED:]:
-            yield _Entry(holder[position], functools.partial(operator.setitem, holder, position))
-    elif issubclass(kind, tuple):
-        yield from map(_Entry, holder)
-    elif kind is CellType:
-        yield _Entry(cell_contents(holder), functools.partial(setattr, holder, "cell_contents"))
-    elif kind is MethodType:
-        yield _Entry((holder.__self__, holder.__func__))
-    else:
-        if kind is FunctionType:
-            yield _Entry(holder.__closure__)
-        yield from _attributes(holder)
-
-
-def _attributes(holder: Any) -> Iterator[_Entry]:
-    """It goes around `__getattr__` and `__setattr__`, so that none of the user's code runs."""
-    kind = type(holder)
-    if kind.__dictoffset__ and not issubclass(kind, type):
-        yield _Entry(object.__getattribute__(holder, "__dict__"))
-    for base in kind.__mro__:
-        members = vars(base).values() if "__slots__" in vars(base) else ()
-        for member in members:
-            if type(member) is MemberDescriptorType:
-                try:
-                    yield _Entry(member.__get__(holder), functools.partial(member.__set__, holder))
-                except AttributeError:  # The slot is empty.
-                    continue
+    if kind is dict:
+        return "__module__" in holder
+    return kind in (slice, frozenset) or issubclass(kind, tuple)

@@ -201,6 +201,11 @@ class Trace:
     def live_buffers(self) -> list[BaseMemory]:
         return [buffer for reference in self.buffers if (buffer := reference()) is not None]
 
+    def has_live_buffers(self) -> bool:
+        while self.buffers and self.buffers[-1]() is None:
+            self.buffers.pop()
+        return bool(self.buffers)
+
     def flush(self) -> None:
         """Computes every array that is still in use, and starts a new tape.
 

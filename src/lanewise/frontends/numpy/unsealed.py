@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Iterable
 from typing import Any
 
 from lanewise.frontends.numpy import stored
@@ -12,12 +14,17 @@ from lanewise.frontends.numpy.kinds import is_traceable
 from lanewise.frontends.numpy.trace import Trace
 
 
-def run_unsealed(trace: Trace, call: NumpyCall, objection: str, *, is_dry: bool) -> Report:
-    results = [_traced(trace, call, is_dry)]
-    stored.replace_stand_ins([results], deepest=64)
-    if trace.live_buffers():
-        names = getattr(call.function, "__globals__", {})
-        stored.replace_stand_ins([*call.values, call.function, names], deepest=4)
+def run_unsealed(
+    trace: Trace, call: NumpyCall, objection: str, reached: Iterable[Any], *, is_dry: bool
+) -> Report:
+    """`reached` are the objects in which the function may store an array."""
+    results: list[Any] = []
+    try:
+        results.append(_traced(trace, call, is_dry))
+    finally:
+        if not any(buffer.is_pending for buffer in trace.live_buffers()):  # Else a kernel failed.
+            stored.replace_stand_ins(trace, [results, sys.exception(), *reached])
+    stored.check_none_is_left(trace)
     return Report(results[0], trace.ran, list(trace.breaks), objection)
 
 

@@ -141,6 +141,12 @@ def _iterate(self: TracedArray) -> Iterator[Any]:
     return (self[position] for position in range(_length(self)))
 
 
+@add_member("__reversed__")
+def _iterate_backwards(self: TracedArray) -> Iterator[Any]:
+    """Python's own iterator would hold the traced array where it could not be replaced."""
+    return (self[position] for position in reversed(range(_length(self))))
+
+
 @add_member("__index__")
 def _index(self: TracedArray) -> Any:
     # NumPy asks this of every array in a subscript, so a refusal must not be a break.
