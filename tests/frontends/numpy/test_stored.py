@@ -191,17 +191,28 @@ def test_a_stored_tensor_is_real():
     assert type(next(kept[0])) is torch.Tensor
 
 
-def in_objects(value):
-    objects = np.empty(1, object)
-    objects[0] = value
-    return objects
+def test_the_rows_of_a_ragged_array_are_real():
+    rows = lw.jit(lambda x: np.array([x * 2, x[:2] + 1], dtype=object))(X)
+    assert [type(row) for row in rows] == [np.ndarray] * 2
+    assert_same(rows[1], X[:2] + 1)
 
 
-@pytest.mark.parametrize("put", [lambda y: iter((y,)), in_objects])
-def test_an_array_that_cannot_be_replaced_is_an_error(put):
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: map(abs, (x * 2, x)), lambda x: (row + 1 for row in (x * 2, x))],
+)
+def test_a_returned_iterator_over_a_tuple_gives_real_arrays(function):
+    jitted = lw.jit(function)
+    for _ in range(3):
+        for found, expected in zip(jitted(X), function(X), strict=True):
+            assert type(found) is np.ndarray
+            assert_same(found, expected)
+
+
+def test_an_array_that_cannot_be_replaced_is_an_error():
     kept = []
     with pytest.raises(TypeError, match="cannot put the real one"):
-        lw.jit(lambda x: kept.append(put(x * 2)))(X)
+        lw.jit(lambda x: kept.append(iter((x * 2,))))(X)
 
 
 def test_ordinary_stores_and_garbage_need_no_search_of_the_heap(monkeypatch):

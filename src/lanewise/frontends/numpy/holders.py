@@ -19,6 +19,8 @@ from types import (
 )
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lanewise.frontends.numpy.containers import cell_contents
 
 
@@ -102,6 +104,9 @@ def _native_entries(holder: Any) -> Iterator[Entry]:
     kind = type(holder)
     if kind is GeneratorType and not holder.gi_running and holder.gi_frame:
         yield from _variables(holder.gi_frame)
+    elif kind is np.ndarray and holder.dtype.kind == "O":
+        for index, item in np.ndenumerate(holder):
+            yield Entry(item, partial(holder.__setitem__, index))
     elif kind is partial:
         yield Entry(holder.args, partial(_replace_arguments, holder))
     elif issubclass(kind, BaseException):

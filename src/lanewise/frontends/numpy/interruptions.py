@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from lanewise.ir.errors import ArgumentError, ArgumentTypeError
 
+# A generator or an iterator would hold its stand-ins beyond the call, so it is given none.
+WORKS_LATER = "it does its work after it has returned"
+
 
 class UntraceableError(Exception):
     """The graph cannot hold this call, so NumPy must run it on real arrays. That is a *break*."""

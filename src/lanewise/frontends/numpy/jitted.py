@@ -23,11 +23,11 @@ from lanewise.frontends.numpy.arrays import TracedArray, real_array
 from lanewise.frontends.numpy.calls import NumpyCall, Report, run_undecorated
 from lanewise.frontends.numpy.containers import leaves
 from lanewise.frontends.numpy.float_errors import are_trapped
-from lanewise.frontends.numpy.interruptions import NotPure, RefusalError
+from lanewise.frontends.numpy.interruptions import WORKS_LATER, NotPure, RefusalError
 from lanewise.frontends.numpy.kinds import is_foreign, is_traceable, with_operators
 from lanewise.frontends.numpy.programs import Programs
 from lanewise.frontends.numpy.purity import Decorated
-from lanewise.frontends.numpy.reach import reach_of
+from lanewise.frontends.numpy.reach import Reach, reach_of
 from lanewise.frontends.numpy.sealed import DECLINED, Replay, SealedCall
 from lanewise.frontends.numpy.trace import Trace, active
 from lanewise.frontends.numpy.unsealed import run_unsealed
@@ -201,7 +201,7 @@ class Jitted(Decorated, Generic[Parameters, Result]):
                 return outcome
             objection = _Objection(outcome.reason, objection.calls if outcome.is_lasting else -1)
 
-        reach = reach_of(call)
+        reach = Reach(WORKS_LATER) if objection.reason == WORKS_LATER else reach_of(call)
         if reach.objection and _can_run_undecorated(call):
             report = run_undecorated(call, reach.objection, forbids, is_dry=is_dry)
         else:

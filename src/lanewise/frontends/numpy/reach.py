@@ -29,6 +29,7 @@ from lanewise.frontends.numpy import libraries
 from lanewise.frontends.numpy.arrays import TracedArray
 from lanewise.frontends.numpy.calls import NumpyCall
 from lanewise.frontends.numpy.containers import cell_contents, leaves
+from lanewise.frontends.numpy.interruptions import WORKS_LATER
 from lanewise.frontends.numpy.kinds import is_foreign
 from lanewise.frontends.numpy.purity import Decorated
 from lanewise.frontends.numpy.usage import Import, OuterVariable, usage_of
@@ -79,7 +80,7 @@ class Reach(NamedTuple):
 def reach_of(call: NumpyCall) -> Reach:
     function = call.function
     if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
-        return Reach("it does its work after it has returned")
+        return Reach(WORKS_LATER)
     if any(map(_is_lone_nan, leaves(call.values))):
         return Reach("an argument is a lone NaN, which `in` and `index` find only by its identity")
     search = _Search()

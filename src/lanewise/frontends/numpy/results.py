@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.frontends.numpy.arrays import Counted, TracedArray, read_only
 from lanewise.frontends.numpy.breaks import PLAIN_VALUES
 from lanewise.frontends.numpy.containers import leaves, remade
-from lanewise.frontends.numpy.interruptions import NotPure
+from lanewise.frontends.numpy.interruptions import WORKS_LATER, NotPure
 from lanewise.frontends.numpy.trace import BaseMemory
 from lanewise.ops.quantization import Quantization
 from lanewise.runtime.arrays import as_kind, readable
@@ -117,6 +117,8 @@ class ResultTemplate:
 
 def _plain(value: Any) -> Any:
     for leaf in leaves(value) if type(value) is tuple else [value]:
+        if issubclass(type(leaf), Iterator):
+            raise NotPure(WORKS_LATER)
         if not issubclass(type(leaf), (*PLAIN_VALUES, Quantization)):
             raise NotPure(f"it returns a {type(leaf).__name__}")
     return value

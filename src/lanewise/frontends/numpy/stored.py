@@ -23,7 +23,7 @@ from lanewise.frontends.numpy.trace import Trace
 
 # These bound the short search, which first tries only the newest few entries of each holder.
 _MOST_HOLDERS, _MOST_ENTRIES = 10_000, (32, 4096)
-_ATOMS = frozenset([np.ndarray, int, float, bool, str, bytes, type(None)])
+_ATOMS = frozenset([int, float, bool, str, bytes, type(None)])
 
 
 def replace_stand_ins(trace: Trace, roots: Sequence[Any]) -> None:
@@ -44,8 +44,8 @@ def check_none_is_left(trace: Trace) -> None:
     if _stand_ins_of(trace):
         raise RefusalError(
             "the jitted function has kept an array where lanewise cannot put the real one, such "
-            "as in an iterator over a tuple or in an array of objects: keep it in a "
-            "list, a dict or an attribute, or do that step in the caller"
+            "as in an iterator over a tuple: keep it in a list, a dict or an attribute, or do "
+            "that step in the caller"
         )
 
 
@@ -63,7 +63,7 @@ class _Swapper:
     def search_from(self, roots: Sequence[Any], most: int) -> None:
         waiting, seen = deque(roots), set[int]()
         while waiting and len(seen) < _MOST_HOLDERS and self._trace.has_live_buffers():
-            if id(waiting[0]) in seen or type(waiting[0]) in _ATOMS:
+            if id(waiting[0]) in seen or _holds_nothing(waiting[0]):
                 waiting.popleft()
             else:
                 seen.add(id(waiting[0]))
@@ -79,7 +79,7 @@ class _Swapper:
         """It returns the holder's items that are worth a search of their own."""
         inner = []
         for value, replace in itertools.islice(entries(holder), most):
-            if type(value) in _ATOMS:
+            if _holds_nothing(value):
                 continue
             real = self._real(value) if replace else value
             if replace and real is not value:
@@ -103,6 +103,11 @@ class _Swapper:
             return value
         rebuilt = slice(*new) if kind is slice else remade(kind, new)
         return self._rebuilt.setdefault(id(value), rebuilt)
+
+
+def _holds_nothing(value: Any) -> bool:
+    kind = type(value)
+    return kind in _ATOMS or (kind is np.ndarray and value.dtype.kind != "O")
 
 
 def _is_class(value: Any) -> bool:
