@@ -12,14 +12,16 @@ def reference(boxes, scores, threshold, classes=None, score_threshold=None, max_
     low, high, kept = corners.min(1), corners.max(1), []
     with np.errstate(all="ignore"):
         areas = (high - low).prod(1)
-        for at in stable_order(scores, descending=True):
+        for box in stable_order(scores, descending=True):
             shared = (
-                (np.minimum(high[at], high[kept]) - np.maximum(low[at], low[kept])).clip(0).prod(1)
+                (np.minimum(high[box], high[kept]) - np.maximum(low[box], low[kept]))
+                .clip(0)
+                .prod(1)
             )
-            close = shared / (areas[at] + areas[kept] - shared) > threshold
-            close &= classes is None or classes[kept] == classes[at]
-            if not close.any() and (score_threshold is None or scores[at] > score_threshold):
-                kept.append(at)
+            close = shared / (areas[box] + areas[kept] - shared) > threshold
+            close &= classes is None or classes[kept] == classes[box]
+            if not close.any() and (score_threshold is None or scores[box] > score_threshold):
+                kept.append(box)
     return kept[:max_output]
 
 

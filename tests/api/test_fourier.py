@@ -114,7 +114,7 @@ def test_out_may_be_the_input_or_overlap_it(shape):
     x = signal(shape, "c8")
     expected, memory = exact("fft", x), np.zeros(x.size + 3, "c8")
     for shift in (0, 3, 0, 3):
-        source, out = (memory[at : at + x.size].reshape(shape) for at in (0, shift))
+        source, out = (memory[start : start + x.size].reshape(shape) for start in (0, shift))
         source[...] = x
         assert_close(lw.fft.fft(source, out=out), expected, 2)
     wide = np.zeros((shape[0], 2 * shape[1]), "c8")
@@ -162,7 +162,7 @@ def test_split_transform(dtype, error, shape):
     re, im = signal(shape, dtype, 1), signal(shape, dtype, 2)
     for name in ("fft", "ifft"):
         parts, expected = lw.fft.dft(re, im, name == "ifft"), exact(name, re + 1j * im)
-        assert [each.dtype for each in parts] == [dtype] * 2
+        assert [part.dtype for part in parts] == [dtype] * 2
         difference = parts[0] + 1j * parts[1] - expected
         assert np.linalg.norm(difference) <= error * np.linalg.norm(expected)
 

@@ -119,7 +119,7 @@ def test_flattening_and_empty_arrays():
     assert lw.sort(3.0, None).tolist() == [3]
     for shape in [(0, 3), (3, 0)]:
         assert lw.sort(np.empty(shape)).shape == lw.argsort(np.empty(shape)).shape == shape
-    assert [each.shape for each in lw.topk(x, 0)] == [(5, 0)] * 2
+    assert [result.shape for result in lw.topk(x, 0)] == [(5, 0)] * 2
 
 
 @pytest.mark.parametrize("shape", [(30, 40), (2, 5000)])

@@ -62,9 +62,9 @@ def test_greedy_and_extremes():
 
 def test_seeds_layouts_and_threads(threads):
     logits, results = np.random.default_rng(0).standard_normal((2, 3, 90_000), f4), []
-    for count, each in [(1, logits), (3, logits), (2, np.asfortranarray(logits))]:
+    for count, laid_out in [(1, logits), (3, logits), (2, np.asfortranarray(logits))]:
         threads(count)
-        results.append(lw.sample(each, top_p=0.5, rng=5).tolist())
+        results.append(lw.sample(laid_out, top_p=0.5, rng=5).tolist())
     assert results[0] == results[1] == results[2]
     generator = np.random.default_rng(5)
     assert lw.sample(logits, top_p=0.5, rng=generator).tolist() == results[0]

@@ -39,7 +39,7 @@ def compare(machine, dtype, expressions):
         inputs = [k.Array(buffer_parameter(name, dtype)) for name in "abc"]
         outputs, length = {}, scalar_parameter("length")
         for piece in k.vector_loop(length, lanes=lanes):
-            for name, value in expressions(*(each[piece] for each in inputs)).items():
+            for name, value in expressions(*(source[piece] for source in inputs)).items():
                 if name not in outputs:
                     outputs[name] = k.Array(buffer_parameter(name, value.dtype))
                 outputs[name][piece] = value
@@ -48,8 +48,8 @@ def compare(machine, dtype, expressions):
     for runner in (machine, Interpreter(machine.target)):
         calls = [
             [
-                *(values(dtype, length, 3 * length + at) for at in range(3)),
-                *(np.zeros(length, each.dtype.numpy) for each in outputs.values()),
+                *(values(dtype, length, 3 * length + number) for number in range(3)),
+                *(np.zeros(length, output.dtype.numpy) for output in outputs.values()),
                 length,
             ]
             for length in [*range(2 * lanes), 12 * lanes]
@@ -88,7 +88,7 @@ def test_elementwise_operations(machine, dtype):
         operands = dict.fromkeys(OPERATIONS, (a, b, c))
         if dtype.is_float:  # Where targets may differ: a NaN on the left, and a second rounding.
             operands["minimum"] = operands["maximum"] = (k.where(a == a, a, c * 0 == 0), b)
-            operands["multiply_add"] = tuple(k.minimum(100, abs(each)) for each in (a, b, c))
+            operands["multiply_add"] = tuple(k.minimum(100, abs(operand)) for operand in (a, b, c))
             operands["hypot"] = operands["pow"] = (a + 0, b + 0)  # Quiet NaNs only.
         elif dtype.is_integer:
             operands["quotient"] = (a, k.maximum(b, 1))
@@ -135,7 +135,7 @@ def test_moves_between_lanes(machine, dtype):
             "across": k.splat(k.across_lanes(k.maximum, a), lanes),
         }
         if dtype is DType.uint8:
-            table = k.concatenate([a + c * at for at in range(256 // lanes)])
+            table = k.concatenate([a + c * part for part in range(256 // lanes)])
             results["table"] = k.lookup(table, indices)
         if isinstance(machine, AsC):  # Only plans for a CPU's own instructions use the others.
             return {

@@ -26,18 +26,20 @@ def results_of(dtype, a, b, c):
     operands = dict.fromkeys(OPERATIONS, (a, b, c))
     if dtype.is_float:  # Arithmetic may flush subnormals, though comparisons may not.
         tame = [
-            k.where(abs(each) < 1e-3, 0, k.where(abs(each) > 1e3, each * np.inf, each))
-            for each in (a, b, c)
+            k.where(abs(operand) < 1e-3, 0, k.where(abs(operand) > 1e3, operand * np.inf, operand))
+            for operand in (a, b, c)
         ]
         exact = ("negate", "abs", "minimum", "maximum", "equal", "not_equal", "less", "less_equal")
         operands |= dict.fromkeys(OPERATIONS.keys() - exact, tame)
-        operands["multiply_add"] = [abs(each) for each in tame]
+        operands["multiply_add"] = [abs(operand) for operand in tame]
         operands["pow"] = [operand + 0 for operand in tame]  # Quiet NaNs only.
         operands["exp"] = [k.maximum(-80, tame[0])]
     elif dtype.is_integer:
         operands["quotient"] = (a, k.maximum(b, 1))
     small = k.where((a > 1) & (a < 100), a, 1) if dtype.is_float else a
-    return {f"as {each}": small.astype(each) for each in DType if each is not DType.bfloat16} | {
+    return {
+        f"as {other}": small.astype(other) for other in DType if other is not DType.bfloat16
+    } | {
         name: apply(name, *operands[name][: operation.arity])
         for name, operation in OPERATIONS.items()
         if dtype.kind in operation.kinds
@@ -50,15 +52,15 @@ def test_every_operation_matches_the_interpreter(dtype):
     with tracing(group=backend.target.group) as trace:
         inputs = [k.Array(buffer_parameter(name, dtype)) for name in "ab"]
         third = scalar_parameter("c", DType.int8)
-        for at in k.grid_loop(COUNT):
-            results = results_of(dtype, *(each[at] for each in inputs), third.astype(dtype))
+        for index in k.grid_loop(COUNT):
+            results = results_of(dtype, *(source[index] for source in inputs), third.astype(dtype))
             for row, value in enumerate(results.values()):
                 if value.dtype not in outputs:
                     outputs[value.dtype] = k.Array(buffer_parameter("out", value.dtype))
-                outputs[value.dtype][row * COUNT + at] = value
+                outputs[value.dtype][row * COUNT + index] = value
         trace.parameters.append(trace.parameters.pop(2))
     function, arrays = trace.function("test"), [values(dtype, COUNT, seed) for seed in range(2)]
-    arrays += [np.zeros(len(results) * COUNT, each.numpy) for each in outputs]
+    arrays += [np.zeros(len(results) * COUNT, output.numpy) for output in outputs]
     there = list(map(backend.queue.upload, arrays))
     DeviceFunction(function, backend, backend.target).bind([-3])(backend.queue, there)
     ((block, thread, extent, threads, body),) = [vars(grid).values() for grid in function.body]
@@ -67,11 +69,13 @@ def test_every_operation_matches_the_interpreter(dtype):
     interpret(function, dict(zip(function.parameters, [*arrays, -3], strict=True)))
     found = dict(
         zip(
-            outputs, zip((each.numpy() for each in there[2:]), arrays[2:], strict=True), strict=True
+            outputs,
+            zip((array.numpy() for array in there[2:]), arrays[2:], strict=True),
+            strict=True,
         )
     )
     for row, (name, value) in enumerate(results.items()):
-        pair = (each[row * COUNT :][:COUNT] for each in found[value.dtype])
+        pair = (column[row * COUNT :][:COUNT] for column in found[value.dtype])
         assert_same(name, *pair, value.dtype)
 
 

@@ -115,8 +115,8 @@ def test_damage_is_refused(tmp_path):
         *range(data.index(b"\x89lanewise"), len(data))[:70],
         len(data) - 1,
     ]
-    flipped = [data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :] for at in places]
-    for damaged in [*flipped, *(data[:at] for at in places)]:
+    flipped = [data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :] for place in places]
+    for damaged in [*flipped, *(data[:place] for place in places)]:
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="damaged"):
             lw.load(path)

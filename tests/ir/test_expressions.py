@@ -28,7 +28,7 @@ def test_floats_are_not_reassociated():
 
 @given(
     st.sampled_from(
-        [name for name, each in OPERATIONS.items() if each.arity == 2 and "int" in each.kinds]
+        [name for name, entry in OPERATIONS.items() if entry.arity == 2 and "int" in entry.kinds]
     ),
     st.integers(-3, 3),
     st.integers(-128, 127),

@@ -38,15 +38,15 @@ def test_a_threaded_reduction(target):
 @both
 def test_while_and_branches(target):
     def collatz(x):
-        for at in k.loop(x.shape[0]):
-            value, steps = k.Variable(x[at]), k.Variable(0)
+        for index in k.loop(x.shape[0]):
+            value, steps = k.Variable(x[index]), k.Variable(0)
             for _ in k.while_loop(lambda value=value: value.get() != 1):
                 with k.when(value.get() % 2 == 0):
                     value.set(value.get() // 2)
                 with k.otherwise():
                     value.set(3 * value.get() + 1)
                 steps.set(steps.get() + 1)
-            x[at] = steps.get()
+            x[index] = steps.get()
 
     assert run(collatz, np.array([1, 6, 27]), target).tolist() == [0, 8, 111]
 
@@ -62,8 +62,8 @@ def test_a_read_keeps_its_value_after_a_write(target):
 def test_large_scratch_is_not_on_the_stack():
     def through_scratch(x):
         scratch = k.allocate("int64", 2**24)
-        for at in k.loop(2**24):
-            scratch[at] = at
+        for index in k.loop(2**24):
+            scratch[index] = index
         x[0] = scratch[x[0]]
 
     assert run(through_scratch, np.array([12345]))[0] == 12345
@@ -74,9 +74,9 @@ def test_large_scratch_is_not_on_the_stack():
 @both
 def test_accesses_and_conditions_are_checked(target):
     def follow(x):
-        for at in k.parallel_loop(x.shape[0]):
-            k.check(x[at] != 7, "seven is not allowed")
-            k.let(x[x[at]])
+        for index in k.parallel_loop(x.shape[0]):
+            k.check(x[index] != 7, "seven is not allowed")
+            k.let(x[x[index]])
 
     for index in (-1, 2, 2**62):
         with pytest.raises(IndexError, match="'x'"):
@@ -86,15 +86,15 @@ def test_accesses_and_conditions_are_checked(target):
 
 
 def leaks_a_loop_variable(x):
-    for at in k.loop(3):
-        x[at] = 0
-    x[at] = 1
+    for index in k.loop(3):
+        x[index] = 0
+    x[index] = 1
 
 
 def shares_a_variable(x):
     total = k.Variable(0)
-    for at in k.parallel_loop(3):
-        total.set(at)
+    for index in k.parallel_loop(3):
+        total.set(index)
 
 
 def breaks(x):

@@ -25,9 +25,9 @@ def test_transposes(lanes, length):
     matrix = np.arange(lanes * length).reshape(lanes, length)
     known = variables(matrix.reshape(length, lanes))
     columns = k.to_columns(list(known))
-    assert np.array_equal([evaluate(each, known) for each in columns], matrix.T)
+    assert np.array_equal([evaluate(column, known) for column in columns], matrix.T)
     assert np.array_equal(
-        [evaluate(each, known) for each in k.to_rows(columns)], list(known.values())
+        [evaluate(row, known) for row in k.to_rows(columns)], list(known.values())
     )
 
 

@@ -34,13 +34,13 @@ any_info = st.builds(
 
 
 def results_of(layer, info, given, backend, x):
-    src, dst = Tensor(info), [Tensor(each) for each in given]
+    src, dst = Tensor(info), [Tensor(output_info) for output_info in given]
     workload = layer.configure(src, *dst, backends=backend)
-    for each in (src, *dst):
-        each.allocate()
+    for tensor in (src, *dst):
+        tensor.allocate()
     src.write(x)
     workload.run()
-    return [each.read() for each in dst]
+    return [tensor.read() for tensor in dst]
 
 
 @settings(max_examples=400)
@@ -67,8 +67,8 @@ def test_validate_and_configure_agree(layer, info, data):
 def test_on_a_device(gpu, layer):
     x, given = signal((5, 30), "f4"), [None] * len(layer.outputs)
     results = (
-        results_of(layer, TensorInfo(x.shape, "f4"), given, each, x)
-        for each in (gpu.kind, "reference")
+        results_of(layer, TensorInfo(x.shape, "f4"), given, backend, x)
+        for backend in (gpu.kind, "reference")
     )
     assert_same(*map(tuple, results), of_largest=True)
 
@@ -95,7 +95,7 @@ def test_a_chain_across_backends_sees_imported_memory(gpu):
 def test_padded_rows_are_whole_vectors_and_no_more(width):
     src, dst = Tensor(TensorInfo((3, width), "f4")), Tensor()
     workload = Softmax(pad_rows=True).configure(src, dst)
-    x, out = (guarded(np.full(each.info.padded_shape, np.nan, "f4")) for each in (src, dst))
+    x, out = (guarded(np.full(tensor.info.padded_shape, np.nan, "f4")) for tensor in (src, dst))
     x[:, :width] = 1
     src.import_memory(x[:, :width])
     dst.import_memory(out)
@@ -115,8 +115,8 @@ def test_a_run_compiles_and_allocates_nothing(layer, shape):
     src, dst = Tensor(TensorInfo(shape, "f8")), [Tensor() for _ in layer.outputs]
     workload = layer.configure(src, *dst)
     src.import_memory(signal(shape, "f8").round(2))
-    for each in dst:
-        each.allocate()
+    for tensor in dst:
+        tensor.allocate()
     before = lw.cache_info()
     tracemalloc.start()
     for _ in range(5):

@@ -41,8 +41,8 @@ def test_damaged_files_are_recompiled(tmp_path, damage):
 
 def test_processes_race_on_an_empty_cache(tmp_path):
     lengths = [3, 40, 500, 70000]
-    programs = [PROGRAM.format(lengths[at:] + lengths[:at]) for at in range(4)]
-    for process in [start_python(each, LANEWISE_CACHE_DIR=tmp_path) for each in programs]:
+    programs = [PROGRAM.format(lengths[shift:] + lengths[:shift]) for shift in range(4)]
+    for process in [start_python(program, LANEWISE_CACHE_DIR=tmp_path) for program in programs]:
         assert sum(map(int, output_of(process).split())) == 4
     assert run_python(programs[0], LANEWISE_CACHE_DIR=tmp_path) == "0 4"
 

@@ -37,11 +37,11 @@ def test_each_iteration_runs_once(threads, count):
 
 def test_concurrent_callers(threads):
     threads(3)
-    inputs = [sample((200, 1000 + at), np.float32, at) for at in range(6)]
+    inputs = [sample((200, 1000 + number), np.float32, number) for number in range(6)]
     expected = list(map(lw.softmax, inputs))
     with ThreadPoolExecutor(6) as callers:
-        for at, result in enumerate(callers.map(lw.softmax, inputs * 30)):
-            assert np.array_equal(result, expected[at % 6])
+        for number, result in enumerate(callers.map(lw.softmax, inputs * 30)):
+            assert np.array_equal(result, expected[number % 6])
 
 
 def test_large_calls_release_the_gil():

@@ -135,8 +135,10 @@ class OnDevice:
             if any(type(argument) is TracedArray for argument in arguments):
                 return function(*arguments, **keywords)
             given = [
-                moved(each, self._device) if at < arrays and (arrays < 9 or np.ndim(each)) else each
-                for at, each in enumerate(arguments)
+                moved(argument, self._device)
+                if position < arrays and (arrays < 9 or np.ndim(argument))
+                else argument
+                for position, argument in enumerate(arguments)
             ]
             if (out := keywords.get("out")) is None:
                 return self._back(function(*given, **keywords))

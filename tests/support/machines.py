@@ -34,8 +34,10 @@ SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize
 
 
 def _split(call):
-    memories = [FlatArray(each) if isinstance(each, np.ndarray) else each for each in call]
-    arrays = [each for each in memories if isinstance(each, FlatArray)]
+    memories = [
+        FlatArray(argument) if isinstance(argument, np.ndarray) else argument for argument in call
+    ]
+    arrays = [memory for memory in memories if isinstance(memory, FlatArray)]
     return arrays, memories[len(arrays) :]
 
 
@@ -59,15 +61,15 @@ class Native:
         kernel = Kernel(compile_kernel(function, self.host))
         for number, call in enumerate(calls):
             arrays, scalars = _split(call)
-            copies = [guarded(each.data, at_end=number % 5 != 4) for each in arrays]
+            copies = [guarded(array.data, at_end=number % 5 != 4) for array in arrays]
             spans = [Span(0, 0, False)] * len(arrays)
             native = kernel.bind(spans, scalars, releases_gil=True, threaded=True)
             assert (
-                native(*(copy[each.origin :] for copy, each in zip(copies, arrays, strict=True)))
+                native(*(copy[array.origin :] for copy, array in zip(copies, arrays, strict=True)))
                 == 0
             )
-            for copy, each in zip(copies, arrays, strict=True):
-                each.data[...] = copy
+            for copy, array in zip(copies, arrays, strict=True):
+                array.data[...] = copy
 
 
 class Emulated:
@@ -100,10 +102,10 @@ class AsC:
     def run(self, function, calls):
         generator, named = C99(), replace(function, name="function")
         values = (
-            f"({generator.type(each.dtype)} *)words[{at}].whole"
-            if isinstance(each, Buffer)
-            else f"words[{at}].{'real' if each.dtype.is_float else 'whole'}"
-            for at, each in enumerate(function.parameters)
+            f"({generator.type(parameter.dtype)} *)words[{position}].whole"
+            if isinstance(parameter, Buffer)
+            else f"words[{position}].{'real' if parameter.dtype.is_float else 'whole'}"
+            for position, parameter in enumerate(function.parameters)
         )
         source = generator.whole(lower_for_c(named)) + (
             "typedef union { int64_t whole; double real; } word;\n"
@@ -173,20 +175,20 @@ def run_operators(machine, calls):
     groups, outputs = defaultdict(list), []
     for operator, *sources in calls:
         given = [
-            Geometry.dense(each.shape, as_dtype(each.real.dtype), range(each.ndim))._replace(
-                is_complex=np.iscomplexobj(each)
+            Geometry.dense(source.shape, as_dtype(source.real.dtype), range(source.ndim))._replace(
+                is_complex=np.iscomplexobj(source)
             )
-            for each in sources
+            for source in sources
         ]
         results = operator.results(*given)
-        outputs.append([np.zeros(each.shape, each.numpy) for each in results])
+        outputs.append([np.zeros(result.shape, result.numpy) for result in results])
         launch = operator.launch([*given, *results], machine.target)
         arrays = [*map(np.copy, launch.constants), *sources, *outputs[-1]]
-        flat = [each.ravel().view(each.real.dtype) for each in arrays]
+        flat = [array.ravel().view(array.real.dtype) for array in arrays]
         groups[launch.identity, launch.recipe].append((flat, launch.scalars))
     for (_, recipe), group in groups.items():
         function = recipe.trace(machine.target)
-        names = [each.name for each in function.parameters[len(group[0][0]) :]]
+        names = [parameter.name for parameter in function.parameters[len(group[0][0]) :]]
         machine.run(function, [[*arrays, *map(scalars.get, names)] for arrays, scalars in group])
     return outputs, [recipe.plan for _, recipe in groups]
 

@@ -42,7 +42,7 @@ def assert_sorted(result, x, axis=-1, descending=False):
         equal = (result == expected) | (result != result) & (expected != expected)
     assert result.dtype == x.dtype
     assert equal.all()
-    assert np.array_equal(*(np.sort(each.view(f"u{x.itemsize}"), axis) for each in (result, x)))
+    assert np.array_equal(*(np.sort(array.view(f"u{x.itemsize}"), axis) for array in (result, x)))
 
 
 PATTERNS = {

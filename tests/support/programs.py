@@ -164,8 +164,8 @@ def random_program(random):
     for name in "AB":
         shape = random.randint(1, 7), random.choice([1, 2, 3, 5, 8, 11, 19])
         sizes = [
-            te.var(f"{name}{at}") if random.random() < 0.3 else size
-            for at, size in enumerate(shape)
+            te.var(f"{name}{position}") if random.random() < 0.3 else size
+            for position, size in enumerate(shape)
         ]
         value = np.array(
             [[random.randint(-3, 3) for _ in range(shape[1])] for _ in range(shape[0])]

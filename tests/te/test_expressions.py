@@ -15,7 +15,7 @@ from tests.support.expressions import evaluate
 from tests.support.softmax import assert_close, reference, sample
 
 
-@pytest.mark.parametrize("dtype", [each for each in DType if each is not DType.bool])
+@pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype is not DType.bool])
 def test_every_dtype(dtype):
     x = te.placeholder((5, 37), dtype)
     r = te.reduce_axis((0, 5))
@@ -109,8 +109,8 @@ def test_a_sparse_product_takes_its_range_from_data():
     values, x = te.placeholder((stored,)), te.placeholder((30,))
 
     def row(i):
-        at = te.reduce_axis((starts[i], starts[i + 1]))
-        return te.sum(values[at] * x[columns[at]], axis=at)
+        entry = te.reduce_axis((starts[i], starts[i + 1]))
+        return te.sum(values[entry] * x[columns[entry]], axis=entry)
 
     y = te.compute((n,), row)
     function = lw.build(te.create_schedule(y.op), [starts, columns, values, x, y])
@@ -124,7 +124,10 @@ def test_a_sparse_product_takes_its_range_from_data():
 def test_a_scan_of_two_states():
     steps = te.var("steps")
     a, b = te.placeholder((steps, 3), "int64"), te.placeholder((steps, 3), "int64")
-    first = [te.compute((1, 3), lambda _, j, at=at: (j * at).astype("int64")) for at in (0, 1)]
+    first = [
+        te.compute((1, 3), lambda _, j, factor=factor: (j * factor).astype("int64"))
+        for factor in (0, 1)
+    ]
     following = te.compute((steps, 3), lambda t, j: (b[t - 1, j], a[t - 1, j] + b[t - 1, j]))
     results = te.scan(first, following, [a, b])
     function, out = (

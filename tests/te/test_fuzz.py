@@ -27,18 +27,20 @@ UNDONE = ("leaf_iter_vars", "relations", "alignments", "prefetches")
 
 def change_loops(random, stage, axis=None):
     loops = stage.leaf_iter_vars
-    at = random.randrange(len(loops)) if axis is None else stage.position(axis)
+    position = random.randrange(len(loops)) if axis is None else stage.position(axis)
     match random.choice(["split", "split", "parts", "fuse", "reorder", "tile"]):
         case "split":
-            stage.split(loops[at], random.choice([1, 2, 3, 4, 8, 16]))
+            stage.split(loops[position], random.choice([1, 2, 3, 4, 8, 16]))
         case "parts":
-            stage.split(loops[at], nparts=random.randint(1, 4))
+            stage.split(loops[position], nparts=random.randint(1, 4))
         case "fuse":
-            stage.fuse(*loops[at : at + random.randint(2, 3)])
+            stage.fuse(*loops[position : position + random.randint(2, 3)])
         case "reorder":
             stage.reorder(*random.sample(loops, len(loops)))
         case "tile":
-            stage.tile(loops[at], random.choice(loops), random.randint(2, 4), random.randint(2, 8))
+            stage.tile(
+                loops[position], random.choice(loops), random.randint(2, 4), random.randint(2, 8)
+            )
 
 
 def add_stage(random, schedule, stage):
@@ -65,7 +67,7 @@ def mark_loop(random, stage):
 def move(random, schedule, stage, arguments):
     """Attach or inline a stage, unless that is refused or too slow."""
     owners = [
-        each for each in schedule.stages if stage.origin_op.output(0) in each.op.input_tensors
+        reader for reader in schedule.stages if stage.origin_op.output(0) in reader.op.input_tensors
     ]
     if random.random() < 0.25 or not owners:
         stage.compute_inline()
@@ -179,8 +181,8 @@ def random_schedule(random, outputs, arguments, binds):
 def random_case(seed, binds):
     generator = random.Random(seed)
     inputs, outputs = random_program(generator)
-    results = [each.tensor for each in outputs]
-    arguments = [each.tensor for each in inputs] + results
+    results = [known.tensor for known in outputs]
+    arguments = [known.tensor for known in inputs] + results
     schedule = None
     while schedule is None:  # A reduction whose range varies rules some loop orders out.
         try:
@@ -231,8 +233,8 @@ def test_a_binding_never_changes_a_result(gpu, seed, case):
     inputs, outputs, arguments, schedule = case(seed, binds=True)
     given = [known.value for known in inputs] + [np.full_like(known.value, 99) for known in outputs]
     arrays = [
-        lw.to_device(np.asarray(x, each.dtype), gpu)
-        for x, each in zip(given, arguments, strict=True)
+        lw.to_device(np.asarray(x, tensor.dtype), gpu)
+        for x, tensor in zip(given, arguments, strict=True)
     ]
     lw.build(schedule, arguments, gpu.kind)(*arrays)
     for result, known in zip(arrays[2:], outputs, strict=True):
@@ -252,15 +254,15 @@ def test_an_intrinsic_never_changes_a_result(seed):
 
 def check_on_cpu(seed, inputs, outputs, arguments, schedule):
     runs = [
-        (te.create_schedule([each.tensor for each in outputs]), "cpu"),
+        (te.create_schedule([known.tensor for known in outputs]), "cpu"),
         (schedule, "interpreter"),
         (schedule, "cpu"),
     ]
-    for each, target in runs:
+    for tried, target in runs:
         arrays = [
             guarded(known.value.astype(known.tensor.dtype), at_end=seed % 2) for known in inputs
         ]
         arrays += [guarded(np.full(known.value.shape, 99, known.tensor.dtype)) for known in outputs]
-        lw.build(each, arguments, target)(*arrays)
+        lw.build(tried, arguments, target)(*arrays)
         for result, known in zip(arrays[2:], outputs, strict=True):
-            assert np.array_equal(result, known.value), f"{target}\n{lw.lower(each, arguments)}"
+            assert np.array_equal(result, known.value), f"{target}\n{lw.lower(tried, arguments)}"

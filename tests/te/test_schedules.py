@@ -71,9 +71,9 @@ def test_caches():
     b = Blur()
     written, cached = b.s.cache_write(b.y, "local"), b.s.cache_read(b.x, "local", [b.wide])
     assert b.s[written].op.reduce_axis[0] is b.r
-    at = b.s[b.y].tile(b.i, b.j, 4, 8)[1]
-    for each in (written, b.wide, cached):
-        b.s[each].compute_at(b.s[b.y], at)
+    tile_loop = b.s[b.y].tile(b.i, b.j, 4, 8)[1]
+    for tensor in (written, b.wide, cached):
+        b.s[tensor].compute_at(b.s[b.y], tile_loop)
     assert buffers(b.lower()) == {"x_local": 60, "wide": 48, "y_local": 32, "y_local_total": 1}
     b.check()
 
@@ -255,8 +255,8 @@ def test_limits():
             )
         )
     s = te.create_schedule(stages[-1].op)
-    for each in stages[1:-1]:
-        s[each].compute_inline()
+    for stage in stages[1:-1]:
+        s[stage].compute_inline()
     with pytest.raises(lw.Error, match="limit"):
         lw.lower(s, [stages[0], stages[-1]])
 
@@ -267,7 +267,7 @@ def test_a_long_chain(inlined):
     for _ in range(300):
         stages.append(stages[-1] + 1)
     s, out = te.create_schedule(stages[-1].op), np.empty(9000, np.int32)
-    for each in stages[1:-1] * inlined:
-        s[each].compute_inline()
+    for stage in stages[1:-1] * inlined:
+        s[stage].compute_inline()
     lw.build(s, [stages[0], stages[-1]])(np.zeros_like(out), out)
     assert (out == 300).all()

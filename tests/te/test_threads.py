@@ -18,7 +18,7 @@ def run(schedule, tensors, gpu, *arrays):
         [lw.to_device(x, gpu) for x in arrays],
     )
     function(*on_device)
-    return [each.numpy() for each in on_device], function.get_source("ir")
+    return [array.numpy() for array in on_device], function.get_source("ir")
 
 
 def test_classic_tiled_matmul(gpu):
@@ -26,8 +26,8 @@ def test_classic_tiled_matmul(gpu):
     a, b, r = te.placeholder((n, n), name="a"), te.placeholder((n, n)), te.reduce_axis((0, n))
     c = te.compute((n, n), lambda i, j: te.sum(a[r, i] * b[r, j], axis=r))
     s = te.create_schedule(c.op)
-    shared = [s.cache_read(each, "shared", [c]) for each in (a, b)]
-    private = [s.cache_read(each, "local", [c]) for each in shared]
+    shared = [s.cache_read(source, "shared", [c]) for source in (a, b)]
+    private = [s.cache_read(source, "local", [c]) for source in shared]
     total = s.cache_write(c, "local")
     loops = []
     for axis, block, thread in zip(c.op.axis, (BY, BX), (TY, TX), strict=True):
@@ -40,13 +40,13 @@ def test_classic_tiled_matmul(gpu):
     s[total].compute_at(s[c], loops[1][2])
     outer, inner = s[total].split(total.op.reduce_axis[0], 8)
     s[total].reorder(outer, inner, *total.op.axis)
-    for each, own in zip(shared, private, strict=True):
-        s[each].compute_at(s[total], outer)
-        s[own].compute_at(s[total], inner)
-        columns, lanes = s[each].split(each.op.axis[1], 4)
-        s[each].bind(s[each].split(each.op.axis[0], nparts=4)[0], TY)
-        s[each].bind(columns, TX)
-        s[each].vectorize(lanes)
+    for tile, registers in zip(shared, private, strict=True):
+        s[tile].compute_at(s[total], outer)
+        s[registers].compute_at(s[total], inner)
+        columns, lanes = s[tile].split(tile.op.axis[1], 4)
+        s[tile].bind(s[tile].split(tile.op.axis[0], nparts=4)[0], TY)
+        s[tile].bind(columns, TX)
+        s[tile].vectorize(lanes)
     x, y = signal((37, 37), "f4"), signal((37, 37), "f4", 1)
     (*_, result), program = run(s, [a, b, c], gpu, x, y, x * 0)
     np.testing.assert_allclose(result, x.T @ y, atol=1e-4)
@@ -116,9 +116,9 @@ def test_classic_scan_and_several_kernels(gpu):
     step = te.compute((5, 70), lambda t, i: state[t - 1, 69 - i] + x[t, i])
     scan = te.scan(first, step, state)
     s = te.create_schedule(scan.op)
-    for each in (first, step):
-        for loop, bound in zip(s[each].split(each.op.axis[1], 8), (BX, TX), strict=True):
-            s[each].bind(loop, bound)
+    for tensor in (first, step):
+        for loop, bound in zip(s[tensor].split(tensor.op.axis[1], 8), (BX, TX), strict=True):
+            s[tensor].bind(loop, bound)
     expected = (given := signal((5, 70), "f4")).copy()
     for t in range(1, 5):
         expected[t] += expected[t - 1, ::-1]
@@ -126,23 +126,26 @@ def test_classic_scan_and_several_kernels(gpu):
 
 
 def gather():
-    x, at = te.placeholder((9,), name="x */ \\"), te.placeholder((5000,), "int32", name="kernel")
-    y = te.compute((5000,), lambda i: x[at[i]], name="barrier")
+    x, indices = (
+        te.placeholder((9,), name="x */ \\"),
+        te.placeholder((5000,), "int32", name="kernel"),
+    )
+    y = te.compute((5000,), lambda i: x[indices[i]], name="barrier")
     s = te.create_schedule(y.op)
     s[y].bind(y.op.axis[0], TX)  # More than any device allows a block.
-    return s, [x, at, y]
+    return s, [x, indices, y]
 
 
 def test_an_index_is_checked_on_the_device(gpu):
-    x, at = np.arange(9, dtype="f4"), np.arange(5000, dtype="i4") % 9
-    assert np.array_equal(run(*gather(), gpu, x, at, x[at] * 0)[0][2], at)
+    x, indices = np.arange(9, dtype="f4"), np.arange(5000, dtype="i4") % 9
+    assert np.array_equal(run(*gather(), gpu, x, indices, x[indices] * 0)[0][2], indices)
     with pytest.raises(IndexError):
-        run(*gather(), gpu, x, at * 10**8, x[at])
+        run(*gather(), gpu, x, indices * 10**8, x[indices])
 
 
 def test_arguments_are_checked(gpu):
-    function, x, at = lw.build(*gather(), gpu.kind), np.ones(9, "f4"), np.zeros(5000, "i4")
-    good = [lw.to_device(each, gpu) for each in (x, at, x[at])]
+    function, x, indices = lw.build(*gather(), gpu.kind), np.ones(9, "f4"), np.zeros(5000, "i4")
+    good = [lw.to_device(array, gpu) for array in (x, indices, x[indices])]
     for number, bad, words in [
         (0, x, "is on cpu"),
         (1, good[2], "dtype"),

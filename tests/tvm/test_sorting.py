@@ -11,7 +11,7 @@ DATA = awkward((3, 40, 5), np.float32, 3)
 
 def results(inputs, outputs, shapes):
     function = tvm.build(topi.generic.schedule_sort(outputs), [*inputs, *outputs], "llvm")
-    arrays = [np.zeros(shape, each.dtype) for each, shape in zip(outputs, shapes, strict=True)]
+    arrays = [np.zeros(shape, output.dtype) for output, shape in zip(outputs, shapes, strict=True)]
     function(*inputs.values(), *arrays)
     return arrays
 
@@ -37,7 +37,7 @@ def test_topi(symbolic, axis, is_ascend):
     assert all(
         map(
             same_bits,
-            results({x: DATA}, list(tensors), [each.shape for each in expected]),
+            results({x: DATA}, list(tensors), [array.shape for array in expected]),
             expected,
         )
     )
@@ -79,7 +79,7 @@ def test_the_other_packed_functions():
     ]
     order = stable_order(DATA)
     expected = [np.take_along_axis(DATA, order, -1), order]
-    expected += [each[..., :2] for each in expected]
+    expected += [array[..., :2] for array in expected]
     assert all(
-        map(same_bits, results({x: DATA}, outputs, [each.shape for each in expected]), expected)
+        map(same_bits, results({x: DATA}, outputs, [array.shape for array in expected]), expected)
     )

@@ -164,7 +164,7 @@ def test_variables_and_thread_limits():
     assert (scale.name, scale.dtype) == ("scale", "float32")
     assert isinstance(te.var(), tvm.tir.Var) and not isinstance(scale + 1, tvm.tir.Var)
     names = ("cuda", "opencl", "cuda -max_num_threads=64")
-    assert [tvm.target.Target(each).max_num_threads for each in names] == [1024, 256, 64]
+    assert [tvm.target.Target(name).max_num_threads for name in names] == [1024, 256, 64]
 
 
 def test_what_operator_tests_use_around_them(tmp_path):

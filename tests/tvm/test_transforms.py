@@ -10,7 +10,7 @@ from tests.support.fourier import assert_close, exact, signal
 @pytest.mark.parametrize("shape", [(5, 12), (2, 3, 37), (2000,)])
 @pytest.mark.parametrize("name", ["fft", "ifft"])
 def test_dft(shape, name):
-    parts = [te.placeholder(shape, name=each) for each in ("re", "im")]
+    parts = [te.placeholder(shape, name=part) for part in ("re", "im")]
     outputs = topi.dft(*parts, name == "ifft")
     function = tvm.build(topi.generic.schedule_extern(outputs), [*parts, *outputs], "llvm")
     x, (re, im) = signal(shape, "c8"), np.empty((2, *shape), "f4")

@@ -108,7 +108,7 @@ def test_dlpack_describes_the_devices_memory(gpu):
     address, device, _, shape, strides = (ctypes.c_uint64 * 5).from_address(tensor)
     assert address == gpu.backend.address(array.data.memory)
     assert (device % 2**32, device >> 32) == array.__dlpack_device__()
-    sizes, steps = ([*(ctypes.c_int64 * 2).from_address(each)] for each in (shape, strides))
+    sizes, steps = ([*(ctypes.c_int64 * 2).from_address(field)] for field in (shape, strides))
     assert (sizes, steps) == ([9, 11], [1, 9])
 
 
