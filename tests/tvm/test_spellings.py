@@ -167,6 +167,12 @@ def test_variables_and_thread_limits():
     assert [tvm.target.Target(name).max_num_threads for name in names] == [1024, 256, 64]
 
 
+def test_a_cuda_target_keeps_its_options():
+    target = tvm.target.cuda("a100", "sm_80", "-max_num_threads=64")
+    assert (target.attrs["arch"], target.max_num_threads) == ("sm_80", 64)
+    assert str(tvm.target.cuda()) == "cuda"
+
+
 def test_what_operator_tests_use_around_them(tmp_path):
     (tmp_path / "conftest.py").write_text('pytest_plugins = ["tvm.testing.plugin"]')
     program = """

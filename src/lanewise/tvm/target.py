@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -69,8 +70,14 @@ class Target:
         return self.text
 
 
-def cuda(*options: Any, **keywords: Any) -> Target:
-    return Target("cuda")
+def cuda(
+    model: str = "unknown", arch: str | None = None, options: str | Sequence[str] | None = None
+) -> Target:
+    """`model` is only a label in TVM, so it is left out."""
+    words = [options] if isinstance(options, str) else list(options or ())
+    if arch:
+        words.append(f"-arch={arch}")
+    return Target(" ".join(["cuda", *words]))
 
 
 __getattr__ = missing(__name__)

@@ -71,10 +71,10 @@ class SearchTask:
 
         # TVM also writes "never stop early" as -1.
         patience = options.early_stopping if options.early_stopping != -1 else None
-        subject = SearchProblem(self.workload_key, str(self.target), self._instance, starts=[{}])
+        problem = SearchProblem(self.workload_key, str(self.target), self._instance, starts=[{}])
         history = search_policy.records if search_policy else []
         run_trials(
-            subject, Budget(options.num_measure_trials, patience), runner, history, on_record
+            problem, Budget(options.num_measure_trials, patience), runner, history, on_record
         )
 
     def apply_best(self, log_file: LogPath) -> tuple[Schedule, list[Tensor]]:

@@ -44,7 +44,7 @@ class Budget(NamedTuple):
 
 
 def run_trials(
-    subject: SearchProblem,
+    problem: SearchProblem,
     budget: Budget,
     runner: LocalRunner,
     history: Iterable[Record],
@@ -54,7 +54,7 @@ def run_trials(
     if not isinstance(budget.trials, numbers.Integral) or budget.trials < 0:
         raise ArgumentError(f"the count of trials is {budget.trials!r}, but must be 0 or more")
     if budget.trials:
-        _Run(subject, budget, runner, history, on_record).search()
+        _Run(problem, budget, runner, history, on_record).search()
 
 
 class _Candidate:
@@ -66,14 +66,14 @@ class _Candidate:
         self._run, self.picked = run, dict(picked)
         self.error: Error | None = None
         try:
-            instance = run.subject.instantiate(picked)
+            instance = run.problem.instantiate(picked)
             # One choice can withdraw the options of another.
             self.picked = {
                 knob: option
                 for knob, option in picked.items()
                 if option in instance.offered.get(knob, ())
             }
-            examples = Examples(instance.schedule, {}, run.subject.target, instance.tensors)
+            examples = Examples(instance.schedule, {}, run.problem.target, instance.tensors)
             self._trial = ScheduleTrial(
                 instance.schedule, examples, instance.offered, instance.costs
             )
@@ -116,15 +116,15 @@ class _Candidate:
 class _Run:
     def __init__(
         self,
-        subject: SearchProblem,
+        problem: SearchProblem,
         budget: Budget,
         runner: LocalRunner,
         history: Iterable[Record],
         on_record: Callable[[Record], object],
     ) -> None:
-        self.subject, self._budget = subject, budget
+        self.problem, self._budget = problem, budget
         self._runner, self._on_record = runner, on_record
-        self._history = [record for record in history if record.task == subject.description]
+        self._history = [record for record in history if record.task == problem.description]
         self.start: Picked = {}
         self.tried_earlier = {frozenset(record.picked.items()) for record in self._history}
         self._trials_left, self._trials_without_gain = budget.trials, 0
@@ -143,9 +143,9 @@ class _Run:
         search(prepare, math.inf, self._trials_left - 1, self._report)
 
     def _first_that_builds(self) -> _Candidate:
-        best = fastest(self._history, self.subject.description)
+        best = fastest(self._history, self.problem.description)
         error = None
-        for picked in [best.picked] if best else self.subject.starts:
+        for picked in [best.picked] if best else self.problem.starts:
             candidate = _Candidate(self, picked)
             if (error := candidate.error) is None:
                 return candidate
@@ -154,7 +154,7 @@ class _Run:
             if not self._trials_left:
                 break
         raise ArgumentError(
-            f"no candidate that was tried for {self.subject.description} builds: {error}"
+            f"no candidate that was tried for {self.problem.description} builds: {error}"
         ) from error
 
     def _report(self, attempt: Attempt) -> None:
@@ -167,5 +167,5 @@ class _Run:
         else:
             seconds, failure = None, str(candidate.error or "its result differs from the first's")
         self._on_record(
-            Record(self.subject.description, candidate.picked, seconds, attempt.is_kept, failure)
+            Record(self.problem.description, candidate.picked, seconds, attempt.is_kept, failure)
         )

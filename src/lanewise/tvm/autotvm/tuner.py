@@ -45,7 +45,9 @@ class Tuner:
                 listener(self, record)
 
         budget = Budget(n_trial, early_stopping)
-        run_trials(self.task.subject(), budget, measure_option.runner, self.records, on_record)
+        run_trials(
+            self.task.search_problem(), budget, measure_option.runner, self.records, on_record
+        )
 
 
 GATuner = GridSearchTuner = RandomTuner = XGBTuner = Tuner

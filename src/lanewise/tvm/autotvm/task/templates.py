@@ -132,7 +132,7 @@ class Task:
         with self.target, _configured(config):
             return self.func(*map(_as_argument, self.args))
 
-    def subject(self) -> SearchProblem:
+    def search_problem(self) -> SearchProblem:
         return SearchProblem(self.description, str(self.target), self._instance, self._points())
 
     def _instance(self, picked: Picked) -> Instance:
