@@ -38,23 +38,29 @@ class OpenCl(Driver):
         super().__init__(number, gpu_target("opencl", model, group, *features))
         self._device, self._lock = device, threading.Lock()
         self.largest_array = device.max_mem_alloc_size
-        # Asked for a binary, PoCL would compile every kernel a second time.
-        self._caches_itself = device.platform.name == "Portable Computing Language"
+        self._is_pocl = device.platform.name == "Portable Computing Language"
         self._commands = OnFirstUse(self, lambda: cl.CommandQueue(cl.Context([device])))
         self._pool = OnFirstUse(self, lambda: MemoryPool(ImmediateAllocator(self._commands())))
 
-    def _built(self, *code: Any) -> Any:
-        rounds = self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(rounds)]
+    def _built(self, *code: Any, optimises: bool = True) -> Any:
+        options = ["-w"]
+        if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if not optimises:
+            options.append("-cl-opt-disable")
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             return cl.Program(self._commands().context, *code).build(options, cache_dir=False)
 
     def compile(self, source: str, target: Target) -> bytes:
-        return source.encode() if self._caches_itself else bytes(self._built(source).binaries[0])
+        # PoCL has a cache of its own. Asked for a binary, it would compile every kernel twice.
+        return source.encode() if self._is_pocl else bytes(self._built(source).binaries[0])
 
     def load(self, binary: bytes, shared_bytes: Mapping[str, int]) -> list[Any]:
-        code = [binary.decode()] if self._caches_itself else [[self._device], [binary]]
-        program = self._built(*code)
+        if self._is_pocl:
+            # Its optimiser miscompiles some kernels with barriers, which then crash or lose sums.
+            program = self._built(binary.decode(), optimises=b"barrier(" not in binary)
+        else:
+            program = self._built([self._device], [binary])
         return [cl.Kernel(program, name) for name in shared_bytes]
 
     def batch(self, launches: Sequence[GridLaunch]) -> Batch:
