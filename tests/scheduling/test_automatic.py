@@ -170,6 +170,13 @@ def square_product(n, name="A"):
     return te.compute((n, n), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), "C")
 
 
+def test_a_gpus_threads_share_a_row_that_is_read_beside_its_centre():
+    X, centre = te.placeholder((50, 9000), name="X"), te.placeholder((50,), name="centre")
+    k = te.reduce_axis((0, 9000), "k")
+    S = te.compute((50,), lambda i: te.sum(X[i, k] - centre[i], axis=k), "S")
+    assert 'bind(k_inner, te.thread_axis("threadIdx.x"))' in str(te.auto_schedule(S, target="cuda"))
+
+
 def test_a_product_gets_the_classic_levers():
     text = str(te.auto_schedule(square_product(8192)))
     assert all(x in text for x in ("rfactor", "cache_read", "unroll", "vectorize", "parallel"))

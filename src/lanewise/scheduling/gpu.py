@@ -45,7 +45,9 @@ def _by_elements(script: Script, computation: Computation) -> None:
     stage, work = computation.stage, computation.work
     axes, terms = script.axes(stage)
     threads = computation.layer.choose("threads", _THREADS, lambda: (128, 64))
-    is_along = work.axes and any(access.is_consecutive(work.axes[-1]) for access in work.accesses)
+    # A read that is the same for every term, such as a row's maximum, says nothing of the layout.
+    streams = [access for access in work.accesses if any(map(access.uses, work.reduce_axes))]
+    is_along = work.axes and any(access.is_consecutive(work.axes[-1]) for access in streams)
     if work.terms >= _LONG_ROW and work.is_box and not is_along:
         script.bind(stage, script.fuse(stage, *axes), "blockIdx.x")
         _, thread = script.split(stage, script.fuse(stage, *terms), threads)
