@@ -54,6 +54,19 @@ def test_it_finds_the_fastest_right_options(clock, times_layers):
     assert outcome.gain == pytest.approx(10 / 6)
 
 
+def test_a_clock_may_give_a_short_layer_no_time(clock):
+    class Coarse(Program):
+        ticks = 0
+
+        def costs(self):
+            self.ticks += 1
+            costs = super().costs()
+            return costs | {"small": costs["small"] * (self.ticks % 2)}
+
+    outcome = search.search(lambda picked: Coarse(picked, clock), 60)
+    assert outcome.picked[Knob("large", "kind")] == "c"
+
+
 def test_the_costliest_layer_comes_first(clock):
     tried = []
 

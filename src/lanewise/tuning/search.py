@@ -191,7 +191,12 @@ class _Search:
 
 def _layer_gains(incumbent: Trial, challenger: Trial) -> dict[str, float]:
     turns = [(incumbent.costs(), challenger.costs()) for _ in range(_TURNS)]
-    layers = [layer for layer, cost in turns[0][1].items() if cost and layer in turns[0][0]]
+    # A coarse clock may give a short layer no time in some turns, and then no gain is known.
+    layers = [
+        layer
+        for layer in turns[0][1]
+        if all(before.get(layer) and after[layer] for before, after in turns)
+    ]
     return {
         layer: statistics.median(before[layer] / after[layer] for before, after in turns)
         for layer in layers

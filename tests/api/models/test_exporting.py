@@ -167,6 +167,8 @@ def test_loops_and_branches(target):
         with refused(ValueError, "open sizes or control flow"):
             model.build(target=target)
         return
+    if target == "c":
+        need_program("cc")
     module, y = model.build(target=target), np.zeros(3, "f4")
     for turns, flips, expected in [(3, True, -4 * x), (0, False, x * x)]:
         module(x, np.array(turns), np.array(flips), y)

@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import struct
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -110,7 +111,8 @@ class SavedFile:
     @classmethod
     def open(cls, path: str) -> SavedFile:
         with open(path, "rb") as file:
-            return cls(_mapped(file.fileno()), path)
+            # Windows lets nothing replace a file that is mapped, not even a new save.
+            return cls(_read(file) if os.name == "nt" else _mapped(file.fileno()), path)
 
     def code(self, place: list[int]) -> bytes:
         offset, length = place
@@ -151,6 +153,13 @@ def _digest(content: Bytes, head: _Head) -> bytes:
 def _mapped(descriptor: int) -> Bytes:
     """The mapping lasts as long as the array does."""
     return np.frombuffer(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def _read(file: BufferedReader) -> Bytes:
+    """It starts on a page, as a mapping does."""
+    pages = mmap.mmap(-1, os.fstat(file.fileno()).st_size)
+    file.readinto(pages)
+    return np.frombuffer(pages, np.uint8)
 
 
 def _rounded_up(size: int, multiple: int) -> int:
