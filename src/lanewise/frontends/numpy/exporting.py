@@ -30,7 +30,7 @@ from lanewise.frontends.numpy.watching import Watcher
 from lanewise.graph.nodes import Graph
 from lanewise.graph.rewriting import size_nodes
 from lanewise.ir.errors import ArgumentError
-from lanewise.runtime.arrays import is_array, readable
+from lanewise.runtime.arrays import as_numpy, is_array, readable
 from lanewise.runtime.executable import Executable
 from lanewise.transforms.interface import Output
 from lanewise.transforms.pipeline import compile_graph
@@ -105,7 +105,7 @@ def _unsealed(call: NumpyCall, examples: list[Any], refused: str) -> _Traced:
 def _compute_stored(trace: Trace, examples: list[Any], given: list[Any]) -> None:
     """The function's effects have happened, so what it stored must be what a call would store."""
     for example, memory in zip(examples, given, strict=True):
-        example[...] = memory if isinstance(memory, np.ndarray) else memory.numpy()
+        example[...] = as_numpy(memory)
     trace.flush()
     trace.is_open = False
     stored.replace_stand_ins(trace, [])

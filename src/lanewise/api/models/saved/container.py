@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.frontends.models.source import ModelError
+from lanewise.runtime.workspaces import aligned_bytes
 
 MAGIC = b"\x89lanewise model\n"
 VERSION = 1
@@ -156,10 +157,9 @@ def _mapped(descriptor: int) -> Bytes:
 
 
 def _read(file: BufferedReader) -> Bytes:
-    """It starts on a page, as a mapping does."""
-    pages = mmap.mmap(-1, os.fstat(file.fileno()).st_size)
-    file.readinto(pages)
-    return np.frombuffer(pages, np.uint8)
+    content = aligned_bytes(os.fstat(file.fileno()).st_size)
+    file.readinto(content.data)
+    return content
 
 
 def _rounded_up(size: int, multiple: int) -> int:
